@@ -1,0 +1,1 @@
+"""Resources, conditions and field sets. Pure: no I/O."""

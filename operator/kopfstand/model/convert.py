@@ -1,0 +1,101 @@
+"""Between typed objects and dicts, without losing what a model does not know."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import ValidationError
+
+from kopfstand.model.builtin import builtin_kinds, is_builtin, load_builtin
+from kopfstand.model.dump import Mode, dump
+from kopfstand.model.errors import InvalidObject, UsageError, problems_in
+from kopfstand.model.json import Json, difference, rebase
+from kopfstand.model.kinds import Kind
+from kopfstand.model.resource import Resource, Source, definition_of, model_of
+from kopfstand.model.salvage import salvage
+
+T = TypeVar("T")
+
+
+def kind_of(cls: Any) -> Kind:
+    if isinstance(cls, type):
+        if issubclass(cls, Resource):
+            return definition_of(cls).kind
+        if cls in builtin_kinds():
+            return builtin_kinds()[cls]
+    raise UsageError(
+        f"{cls!r} is not a kind: use a Resource class, or a kubernetes_asyncio one like V1Secret"
+    )
+
+
+def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
+    """A fresh object from JSON. With `lenient`, one that fails its model is read as far as it goes."""
+    obj: Any
+    if issubclass(cls, Resource):
+        try:
+            obj = cls.model_validate_json(source)
+        except ValidationError as error:
+            obj = _load_failing(cls, orjson.loads(source), error, lenient)
+    elif is_builtin(cls):
+        obj = load_builtin(cls, orjson.loads(source))
+    else:
+        return orjson.loads(source)  # type: ignore[no-any-return]
+    obj._source = Source(source)
+    return obj  # type: ignore[no-any-return]
+
+
+def _load_failing(cls: type[Resource[Any, Any]], data: Json, error: ValidationError, lenient: bool) -> Any:
+    # Status is partial by nature (a failed first pass writes only conditions), so it never fails an object.
+    problems = [problem for problem in problems_in(error) if not problem[0].startswith("status")]
+    status, status_model = data.get("status"), model_of(cls, "status")
+    if not problems:
+        try:
+            obj = cls.model_validate_json(orjson.dumps({**data, "status": None}))
+        except ValidationError as second:
+            problems = problems_in(second)
+        else:
+            if status_model and isinstance(status, dict):
+                obj.status = salvage(status_model, status)
+            return obj
+    if lenient:
+        return salvage(cls, {"spec": {}, **data})
+    metadata = data.get("metadata") or {}
+    key = metadata.get("namespace", ""), metadata.get("name", "")
+    raise InvalidObject(kind_of(cls).describe(key), problems) from None
+
+
+def from_dict(kind: type[T], data: Mapping[str, Any]) -> T:
+    """A typed object from its wire form. Fields that the model lacks come back from `to_dict`."""
+    expected = kind_of(kind).name
+    if data.get("kind", expected) != expected:
+        raise UsageError(f"cannot read a {data['kind']} as a {expected}")
+    return load(kind, orjson.dumps(dump(data)))
+
+
+def to_dict(obj: Any) -> Json:
+    """An object's wire form: what it was read from, with the edits made since."""
+    return body_of(obj, "whole")
+
+
+def source_of(obj: Any) -> bytes:
+    return bytes(getattr(obj, "_source", b""))
+
+
+def body_of(obj: Any, mode: Mode) -> Json:
+    if not isinstance(obj, Mapping | Resource) and not is_builtin(type(obj)):
+        raise UsageError(f"expected a Resource, a kubernetes_asyncio model or a dict, not {obj!r:.80}")
+    if source := source_of(obj):
+        body: Json = rebase(orjson.loads(source), dump(load(type(obj), source, lenient=True)), dump(obj))
+    else:
+        body = dump(obj, mode)
+        if isinstance(obj, Resource):
+            body["metadata"] = dump(obj.metadata, "stated")
+    if type(obj) in builtin_kinds():
+        kind = kind_of(type(obj))
+        return {"apiVersion": kind.api_version, "kind": kind.name, **body}
+    return body
+
+
+def merge_patch(before: Any, after: Any) -> Json:
+    """The merge patch that turns one object, typed or dict, into the other."""
+    return difference(to_dict(before), to_dict(after))

@@ -1,0 +1,27 @@
+"""Errors that need no server to find."""
+
+from pydantic import ValidationError
+
+
+class UsageError(ValueError):
+    """A mistake in a declaration or a call. Its text names the fix and is safe to show in a status."""
+
+
+class InvalidObject(ValueError):
+    """An object does not fit its model. `problems` pairs each field's path with what is wrong with it."""
+
+    def __init__(self, subject: str, problems: list[tuple[str, str]]) -> None:
+        self.problems = problems
+        self.summary = "; ".join(f"{path}: {problem}" for path, problem in problems)
+        super().__init__(f"{subject} does not fit its model: {self.summary}")
+
+
+def problems_in(error: ValidationError) -> list[tuple[str, str]]:
+    """Each failing field's path and message, without the value, which may be a secret."""
+    return [
+        (
+            "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in item["loc"]).lstrip("."),
+            item["msg"].removeprefix("Value error, "),
+        )
+        for item in error.errors()
+    ]

@@ -1,0 +1,127 @@
+"""Field sets: the `fieldsV1` trees in which the server records who owns what.
+
+A node maps `f:name` (a field), `k:{...}` (a list item by key) or `v:...` (a set's member) to the node below.
+`.` stands for the node itself. An empty node is a value owned as a whole.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from kopfstand.model.json import Json, same
+
+
+@functools.lru_cache(maxsize=1024)
+def _identity(step: str) -> Any:
+    return orjson.loads(step[2:])
+
+
+def _step_for(item: Any, node: Json) -> str | None:
+    """The step of `node` that names a list item."""
+    defaulted = None
+    for step in node:
+        if step[0] == "v" and same(_identity(step), item):
+            return step
+        if step[0] == "k" and isinstance(item, dict):
+            key = _identity(step)
+            if key.items() <= item.items():
+                return step
+            # The server fills in key fields that have a default, like a port's protocol.
+            if all(item.get(name, value) == value for name, value in key.items()):
+                defaulted = step
+    return defaulted
+
+
+def _owned_items(items: list[Any], node: Json) -> list[tuple[Any, Json]]:
+    return [(item, node[step]) for item in items if (step := _step_for(item, node))]
+
+
+def extract(value: Any, node: Json) -> Any:
+    """The part of `value` that `node` owns."""
+    if node and isinstance(value, dict):
+        return {key: extract(item, node[f"f:{key}"]) for key, item in value.items() if f"f:{key}" in node}
+    if node and isinstance(value, list):
+        return [extract(item, below) for item, below in _owned_items(value, node)]
+    return value
+
+
+def holds(intent: Any, live: Any, node: Json) -> bool:
+    """Whether applying `intent` would change neither a value nor what its manager owns."""
+    if not node:
+        # Built-in kinds do not store zero values.
+        return same(intent, live) or (live is None and not intent)
+    if isinstance(intent, dict) and isinstance(live, dict):
+        owned = 0
+        for key, value in intent.items():
+            below = node.get(f"f:{key}")
+            if below is None:
+                # Nobody owns an empty keyed list.
+                if value != [] or not isinstance(live.get(key), list):
+                    return False
+            elif holds(value, live.get(key), below):
+                owned += 1
+            else:
+                return False
+        return owned == len(node) - ("." in node)
+    if isinstance(intent, list) and isinstance(live, list):
+        items = _owned_items(live, node)
+        return len(items) == len(intent) and all(
+            holds(value, item, below) for value, (item, below) in zip(intent, items, strict=True)
+        )
+    return False
+
+
+def covers(intent: Any, live: Any, node: Json) -> bool:
+    """Whether `node` still owns every field of `intent`.
+
+    Values are not compared, as the server normalises them. Whoever changes a field takes it from its owner.
+    """
+    if node and isinstance(intent, dict):
+        live = live if isinstance(live, dict) else {}
+        return all(
+            covers(value, live.get(key), node[f"f:{key}"])
+            if f"f:{key}" in node
+            else value == {} or (value in (None, []) and not live.get(key))
+            for key, value in intent.items()
+        )
+    if node and isinstance(intent, list):
+        stored = {_step_for(item, node): item for item in live or ()}
+        steps = [_step_for(item, node) for item in intent]
+        return all(
+            step is not None and covers(item, stored.get(step), node[step])
+            for item, step in zip(intent, steps, strict=True)
+        )
+    # An empty node is also what remains of a map or keyed list whose last entry was taken away.
+    return not isinstance(intent, dict | list) or not intent or bool(live)
+
+
+def without_emptied(intent: Json, node: Json) -> Json:
+    """Leave out each `{}` in which `node` owns fields: a custom resource would refuse it as null."""
+    return {
+        key: without_emptied(value, node.get(f"f:{key}", {})) if isinstance(value, dict) else value
+        for key, value in intent.items()
+        if value != {} or not node.get(f"f:{key}")
+    }
+
+
+def union(a: Json, b: Json) -> Json:
+    return {step: union(a.get(step, {}), b.get(step, {})) for step in {**a, **b}}
+
+
+def paths(node: Json, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The path of each value that `node` owns, in readable steps."""
+    for step, below in node.items():
+        if step == ".":
+            continue
+        if step[0] == "f":
+            name = step[2:]
+        elif step[0] == "k":
+            name = f"[{','.join(f'{field}={value}' for field, value in _identity(step).items())}]"
+        else:
+            name = f"[{_identity(step)}]"
+        if below.keys() - {"."}:
+            yield from paths(below, (*prefix, name))
+        else:
+            yield (*prefix, name)

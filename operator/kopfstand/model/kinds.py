@@ -1,0 +1,98 @@
+"""Where a kind lives in the API."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+
+# Namespace and name. The namespace of a cluster-scoped object is "".
+Key = tuple[str, str]
+
+
+class Kind(NamedTuple):
+    group: str
+    version: str
+    name: str
+    plural: str
+    namespaced: bool
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def resource(self) -> str:
+        """As kubectl and a CRD's name spell it: `deployments.apps`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def path(self, namespace: str = "", name: str | None = None, subresource: str | None = None) -> str:
+        path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        if namespace and self.namespaced:
+            path += f"/namespaces/{_segment(namespace)}"
+        path += f"/{self.plural}"
+        if name is not None:
+            path += f"/{_segment(name)}"
+        return f"{path}/{_segment(subresource)}" if subresource else path
+
+    def describe(self, key: Key) -> str:
+        return f"{self.name} {key[0]}/{key[1]}" if key[0] else f"{self.name} {key[1]}"
+
+    def stub(self, key: Key) -> Json:
+        """An object that states nothing but which one it is."""
+        metadata = {"name": key[1], "namespace": key[0]} if key[0] else {"name": key[1]}
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata}
+
+
+SECRET = Kind("", "v1", "Secret", "secrets", True)
+CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps", True)
+EVENT = Kind("", "v1", "Event", "events", True)
+LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
+
+
+def key_of(obj: Json) -> Key:
+    metadata = obj["metadata"]
+    return metadata.get("namespace", ""), metadata["name"]
+
+
+def _segment(text: str) -> str:
+    # The server decodes %2F before it routes, so quoting alone would let a name reach a subresource.
+    if text in ("", ".", "..") or "/" in text or "%" in text:
+        raise UsageError(f"{text!r} is not a name: a name is not empty, '.' or '..', and has no '/' or '%'")
+    return quote(text, safe="")
+
+
+_IRREGULAR = {
+    "child": "children",
+    "person": "people",
+    "index": "indices",
+    "matrix": "matrices",
+    "quiz": "quizzes",
+    "leaf": "leaves",
+    "shelf": "shelves",
+    "life": "lives",
+    "knife": "knives",
+    "hero": "heroes",
+    "echo": "echoes",
+    "mouse": "mice",
+    "man": "men",
+    "data": "data",
+    "metadata": "metadata",
+    "series": "series",
+}
+
+
+def plural_of(kind: str) -> str:
+    """The English plural of a kind's last word, in lower case."""
+    last = re.split("(?=[A-Z][a-z])", kind)[-1].lower()
+    word = kind.lower()
+    if last in _IRREGULAR:
+        return word.removesuffix(last) + _IRREGULAR[last]
+    if word.endswith("sis"):
+        return word[:-2] + "es"
+    if re.search("[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    if re.search("[^aious]s$", word) and not kind.endswith("S"):
+        return word  # Already plural, like Endpoints or Settings.
+    return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")

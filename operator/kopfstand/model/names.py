@@ -1,0 +1,38 @@
+"""The names that we leave on users' objects. They are a stored format: none of them may change."""
+
+import hashlib
+import re
+
+from kopfstand.model.errors import UsageError
+
+OPERATOR_LABEL = "kopfstand.dev/operator"
+OWNER_ANNOTATION = "kopfstand.dev/owner"
+INTENT_ANNOTATION = "kopfstand.dev/intent"
+KEEP_ANNOTATION = "kopfstand.dev/keep"
+
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+def checked_manager(name: str) -> str:
+    """`name`, if the server takes it as a field manager."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name.encode()) > 128:
+        raise UsageError(
+            f"{name!r} cannot name a field manager: use 1 to 128 bytes of printable text, like 'my-operator'"
+        )
+    return name
+
+
+def digest(data: bytes, length: int = 8) -> str:
+    return hashlib.sha256(data).hexdigest()[:length]
+
+
+def slug(name: str) -> str:
+    """An operator's name as a DNS label. Distinct names stay distinct."""
+    if DNS_LABEL.fullmatch(name):
+        return name
+    readable = re.sub("[^a-z0-9]+", "-", name.lower())[:40].strip("-")
+    return f"{readable or 'operator'}-{digest(name.encode())}"
+
+
+def finalizer_of(operator: str) -> str:
+    return f"kopfstand.dev/{slug(operator)}"

@@ -1,0 +1,109 @@
+"""One version of one object, compact and immutable."""
+
+from typing import NamedTuple
+
+import orjson
+
+from kopfstand.model.json import Json, pack
+from kopfstand.model.kinds import Key
+
+
+class Readiness(NamedTuple):
+    status: str
+    reason: str
+    message: str
+    generation: int | None
+
+
+class Owner(NamedTuple):
+    uid: str
+    kind: str
+    name: str
+
+
+class Snapshot:
+    """What caches hold and writers start from. Handlers get a fresh parse of `body`, never this."""
+
+    __slots__ = (
+        "body",
+        "deleting",
+        "finalizers",
+        "generation",
+        "inputs",
+        "key",
+        "labels",
+        "managers",
+        "owner",
+        "ready",
+        "uid",
+        "version",
+    )
+
+    def __init__(self, obj: Json, manager: str | None = None) -> None:
+        """Of `managedFields`, keep the writers of status and `manager`."""
+        metadata = dict(obj["metadata"])
+        entries = metadata.pop("managedFields", ())
+        self.key: Key = (metadata.get("namespace", ""), metadata["name"])
+        self.uid: str = metadata.get("uid", "")
+        self.version = int(metadata.get("resourceVersion") or 0)
+        self.generation: int | None = metadata.get("generation")
+        self.labels: dict[str, str] | None = metadata.get("labels")
+        self.finalizers: tuple[str, ...] = tuple(metadata.get("finalizers", ()))
+        self.deleting = "deletionTimestamp" in metadata
+        self.owner = controller_of(metadata)
+        self.ready = _readiness(obj.get("status"))
+        # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
+        self.body = pack({**obj, "metadata": metadata})
+        self.managers = pack(
+            [
+                (entry.get("manager"), entry["operation"], entry.get("subresource", ""), fields)
+                for entry in entries
+                if "f:status" in (fields := entry.get("fieldsV1", {})) or entry.get("manager") == manager
+            ]
+        )
+        # Changes with everything that a handler should react to, and not with status.
+        content = self.generation or [
+            value for key, value in obj.items() if key not in ("metadata", "status")
+        ]
+        inputs = (self.uid, content, self.labels, metadata.get("annotations"), self.deleting)
+        self.inputs = hash(orjson.dumps(inputs, option=orjson.OPT_SORT_KEYS))
+
+    def parse(self) -> Json:
+        obj: Json = orjson.loads(self.body)
+        return obj
+
+    def entries(self) -> list[tuple[str, str, str, Json]]:
+        """Manager, operation, subresource and field set of each entry that was kept."""
+        entries: list[tuple[str, str, str, Json]] = orjson.loads(self.managers)
+        return entries
+
+    def applied_by(self, manager: str, subresource: str = "") -> Json:
+        for name, operation, where, fields in self.entries():
+            if name == manager and operation == "Apply" and where == subresource:
+                return fields
+        return {}
+
+
+def controller_of(metadata: Json) -> Owner | None:
+    for reference in metadata.get("ownerReferences", ()):
+        if reference.get("controller"):
+            return Owner(reference["uid"], reference["kind"], reference["name"])
+    return None
+
+
+def _readiness(status: object) -> Readiness | None:
+    for condition in conditions_in(status):
+        if condition["type"] == "Ready":
+            get = condition.get
+            return Readiness(
+                str(get("status")), get("reason", ""), get("message", ""), get("observedGeneration")
+            )
+    return None
+
+
+def conditions_in(status: object) -> list[Json]:
+    """The well-formed conditions of a status, which under a free-form schema can hold anything."""
+    conditions = status.get("conditions") if isinstance(status, dict) else None
+    if not isinstance(conditions, list):
+        return []
+    return [item for item in conditions if isinstance(item, dict) and isinstance(item.get("type"), str)]
