@@ -1,0 +1,1 @@
+"""Talking to the API server: credentials, transport, discovery, errors and the typed client."""

@@ -1,0 +1,160 @@
+"""What the server serves."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from kopfstand.client.errors import ApiError, NoSuchKind
+from kopfstand.client.transport import JSON, Transport, decode
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind
+
+_AGGREGATED = f"{JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,{JSON}"
+_GROUP_TIMEOUT = 5.0
+
+
+@dataclass(frozen=True)
+class Subresource:
+    """A subresource, and the group, version and kind of what it takes and returns."""
+
+    group: str
+    version: str
+    kind: str
+    verbs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ApiResource:
+    """One kind at one version, as discovery describes it."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool
+    verbs: tuple[str, ...]
+    short_names: tuple[str, ...]
+    subresources: dict[str, Subresource] = field(default_factory=dict)
+
+
+def kind_for(resource: ApiResource) -> Kind:
+    return Kind(resource.group, resource.version, resource.kind, resource.plural, resource.namespaced)
+
+
+class Discovery:
+    """Cached, and read again whenever something is not in the cache."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._lock = asyncio.Lock()
+        self._resources: list[ApiResource] = []
+        self._read_at = -1.0
+
+    async def refresh(self) -> list[ApiResource]:
+        asked = time.monotonic()
+        async with self._lock:
+            # Callers that missed together share one read.
+            if self._read_at < asked:
+                started = time.monotonic()
+                core, groups = await asyncio.gather(self._read("/api"), self._read("/apis"))
+                self._resources, self._read_at = core + groups, started
+        return list(self._resources)
+
+    async def find(self, api_version: str, kind: str, subresource: str | None = None) -> ApiResource:
+        """A kind's entry, as fresh as is needed to tell whether it has `subresource`."""
+        group, _, version = api_version.rpartition("/")
+
+        def matches(resource: ApiResource) -> bool:
+            return (resource.group, resource.version, resource.kind) == (group, version, kind)
+
+        found = await self._search(matches, subresource)
+        if not found:
+            raise NoSuchKind(f"the server has no kind {kind} in {api_version}: install its CRD", code=404)
+        return found[0]
+
+    async def named(self, name: str) -> ApiResource:
+        """By `apps/v1/Deployment`, or as kubectl takes it: `deploy`, `Deployment`, `deployments.apps`."""
+        if "/" in name:
+            api_version, _, kind = name.rpartition("/")
+            return await self.find(api_version, kind)
+        word, _, group = name.lower().partition(".")
+
+        def matches(resource: ApiResource) -> bool:
+            names = (resource.plural, resource.kind.lower(), *resource.short_names)
+            return word in names and group in ("", resource.group, f"{resource.version}.{resource.group}")
+
+        found = await self._search(matches, None)
+        if not found:
+            raise NoSuchKind(f"the server has no kind named {name!r}: is its CRD installed?", code=404)
+        spellings = sorted({kind_for(resource).resource for resource in found})
+        if found[0].group and len(spellings) > 1:
+            raise UsageError(f"{name!r} is ambiguous: say {' or '.join(spellings)}")
+        return found[0]
+
+    async def _search(
+        self, matches: Callable[[ApiResource], bool], subresource: str | None
+    ) -> list[ApiResource]:
+        found = list(filter(matches, self._resources))
+        if found and (subresource is None or subresource in found[0].subresources):
+            return found
+        return list(filter(matches, await self.refresh()))
+
+    async def _read(self, root: str) -> list[ApiResource]:
+        document = decode(await self._transport.request("GET", root, accept=_AGGREGATED))
+        if document.get("kind") == "APIGroupDiscoveryList":
+            return list(_from_aggregated(document))
+        versions = document.get("versions") or [
+            version["groupVersion"] for group in document.get("groups", ()) for version in group["versions"]
+        ]
+        lists = await asyncio.gather(*(self._read_legacy(root, version) for version in versions))
+        return [resource for resources in lists for resource in resources]
+
+    async def _read_legacy(self, root: str, api_version: str) -> list[ApiResource]:
+        # A broken aggregated API server must not hide the healthy groups.
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_GROUP_TIMEOUT):
+                document = decode(await self._transport.request("GET", f"{root}/{api_version}"))
+            return _from_legacy(api_version, document.get("resources") or [])
+        return []
+
+
+def _subresource(parent: ApiResource, own: Json, verbs: list[str] | None) -> Subresource:
+    # An empty group is also the core group's name, so it is inherited only along with the version.
+    group = own.get("group") or ("" if own.get("version") else parent.group)
+    return Subresource(
+        group, own.get("version") or parent.version, own.get("kind") or parent.kind, tuple(verbs or ())
+    )
+
+
+def _resource(group: str, version: str, kind: str, plural: str, namespaced: bool, entry: Json) -> ApiResource:
+    verbs, short_names = tuple(entry.get("verbs") or ()), tuple(entry.get("shortNames") or ())
+    return ApiResource(group, version, kind, plural, namespaced, verbs, short_names)
+
+
+def _from_aggregated(document: Json) -> Iterator[ApiResource]:
+    for group in document.get("items") or ():
+        name = group["metadata"].get("name", "")
+        for version in group.get("versions") or ():
+            for entry in version.get("resources") or ():
+                kind = (entry.get("responseKind") or {}).get("kind", "")
+                namespaced = entry["scope"] == "Namespaced"
+                resource = _resource(name, version["version"], kind, entry["resource"], namespaced, entry)
+                for sub in entry.get("subresources") or ():
+                    own = sub.get("responseKind") or {}
+                    resource.subresources[sub["subresource"]] = _subresource(resource, own, sub.get("verbs"))
+                yield resource
+
+
+def _from_legacy(api_version: str, entries: list[Json]) -> list[ApiResource]:
+    group, _, version = api_version.rpartition("/")
+    resources: dict[str, ApiResource] = {}
+    for entry in sorted(entries, key=lambda entry: entry["name"]):
+        plural, _, sub = entry["name"].partition("/")
+        if not sub:
+            resources[plural] = _resource(group, version, entry["kind"], plural, entry["namespaced"], entry)
+        elif plural in resources:
+            resources[plural].subresources[sub] = _subresource(resources[plural], entry, entry.get("verbs"))
+    return list(resources.values())

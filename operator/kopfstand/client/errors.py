@@ -1,0 +1,136 @@
+"""What can go wrong with a request, as types."""
+
+import re
+from typing import Any, NamedTuple
+
+import orjson
+
+from kopfstand.model.json import Json
+
+
+class LoginError(Exception):
+    """There are no usable credentials."""
+
+
+class ApiError(Exception):
+    """A request failed. If `permanent`, sending it again unchanged cannot help."""
+
+    permanent = False
+
+    def __init__(
+        self, message: str, *, code: int = 0, details: Json | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.details = details or {}
+        self.retry_after = retry_after
+
+
+class Unavailable(ApiError):
+    """The server could not be reached, timed out, is overloaded or failed."""
+
+
+class Forbidden(ApiError):
+    """The server refused our credentials (401) or their rights (403). Either may be put right."""
+
+
+class NotFound(ApiError):
+    """The object does not exist."""
+
+    permanent = True
+
+
+class NoSuchKind(ApiError):
+    """The server does not serve the kind. Its CRD may yet be installed."""
+
+
+class NoSuchSubresource(ApiError):
+    """The kind lacks the subresource."""
+
+    permanent = True
+
+
+class Conflict(ApiError):
+    """The object has changed since it was read."""
+
+
+class AlreadyExists(ApiError):
+    """The name is taken."""
+
+    permanent = True
+
+
+class ContestedField(NamedTuple):
+    field: str
+    manager: str
+
+
+class FieldConflict(ApiError):
+    """An unforced apply would change fields of other managers."""
+
+    permanent = True
+
+    @property
+    def conflicts(self) -> list[ContestedField]:
+        # The manager is only in the text.
+        return [
+            ContestedField(cause["field"], re.sub(r"\\(.)", r"\1", match[1]))
+            for cause in self.details.get("causes", ())
+            if (match := re.search(r'conflict with "((?:[^"\\]|\\.)*)"', cause["message"]))
+        ]
+
+
+class Invalid(ApiError):
+    """The server will never take this body: it breaks the schema, or is too large."""
+
+    permanent = True
+
+
+class Expired(ApiError):
+    """The server no longer has the history to continue a list or watch. Start again."""
+
+
+# Permanent refusals that arrive as a 500.
+_PERMANENT = re.compile(
+    "failed to create typed patch object|request is too large|code = ResourceExhausted"
+    "|the spec replicas field|request to convert CR to an invalid"
+)
+_BY_CODE: dict[int, type[ApiError]] = {401: Forbidden, 403: Forbidden, 408: Unavailable, 410: Expired}
+
+
+def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
+    """The typed error for a response. Proxies and unknown routes answer in plain text."""
+    try:
+        status: Any = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        status = {"message": f"HTTP {code}: {' '.join(body[:200].decode(errors='replace').split())}"}
+    message, details = status.get("message", f"HTTP {code}"), status.get("details") or {}
+    causes = {cause.get("reason") for cause in details.get("causes", ())}
+    cls: type[ApiError]
+    if code == 404:
+        cls = NotFound if details.get("name") else NoSuchKind
+    elif code == 409 and status.get("reason") == "AlreadyExists":
+        cls = AlreadyExists
+    elif code == 409:
+        cls = FieldConflict if "FieldManagerConflict" in causes else Conflict
+    elif "ResourceVersionTooLarge" in causes:
+        cls = Expired
+    elif code == 429 or code >= 500:
+        cls = Invalid if _PERMANENT.search(message) else Unavailable
+    else:
+        cls = _BY_CODE.get(code, Invalid)
+    delay = (
+        float(retry_after) if retry_after and retry_after.isdecimal() else details.get("retryAfterSeconds")
+    )
+    return cls(message, code=code, details=details, retry_after=delay)
+
+
+def without_values(error: Invalid) -> Invalid:
+    """The refusal of a Secret, with the fields named but not quoted."""
+    fields = [cause.get("field", "") for cause in error.details.get("causes", ())]
+    fields = fields or re.findall(r"\): (\.[-\w.]+): ", str(error))
+    reason = "its fields are immutable" if "immutable" in str(error) else "it is invalid or too large"
+    where = f" at {', '.join(fields)}" if fields else ""
+    return Invalid(f"the server refused a Secret{where}: {reason} (values withheld)", code=error.code)

@@ -1,0 +1,64 @@
+"""A watch for scripts."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, Self, TypeVar
+
+import orjson
+
+from kopfstand.client.api import Api, Scope
+from kopfstand.model.convert import load
+
+T = TypeVar("T")
+
+_SECONDS = 45
+
+
+@dataclass(frozen=True)
+class WatchEvent(Generic[T]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: T
+
+
+class Watch(Generic[T]):
+    """Every existing object as ADDED, then each change. Awaiting it first fixes the moment it starts from."""
+
+    def __init__(
+        self, api: Api, cls: type[T], scope: Callable[[], Awaitable[Scope]], version: str | None
+    ) -> None:
+        self._api, self._cls, self._scope, self._version = api, cls, scope, version
+        self._existing: list[bytes] = []
+        self._events = self._follow()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._start().__await__()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> WatchEvent[T]:
+        return await anext(self._events)
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+
+    async def _start(self) -> Self:
+        if self._version is None:
+            async for items, self._version in self._api.pages(await self._scope()):  # noqa: B020
+                self._existing += map(orjson.dumps, items)
+        return self
+
+    async def _follow(self) -> AsyncGenerator[WatchEvent[T]]:
+        await self._start()
+        existing, self._existing = self._existing, []
+        while existing:
+            yield WatchEvent("ADDED", load(self._cls, existing.pop(0)))
+        scope, version = await self._scope(), self._version or ""
+        while True:
+            async with contextlib.aclosing(self._api.watch(scope, version, _SECONDS)) as batches:
+                async for events in batches:
+                    for event in events:
+                        version = event["object"]["metadata"]["resourceVersion"]
+                        if event["type"] != "BOOKMARK":
+                            yield WatchEvent(event["type"], load(self._cls, orjson.dumps(event["object"])))
