@@ -1,0 +1,1 @@
+"""Writing status: outcomes, conditions, ownership, migration and the reporter."""

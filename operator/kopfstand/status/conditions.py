@@ -1,0 +1,63 @@
+"""Conditions: their limits, their timestamps and their order."""
+
+import re
+import time
+from collections.abc import Iterable
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.status import well_formed
+
+READY, RECONCILING, STALLED = "Ready", "Reconciling", "Stalled"
+FRAMEWORK_TYPES = (READY, RECONCILING, STALLED)
+
+# The limits of metav1.Condition.
+STATUSES = ("True", "False", "Unknown")
+REASON = re.compile("[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
+TYPE = re.compile(r"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+MAX_REASON, MAX_TYPE, MAX_MESSAGE = 1024, 316, 32768
+
+
+def checked_reason(reason: str) -> str:
+    if not isinstance(reason, str) or len(reason) > MAX_REASON or not REASON.fullmatch(reason):
+        raise UsageError(
+            f"{reason!r:.80} is not a reason: use one CamelCase word, like 'SecretMissing', "
+            "and put the sentence in the message"
+        )
+    return reason
+
+
+def cut(text: str, limit: int = MAX_MESSAGE) -> str:
+    """At most `limit` bytes, ending on a whole character."""
+    return well_formed(text[:limit]).encode()[:limit].decode(errors="ignore")
+
+
+def checked_condition(condition: Json) -> Json:
+    """With every member present, since a member left out would keep another manager's value."""
+    type_, status = condition.get("type"), condition.get("status")
+    if not isinstance(type_, str) or len(type_) > MAX_TYPE or not TYPE.fullmatch(type_):
+        raise UsageError(f"{type_!r:.80} is not a condition type: use one CamelCase word, like 'Available'")
+    if isinstance(status, bool):
+        status = str(status)
+    if status not in STATUSES:
+        raise UsageError(f"condition {type_} has status {status!r:.80}: use True, False or 'Unknown'")
+    if "reason" in condition:
+        checked_reason(condition["reason"])
+    return {**condition, "status": status, "message": cut(str(condition.get("message", "")))}
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[Json]:
+    """Keep each time until the status flips, and the stored order: changing either is a write."""
+    pending = {condition["type"]: condition for condition in conditions}
+    result = []
+    for before in previous:
+        if condition := pending.pop(before["type"], None):
+            since = (
+                before.get("lastTransitionTime") if before.get("status") == condition.get("status") else None
+            )
+            result.append({**condition, "lastTransitionTime": since or now})
+    return result + [{"lastTransitionTime": now, **condition} for condition in pending.values()]

@@ -1,0 +1,96 @@
+"""What one manager wants the status to say, and whether the server already has that. Pure."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import extract, holds
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot, conditions_in
+from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, stamped
+from kopfstand.status.outcome import Outcome, State, conditions_for
+
+
+class Intent(NamedTuple):
+    fields: Json
+    conditions: list[Json]
+    # Lay it over what the manager has stated before, instead of replacing that.
+    keep: bool = False
+    # Made by a pass, so `conditions` and `observedGeneration` may be left out where the schema lacks them.
+    from_pass: bool = False
+
+
+class Stored(NamedTuple):
+    """A status, and the field set in it of one manager."""
+
+    status: Json
+    node: Json
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, manager: str) -> "Stored":
+        return cls(
+            snapshot.parse().get("status") or {}, snapshot.applied_by(manager, "status").get("f:status", {})
+        )
+
+    def owned(self) -> Json:
+        owned: Json = extract(self.status, self.node) if self.node else {}
+        return owned
+
+
+def intent_of(fields: Json) -> Intent:
+    """From what a caller stated, conditions included."""
+    conditions = fields.get("conditions", [])
+    if not isinstance(conditions, list) or not all(isinstance(condition, dict) for condition in conditions):
+        raise UsageError("status.conditions must be a list of conditions")
+    checked = [checked_condition(condition) for condition in conditions]
+    if len({condition["type"] for condition in checked}) < len(checked):
+        raise UsageError("status.conditions holds one type twice: keep one condition of each type")
+    return Intent({key: value for key, value in fields.items() if key != "conditions"}, checked)
+
+
+def intent_for(
+    outcome: Outcome, own: Iterable[Json], seen: Snapshot, manager: str, *, verdict: bool
+) -> Intent:
+    """What a pass states. With `verdict`, that includes Ready and observedGeneration."""
+    fields = dict(outcome.fields or {})
+    fields.pop("observedGeneration", None)
+    returned = _returned_conditions(fields.pop("conditions"), seen, manager) if "conditions" in fields else []
+    conditions = [*(conditions_for(outcome) if verdict else ()), *returned, *own]
+    if seen.generation is not None:
+        conditions = [{**condition, "observedGeneration": seen.generation} for condition in conditions]
+        if verdict:
+            fields["observedGeneration"] = seen.generation
+    return Intent(fields, conditions, keep=outcome.state is not State.READY, from_pass=True)
+
+
+def _returned_conditions(conditions: object, seen: Snapshot, manager: str) -> list[Json]:
+    """A handler that returns a copy of `obj.status` does not mean to claim other writers' conditions."""
+    stored = Stored.of(seen, manager)
+    ours = {condition["type"] for condition in conditions_in(stored.owned())}
+    theirs = {(c["type"], c.get("status")) for c in conditions_in(stored.status) if c["type"] not in ours}
+    return [
+        checked_condition(condition)
+        for condition in conditions_in({"conditions": conditions})
+        if condition["type"] not in FRAMEWORK_TYPES
+        and not ("lastTransitionTime" in condition and (condition["type"], condition.get("status")) in theirs)
+    ]
+
+
+def compose(intent: Intent, stored: Stored, now: str) -> Json:
+    """The status to apply."""
+    status, conditions = dict(intent.fields), intent.conditions
+    if intent.keep:
+        kept = stored.owned()
+        earlier = [c for c in conditions_in(kept) if c["type"] not in FRAMEWORK_TYPES and "status" in c]
+        conditions = earlier + conditions
+        kept.pop("conditions", None)
+        status = {key: value for key, value in kept.items() if value not in ({}, None)} | status
+    if conditions:
+        status["conditions"] = stamped(conditions, conditions_in(stored.status), now)
+    return status
+
+
+def needs_write(status: Json, stored: Stored) -> bool:
+    if not stored.node:
+        return bool(status)
+    return not holds(status, stored.status, stored.node)

@@ -1,0 +1,91 @@
+"""How a pass ended, and the conditions that say so."""
+
+import datetime
+from enum import Enum
+from typing import Any, NamedTuple
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.status import stated
+from kopfstand.status.conditions import READY, REASON, RECONCILING, STALLED, checked_reason, cut
+
+Seconds = float | datetime.timedelta
+
+
+def seconds(duration: Seconds) -> float:
+    return duration.total_seconds() if isinstance(duration, datetime.timedelta) else float(duration)
+
+
+class _Verdict(Exception):
+    def __init__(self, reason: str, message: str = "", status: Any = None) -> None:
+        self.reason = checked_reason(reason)
+        self.message = str(message)
+        self.status = status
+        super().__init__(f"{reason}: {message}" if message else reason)
+
+
+class NotReady(_Verdict):
+    """Not there yet. Runs again after `after` seconds, else on backoff, and sooner if woken."""
+
+    def __init__(
+        self, reason: str, message: str = "", after: Seconds | None = None, status: Any = None
+    ) -> None:
+        super().__init__(reason, message, status)
+        self.after = None if after is None else seconds(after)
+
+
+class Stalled(_Verdict):
+    """Trying again cannot help. Runs again only when woken."""
+
+
+class State(Enum):
+    READY = "ready"
+    WAITING = "not_ready"
+    STALLED = "stalled"
+    FAILED = "error"
+    # Cleanup has finished, and other finalizers still hold the object.
+    FINISHED = "finished"
+
+
+class Outcome(NamedTuple):
+    state: State
+    reason: str
+    message: str = ""
+    fields: Json | None = None
+    after: float | None = None
+    error: BaseException | None = None
+
+
+def outcome_of_return(status: Any) -> Outcome:
+    return Outcome(State.READY, "Reconciled", fields=stated(status))
+
+
+def outcome_of_error(error: BaseException) -> Outcome:
+    if isinstance(error, _Verdict):
+        try:
+            fields = stated(error.status)
+        except ValueError as mistake:
+            return outcome_of_error(mistake)
+        if isinstance(error, NotReady):
+            return Outcome(State.WAITING, error.reason, error.message, fields, error.after)
+        return Outcome(State.STALLED, error.reason, error.message, fields)
+    name = type(error).__name__
+    # Anyone who may read the object reads its status, and an exception's text may hold a secret.
+    message = (
+        str(error)
+        if isinstance(error, UsageError)
+        else f"The pass failed with {name}: see the operator's log."
+    )
+    return Outcome(State.FAILED, name if REASON.fullmatch(name) else "Error", message, error=error)
+
+
+_ABNORMAL = {State.WAITING: RECONCILING, State.FAILED: RECONCILING, State.STALLED: STALLED}
+
+
+def conditions_for(outcome: Outcome) -> list[Json]:
+    """By the kstatus convention, Reconciling and Stalled are absent unless true."""
+    why = {"reason": outcome.reason, "message": cut(outcome.message)}
+    conditions = [{"type": READY, "status": str(outcome.state is State.READY), **why}]
+    if abnormal := _ABNORMAL.get(outcome.state):
+        conditions.append({"type": abnormal, "status": "True", **why})
+    return conditions
