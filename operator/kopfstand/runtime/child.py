@@ -1,0 +1,103 @@
+"""What we ask for when we apply a child, and whether the server already has that. Pure."""
+
+import base64
+from typing import Any, NamedTuple
+
+import orjson
+
+from kopfstand.model.convert import body_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import covers
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION, digest
+from kopfstand.model.snapshot import Snapshot, controller_of
+from kopfstand.runtime.declarations import Declarations, Handler
+
+
+class Child(NamedTuple):
+    kind: Kind
+    key: Key
+    body: Json
+
+
+def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declarations, keep: bool) -> Child:
+    body = body_of(obj, "stated")
+    kind = _declared_kind(obj, body, handler)
+    metadata = body["metadata"] = body.get("metadata") or {}
+    if body.pop("status", None) or metadata.keys() & {"uid", "resourceVersion", "generateName"}:
+        raise UsageError(
+            f"a child {kind.name} states no status, uid, resourceVersion or generateName: "
+            "build a new object with a fixed name and only the fields that you want"
+        )
+    name = metadata["name"] = metadata.get("name") or owner.key[1]
+    namespace = (metadata.pop("namespace", None) or owner.key[0]) if kind.namespaced else ""
+    if kind.namespaced:
+        metadata["namespace"] = namespace
+        if not namespace:
+            raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
+        if owner.key[0] not in ("", namespace):
+            raise UsageError(
+                f"{kind.describe((namespace, name))} cannot have an owner in another namespace: "
+                "create it with ctx.client and remove it in @app.cleanup, or make the owner cluster-scoped"
+            )
+    if kind == SECRET and (text := body.pop("stringData", None)):
+        # The server moves stringData into data, where we would own nothing and so miss an edit.
+        if not all(isinstance(value, str) for value in text.values()):
+            raise UsageError(f"the stringData of Secret {name} must hold only strings")
+        encoded = {key: base64.b64encode(value.encode()).decode() for key, value in text.items()}
+        body["data"] = {**(body.get("data") or {}), **encoded}
+
+    reference = {"apiVersion": handler.kind.api_version, "kind": handler.kind.name, "name": owner.key[1]}
+    reference |= {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}  # type: ignore[dict-item]
+    metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), reference]
+    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: operator.slug}
+    annotations = metadata["annotations"] = {
+        **(metadata.get("annotations") or {}),
+        OWNER_ANNOTATION: owner.uid,
+    }
+    if keep:
+        annotations[KEEP_ANNOTATION] = "true"
+    annotations[INTENT_ANNOTATION] = digest(orjson.dumps(body, option=orjson.OPT_SORT_KEYS), 32)
+    return Child(kind, (namespace, name), body)
+
+
+def _declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
+    for kind in handler.owns:
+        if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
+            return kind
+    if not body.get("apiVersion") or not body.get("kind"):
+        raise UsageError(
+            "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
+        )
+    cls = (
+        f"<the class of {body['apiVersion']} {body['kind']}>" if isinstance(obj, dict) else type(obj).__name__
+    )
+    raise UsageError(
+        f"{body['kind']} is not declared: add owns=[{cls}] to @app.reconcile({handler.cls.__name__})"
+    )
+
+
+def _annotation(live: Json, name: str) -> str | None:
+    value: str | None = live["metadata"].get("annotations", {}).get(name)
+    return value
+
+
+def belongs_to(live: Json, owner: Snapshot) -> bool:
+    """The annotation identifies a child whose owner reference someone removed."""
+    controller = controller_of(live["metadata"])
+    return (controller.uid if controller else _annotation(live, OWNER_ANNOTATION)) == owner.uid
+
+
+def is_kept(live: Json) -> bool:
+    return _annotation(live, KEEP_ANNOTATION) == "true"
+
+
+def is_current(child: Child, live: Json, owned: Json) -> bool:
+    """The same intent as last time, of which nobody has changed or removed a field."""
+    if not owned or _annotation(live, INTENT_ANNOTATION) != _annotation(child.body, INTENT_ANNOTATION):
+        return False
+    # Nobody owns what identifies an object.
+    intent = {key: value for key, value in child.body.items() if key not in ("apiVersion", "kind")}
+    intent["metadata"] = {k: v for k, v in intent["metadata"].items() if k not in ("name", "namespace")}
+    return covers(intent, live, owned)

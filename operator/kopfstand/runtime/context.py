@@ -1,0 +1,110 @@
+"""What a handler is given beside its object."""
+
+import builtins
+import logging
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol, TypeVar
+
+from kopfstand.client.client import Client
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.status import stated
+from kopfstand.runtime.declarations import Index
+from kopfstand.runtime.reads import Reads
+from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
+from kopfstand.status.outcome import Outcome, State
+
+T = TypeVar("T")
+
+
+class Backend(Protocol):
+    """A pass against the server, or one in a unit test."""
+
+    reads: Reads
+    conditions: dict[str, Json]
+
+    @property
+    def client(self) -> Client: ...
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]: ...
+    @property
+    def dry_run(self) -> bool: ...
+    async def apply(self, child: Any, keep: bool) -> Any: ...
+    async def progress(self, outcome: Outcome, always: bool) -> None: ...
+    def event(self, reason: str, message: str, warning: bool) -> None: ...
+
+
+class Context:
+    """One pass's way to the cluster. The framework makes it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @property
+    def client(self) -> Client:
+        """The uncached, untracked client. Grant what it needs with `app.allow`."""
+        return self._backend.client
+
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger whose lines carry the object, the manager and the generation."""
+        return self._backend.log
+
+    @property
+    def dry_run(self) -> bool:
+        """True under `kopfstand plan`, where the handler should skip its effects outside the cluster."""
+        return self._backend.dry_run
+
+    async def apply(self, child: T, *, keep: bool = False) -> T:
+        """State a child, of a kind in `owns=`, and return the live object.
+
+        Name and namespace default to the owner's. With `keep`, it is not pruned when no longer stated.
+        """
+        live: T = await self._backend.apply(child, keep)
+        return live
+
+    async def get(
+        self, kind: type[T], name: str, namespace: str | None = None, *, status: bool = True
+    ) -> T | None:
+        """An object from the cache, by default in our own namespace. We run again when the answer changes.
+
+        With `status=False` the answer has no status, so a change of status alone does not count.
+        """
+        return await self._backend.reads.get(kind, name, namespace, status)
+
+    async def list(
+        self,
+        kind: type[T],
+        namespace: str | None = None,
+        *,
+        all_namespaces: bool = False,
+        labels: Mapping[str, str] | str | None = None,
+        index: Index[T] | None = None,
+        key: str | None = None,
+        status: bool = True,
+    ) -> builtins.list[T]:
+        """Like `get`, for every match, in order of namespace and name."""
+        return await self._backend.reads.list(kind, namespace, all_namespaces, labels, index, key, status)
+
+    def set_condition(
+        self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""
+    ) -> None:
+        """State a condition of your own. It goes when a successful pass no longer states it."""
+        if type in FRAMEWORK_TYPES:
+            raise UsageError(f"{type} follows from how the pass ends: return, or raise NotReady or Stalled")
+        condition = {"type": type, "status": status, "reason": reason, "message": message}
+        self._backend.conditions[type] = checked_condition(condition)
+
+    async def progress(
+        self, reason: str = "Progressing", message: str = "", status: Any = None, *, always: bool = False
+    ) -> None:
+        """Show now that work is under way: Ready=False, with `status` laid over the last one.
+
+        Unless `always`, a start-up or periodic pass of a settled object shows nothing, and so writes nothing.
+        """
+        outcome = Outcome(State.WAITING, checked_reason(reason), message, stated(status))
+        await self._backend.progress(outcome, always)
+
+    def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
+        """Post a Kubernetes Event about the object, in the background."""
+        self._backend.event(checked_reason(reason), message, warning)

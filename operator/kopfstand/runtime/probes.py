@@ -1,0 +1,33 @@
+"""/healthz, /readyz and /metrics."""
+
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+Check = Callable[[], list[str]]
+
+
+async def serve_probes(
+    host: str, port: int, dead: Check, unready: Check, registry: CollectorRegistry
+) -> web.AppRunner:
+    """Each check lists what is wrong."""
+
+    def probe(check: Check) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def answer(_: web.Request) -> web.Response:
+            problems = check()
+            return web.Response(status=503 if problems else 200, text="\n".join(problems or ["ok"]) + "\n")
+
+        return answer
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/healthz", probe(dead)), web.get("/readyz", probe(unready)), web.get("/metrics", metrics)]
+    )
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    await web.TCPSite(runner, host, port).start()
+    return runner
