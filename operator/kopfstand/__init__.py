@@ -1,0 +1,76 @@
+"""Kubernetes operators in Python, on kopf, with status that is correct by construction."""
+
+from kopfstand.client.client import Client, Scale
+from kopfstand.client.discovery import ApiResource, Subresource
+from kopfstand.client.errors import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Expired,
+    FieldConflict,
+    Forbidden,
+    Invalid,
+    LoginError,
+    NoSuchKind,
+    NoSuchSubresource,
+    NotFound,
+    Unavailable,
+)
+from kopfstand.client.watch import WatchEvent
+from kopfstand.host.operator import Operator
+from kopfstand.model.base import Model
+from kopfstand.model.convert import from_dict, merge_patch, to_dict
+from kopfstand.model.errors import InvalidObject, UsageError
+from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule
+from kopfstand.model.resource import ObjectMeta, Resource
+from kopfstand.model.status import Condition, Status
+from kopfstand.runtime.admission import Admission
+from kopfstand.runtime.context import Context
+from kopfstand.runtime.settings import Settings
+from kopfstand.status.outcome import NotReady, Stalled
+from kopfstand.status.ownership import FieldOwner, field_owners
+from kopfstand.status.reporter import StatusReporter
+
+__all__ = [
+    "Admission",
+    "AlreadyExists",
+    "ApiError",
+    "ApiResource",
+    "Atomic",
+    "Client",
+    "Column",
+    "Condition",
+    "Conflict",
+    "Context",
+    "Expired",
+    "FieldConflict",
+    "FieldOwner",
+    "Forbidden",
+    "Immutable",
+    "Invalid",
+    "InvalidObject",
+    "ListMap",
+    "LoginError",
+    "Model",
+    "NoSuchKind",
+    "NoSuchSubresource",
+    "NotFound",
+    "NotReady",
+    "ObjectMeta",
+    "Operator",
+    "Resource",
+    "Rule",
+    "Scale",
+    "Settings",
+    "Stalled",
+    "Status",
+    "StatusReporter",
+    "Subresource",
+    "Unavailable",
+    "UsageError",
+    "WatchEvent",
+    "field_owners",
+    "from_dict",
+    "merge_patch",
+    "to_dict",
+]

@@ -1,0 +1,1 @@
+"""Living inside `kopf run`. The only package that imports kopf."""
