@@ -1,0 +1,1 @@
+"""What is generated from the declarations: CRDs, RBAC and the Helm chart."""

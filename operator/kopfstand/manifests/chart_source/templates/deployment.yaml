@@ -1,0 +1,141 @@
+{{- $operator := .Files.Get "operator.yaml" | fromYaml }}
+{{- $fullname := include "OPERATOR.fullname" . }}
+{{- $webhook := include "OPERATOR.hasWebhook" . }}
+{{- $settings := deepCopy .Values.settings }}
+{{- $_ := merge $settings (dict "leaseName" $fullname "leaseNamespace" .Release.Namespace "webhookCertDir" "/etc/webhook") }}
+{{- if not $webhook }}
+{{- $settings = omit $settings "webhookPort" "webhookCertDir" }}
+{{- end }}
+{{- if and (gt (int .Values.replicas) 1) (not $settings.leaderElection) }}
+{{- fail "several replicas would each run every handler: set settings.leaderElection=true, or replicas=1" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "OPERATOR.metadata" (dict "root" .) | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  {{- if not $settings.leaderElection }}
+  strategy:
+    type: Recreate
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "OPERATOR.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "OPERATOR.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "OPERATOR.serviceAccountName" . | quote }}
+      # A Service's variables could collide with our settings.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ dig "drainTimeout" $operator.drainTimeout $settings | ceil | add 10 }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+      {{- with get $.Values $key }}
+      {{- toYaml (dict $key .) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "OPERATOR.selectorLabels" . | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: operator
+          {{- with .Values.image }}
+          {{- $tag := .tag | default $.Chart.AppVersion }}
+          {{- /* A values file turns a tag of digits into a float. */}}
+          {{- $tag = kindIs "float64" $tag | ternary (int64 $tag) $tag }}
+          image: {{ .digest | empty | ternary (printf "%s:%v" .repository $tag) (printf "%s@%s" .repository .digest) | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          command: [kopf, run]
+          args:
+            - --standalone
+            - --log-format={{ .Values.logFormat }}
+            {{- range .Values.namespaces }}
+            - --namespace={{ . }}
+            {{- else }}
+            - --all-namespaces
+            {{- end }}
+            {{- toYaml $operator.arguments | nindent 12 }}
+          env:
+            # Without it kopf looks up the user, who need not have a name.
+            - name: POD_ID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            {{- if not $settings.bindAddress }}
+            - name: KOPFSTAND_BIND_ADDRESS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            {{- end }}
+            {{- range $name, $value := $settings }}
+            - name: KOPFSTAND_{{ snakecase $name | upper }}
+              value: {{ toString $value | quote }}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ $settings.httpPort }}
+            {{- if $webhook }}
+            - name: webhook
+              containerPort: {{ $settings.webhookPort }}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+            {{- if $webhook }}
+            - name: webhook-certificate
+              mountPath: {{ $settings.webhookCertDir | quote }}
+              readOnly: true
+            {{- end }}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: tmp
+          emptyDir: {}
+        {{- if $webhook }}
+        - name: webhook-certificate
+          secret:
+            secretName: {{ $fullname }}-webhook
+        {{- end }}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

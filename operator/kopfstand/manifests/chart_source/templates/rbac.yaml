@@ -1,0 +1,68 @@
+{{- define "OPERATOR.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+metadata:
+  {{- include "OPERATOR.roleMetadata" . | nindent 2 }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata:
+  {{- include "OPERATOR.roleMetadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "OPERATOR.serviceAccountName" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{- define "OPERATOR.roleMetadata" -}}
+name: {{ .name | quote }}
+{{- with .namespace }}
+namespace: {{ quote . }}
+{{- end }}
+labels:
+  {{- include "OPERATOR.labels" .root | nindent 2 }}
+{{- end }}
+
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "OPERATOR.serviceAccountName" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "OPERATOR.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $rules := (.Files.Get "operator.yaml" | fromYaml).rules }}
+{{- $name := include "OPERATOR.clustername" . }}
+{{- with empty .Values.namespaces | ternary (concat $rules.namespaced $rules.cluster) $rules.cluster }}
+{{- include "OPERATOR.role" (dict "root" $ "kind" "ClusterRole" "name" $name "rules" .) }}
+{{- end }}
+{{- range $namespace := .Values.namespaces }}
+{{- with $rules.namespaced }}
+{{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" $name "namespace" $namespace "rules" .) }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.settings.leaderElection }}
+{{- $fullname := include "OPERATOR.fullname" . }}
+{{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
+{{- /* RBAC cannot limit `create` to a name. */}}
+{{- $create := merge (dict "verbs" (list "create")) $leases }}
+{{- $hold := merge (dict "verbs" (list "get" "update") "resourceNames" (list (.Values.settings.leaseName | default $fullname))) $leases }}
+{{- $namespace := .Values.settings.leaseNamespace | default .Release.Namespace }}
+{{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" (printf "%s.lease" $name) "namespace" $namespace "rules" (list $create $hold)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,94 @@
+{{- if include "OPERATOR.hasWebhook" . }}
+{{- $metadata := include "OPERATOR.metadata" (dict "root" . "suffix" "-webhook") }}
+{{- $name := ($metadata | fromYaml).name }}
+{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
+{{- $certManager := .Values.webhook.certManager }}
+{{- $data := dict }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  selector:
+    {{- include "OPERATOR.selectorLabels" . | nindent 4 }}
+  ports:
+    - name: webhook
+      port: {{ .Values.settings.webhookPort }}
+      targetPort: webhook
+{{- if $certManager.enabled }}
+{{- if not $certManager.issuerRef }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  selfSigned: {}
+{{- end }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  secretName: {{ $name | quote }}
+  dnsNames: [{{ $host | quote }}]
+  issuerRef:
+    {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $name) | toYaml | nindent 4 }}
+{{- else }}
+{{- /* In the same file as the configurations, because each use of genCA makes another key. */}}
+{{- $data = (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+{{- if not (get $data "ca.crt") }}
+{{- $ca := genCA $name 3650 }}
+{{- $cert := genSignedCert $name nil (list $host) 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- $metadata | nindent 2 }}
+type: kubernetes.io/tls
+data:
+  {{- toYaml $data | nindent 2 }}
+{{- end }}
+{{- range $kind, $webhooks := (.Files.Get "operator.yaml" | fromYaml).webhooks }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ include "OPERATOR.clustername" $ | quote }}
+  labels:
+    {{- include "OPERATOR.labels" $ | nindent 4 }}
+  {{- if $certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
+  {{- end }}
+webhooks:
+  {{- range $webhooks }}
+  - name: {{ .name }}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: {{ $.Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
+    clientConfig:
+      {{- with get $data "ca.crt" }}
+      caBundle: {{ . }}
+      {{- end }}
+      service:
+        name: {{ $name | quote }}
+        namespace: {{ $.Release.Namespace | quote }}
+        port: {{ $.Values.settings.webhookPort }}
+        path: {{ .path }}
+    {{- with $.Values.namespaces }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ toJson . }}
+    {{- end }}
+    rules:
+      {{- toYaml .rules | nindent 6 }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,237 @@
+"""From a model to a structural schema that means the same, or to an error that names the field."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+
+from kopfstand.manifests.pydantic_schema import REFUSED, CrdSource
+from kopfstand.manifests.unions import PRESERVE, merge_union
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.markers import IMMUTABLE, RULES
+
+LIST_TYPE = "x-kubernetes-list-type"
+
+_KEPT = (
+    *("type", "description", "default", "enum", "pattern", "minimum", "maximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+)
+_ANNOTATIONS = {
+    "title",
+    "examples",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+    "contentMediaType",
+    "contentSchema",
+}
+_HANDLED = {
+    *("format", "const", "exclusiveMinimum", "exclusiveMaximum", "uniqueItems", "items", "prefixItems"),
+    *("properties", "required", "additionalProperties", "propertyNames", "anyOf", "oneOf", "discriminator"),
+}
+_FORMATS = {
+    "date",
+    "date-time",
+    "uri",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uuid",
+    "uuid3",
+    "uuid4",
+    "uuid5",
+}
+_FORMATS |= {"cidr", "byte", "password", "duration", "int32", "int64"}
+# Lookaround, atomic groups, conditionals, verbose mode, possessive repeats, backreferences, \Z and \u.
+_NOT_RE2 = re.compile(r"\(\?(?:[=!>(#]|<[=!]|P=|[a-z]*[xau])|[*+?}]\+|\\[1-9ZuU]")
+_CEL_WORDS = re.compile(
+    "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return"
+    "|var|void|while"
+)
+
+
+class _Place(NamedTuple):
+    path: str
+    models: tuple[str, ...] = ()
+    # In a list whose items have no identity, so the server cannot find their old values.
+    anonymous: bool = False
+
+    def at(self, step: str) -> "_Place":
+        return self._replace(path=self.path + step)
+
+    def refuse(self, problem: str) -> UsageError:
+        return UsageError(f"{self.path}: {problem}")
+
+
+def structural_schema(annotation: Any, path: str) -> Json:
+    """Columns are left in it, for the CRD to collect."""
+    source = TypeAdapter(annotation).json_schema(schema_generator=CrdSource)
+    return _Converter(source.pop("$defs", {})).convert(source, _Place(path))
+
+
+class _Converter:
+    def __init__(self, definitions: Json) -> None:
+        self._definitions = definitions
+
+    def convert(self, source: Json, place: _Place) -> Json:
+        source, place, nullable = self._unwrap(source, place)
+        if REFUSED in source:
+            raise place.refuse(source[REFUSED])
+        for key in sorted(source.keys() - {*_KEPT, *_ANNOTATIONS, *_HANDLED}):
+            if not key.startswith(("x-kubernetes-", "x-kopfstand-")):
+                raise place.refuse(f"a CRD cannot express {key}: check it in a validator, or with a Rule")
+        schema = {key: source[key] for key in _KEPT if source.get(key) is not None}
+        schema |= {key: value for key, value in source.items() if key.startswith("x-")}
+        schema |= self._shape(source, place)
+        if "description" in schema:
+            schema["description"] = " ".join(schema["description"].split())
+        # Without `nullable` the server drops a null, which is right only if the default is None.
+        if (nullable or (schema.get(PRESERVE) and "type" not in schema)) and source.get(
+            "default", ...
+        ) is not None:
+            schema["nullable"] = True
+            if "enum" in schema:
+                schema["enum"] = [*schema["enum"], None]
+        if schema.get(IMMUTABLE):
+            if place.anonymous:
+                raise place.refuse("a field in a plain list cannot be Immutable: mark the list with ListMap")
+            schema[RULES] = [*schema.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
+        return schema
+
+    def _unwrap(self, source: Json, place: _Place) -> tuple[Json, _Place, bool]:
+        """Inline references, and take `None` out of unions."""
+        nullable = False
+        while True:
+            outer = dict(source)
+            if "$ref" in outer:
+                name = outer.pop("$ref").rpartition("/")[2]
+                if name in place.models:
+                    raise place.refuse(f"{name} contains itself, which a CRD cannot: use dict[str, Any] here")
+                inner, place = self._definitions[name], place._replace(models=(*place.models, name))
+            elif {"type": "null"} in outer.get("anyOf", ()):
+                rest = [branch for branch in outer.pop("anyOf") if branch != {"type": "null"}]
+                inner, nullable = rest[0] if len(rest) == 1 else {"anyOf": rest}, True
+            elif None in outer.get("enum", ()):
+                values = [value for value in outer.pop("enum") if value is not None]
+                types = {TypeAdapter(type(value)).json_schema()["type"] for value in values}
+                inner, nullable = {"enum": values} | ({"type": types.pop()} if len(types) == 1 else {}), True
+            else:
+                return outer, place, nullable
+            source = {**inner, **outer}
+            if RULES in inner and RULES in outer:
+                source[RULES] = inner[RULES] + outer[RULES]
+
+    def _shape(self, source: Json, place: _Place) -> Json:
+        if branches := source.get("oneOf") or source.get("anyOf"):
+            converted = [self.convert(branch, place) for branch in branches]
+            if tag := source.get("discriminator", {}).get("propertyName"):
+                for branch in converted:
+                    branch["required"] = sorted({tag, *branch.get("required", ())})
+            return merge_union(converted, tagged=bool(tag), path=place.path)
+        match source.get("type"):
+            case "object":
+                return self._object(source, place)
+            case "array":
+                return self._array(source, place)
+            case "null":
+                raise place.refuse("a field that is always None has no type: remove it")
+            case None if "enum" in source:
+                raise place.refuse("the values of an enum or Literal must have one type")
+            case None:
+                return {PRESERVE: True}
+        return _scalar(source, place)
+
+    def _object(self, source: Json, place: _Place) -> Json:
+        extra = source.get("additionalProperties")
+        if "properties" not in source:
+            values = self.convert(extra, place.at("[*]")) if isinstance(extra, dict) and extra else None
+            # `additionalProperties: true` would prune whatever is nested.
+            return ({"additionalProperties": values} if values else {PRESERVE: True}) | self._keys(
+                source, place
+            )
+        if isinstance(extra, dict) and extra:
+            raise place.refuse(
+                "a CRD cannot type extra fields beside named ones: move them into a dict field"
+            )
+        properties = {
+            name: self.convert(item, place.at(f".{name}")) for name, item in source["properties"].items()
+        }
+        required = source.get("required", [])
+        schema: Json = {"properties": properties} | ({"required": required} if required else {})
+        # A field's own rule is not run when the field is added or removed.
+        rules = [
+            {
+                "rule": f"has(self.{_cel(name)}) == has(oldSelf.{_cel(name)})",
+                "message": f"{name} is immutable",
+            }
+            for name, item in properties.items()
+            if item.pop(IMMUTABLE, False) and name not in required and "default" not in item
+        ]
+        return (
+            schema
+            | ({RULES: [*source.get(RULES, ()), *rules]} if rules else {})
+            | ({PRESERVE: True} if extra else {})
+        )
+
+    def _keys(self, source: Json, place: _Place) -> Json:
+        if "propertyNames" not in source:
+            return {}
+        keys = self._unwrap(source["propertyNames"], place)[0]
+        allowed = [keys["const"]] if "const" in keys else keys.get("enum")
+        if not allowed or not all(isinstance(key, str) for key in allowed):
+            raise place.refuse("a CRD cannot constrain a map's keys: use str, an enum or a Literal")
+        rule = {
+            "rule": f"self.all(key, key in {json.dumps(allowed)})",
+            "message": f"keys must be among {allowed}",
+        }
+        most = min(len(allowed), source.get("maxProperties", len(allowed)))
+        return {"maxProperties": most, RULES: [*source.get(RULES, ()), rule]}
+
+    def _array(self, source: Json, place: _Place) -> Json:
+        forms = source.get("prefixItems") or [source.get("items", {})]
+        if any(form != forms[0] for form in forms):
+            raise place.refuse("a CRD cannot express a tuple of different types: use a Model")
+        keyed = source.get(LIST_TYPE) == "map"
+        items = self.convert(forms[0], place.at("[*]")._replace(anonymous=place.anonymous or not keyed))
+        for key in source.get("x-kubernetes-list-map-keys", ()):
+            field = items.get("properties", {}).get(key)
+            if not field or not (key in items.get("required", ()) or "default" in field):
+                raise place.refuse(
+                    f"ListMap's key {key!r} must be a required or defaulted field of the items"
+                )
+        if not source.get("uniqueItems") or keyed:
+            return {"items": items}
+        if items.get("type") == "object":
+            items["x-kubernetes-map-type"] = "atomic"
+        return {"items": items, LIST_TYPE: "set"}
+
+
+def _scalar(source: Json, place: _Place) -> Json:
+    schema: Json = {"enum": [source["const"]]} if "const" in source else {}
+    if source.get("format") in _FORMATS:
+        schema["format"] = source["format"]
+    for exclusive, bound, tighter in (
+        ("exclusiveMinimum", "minimum", max),
+        ("exclusiveMaximum", "maximum", min),
+    ):
+        if (
+            exclusive in source
+            and tighter(source[exclusive], source.get(bound, source[exclusive])) == source[exclusive]
+        ):
+            schema |= {bound: source[exclusive], exclusive: True}
+    # Escapes and character classes are taken out first, as what is in them is not syntax.
+    syntax = re.sub(r"\\[pP]\{\w+\}|\\[^1-9ZuU]|\[(?:\\.|[^\]\\])*\]", "x", source.get("pattern", ""))
+    if found := _NOT_RE2.search(syntax):
+        raise place.refuse(f"the server's regular expressions (RE2) have no {found[0]}: use a validator")
+    return schema
+
+
+def _cel(name: str) -> str:
+    if _CEL_WORDS.fullmatch(name):
+        return f"__{name}__"
+    for text, escape in (("__", "underscores"), (".", "dot"), ("-", "dash"), ("/", "slash")):
+        name = name.replace(text, f"__{escape}__")
+    return name
