@@ -1,0 +1,73 @@
+"""The control plane's programs, fetched from conda-forge on first use."""
+
+import asyncio
+import concurrent.futures
+import fcntl
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+DEFAULT_VERSION = "1.34"
+
+
+class ControlPlaneError(Exception):
+    """The control plane could not be fetched or started."""
+
+
+def program(name: str, version: str | None = None) -> Path:
+    """One of etcd, kube-apiserver, kube-controller-manager, kubectl and helm."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        if found := shutil.which(name, path=assets) or shutil.which(name):
+            return Path(found)
+        raise ControlPlaneError(f"{name} is neither in KUBEBUILDER_ASSETS ({assets}) nor on the PATH")
+    version = version or os.environ.get("KOPFSTAND_TEST_KUBERNETES") or DEFAULT_VERSION
+    if not re.fullmatch(r"1\.\d+(\.\d+)?", version):
+        raise ControlPlaneError(f"{version!r} is not a Kubernetes version, like {DEFAULT_VERSION}")
+    packages = [
+        f"kubernetes-server {version}.*",
+        f"kubernetes-client {version}.*",
+        "etcd",
+        "kubernetes-helm 4.*",
+    ]
+    return fetched(f"kubernetes-{version}", packages) / name
+
+
+def fetched(label: str, packages: Sequence[str]) -> Path:
+    """The `bin` folder of `packages`, in the user's cache."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kopfstand")
+    prefix = cache / label
+    complete = prefix / ".complete"
+    if not complete.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / f"{label}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                print(f"Fetching {label} into {prefix} (once).", file=sys.stderr)
+                # In a thread, since the caller may be inside an event loop.
+                with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                    thread.submit(asyncio.run, _install(packages, prefix)).result()
+                complete.touch()
+    return prefix / "bin"
+
+
+async def _install(packages: Sequence[str], prefix: Path) -> None:
+    try:
+        import rattler
+    except ImportError:
+        raise ControlPlaneError(
+            "fetching the control plane needs py-rattler: install Kopfstand's `test` extra"
+        ) from None
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=True)
+    # Its errors have no common base.
+    except Exception as error:
+        raise ControlPlaneError(
+            f"cannot fetch {', '.join(packages)} from conda-forge: {error}\n"
+            "Set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl instead."
+        ) from None

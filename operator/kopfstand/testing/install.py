@@ -1,0 +1,102 @@
+"""Putting in place what a chart would: CRDs, an account with the generated rights, and webhooks."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+from kopfstand.client.client import Client, api_of
+from kopfstand.manifests.rbac import rules_of
+from kopfstand.manifests.webhooks import webhooks_of
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import LEASE, Kind
+from kopfstand.runtime.declarations import Declarations
+from kopfstand.testing.waiting import until
+
+MANAGER = "kopfstand-test"
+
+_RBAC = "rbac.authorization.k8s.io"
+_ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts", True)
+
+
+async def install_crds(client: Client, crds: Sequence[Json]) -> None:
+    for crd in crds:
+        await client.apply(crd, manager=MANAGER, force=True)
+    wanted = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in crds}
+
+    async def served() -> bool:
+        return wanted <= {(resource.group, resource.plural) for resource in await client.discover()}
+
+    await until(served, lambda: f"the server does not serve all of {sorted(wanted)}")
+
+
+async def install_account(
+    client: Client, operator: Declarations, home: str, namespaces: Sequence[str]
+) -> tuple[str, list[Json]]:
+    """A token with the operator's generated rights, and the cluster-scoped objects made for it."""
+    name = f"{operator.slug}.{home}"
+    await client.apply(_ACCOUNT.stub((home, operator.slug)), manager=MANAGER)
+    rules = rules_of(operator)
+    lease = [{"apiGroups": [LEASE.group], "resources": [LEASE.plural], "verbs": ["create", "get", "update"]}]
+    roles = [("ClusterRole", name, "", rules.cluster + ([] if namespaces else rules.namespaced))]
+    roles += [("Role", name, namespace, rules.namespaced) for namespace in namespaces]
+    made = []
+    for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:
+        head = {
+            "apiVersion": f"{_RBAC}/v1",
+            "metadata": {"name": role} | ({"namespace": namespace} if namespace else {}),
+        }
+        binding = {
+            "kind": f"{kind}Binding",
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": operator.slug, "namespace": home}],
+        }
+        for obj in (head | {"kind": kind, "rules": granted}, head | binding):
+            await client.apply(obj, manager=MANAGER, force=True)
+            made += [] if namespace else [obj]
+
+    # The server's authorizer learns of bindings through a watch of its own.
+    attributes = {"namespace": home, "verb": "create", "group": LEASE.group, "resource": LEASE.plural}
+    spec = {"user": f"system:serviceaccount:{home}:{operator.slug}", "resourceAttributes": attributes}
+
+    async def allowed() -> bool:
+        review = await client.create(
+            {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+        )
+        return bool(review["status"]["allowed"])  # type: ignore[index]
+
+    await until(allowed, lambda: "the operator's rights did not take effect")
+    request = {
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {"expirationSeconds": 86400},
+    }
+    answer = await api_of(client).write(
+        "create", _ACCOUNT, (home, operator.slug), request, subresource="token"
+    )
+    return answer["status"]["token"], made
+
+
+async def install_webhooks(
+    client: Client, operator: Declarations, namespace: str, port: int, ca: Path
+) -> list[Json]:
+    made = []
+    for kind, entries in webhooks_of(operator).items():
+        webhooks = [
+            {
+                "name": entry["name"],
+                "rules": entry["rules"],
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+                "clientConfig": {
+                    "url": f"https://127.0.0.1:{port}{entry['path']}",
+                    "caBundle": base64.b64encode(ca.read_bytes()).decode(),
+                },
+            }
+            for entry in entries
+        ]
+        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+        configuration = {**head, "metadata": {"name": f"{operator.slug}.{namespace}"}, "webhooks": webhooks}
+        await client.apply(configuration, manager=MANAGER, force=True)
+        made.append(configuration)
+    return made

@@ -1,0 +1,220 @@
+"""One test's namespace, and the operator that runs in it."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import orjson
+
+from kopfstand.client.client import Client, api_of
+from kopfstand.client.errors import NotFound
+from kopfstand.client.target import Target, target_of
+from kopfstand.host.operator import Operator, declarations_of
+from kopfstand.manifests.crd import crds_of
+from kopfstand.manifests.yaml import to_yaml
+from kopfstand.model.convert import load
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.runtime.child import is_kept
+from kopfstand.runtime.settings import Settings
+from kopfstand.testing.cluster import Cluster, connection_of
+from kopfstand.testing.control_plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.testing.conventions import violations
+from kopfstand.testing.install import MANAGER, install_account, install_crds, install_webhooks
+from kopfstand.testing.processes import free_ports
+from kopfstand.testing.running import Running
+from kopfstand.testing.waiting import TIMEOUT, until
+
+T = TypeVar("T")
+
+# The server hears of a webhook configuration through a watch, and gives no sign of it.
+_WEBHOOK_LAG = 0.5
+
+
+class Sandbox:
+    """What the `sandbox` fixture gives. `client` is an administrator's, and defaults to `namespace`."""
+
+    def __init__(self, cluster: Cluster, client: Client, namespace: str, folder: Path) -> None:
+        self.cluster, self.client, self.namespace = cluster, client, namespace
+        self._folder = folder
+        self._running: Running | None = None
+        self._leftovers: list[Json] = []
+
+    @property
+    def writes(self) -> list[str]:
+        """The operator's writes so far, like `PATCH /apis/...`, without Events and the Lease."""
+        return list(self._operator().writes)
+
+    async def install(self, *kinds: type | Json) -> None:
+        """Install the CRDs of `Resource` classes, or CRDs given as dicts, and wait until they are served."""
+        given = [kind for kind in kinds if isinstance(kind, dict)]
+        await install_crds(self.client, given + crds_of(kind for kind in kinds if isinstance(kind, type)))
+
+    async def run(self, app: Operator, *, namespaces: Sequence[str] | None = None, **settings: Any) -> None:
+        """Install `app`'s CRDs and run it in this process, with its generated rights and nothing more.
+
+        It serves the sandbox's namespace, or `namespaces` (empty for all), in place of any earlier operator.
+        """
+        __tracebackhide__ = True
+        await self.stop()
+        declared = declarations_of(app)
+        served = [self.namespace] if namespaces is None else namespaces
+        await self.install(*declared.classes())
+        token, made = await install_account(self.client, declared, self.namespace, served)
+        self._leftovers += made
+        kubeconfig = self._folder / "operator.kubeconfig"
+        kubeconfig.write_text(kubeconfig_for(connection_of(self.cluster), {"token": token}, self.namespace))
+
+        chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
+        if declared.webhooks and isinstance(self.cluster, ControlPlane):
+            certificate, key = serving_certificate(self.cluster)
+            shutil.copy(certificate, self._folder / "tls.crt")
+            shutil.copy(key, self._folder / "tls.key")
+            chosen |= {"webhook_port": (port := free_ports(1)[0]), "webhook_cert_dir": str(self._folder)}
+            self._leftovers += await install_webhooks(
+                self.client, declared, self.namespace, port, certificate
+            )
+            await asyncio.sleep(_WEBHOOK_LAG)
+        self._running = Running(declared, Settings(**chosen), kubeconfig, served)
+        await self._running.start()
+
+    async def stop(self) -> None:
+        if self._running:
+            await self._running.stop()
+
+    async def restart(self) -> None:
+        """Start the operator afresh, whether or not it was stopped, and wait for its first passes."""
+        await self.stop()
+        await self._operator().start()
+        await self.idle()
+
+    async def idle(self, timeout: float = TIMEOUT) -> None:
+        """Wait until the operator has seen everything so far, and no pass is queued or running."""
+        __tracebackhide__ = True
+        await self._operator().idle(timeout)
+
+    async def apply(self, obj: T) -> T:
+        """Create or update an object, as `kubectl apply --server-side` would."""
+        return await self.client.apply(obj, manager=MANAGER, force=True)
+
+    async def wait(self, obj: T, check: Callable[[T], Any] = lambda _: True, timeout: float = TIMEOUT) -> T:
+        """The object that `obj` names, once it exists and `check` holds of it."""
+        __tracebackhide__ = True
+        target = await target_of(api_of(self.client), obj)
+        found = await self._poll(
+            target, lambda live: live and check(_typed(target, live)), "as expected", timeout
+        )
+        return _typed(target, cast(Json, found))
+
+    async def ready(self, obj: T, timeout: float = TIMEOUT) -> T:
+        """The object, once Ready is True for its current generation."""
+        __tracebackhide__ = True
+        return await self._verdict(obj, "True", None, timeout)
+
+    async def not_ready(self, obj: T, reason: str | None = None, timeout: float = TIMEOUT) -> T:
+        """The object, once Ready is False for its current generation, with `reason` if one is given."""
+        __tracebackhide__ = True
+        return await self._verdict(obj, "False", reason, timeout)
+
+    async def gone(self, obj: Any, timeout: float = TIMEOUT) -> None:
+        __tracebackhide__ = True
+        target = await target_of(api_of(self.client), obj)
+        await self._poll(
+            target, lambda live: not live or target.uid not in ("", live["metadata"]["uid"]), "gone", timeout
+        )
+
+    async def assert_converges(self, obj: T, timeout: float = TIMEOUT) -> T:
+        """Assert that the object becomes Ready by the conventions, that a second pass and a restart write
+        nothing, and that each child comes back when deleted."""
+        __tracebackhide__ = True
+        running, target = self._operator(), await target_of(api_of(self.client), obj)
+        await self.ready(obj, timeout)
+        await self.idle(timeout)
+        live = await api_of(self.client).get(target.kind, target.key)
+        if broken := list(violations(live, running.declared.name)):
+            raise AssertionError(f"the status breaks the conventions: {'; '.join(broken)}")
+
+        before = len(running.writes)
+        for controller in running.controllers_of(target.kind):
+            controller.queue.add(target.key, prompted=False)
+        await self.idle(timeout)
+        if len(running.writes) > before:
+            raise AssertionError(f"a second pass wrote: {running.writes[before:]}")
+        await self.restart()
+        if len(running.writes) > before:
+            raise AssertionError(f"a restart wrote: {running.writes[before:]}")
+
+        for child in running.children_of(live["metadata"]["uid"]):
+            if not is_kept(child):
+                await self._assert_returns(child, timeout)
+        return await self.ready(obj, timeout)
+
+    async def _assert_returns(self, child: Json, timeout: float) -> None:
+        __tracebackhide__ = True
+        await self.client.delete(child)
+        target = await target_of(api_of(self.client), child)
+        await self._poll(
+            target, lambda live: live and live["metadata"]["uid"] != target.uid, "recreated", timeout
+        )
+
+    async def _verdict(self, obj: T, status: str, reason: str | None, timeout: float) -> T:
+        __tracebackhide__ = True
+
+        def reached(live: Json | None) -> bool:
+            ready = live and Snapshot(live).ready
+            current = bool(live and ready and ready.generation in (None, live["metadata"].get("generation")))
+            return (
+                current
+                and isinstance(ready, tuple)
+                and ready.status == status
+                and reason in (None, ready.reason)
+            )
+
+        target = await target_of(api_of(self.client), obj)
+        wanted = f"Ready={status}" + (f" because of {reason}" if reason else "")
+        return _typed(target, cast(Json, await self._poll(target, reached, wanted, timeout)))
+
+    async def _poll(
+        self, target: Target[Any], check: Callable[[Json | None], Any], wanted: str, timeout: float
+    ) -> Json | None:
+        __tracebackhide__ = True
+        live: Json | None = None
+
+        async def holds() -> bool:
+            nonlocal live
+            try:
+                live = await api_of(self.client).get(target.kind, target.key)
+            except NotFound:
+                live = None
+            return bool(check(live))
+
+        def explain() -> str:
+            state = to_yaml({"status": live.get("status")}) if live else "It does not exist.\n"
+            errors = self._running.errors_of(target.kind, target.key) if self._running else ""
+            return f"{target.kind.describe(target.key)} is not {wanted}.\n{state}{errors}"
+
+        await until(holds, explain, timeout)
+        return live
+
+    def _operator(self) -> Running:
+        if not self._running:
+            raise UsageError("no operator has been started: call `await sandbox.run(app)` first")
+        return self._running
+
+
+def _typed(target: Target[T], live: Json) -> T:
+    return load(target.cls, orjson.dumps(live), lenient=True)
+
+
+async def close(sandbox: Sandbox) -> None:
+    """Stop the operator, and remove what it needed outside the namespace."""
+    try:
+        await sandbox.stop()
+    finally:
+        for obj in sandbox._leftovers:
+            with contextlib.suppress(NotFound):
+                await sandbox.client.delete(obj)

@@ -1,0 +1,22 @@
+"""Waiting with a deadline."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable
+from typing import Any
+
+TIMEOUT = 30.0
+
+
+async def until(check: Callable[[], Any], explain: Callable[[], str], timeout: float = TIMEOUT) -> Any:
+    """The first true result of `check`, which may be async."""
+    __tracebackhide__ = True
+    deadline, pause = time.monotonic() + timeout, 0.01
+    while True:
+        result = check()
+        if result := await result if inspect.isawaitable(result) else result:
+            return result
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up after {timeout:g} s: {explain()}")
+        await asyncio.sleep(pause := min(pause * 1.3, 0.2))
