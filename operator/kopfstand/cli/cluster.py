@@ -1,0 +1,61 @@
+"""`kopfstand cluster`."""
+
+import contextlib
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from kopfstand.model.errors import UsageError
+from kopfstand.testing.binaries import DEFAULT_VERSION
+from kopfstand.testing.control_plane import ControlPlane
+
+# More than an operator takes to drain.
+_GRACE = 30
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--kubernetes", "version", metavar="VERSION", help=f"By default, {DEFAULT_VERSION}.")
+@click.option("--controllers", is_flag=True, help="Also collect garbage and delete namespaces.")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND]")
+def cluster(version: str | None, controllers: bool, command: tuple[str, ...]) -> None:
+    """Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with ControlPlane(version=version, controllers=controllers) as plane:
+        environment = plane.environment()
+        if command:
+            sys.exit(_run(command, environment))
+        tools = environment["PATH"].partition(":")[0]
+        with contextlib.suppress(KeyboardInterrupt):
+            click.echo("The control plane is ready. Ctrl-C ends it. In another shell:", err=True)
+            click.echo(
+                f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} PATH={shlex.quote(tools)}:$PATH"
+            )
+            signal.pause()
+
+
+def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
+    # So that `kopf` is found even if the virtual environment was not activated.
+    environment["PATH"] += f":{Path(sys.executable).parent}"
+    try:
+        process = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+    # An interactive shell uses Ctrl-C for its own jobs, and a terminal sends it to the command anyway.
+    signal.signal(signal.SIGINT, lambda *_: None if _has_terminal() else process.send_signal(signal.SIGINT))
+    try:
+        code = process.wait()
+        return code if code >= 0 else 128 - code
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE)
+        process.kill()
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() or sys.stderr.isatty()

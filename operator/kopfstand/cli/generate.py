@@ -1,0 +1,121 @@
+"""`kopfstand crds`, `generate` and `crd-copy`."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import click
+import yaml
+
+from kopfstand.cli.loading import load_source, source_arguments
+from kopfstand.manifests.chart import chart_files
+from kopfstand.manifests.crd_templates import copy_into
+from kopfstand.manifests.files import HEADER, Files, generated, stale, write
+from kopfstand.manifests.yaml import to_stream, to_yaml
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.testing.binaries import program
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_check_option = click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")
+
+
+def _some(definitions: list[Json]) -> list[Json]:
+    if not definitions:
+        raise UsageError("found no Resource class that needs a CRD")
+    return definitions
+
+
+@click.command()
+@source_arguments
+def crds(files: tuple[str, ...], modules: tuple[str, ...]) -> None:
+    """Print the CRDs, for `kubectl apply -f -`."""
+    click.echo(to_stream(_some(load_source(files, modules).crds())), nl=False)
+
+
+@click.command()
+@source_arguments
+@click.option("--crds", "crd_folder", type=_FOLDER, metavar="DIR", help="One file for each CRD.")
+@click.option("--chart", type=_FOLDER, metavar="DIR", help="The Helm chart.")
+@click.option(
+    "--manifests",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The chart rendered for `kubectl apply`, without its webhooks. Needs --chart.",
+)
+@_check_option
+def generate(
+    files: tuple[str, ...],
+    modules: tuple[str, ...],
+    crd_folder: Path | None,
+    chart: Path | None,
+    manifests: Path | None,
+    check: bool,
+) -> None:
+    """Write the CRDs and the Helm chart. Your own templates and values are kept."""
+    if not (chart or crd_folder) or (manifests and not chart):
+        raise click.UsageError(
+            "say where to write: --crds DIR, --chart DIR, or both; --manifests needs --chart"
+        )
+    loaded = load_source(files, modules)
+    definitions = loaded.crds()
+    wanted: Files = {}
+    if crd_folder:
+        texts = {crd_folder / f"{crd['metadata']['name']}.yaml": HEADER + to_yaml(crd) for crd in definitions}
+        wanted |= generated(texts, crd_folder.glob("*.yaml"))
+    if chart:
+        # The image has the project's files in its working directory. A path of this machine means nothing there.
+        paths = [
+            Path(file).name if Path(file).is_absolute() or ".." in Path(file).parts else Path(file).as_posix()
+            for file in files
+        ]
+        arguments = [*(word for module in modules for word in ("-m", module)), *paths]
+        own = chart_files(loaded.operator(), definitions, arguments, chart)
+        wanted |= own
+        if manifests:
+            wanted |= generated({manifests: HEADER + _rendered(loaded.operator().slug, chart, own)}, ())
+    _finish(wanted, check)
+
+
+@click.command("crd-copy")
+@source_arguments
+@click.option("--chart", type=_FOLDER, metavar="DIR", required=True, help="The chart to copy into.")
+@_check_option
+def crd_copy(files: tuple[str, ...], modules: tuple[str, ...], chart: Path, check: bool) -> None:
+    """Copy CRDs into someone else's chart. Without FILE or -m, those of the ingress operator."""
+    loaded = load_source(files, modules or (() if files else ("kopfstand_ingress",)))
+    _finish(copy_into(_some(loaded.crds()), chart), check)
+
+
+def _finish(wanted: Files, check: bool) -> None:
+    if not check:
+        for path in write(wanted):
+            click.echo(f"{'removed' if wanted[path] is None else 'wrote'} {path}")
+    elif outdated := stale(wanted):
+        raise UsageError(
+            "run this again without --check, as these are stale:" + "".join(f"\n  {p}" for p in outdated)
+        )
+
+
+def _rendered(name: str, chart: Path, wanted: Files) -> str:
+    """Rendered from a copy, so that --check judges the chart as it should be and leaves it as it is."""
+    namespace = f"{name[:56].rstrip('-')}-system"
+    with tempfile.TemporaryDirectory() as folder:
+        if chart.is_dir():
+            shutil.copytree(chart, folder, dirs_exist_ok=True)
+        write({folder / path.relative_to(chart): text for path, text in wanted.items()})
+        # A webhook needs a private key, which has no place in a committed file.
+        command = [
+            str(program("helm")),
+            "template",
+            name,
+            folder,
+            "-n",
+            namespace,
+            "--set=webhook.enabled=false",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise UsageError(f"helm cannot render {chart}: {done.stderr.strip()}")
+    head = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    return to_stream([head, *filter(None, yaml.safe_load_all(done.stdout))])

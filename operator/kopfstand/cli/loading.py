@@ -1,0 +1,87 @@
+"""Loading an operator's code as `kopf run` would."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import click
+
+from kopfstand.host.operator import Operator, declarations_of
+from kopfstand.manifests.crd import crds_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.runtime.declarations import Declarations
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+module_option = click.option(
+    "-m", "--module", "modules", multiple=True, metavar="MODULE", help="In place of FILE."
+)
+
+
+def source_arguments(command: F) -> F:
+    files = click.argument(
+        "files", nargs=-1, metavar="[FILE]...", type=click.Path(exists=True, dir_okay=False)
+    )
+    return files(module_option(command))
+
+
+@dataclass(frozen=True)
+class Loaded:
+    operators: list[Declarations]
+    classes: list[type[Any]]
+
+    def operator(self) -> Declarations:
+        if len(self.operators) != 1:
+            found = ", ".join(operator.name for operator in self.operators) or "none"
+            raise UsageError(
+                f"expected one `app = Operator(...)` at the top level of a module, and found {found}"
+            )
+        return self.operators[0]
+
+    def crds(self) -> list[Json]:
+        return crds_of([*self.classes, *(cls for operator in self.operators for cls in operator.classes())])
+
+
+def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
+    if not files and not modules:
+        raise click.UsageError("name the operator's FILE, or its module with -m")
+    before = set(sys.modules)
+    named = [_load_file(Path(file), number) for number, file in enumerate(files)] + [
+        _import(name) for name in modules
+    ]
+    # As with kopf, an operator counts wherever importing it led.
+    reached = [module for name, module in list(sys.modules.items()) if name not in before]
+    values = [
+        value for module in (*named, *reached) for value in list(getattr(module, "__dict__", {}).values())
+    ]
+    operators = {id(value): declarations_of(value) for value in values if type(value) is Operator}
+    classes = [value for module in named for value in vars(module).values() if isinstance(value, type)]
+    return Loaded(list(operators.values()), classes)
+
+
+def _load_file(path: Path, number: int) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"__kopfstand_script_{number}__", path)
+    if not spec or not spec.loader or not path.is_file():
+        raise UsageError(f"{path} is not a Python file")
+    sys.path.insert(0, str(path.resolve().parent))
+    # pydantic finds postponed annotations through sys.modules.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"there is no module {name}: install it or put it on PYTHONPATH, as for `kopf run -m`"
+        ) from None

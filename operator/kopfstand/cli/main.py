@@ -1,0 +1,36 @@
+"""The command group, and how errors leave it."""
+
+from typing import Any
+
+import click
+
+from kopfstand.cli.cluster import cluster
+from kopfstand.cli.crd_check import crd_check
+from kopfstand.cli.generate import crd_copy, crds, generate
+from kopfstand.cli.new import new
+from kopfstand.cli.owners import owners
+from kopfstand.cli.plan import plan
+from kopfstand.cli.release import release
+from kopfstand.client.errors import ApiError, LoginError
+from kopfstand.model.errors import UsageError
+from kopfstand.testing.binaries import ControlPlaneError
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on this one.
+        except (UsageError, ApiError, LoginError, ControlPlaneError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kopfstand")
+def main() -> None:
+    """Build, ship and inspect Kopfstand operators. To run one, use `kopf run`."""
+
+
+for _command in (new, cluster, crds, generate, crd_copy, crd_check, plan, owners, release):
+    main.add_command(_command)

@@ -1,0 +1,88 @@
+"""`kopfstand new`."""
+
+import contextlib
+import importlib.metadata
+import io
+import json
+import keyword
+import re
+import string
+import sys
+from pathlib import Path
+
+import click
+
+from kopfstand.cli.generate import generate
+from kopfstand.model.errors import UsageError
+
+_TEMPLATE = Path(__file__).with_name("project")
+# Names that the new module imports.
+_IMPORTED = (
+    "Annotated",
+    "Column",
+    "Context",
+    "Field",
+    "Model",
+    "Operator",
+    "Resource",
+    "Status",
+    "V1ConfigMap",
+)
+
+
+class _Template(string.Template):
+    # Makefiles are full of dollars.
+    delimiter = "@@"
+
+
+@click.command()
+@click.argument("name")
+@click.option("--kind", help="The resource's kind. By default, NAME in CamelCase.")
+@click.option("--group", help="Its API group. By default, NAME.example.com.")
+@click.pass_context
+def new(context: click.Context, name: str, kind: str | None, group: str | None) -> None:
+    """Start an operator in ./NAME, with tests, a Dockerfile, its CRD and a chart."""
+    if not re.fullmatch("[a-z]([-_a-z0-9]{0,38}[a-z0-9])?", name):
+        raise UsageError(f"{name!r} cannot name a project: use up to 40 of a-z, 0-9 and '-', like 'web-site'")
+    slug, module = name.replace("_", "-"), name.replace("-", "_")
+    if keyword.iskeyword(module) or module in {
+        *sys.stdlib_module_names,
+        *importlib.metadata.packages_distributions(),
+    }:
+        module += "_operator"
+    kind = kind or slug.removesuffix("-operator").title().replace("-", "")
+    if not re.fullmatch("[A-Z][A-Za-z0-9]{0,49}", kind) or keyword.iskeyword(kind) or kind in _IMPORTED:
+        raise UsageError(f"{kind!r} cannot name a kind here: choose one with --kind, like --kind WebSite")
+    group = group or f"{slug}.example.com"
+    if not re.fullmatch(r"([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)+[a-z]+", group):
+        raise UsageError(f"{group!r} is not an API group: use a domain that you own, like 'web.example.com'")
+    project = Path(name)
+    if project.exists() and (project.is_file() or any(project.iterdir())):
+        raise UsageError(f"{project} already exists: choose another name, or empty it")
+
+    values = {"name": slug, "module": module, "kind": kind, "group": group, "source": _origin()}
+    for source in sorted(_TEMPLATE.rglob("*.in")):
+        relative = str(source.relative_to(_TEMPLATE).with_suffix(""))
+        path = project / relative.replace("MODULE", module).replace("DOT", ".")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(_Template(source.read_text(encoding="utf-8")).substitute(values), encoding="utf-8")
+    with contextlib.chdir(project), contextlib.redirect_stdout(io.StringIO()):
+        context.invoke(generate, files=(f"{module}.py",), crd_folder=Path("crds"), chart=Path("chart"))
+    click.echo(
+        f"Created {project}/. The operator is {module}.py. Next:\n\n  cd {project}\n  pytest\n  make run"
+    )
+
+
+def _origin() -> str:
+    """The URL that this copy was installed from. The bare name would fetch a stranger's package, or none."""
+    record = importlib.metadata.distribution("kopfstand").read_text("direct_url.json")
+    if not record:
+        raise UsageError(
+            "cannot tell where this Kopfstand came from, and the project must depend on that: "
+            "reinstall it from a path, a wheel file or a git URL"
+        )
+    origin = json.loads(record)
+    url: str = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return url + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")

@@ -1,0 +1,52 @@
+"""`kopfstand owners`."""
+
+import asyncio
+import json
+
+import click
+from rich.console import Console
+from rich.text import Text
+from rich.tree import Tree
+
+from kopfstand.cli.objects import kind_and_name, namespace_option
+from kopfstand.client.client import Client
+from kopfstand.model.json import Json
+from kopfstand.status.ownership import FieldOwner, field_owners
+
+
+@click.command()
+@click.argument("target", metavar="KIND/NAME")
+@namespace_option
+@click.option("-o", "--output", type=click.Choice(["tree", "json"]), default="tree", show_default=True)
+def owners(target: str, namespace: str | None, output: str) -> None:
+    """Show which manager owns which field of an object."""
+    obj = asyncio.run(_get(*kind_and_name(target), namespace))
+    claims = field_owners({"metadata": {"managedFields": [], **obj["metadata"]}})
+    if output == "json":
+        rows = [{"field": claim.field, **vars(claim)} for claim in claims]
+        click.echo(json.dumps(rows, indent=2))
+    else:
+        tree = Tree(Text(f"{obj['kind']} {obj['metadata']['name']}", style="bold"))
+        _grow(tree, claims, 0)
+        Console(soft_wrap=True).print(tree)
+
+
+async def _get(kind: str, name: str, namespace: str | None) -> Json:
+    async with Client() as client:
+        return await client.get(kind, name, namespace)
+
+
+def _label(claim: FieldOwner) -> str:
+    return f"{claim.manager} ({claim.operation}{f' on /{claim.subresource}' if claim.subresource else ''})"
+
+
+def _grow(tree: Tree, claims: list[FieldOwner], depth: int) -> None:
+    for step in dict.fromkeys(claim.path[depth] for claim in claims):
+        here = [claim for claim in claims if claim.path[depth] == step]
+        deeper = [claim for claim in here if len(claim.path) > depth + 1]
+        # A list item with one owner, like a condition, reads better as one line.
+        if step.startswith("[") and len(set(map(_label, here))) == 1:
+            deeper = []
+        labels = ", ".join(dict.fromkeys(_label(claim) for claim in here if claim not in deeper))
+        name = step if step.isprintable() else repr(step)
+        _grow(tree.add(Text.assemble(name, (f"  {labels}".rstrip(), "cyan"))), deeper, depth + 1)

@@ -1,0 +1,87 @@
+"""`kopfstand plan`."""
+
+import asyncio
+import logging
+import traceback
+
+import click
+
+from kopfstand.cli.diff import diff_lines
+from kopfstand.cli.loading import load_source, module_option
+from kopfstand.cli.objects import kind_and_name, namespace_option
+from kopfstand.client.client import Client, api_of
+from kopfstand.client.target import key_in, resolve
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.runtime import plan as planning
+from kopfstand.runtime.declarations import Declarations
+from kopfstand.status.outcome import State
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, required=True, metavar="[FILE]... KIND/NAME")
+@module_option
+@namespace_option
+@click.option("-A", "--all-namespaces", is_flag=True, help="Let the handler read other namespaces too.")
+def plan(
+    arguments: tuple[str, ...], modules: tuple[str, ...], namespace: str | None, all_namespaces: bool
+) -> None:
+    """Run one pass on a live object, and show what it would change.
+
+    Every write through `ctx` is a server-side dry run. The handler's effects outside the cluster
+    still happen, unless it checks `ctx.dry_run`. The data of Secrets is masked.
+    """
+    kind, name = kind_and_name(arguments[-1])
+    operator = load_source(arguments[:-1], modules).operator()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    plans = asyncio.run(_plan(operator, kind, name, namespace, all_namespaces))
+    for each in plans:
+        _show(each)
+    if any(each.outcome and each.outcome.state is State.FAILED for each in plans):
+        raise click.ClickException("the pass failed")
+
+
+async def _plan(
+    operator: Declarations, spelled: str, name: str, namespace: str | None, everywhere: bool
+) -> list[planning.Plan]:
+    async with Client() as client:
+        api = api_of(client)
+        served = await resolve(api, spelled)
+        kinds = [handler.kind for handler in operator.handlers if handler.kind.resource == served.resource]
+        if not kinds:
+            raise UsageError(f"{operator.name} has no handler for {served.resource}")
+        key = key_in(api, kinds[0], namespace, name)
+        return await planning.plan(operator, api, kinds[0], key, [] if everywhere or not key[0] else [key[0]])
+
+
+def _show(plan: planning.Plan) -> None:
+    finished, outcome = plan.finished, plan.outcome
+    ending = ": ".join(filter(None, (outcome.reason, outcome.message))) if outcome else "no status to report"
+    click.secho(f"{plan.handler.manager}: {ending}", bold=True)
+    if outcome and outcome.error:
+        click.echo("".join(traceback.format_exception(outcome.error)), err=True)
+    sections = [
+        (f"~ {plan.handler.kind.describe(finished.first.key)}", _own(finished.first), _own(finished.latest))
+    ]
+    for (kind, key), (before, after) in finished.children.changes.items():
+        action = "~ {}" if before and after else "+ {} (create)" if after else "- {} (prune)"
+        sections.append(
+            (action.format(kind.describe(key)), before and before.parse(), after and after.parse())
+        )
+    changed = False
+    for title, old, new in sections:
+        if lines := list(diff_lines(old, new)):
+            changed = True
+            click.secho(title, bold=True)
+            click.echo("\n".join(f"    {line}" for line in lines[1:]))
+    for event in plan.events:
+        click.echo(f"Event {event.reason}: {event.message}")
+    if not changed:
+        click.echo("No changes.")
+
+
+def _own(obj: Snapshot) -> Json | None:
+    """The parts of an object that a pass writes."""
+    parts = {"finalizers": list(obj.finalizers), "status": obj.parse().get("status")}
+    return {name: part for name, part in parts.items() if part} or None

@@ -1,0 +1,62 @@
+"""`kopfstand release`."""
+
+import asyncio
+import contextlib
+
+import click
+
+from kopfstand.cli.objects import namespace_option
+from kopfstand.client.api import Scope
+from kopfstand.client.client import Client, api_of
+from kopfstand.client.errors import NotFound
+from kopfstand.client.target import key_in, resolve
+from kopfstand.model.kinds import Kind
+from kopfstand.model.names import finalizer_of
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.runtime.finalizer import set_finalizer
+
+
+@click.command()
+@click.argument("target", metavar="KIND[/NAME]")
+@click.option("--operator", required=True, metavar="NAME", help="The name that was given to Operator().")
+@namespace_option
+@click.option("-A", "--all-namespaces", is_flag=True)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+def release(target: str, operator: str, namespace: str | None, all_namespaces: bool, yes: bool) -> None:
+    """Remove one operator's finalizer, and no other, from objects whose operator is gone.
+
+    Their cleanup handler will never run.
+    """
+    if namespace and all_namespaces:
+        raise click.UsageError("use either -n or -A")
+    finalizer = finalizer_of(operator)
+    kind, where, held = asyncio.run(_find(target, finalizer, namespace, all_namespaces))
+    if not held:
+        click.echo(f"No {kind.name}{f' in {where}' if where else ''} has the finalizer {finalizer}.")
+        return
+    for obj in held:
+        click.echo(kind.describe(obj.key) + " (being deleted)" * obj.deleting)
+    if not yes:
+        click.confirm(f"Remove {finalizer} from these {len(held)}, without cleanup?", abort=True)
+    asyncio.run(_release(kind, held, finalizer))
+    click.echo(f"Released {len(held)}.")
+
+
+async def _find(
+    target: str, finalizer: str, namespace: str | None, everywhere: bool
+) -> tuple[Kind, str, list[Snapshot]]:
+    spelled, _, name = target.partition("/")
+    async with Client() as client:
+        api = api_of(client)
+        kind = await resolve(api, spelled)
+        where = "" if everywhere else key_in(api, kind, namespace, "")[0]
+        pages = api.pages(Scope(kind, where, metadata_only=True))
+        found = [Snapshot(item) async for items, _ in pages for item in items]
+    return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key[1])]
+
+
+async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:
+    async with Client() as client:
+        for obj in held:
+            with contextlib.suppress(NotFound):
+                await set_finalizer(api_of(client), kind, obj, finalizer, False, "kopfstand-release")
