@@ -64,7 +64,7 @@ def generate(
         texts = {crd_folder / f"{crd['metadata']['name']}.yaml": HEADER + to_yaml(crd) for crd in definitions}
         wanted |= generated(texts, crd_folder.glob("*.yaml"))
     if chart:
-        # The image has the project's files in its working directory. A path of this machine means nothing there.
+        # The image has the project's files in its working directory, where an outside path means nothing.
         paths = [
             Path(file).name if Path(file).is_absolute() or ".." in Path(file).parts else Path(file).as_posix()
             for file in files

@@ -28,7 +28,8 @@ def owners(target: str, namespace: str | None, output: str) -> None:
     else:
         tree = Tree(Text(f"{obj['kind']} {obj['metadata']['name']}", style="bold"))
         _grow(tree, claims, 0)
-        Console(soft_wrap=True).print(tree)
+        # Wide, because a tree crops what does not fit.
+        Console(width=1000).print(tree)
 
 
 async def _get(kind: str, name: str, namespace: str | None) -> Json:

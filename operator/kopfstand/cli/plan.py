@@ -66,9 +66,8 @@ def _show(plan: planning.Plan) -> None:
     ]
     for (kind, key), (before, after) in finished.children.changes.items():
         action = "~ {}" if before and after else "+ {} (create)" if after else "- {} (prune)"
-        sections.append(
-            (action.format(kind.describe(key)), before and before.parse(), after and after.parse())
-        )
+        old, new = (child.parse() if child else None for child in (before, after))
+        sections.append((action.format(kind.describe(key)), old, new))
     changed = False
     for title, old, new in sections:
         if lines := list(diff_lines(old, new)):

@@ -63,7 +63,7 @@ def _compare(old: Json, new: Json, path: str) -> Iterator[tuple[str, str]]:
     yield from ((path, problem) for problem in _narrowings(old, new))
 
     before, after = old.get("properties") or {}, new.get("properties") or {}
-    values = new.get("additionalProperties")
+    values: Any = new.get("additionalProperties")
     for name in sorted({*(new.get("required") or ())} - {*(old.get("required") or ())}):
         if "default" not in after.get(name, {}):
             yield f"{path}.{name}", "the field is newly required"

@@ -49,7 +49,7 @@ def crds_of(classes: Iterable[type[Any]]) -> list[Json]:
             name = cls.__definition__.kind.resource
             if found.setdefault(name, cls) is not cls:
                 raise UsageError(
-                    f"{found[name].__name__} and {cls.__name__} both define {name}: keep one version of a kind"
+                    f"{found[name].__name__} and {cls.__name__} both define {name}: keep one version"
                 )
     return [crd_of(found[name]) for name in sorted(found)]
 

@@ -17,7 +17,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_crds(files: Iterable[tuple[str, bytes]]) -> dict[str, Json]:

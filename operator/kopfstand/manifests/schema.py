@@ -217,11 +217,9 @@ def _scalar(source: Json, place: _Place) -> Json:
         ("exclusiveMinimum", "minimum", max),
         ("exclusiveMaximum", "maximum", min),
     ):
-        if (
-            exclusive in source
-            and tighter(source[exclusive], source.get(bound, source[exclusive])) == source[exclusive]
-        ):
-            schema |= {bound: source[exclusive], exclusive: True}
+        limit: Any = source.get(exclusive)
+        if limit is not None and tighter([limit, source.get(bound, limit)]) == limit:
+            schema |= {bound: limit, exclusive: True}
     # Escapes and character classes are taken out first, as what is in them is not syntax.
     syntax = re.sub(r"\\[pP]\{\w+\}|\\[^1-9ZuU]|\[(?:\\.|[^\]\\])*\]", "x", source.get("pattern", ""))
     if found := _NOT_RE2.search(syntax):

@@ -33,7 +33,7 @@ def merge_union(branches: list[Json], tagged: bool, path: str) -> Json:
         if not checks.keys() & {"enum", "format"}:
             return {"x-kubernetes-int-or-string": True, **checks}
     elif types == {"integer", "number"} or (len(types) == 1 and types <= set(_SCALARS)):
-        alternatives = [
+        alternatives: list[Json] = [
             _checks(branch, path)
             | ({"multipleOf": 1} if len(types) > 1 and branch["type"] == "integer" else {})
             for branch in branches

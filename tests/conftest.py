@@ -1,0 +1,71 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from kopfstand.host.operator import declarations_of
+from kopfstand.runtime.settings import Settings
+from kopfstand.testing.running import Running
+from tests.support.process import BIN, ROOT, Process
+from tests.support.proxy import Proxy
+from tests.support.widgets import Widget
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts a process that ends with the test. Its output is shown if the test fails."""
+    started, numbers = [], itertools.count()
+
+    def start(command, environment, cwd=None):
+        started.append(Process(command, environment, tmp_path / f"process-{next(numbers)}.log", cwd))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        print(process.log)
+
+
+@pytest.fixture
+def kopf_run(cluster, spawn):
+    def start(*arguments, **variables):
+        variables = {name: str(value) for name, value in variables.items()}
+        environment = cluster.environment() | {"PYTHONPATH": str(ROOT)} | variables
+        return spawn([BIN / "kopf", "run", *arguments], environment)
+
+    return start
+
+
+@pytest.fixture
+async def box(sandbox):
+    """A sandbox in which Widgets can be made."""
+    await sandbox.install(Widget)
+    return sandbox
+
+
+@pytest.fixture
+async def proxy(cluster):
+    proxy = Proxy(cluster)
+    await proxy.start()
+    yield proxy
+    await proxy.stop()
+
+
+@pytest.fixture
+async def run_behind(proxy, box, tmp_path):
+    """Runs an operator in this process, behind the proxy."""
+    started = []
+
+    async def start(app, user=None, **chosen):
+        kubeconfig = proxy.kubeconfig(tmp_path / "proxied", box.namespace, user)
+        settings = Settings(**{"drain_timeout": 0, **chosen})
+        started.append(running := Running(declarations_of(app), settings, kubeconfig, [box.namespace]))
+        await running.start()
+        return running
+
+    yield start
+    for running in started:
+        await running.stop()

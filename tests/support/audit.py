@@ -1,0 +1,31 @@
+"""Questions to the API server's audit log."""
+
+WRITES = ("create", "update", "patch", "delete")
+
+
+def requests(cluster, namespace, agent="kopfstand/"):
+    """What operators asked about one namespace."""
+    return [
+        entry
+        for entry in cluster.audit()
+        if entry.get("objectRef", {}).get("namespace") == namespace
+        and entry.get("userAgent", "").startswith(agent)
+    ]
+
+
+def writes(cluster, namespace, resource, agent="kopfstand/"):
+    return [
+        entry
+        for entry in requests(cluster, namespace, agent)
+        if entry["verb"] in WRITES
+        and entry["objectRef"]["resource"] == resource
+        and "dryRun" not in entry["requestURI"]
+    ]
+
+
+def refusals(cluster, user):
+    return [
+        f"{entry['verb']} {entry['requestURI']}"
+        for entry in cluster.audit()
+        if entry["user"].get("username") == user and entry.get("responseStatus", {}).get("code") == 403
+    ]
