@@ -183,7 +183,9 @@ class Pool(Resource[PoolSpec, PoolStatus], api="test.example.com/v1", scale=True
     pass
 
 
-@pytest.mark.parametrize("obj", [workload(V1Deployment), workload(V1StatefulSet), Pool(metadata={"name": "x"})])
+@pytest.mark.parametrize(
+    "obj", [workload(V1Deployment), workload(V1StatefulSet), Pool(metadata={"name": "x"})]
+)
 async def test_one_scale_client_serves_every_scalable_kind(box, obj):
     await box.install(Pool)
     obj = await box.apply(obj)

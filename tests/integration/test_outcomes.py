@@ -43,7 +43,13 @@ async def by_mode(obj, ctx):
         ("temporary", "TemporaryError", "later", "Reconciling", {}),
         ("permanent", "PermanentError", "never", "Stalled", {}),
         ("crash", "KeyError", "The pass failed with KeyError: see the operator's log.", "Reconciling", {}),
-        ("hang", "TimeoutError", "The pass failed with TimeoutError: see the operator's log.", "Reconciling", {}),
+        (
+            "hang",
+            "TimeoutError",
+            "The pass failed with TimeoutError: see the operator's log.",
+            "Reconciling",
+            {},
+        ),
     ],
 )
 async def test_a_failed_pass_keeps_the_last_good_fields(box, mode, reason, message, abnormal, laid_over):
@@ -53,7 +59,11 @@ async def test_a_failed_pass_keeps_the_last_good_fields(box, mode, reason, messa
     failed = await box.not_ready(await box.apply(widget(size=3, mode=mode)), reason)
     assert conditions(failed) == {"Ready": "False", abnormal: "True"}
     assert failed.status.condition("Ready").message == message
-    assert {c.observed_generation for c in failed.status.conditions} == {failed.status.observed_generation} == {2}
+    assert (
+        {c.observed_generation for c in failed.status.conditions}
+        == {failed.status.observed_generation}
+        == {2}
+    )
     assert stated(failed) == {"size": 2, **laid_over}
 
     mended = await box.ready(await box.apply(widget(size=4)))

@@ -5,7 +5,15 @@ import random
 import pytest
 from kubernetes_asyncio.client import V1PodDisruptionBudget
 
-from kopfstand import Client, FieldConflict, NoSuchSubresource, NotFound, StatusReporter, field_owners, to_dict
+from kopfstand import (
+    Client,
+    FieldConflict,
+    NoSuchSubresource,
+    NotFound,
+    StatusReporter,
+    field_owners,
+    to_dict,
+)
 from tests.support.widgets import Widget, WidgetStatus, conditions, stated, variant, widget
 
 
@@ -67,7 +75,9 @@ def random_json(rng, depth):
     choices = [lambda: random_text(rng), lambda: rng.randint(-1, 1), lambda: rng.random() < 0.5, lambda: 1.5]
     if depth:
         choices += [lambda: [random_json(rng, depth - 1) for _ in range(rng.randint(0, 2))]]
-        choices += [lambda: {rng.choice("ab"): random_json(rng, depth - 1) for _ in range(rng.randint(0, 2))}] * 3
+        choices += [
+            lambda: {rng.choice("ab"): random_json(rng, depth - 1) for _ in range(rng.randint(0, 2))}
+        ] * 3
     return rng.choice(choices)()
 
 
@@ -82,7 +92,9 @@ def random_status(rng, manager):
         "counts": some(lambda: rng.randint(0, 2)),
         "nested": {rng.choice("xy"): some(lambda: random_text(rng))},
         "free": some(lambda: random_json(rng, 3)),
-        "ports": [{"name": name, "number": number} for name, number in some(lambda: rng.randint(0, 1)).items()],
+        "ports": [
+            {"name": name, "number": number} for name, number in some(lambda: rng.randint(0, 1)).items()
+        ],
         "conditions": [
             {"type": f"{manager}{n}", "status": rng.choice(["True", "False"]), "reason": "R"}
             for n in rng.sample(range(3), rng.randint(0, 3))

@@ -94,3 +94,13 @@ def needs_write(status: Json, stored: Stored) -> bool:
     if not stored.node:
         return bool(status)
     return not holds(status, stored.status, stored.node)
+
+
+def lacks_empty_list(intent: Json, live: object) -> bool:
+    stored = live if isinstance(live, dict) else {}
+    return any(
+        lacks_empty_list(value, stored.get(key))
+        if isinstance(value, dict)
+        else value == [] and key not in stored
+        for key, value in intent.items()
+    )

@@ -14,7 +14,7 @@ from kopfstand.model.kinds import Kind
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.status.conditions import timestamp
 from kopfstand.status.gaps import Gaps
-from kopfstand.status.intent import Intent, Stored, compose, needs_write
+from kopfstand.status.intent import Intent, Stored, compose, lacks_empty_list, needs_write
 from kopfstand.status.migration import has_legacy_status, migrated
 
 log = logging.getLogger("kopfstand.status")
@@ -87,6 +87,10 @@ class StatusWriter:
             if at_risk - {condition["type"] for condition in conditions_in(trial.get("status"))}:
                 raise AtomicConditions(_atomic_advice(kind))
         answer = await self._send(kind, snapshot, body)
+        if lacks_empty_list(status, answer.get("status")) and not self._api.dry_run:
+            # Emptying a keyed list removes it, and the next apply stores `[]`: better now than on restart.
+            body["metadata"]["resourceVersion"] = answer["metadata"]["resourceVersion"]
+            answer = await self._send(kind, snapshot, body)
 
         written = Snapshot(answer)
         stored = Stored(

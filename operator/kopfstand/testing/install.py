@@ -16,6 +16,8 @@ MANAGER = "kopfstand-test"
 
 _RBAC = "rbac.authorization.k8s.io"
 _ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts", True)
+# Allows no request. Without it, the server refuses children for up to 30 s after their owner's CRD is new.
+_ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
 
 
 async def install_crds(client: Client, crds: Sequence[Json]) -> None:
@@ -37,7 +39,9 @@ async def install_account(
     await client.apply(_ACCOUNT.stub((home, operator.slug)), manager=MANAGER)
     rules = rules_of(operator)
     lease = [{"apiGroups": [LEASE.group], "resources": [LEASE.plural], "verbs": ["create", "get", "update"]}]
-    roles = [("ClusterRole", name, "", rules.cluster + ([] if namespaces else rules.namespaced))]
+    roles = [
+        ("ClusterRole", name, "", [_ANY_OWNER, *rules.cluster, *([] if namespaces else rules.namespaced)])
+    ]
     roles += [("Role", name, namespace, rules.namespaced) for namespace in namespaces]
     made = []
     for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:

@@ -54,10 +54,18 @@ class Sandbox:
         given = [kind for kind in kinds if isinstance(kind, dict)]
         await install_crds(self.client, given + crds_of(kind for kind in kinds if isinstance(kind, type)))
 
-    async def run(self, app: Operator, *, namespaces: Sequence[str] | None = None, **settings: Any) -> None:
+    async def run(
+        self,
+        app: Operator,
+        *,
+        namespaces: Sequence[str] | None = None,
+        webhooks: bool = True,
+        **settings: Any,
+    ) -> None:
         """Install `app`'s CRDs and run it in this process, with its generated rights and nothing more.
 
         It serves the sandbox's namespace, or `namespaces` (empty for all), in place of any earlier operator.
+        Its admission handlers are called too, on the embedded control plane, unless `webhooks` is false.
         """
         __tracebackhide__ = True
         await self.stop()
@@ -70,7 +78,7 @@ class Sandbox:
         kubeconfig.write_text(kubeconfig_for(connection_of(self.cluster), {"token": token}, self.namespace))
 
         chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
-        if declared.webhooks and isinstance(self.cluster, ControlPlane):
+        if webhooks and declared.webhooks and isinstance(self.cluster, ControlPlane):
             certificate, key = serving_certificate(self.cluster)
             shutil.copy(certificate, self._folder / "tls.crt")
             shutil.copy(key, self._folder / "tls.key")
