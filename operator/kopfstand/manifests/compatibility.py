@@ -79,7 +79,16 @@ def _compare(old: Json, new: Json, path: str) -> Iterator[tuple[str, str]]:
             yield f"{path}[*]", "the entries were removed"
 
 
+def _with_plain_enum(schema: Json) -> Json:
+    """A nullable enum is written inside `allOf`."""
+    match schema.get("allOf"):
+        case [{"enum": values, **rest}] if not rest:
+            return {key: value for key, value in schema.items() if key != "allOf"} | {"enum": values}
+    return schema
+
+
 def _narrowings(old: Json, new: Json) -> Iterator[str]:
+    old, new = _with_plain_enum(old), _with_plain_enum(new)
     if "enum" in new and "enum" not in old:
         yield "the values are newly limited to an enum"
     elif lost := [value for value in old.get("enum", ()) if value not in new.get("enum", [value])]:

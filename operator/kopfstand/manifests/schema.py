@@ -94,7 +94,8 @@ class _Converter:
         ) is not None:
             schema["nullable"] = True
             if "enum" in schema:
-                schema["enum"] = [*schema["enum"], None]
+                # No enum admits null, even one that lists it. The server skips `allOf` for a null.
+                schema["allOf"] = [{"enum": schema.pop("enum")}]
         if schema.get(IMMUTABLE):
             if place.anonymous:
                 raise place.refuse("a field in a plain list cannot be Immutable: mark the list with ListMap")

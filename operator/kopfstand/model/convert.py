@@ -90,7 +90,7 @@ def body_of(obj: Any, mode: Mode) -> Json:
         body = dump(obj, mode)
         if isinstance(obj, Resource):
             body["metadata"] = dump(obj.metadata, "stated")
-    if type(obj) in builtin_kinds():
+    if isinstance(obj, Resource) or type(obj) in builtin_kinds():
         kind = kind_of(type(obj))
         return {"apiVersion": kind.api_version, "kind": kind.name, **body}
     return body
