@@ -24,6 +24,13 @@ from tests.support.process import SIZER, http_get, script, until_status
 from tests.support.proxy import Proxy
 from tests.support.widgets import Widget, WidgetStatus, widget
 
+HOOK = """
+@app.validate(Widget)
+async def check(obj, admission):
+    if obj.spec.size > 8:
+        admission.deny("spec.size", "big")
+"""
+
 
 def sizer():
     app = Operator("sizer")
@@ -182,7 +189,6 @@ async def test_a_late_crd_is_picked_up_by_handlers_and_webhooks_despite_a_broken
     async def refuse(obj, admission):
         pass
 
-    hook = "@app.validate(Widget)\nasync def check(obj, admission):\n    obj.spec.size < 9 or admission.deny('spec.size', 'big')"
     (stand_in := Operator("sizer")).validate(Widget)(refuse)
     with ControlPlane() as plane:
         async with Client(plane.kubeconfig) as client:
@@ -203,7 +209,7 @@ async def test_a_late_crd_is_picked_up_by_handlers_and_webhooks_despite_a_broken
             port = free_ports(1)[0]
             await install_webhooks(client, declarations_of(stand_in), "default", port, certificate)
             settings = {"KOPFSTAND_WEBHOOK_PORT": port, "KOPFSTAND_WEBHOOK_CERT_DIR": tmp_path}
-            process = kopf_run("-A", script(tmp_path, SIZER + hook), KUBECONFIG=plane.kubeconfig, **settings)
+            process = kopf_run("-A", script(tmp_path, SIZER + HOOK), KUBECONFIG=plane.kubeconfig, **settings)
             await process.says("install its CRD")
 
             await box.install(Widget)

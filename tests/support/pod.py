@@ -1,6 +1,9 @@
 """What a pod gives its process, without a kubelet."""
 
+import base64
 import os
+import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from kopfstand.testing.cluster import connection_of
@@ -29,3 +32,39 @@ def as_pod(cluster, folder, namespace, token):
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
         "KUBERNETES_SERVICE_PORT": str(urlsplit(connection_of(cluster)["server"]).port),
     }
+
+
+async def container_of(client, deployment, folder, pod_ip):
+    """The command and variables of a stored Deployment's container, with its volumes laid out in `folder`."""
+    pod = deployment["spec"]["template"]["spec"]
+    [container], namespace = pod["containers"], deployment["metadata"]["namespace"]
+    volumes = {volume["name"]: volume for volume in pod["volumes"] if "emptyDir" not in volume}
+    mounts = {m["mountPath"]: volumes[m["name"]] for m in container["volumeMounts"] if m["name"] in volumes}
+
+    def moved(text):
+        for path in mounts:
+            text = re.sub(rf"(?<![\w/]){re.escape(path)}\b", f"{folder}{path}", text)
+        return text
+
+    for path, volume in mounts.items():
+        if "secret" in volume:
+            data = (await client.get("secrets", volume["secret"]["secretName"], namespace))["data"]
+            files = {name: base64.b64decode(value).decode() for name, value in data.items()}
+        else:
+            files = (await client.get("configmaps", volume["configMap"]["name"], namespace))["data"]
+        Path(moved(path)).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            Path(moved(path), name).write_text(moved(text))
+
+    fields = {"status.podIP": pod_ip, "metadata.name": "pod"}
+    variables = {
+        item["name"]: moved(item.get("value") or fields[item["valueFrom"]["fieldRef"]["fieldPath"]])
+        for item in container["env"]
+    }
+
+    def expanded(word):
+        return re.sub(
+            r"\$\$|\$\((\w+)\)", lambda found: variables.get(found[1], found[0]) if found[1] else "$", word
+        )
+
+    return [moved(expanded(word)) for word in (*container.get("command", ()), *container["args"])], variables

@@ -78,12 +78,12 @@ async def http_get(port, path, host="127.0.0.1"):
         return 0, ""
 
 
-async def until_status(port, path, wanted, timeout=60):
+async def until_status(port, path, wanted, timeout=60, host="127.0.0.1"):
     last = None
 
     async def reached():
         nonlocal last
-        last = await http_get(port, path)
+        last = await http_get(port, path, host)
         return last[0] == wanted
 
     await until(reached, lambda: f"{path} answers {last}", timeout)

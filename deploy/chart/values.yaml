@@ -1,0 +1,105 @@
+image:
+  repository: kopfstand-ingress
+  # By default, the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+imagePullSecrets: []
+
+# One leads; the others keep warm caches and serve admission.
+replicas: 2
+
+# The namespaces to serve, each with a Role. Empty is the whole cluster.
+namespaces: []
+
+# Whether this chart installs and upgrades the CRDs. Uninstalling keeps them either way.
+crds:
+  install: true
+
+# Any of the operator's settings, in camelCase: workers, labelSelector, passTimeout, ...
+settings:
+  leaderElection: true
+  httpPort: 8080
+  webhookPort: 9443
+
+# json, full or plain.
+logFormat: json
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 192Mi
+  limits:
+    memory: 512Mi
+
+env: []
+
+envFrom: []
+
+volumes: []
+
+volumeMounts: []
+
+# On every object of the chart.
+labels: {}
+
+podLabels: {}
+
+podAnnotations: {}
+
+nodeSelector: {}
+
+tolerations: []
+
+# By default, replicas prefer different nodes.
+affinity: {}
+
+topologySpreadConstraints: []
+
+priorityClassName: ""
+
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# Has an effect only if the operator declares admission handlers.
+webhook:
+  enabled: true
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # Otherwise the chart makes a certificate on install, and keeps it across upgrades.
+  certManager:
+    enabled: false
+    # By default, a self-signed Issuer of our own.
+    issuerRef: {}
+
+nameOverride: ""
+
+fullnameOverride: ""

@@ -1,0 +1,109 @@
+"""The handlers."""
+
+from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret, V1Service
+
+from kopfstand import Admission, Context, NotReady, Stalled
+from kopfstand_ingress import traefik, workload
+from kopfstand_ingress.indexes import app as app
+from kopfstand_ingress.models import GatewayStatus, HTTPProxy, IngressGateway, LoadBalancer, ProxyStatus
+from kopfstand_ingress.rules import host_of, key_of, own_faults, own_host_faults, secret_of, service_faults
+from kopfstand_ingress.surroundings import Surroundings
+from kopfstand_ingress.tree import Tree
+
+ROUTES = "routes.yaml"
+# A ConfigMap holds 1 MiB.
+MAX_ROUTES_BYTES = 1_000_000
+
+
+@app.validate(HTTPProxy)
+async def validate(proxy: HTTPProxy, admission: Admission[HTTPProxy]) -> None:
+    for fault in own_faults(proxy):
+        admission.deny(fault.field, f"{fault.message} ({fault.reason})")
+
+
+@app.reconcile(HTTPProxy, reads=[HTTPProxy, V1Service, V1Secret])
+async def judge(proxy: HTTPProxy, ctx: Context) -> ProxyStatus:
+    key, around = key_of(proxy), Surroundings(ctx)
+    roots = await around.read_above(proxy)
+    # Only a root answers for the size of its tree. The others need not look further than they include.
+    await around.read_below(proxy, whole=bool(proxy.spec.virtualhost))
+    trees = [tree for root in roots if key in (tree := Tree(root, around.proxies)).faults]
+    if not trees and not proxy.spec.virtualhost:
+        fix = "No root reaches this proxy: include it from one, or give it a virtualhost."
+        raise Stalled("Orphaned", fix, ProxyStatus(current_status="orphaned", description=fix))
+
+    await around.read_services(proxy)
+    faults = [
+        *own_faults(proxy),
+        *(await around.host_faults(proxy) if host_of(proxy) else ()),
+        *service_faults(proxy, around.services),
+        *(fault for tree in trees for fault in tree.faults[key]),
+    ]
+    if faults:
+        fix = "; ".join(dict.fromkeys(f"{fault.field}: {fault.message}" for fault in faults))[:2000]
+        raise Stalled(faults[0].reason, fix, ProxyStatus(current_status="invalid", description=fix))
+    return ProxyStatus(current_status="valid", description="Valid HTTPProxy")
+
+
+@app.report(HTTPProxy, manager="kopfstand-ingress-address", reads=[HTTPProxy, IngressGateway])
+async def publish_address(proxy: HTTPProxy, ctx: Context) -> ProxyStatus | None:
+    # Read, because a change of status alone wakes only those who read it.
+    judged = await ctx.get(HTTPProxy, proxy.metadata.name) if host_of(proxy) else None
+    if not judged or not judged.status or judged.status.current_status != "valid":
+        return None
+    balancers = [gateway.status.load_balancer for gateway in await ctx.list(IngressGateway) if gateway.status]
+    addresses = [address for balancer in balancers if balancer for address in balancer.ingress]
+    return ProxyStatus(load_balancer=LoadBalancer(ingress=addresses)) if addresses else None
+
+
+@app.reconcile(
+    IngressGateway, owns=[V1ConfigMap, V1Deployment, V1Service], reads=[HTTPProxy, V1Service, V1Secret]
+)
+async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
+    proxies = await ctx.list(HTTPProxy, status=False)
+    around = Surroundings(ctx, *proxies)
+    hosts = [host for root in proxies if host_of(root) and (host := await _served(root, around))]
+    routes = traefik.routes_file(hosts, around.services)
+    if overflow := len(routes) > MAX_ROUTES_BYTES and len(routes):
+        last = await ctx.get(V1ConfigMap, gateway.metadata.name)
+        routes = ((last and last.data) or {}).get(ROUTES) or traefik.routes_file([], {})
+    await ctx.apply(V1ConfigMap(data={ROUTES: routes}))
+
+    arguments, overridden = traefik.arguments(gateway.spec.config)
+    if overridden:
+        ctx.set_condition(
+            "ConfigAccepted", False, "Overridden", f"The gateway sets {', '.join(overridden)} itself."
+        )
+    secrets = {name: await ctx.get(V1Secret, name) for name in traefik.secrets_in(routes)}
+    certificates = {name: ((s and s.data) or {}).get("tls.crt", "") for name, s in secrets.items()}
+    deployment = await ctx.apply(workload.deployment_for(gateway, arguments, certificates))
+    service = await ctx.apply(workload.service_for(gateway))
+
+    status = GatewayStatus(
+        replicas=(deployment.status and deployment.status.replicas) or 0,
+        selector=f"{workload.LABEL}={gateway.metadata.name}",
+        hosts=None if overflow else len(hosts),
+        load_balancer=workload.load_balancer_of(service),
+    )
+    if overflow:
+        why = f"The routes take {overflow} bytes, over a ConfigMap's {MAX_ROUTES_BYTES}"
+        fix = "the last that fitted stay until some roots move to another namespace"
+        raise Stalled("RoutesTooLarge", f"{why}: {fix}.", status)
+    if not workload.is_available(deployment):
+        # The Deployment wakes us when that changes.
+        raise NotReady("DeploymentUnavailable", "No Traefik pod is available yet.", after=3600, status=status)
+    return status
+
+
+async def _served(root: HTTPProxy, around: Surroundings) -> traefik.Host | None:
+    """A sound host, with the routes of each valid proxy in its tree."""
+    if any(own_host_faults(root)) or await around.host_faults(root):
+        return None
+    await around.read_below(root, whole=True)
+    tree, valid = Tree(root, around.proxies), set()
+    for key, proxy in {key_of(branch.proxy): branch.proxy for branch in tree.branches}.items():
+        await around.read_services(proxy)
+        if not (tree.faults[key] or any(own_faults(proxy)) or any(service_faults(proxy, around.services))):
+            valid.add(key)
+    branches = [branch for branch in tree.branches if key_of(branch.proxy) in valid]
+    return traefik.Host(host_of(root), secret_of(root), branches) if branches else None

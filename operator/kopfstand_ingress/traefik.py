@@ -1,0 +1,124 @@
+"""Traefik's configuration: the routes as a file, the rest as arguments. Pure."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kubernetes_asyncio.client import V1Service
+
+from kopfstand_ingress.rules import Key, address_of
+from kopfstand_ingress.tree import MAX_ROUTES, Branch
+
+ROUTES_FOLDER, TLS_FOLDER = "/etc/gateway/routes", "/etc/gateway/tls"
+PORTS = {"web": 8000, "websecure": 8443, "traefik": 8082}
+
+_DEFAULTS = {"global.checknewversion": "false", "global.sendanonymoususage": "false"}
+_OURS = {
+    **{f"entrypoints.{name}.address": f"[$(POD_IP)]:{port}" for name, port in PORTS.items()},
+    "providers.file.directory": ROUTES_FOLDER,
+    "ping.entrypoint": "traefik",
+}
+
+
+class Host(NamedTuple):
+    name: str
+    secret: str
+    branches: list[Branch]
+
+
+def routes_file(hosts: Sequence[Host], services: Mapping[Key, V1Service | None]) -> str:
+    routers: dict[str, Any] = {}
+    pools: dict[tuple[tuple[str, int], ...], str] = {}
+    for host in hosts:
+        # Contour's order: exact paths, then longer ones, then more headers. A wildcard host comes last.
+        ranked = sorted(host.branches, key=lambda b: (b.exact, len(b.path), len(b.headers)))
+        for rank, branch in enumerate(ranked, 1 if "*" in host.name else 1 + MAX_ROUTES):
+            name = f"{host.name.replace('.', '_').replace('*', '')}-{rank}"
+            pool = pools.setdefault(_servers(branch, services), f"pool-{len(pools)}")
+            router = {
+                "rule": _rule(host.name, branch),
+                "priority": rank,
+                "service": pool,
+                "entryPoints": ["web"],
+            }
+            if host.secret:
+                routers[f"{name}-redirect"] = router | {"middlewares": ["https"]}
+                router |= {"entryPoints": ["websecure"], "tls": {}}
+            routers[name] = router
+
+    http: dict[str, Any] = {
+        "middlewares": {"https": {"redirectScheme": {"scheme": "https", "permanent": True}}}
+    }
+    if routers:
+        http["routers"] = routers
+        http["services"] = {
+            name: {"loadBalancer": {"servers": [{"url": url, "weight": weight} for url, weight in servers]}}
+            for servers, name in pools.items()
+        }
+    certificates = [
+        {"certFile": f"{TLS_FOLDER}/{secret}/tls.crt", "keyFile": f"{TLS_FOLDER}/{secret}/tls.key"}
+        for secret in sorted({host.secret for host in hosts} - {""})
+    ]
+    tls = {"tls": {"certificates": certificates}} if certificates else {}
+    return json.dumps({"http": http, **tls}, separators=(",", ":"))
+
+
+def secrets_in(routes: str) -> list[str]:
+    return re.findall(f'"certFile":"{TLS_FOLDER}/([^/]+)/', routes)
+
+
+def _servers(branch: Branch, services: Mapping[Key, V1Service | None]) -> tuple[tuple[str, int], ...]:
+    backends, namespace = branch.route.services, branch.proxy.metadata.namespace
+    # As in Contour, a backend without a weight gets nothing if another has one.
+    return tuple(
+        (f"http://{address_of(backend, services[namespace, backend.name])}", backend.weight or 1)
+        for backend in [backend for backend in backends if backend.weight] or backends
+    )
+
+
+def _rule(host: str, branch: Branch) -> str:
+    wildcard = f"(?i)^[^.]+{re.escape(host[1:])}$"
+    terms = [_call("HostRegexp", wildcard) if "*" in host else _call("Host", host)]
+    terms.append(_call("Path" if branch.exact else "PathPrefix", branch.path))
+    for header in branch.headers:
+        if header.exact:
+            terms.append(_call("Header", header.name, header.exact))
+        else:
+            terms.append(_call("HeaderRegexp", header.name, re.escape(header.contains or "") or ".*"))
+    return " && ".join(terms)
+
+
+def _call(matcher: str, *texts: str) -> str:
+    """A rule is Go, in a file that is a Go template. With each sign escaped, text is neither."""
+    escaped = (re.sub(rb"[^-\w./]", lambda sign: b"\\x%02x" % sign[0][0], text.encode()) for text in texts)
+    return matcher + "(" + ", ".join(f'"{text.decode()}"' for text in escaped) + ")"
+
+
+def arguments(config: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """The arguments, and the options of `config` that give way to ours.
+
+    Traefik takes a file or arguments but not both, and only an argument can hold the pod's address.
+    """
+    given = dict(_flattened(config, ""))
+    overridden = [name for name in given if name.lower() in (*_OURS, "configfile")]
+    # The kubelet would expand $(NAME).
+    theirs = [
+        f"--{name}={value}".replace("$", "$$") for name, value in given.items() if name not in overridden
+    ]
+    defaults, ours = ([f"--{name}={value}" for name, value in part.items()] for part in (_DEFAULTS, _OURS))
+    return [*defaults, *theirs, *ours], overridden
+
+
+def _flattened(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        if name and not value:
+            yield name, "true"
+        for key, item in sorted(value.items()):
+            yield from _flattened(item, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list) and any(isinstance(item, Mapping) for item in value):
+        for at, item in enumerate(value):
+            yield from _flattened(item, f"{name}[{at}]")
+    elif value not in (None, []):
+        items = value if isinstance(value, list) else [value]
+        yield name, ",".join(item if isinstance(item, str) else json.dumps(item) for item in items)

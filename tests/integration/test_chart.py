@@ -1,0 +1,207 @@
+"""Charts, with the real helm. Each test that installs one has a control plane of its own."""
+
+import json
+import textwrap
+
+import pytest
+import yaml
+
+from kopfstand import Client, Invalid
+from kopfstand.testing import ControlPlane, Sandbox
+from kopfstand.testing.processes import free_ports
+from tests.support import audit
+from tests.support.ingress import GATEWAY, prefix, root, route, service, tls_secret
+from tests.support.pod import as_pod, container_of
+from tests.support.process import BIN, ROOT, until_status
+
+CHART = ROOT / "deploy" / "chart"
+TRICKY = "{{ .name }} and a lone {{ and <no value>"
+
+
+@pytest.fixture
+async def own(tmp_path):
+    with ControlPlane() as plane:
+        async with Client(plane.kubeconfig) as client:
+            yield Sandbox(plane, client, "default", tmp_path)
+
+
+def rendered(cluster, *flags, chart=CHART):
+    return [doc for doc in yaml.safe_load_all(cluster.run("helm", "template", "r", chart, *flags)) if doc]
+
+
+@pytest.mark.parametrize("scope", ["cluster", "one namespace"])
+async def test_the_stored_deployment_runs_with_its_accounts_rights_and_serves_its_webhook(
+    own, spawn, tmp_path, scope
+):
+    plane, client, name = own.cluster, own.client, "kopfstand-ingress"
+    http, webhook = free_ports(2)
+    values = [f"--set=settings.httpPort={http},settings.webhookPort={webhook},settings.passTimeout=1000000"]
+    values += ["--set=namespaces={default}"] if scope == "one namespace" else []
+    plane.run("helm", "install", name, CHART, "-n", "system", "--create-namespace", *values)
+    assert (name in plane.run("kubectl", "get", "clusterroles,clusterrolebindings")) == (scope == "cluster")
+
+    ip = (await client.get("services", f"{name}-webhook", "system"))["spec"]["clusterIP"]
+    deployment = await client.get("deployments", name, "system")
+    command, variables = await container_of(client, deployment, tmp_path, ip)
+    account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
+    token = plane.run("kubectl", "create", "token", account, "-n", "system").strip()
+    process = spawn(command, as_pod(plane, tmp_path, "system", token) | variables)
+    await until_status(http, "/readyz", 200, host=ip)
+
+    with pytest.raises(Invalid, match="start the path with /"):
+        await own.apply(root("r", routes=[route(prefix("api"))]))
+    await own.not_ready(await own.apply(root("r", secret="tls")))
+    for obj in (service("web"), tls_secret("tls"), GATEWAY):
+        await own.apply(obj)
+    await own.ready(root("r"))
+    await own.not_ready(GATEWAY, "DeploymentUnavailable")
+    assert await process.stop() == 0
+
+    user = f"system:serviceaccount:system:{account}"
+    assert audit.refusals(plane, user) == []
+    used = {
+        entry["objectRef"]["resource"]
+        for entry in plane.audit()
+        if entry["user"]["username"] == user and "objectRef" in entry
+    }
+    assert used > {"leases", "events", "secrets", "deployments", "httpproxies"}
+    assert all(json.loads(line)["message"] for line in process.log.splitlines())
+
+
+async def test_it_installs_with_no_values_passes_restricted_and_keeps_its_certificate(own):
+    plane, client = own.cluster, own.client
+    plane.run("kubectl", "label", "namespace/default", "pod-security.kubernetes.io/enforce=restricted")
+    plane.run("helm", "lint", "--strict", CHART)
+    plane.run("helm", "install", "x", CHART)
+    deployment = await client.get("deployments", "x-kopfstand-ingress")
+    pod = deployment["spec"]["template"]["spec"]
+    await client.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": pod})
+    assert (
+        deployment["spec"]["replicas"],
+        pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"],
+    ) == (2, True)
+    assert len(await client.list("poddisruptionbudgets", "default")) == 1
+
+    before = (await client.get("secrets", "x-kopfstand-ingress-webhook"))["data"]
+    plane.run("helm", "upgrade", "x", CHART, "--set=replicas=3")
+    assert (await client.get("secrets", "x-kopfstand-ingress-webhook"))["data"] == before
+    [configuration] = await client.list("validatingwebhookconfigurations")
+    assert configuration["webhooks"][0]["clientConfig"]["caBundle"] == before["ca.crt"]
+
+
+async def test_the_plain_manifests_and_crds_apply(own):
+    own.cluster.run("kubectl", "apply", "-f", ROOT / "deploy" / "install.yaml")
+    own.cluster.run("kubectl", "apply", "-f", ROOT / "crds")
+    assert await own.client.list("deployments", "kopfstand-ingress-system")
+
+
+def one_file(path, more_fields="", more_kinds=""):
+    source = f"""\
+        from __future__ import annotations
+        from pydantic import Field
+        from kopfstand import Model, Operator, Resource, Status
+
+        class Spec(Model):
+            text: str = Field(default={TRICKY!r}, description={TRICKY!r})
+            later: Later | None = None
+            {more_fields}
+
+        class Later(Model):
+            n: int = 1
+
+        class Note(Resource[Spec, Status], api="notes.example.com/v1"): ...
+        {more_kinds}
+
+        app = Operator("notes")
+
+        @app.reconcile(Note)
+        async def reconcile(note: Note, ctx) -> None: ...
+    """
+    path.write_text(textwrap.dedent(source))
+    return path
+
+
+async def test_crds_follow_upgrades_and_objects_outlive_an_uninstall(own, kopf_run, tmp_path):
+    plane, chart, note = (
+        own.cluster,
+        tmp_path / "chart",
+        {"apiVersion": "notes.example.com/v1", "kind": "Note"},
+    )
+    plane.run(BIN / "kopfstand", "generate", one_file(tmp_path / "notes.py"), "--chart", chart)
+    plane.run("helm", "install", "notes", chart)
+    plane.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    first = await own.apply(note | {"metadata": {"name": "n"}})
+    assert first["spec"] == {"text": TRICKY}
+    [crd] = await own.client.list("crds")
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    assert spec["properties"]["text"]["description"] == TRICKY
+    kopf_run("-A", tmp_path / "notes.py", KUBECONFIG=plane.kubeconfig)
+    await own.ready(first)
+
+    one_file(tmp_path / "notes.py", "size: int = 4", 'class Box(Resource, api="notes.example.com/v1"): ...')
+    plane.run(BIN / "kopfstand", "generate", tmp_path / "notes.py", "--chart", chart)
+    plane.run(BIN / "kopfstand", "generate", tmp_path / "notes.py", "--crds", tmp_path / "crds")
+    assert "No breaking changes in 1 CRD" in plane.run(
+        BIN / "kopfstand", "crd-check", "cluster", tmp_path / "crds"
+    )
+    plane.run("helm", "upgrade", "notes", chart)
+    await own.wait(first, lambda live: live["spec"].get("size") == 4)
+    assert "boxes.notes.example.com" in plane.run("kubectl", "get", "crds")
+
+    plane.run("helm", "uninstall", "notes")
+    assert await own.client.list("deployments") == []
+    plane.run("helm", "install", "notes", chart)
+    assert (await own.client.get(note, "n"))["metadata"]["uid"] == first["metadata"]["uid"]
+
+
+def test_values_reach_the_pod_and_the_optional_objects(cluster):
+    documents = rendered(
+        cluster,
+        "--set=image.repository=mine,image.tag=20260101,labels.team=a,nodeSelector.disk=ssd,settings.workers=4",
+        "--set=env[0].name=A,env[0].value=b,resources.limits.memory=1Gi,crds.install=false",
+        "--set=serviceMonitor.enabled=true,webhook.certManager.enabled=true",
+    )
+    by_kind = {document["kind"]: document for document in documents}
+    pod = by_kind["Deployment"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert (container["image"], pod["nodeSelector"]) == ("mine:20260101", {"disk": "ssd"})
+    assert container["resources"]["limits"] == {"memory": "1Gi"}
+    assert {("A", "b"), ("KOPFSTAND_WORKERS", "4")} < {(v["name"], v.get("value")) for v in container["env"]}
+    assert {document["metadata"]["labels"]["team"] for document in documents} == {"a"}
+    assert by_kind.keys() >= {"ServiceMonitor", "Certificate", "Issuer"}
+    assert not by_kind.keys() & {"Secret", "CustomResourceDefinition"}
+    assert "caBundle" not in by_kind["ValidatingWebhookConfiguration"]["webhooks"][0]["clientConfig"]
+
+
+@pytest.mark.parametrize(
+    ("value", "complaint"),
+    [
+        ("settings.wrokers=2", "wrokers"),
+        ("replicas=many", "replicas"),
+        ("settings.leaderElection=false", "replicas=1"),
+    ],
+)
+def test_bad_values_are_refused(cluster, value, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        rendered(cluster, f"--set={value}")
+
+
+def test_crd_copy_takes_the_other_charts_labels_and_a_switch(cluster, tmp_path):
+    chart = tmp_path / "their chart"
+    cluster.run("helm", "create", tmp_path / "theirs")
+    (tmp_path / "theirs").rename(chart)
+    values = (chart / "values.yaml").read_text()
+    cluster.run("sh", "-c", 'cd / && "$0" crd-copy --chart "$1"', BIN / "kopfstand", chart)
+    cluster.run(BIN / "kopfstand", "crd-copy", one_file(tmp_path / "notes.py"), "--chart", chart)
+    assert (chart / "values.yaml").read_text().startswith(values.rstrip())
+
+    def crds(*flags):
+        found = rendered(cluster, *flags, chart=chart)
+        return {d["spec"]["names"]["kind"]: d for d in found if d["kind"] == "CustomResourceDefinition"}
+
+    copied = crds()
+    assert sorted(copied) == ["HTTPProxy", "IngressGateway", "Note"]
+    assert copied["Note"]["metadata"]["labels"]["helm.sh/chart"] == "theirs-0.1.0"
+    original = yaml.safe_load(cluster.run(BIN / "kopfstand", "crds", tmp_path / "notes.py"))
+    assert copied["Note"]["spec"] == original["spec"]
+    assert crds("--set=crds.install=false") == {}
