@@ -84,5 +84,6 @@ def _origin() -> str:
     origin = json.loads(record)
     url: str = origin["url"]
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        # Older pips refuse a requirement whose URL has no host.
+        url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
     return url + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")

@@ -5,9 +5,11 @@ import re
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
+from pydantic_core import SchemaError
 
 from kopfstand.manifests.pydantic_schema import REFUSED, CrdSource
 from kopfstand.manifests.unions import PRESERVE, merge_union
+from kopfstand.model.base import camel
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.markers import IMMUTABLE, RULES
@@ -68,7 +70,12 @@ class _Place(NamedTuple):
 
 def structural_schema(annotation: Any, path: str) -> Json:
     """Columns are left in it, for the CRD to collect."""
-    source = TypeAdapter(annotation).json_schema(schema_generator=CrdSource)
+    try:
+        source = TypeAdapter(annotation).json_schema(schema_generator=CrdSource)
+    except SchemaError as error:
+        # pydantic's own engine has no lookaround either, and names the fields only in its text.
+        steps = "".join(f".{camel(name)}" for name in re.findall(r'Field "(\w+)"', str(error)))
+        raise _Place(path + steps).refuse(str(error).splitlines()[-1].removeprefix("error: ")) from None
     return _Converter(source.pop("$defs", {})).convert(source, _Place(path))
 
 

@@ -41,12 +41,9 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
                 f"{kind.describe((namespace, name))} cannot have an owner in another namespace: "
                 "create it with ctx.client and remove it in @app.cleanup, or make the owner cluster-scoped"
             )
-    if kind == SECRET and (text := body.pop("stringData", None)):
+    if kind == SECRET:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
-        if not all(isinstance(value, str) for value in text.values()):
-            raise UsageError(f"the stringData of Secret {name} must hold only strings")
-        encoded = {key: base64.b64encode(value.encode()).decode() for key, value in text.items()}
-        body["data"] = {**(body.get("data") or {}), **encoded}
+        fold_string_data(body)
 
     reference = {"apiVersion": handler.kind.api_version, "kind": handler.kind.name, "name": owner.key[1]}
     reference |= {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}  # type: ignore[dict-item]
@@ -60,6 +57,14 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
         annotations[KEEP_ANNOTATION] = "true"
     annotations[INTENT_ANNOTATION] = digest(orjson.dumps(body, option=orjson.OPT_SORT_KEYS), 32)
     return Child(kind, (namespace, name), body)
+
+
+def fold_string_data(secret: Json) -> None:
+    text = secret.pop("stringData", None) or {}
+    if not all(isinstance(value, str) for value in text.values()):
+        raise UsageError(f"the stringData of Secret {secret['metadata']['name']} must hold only strings")
+    if encoded := {key: base64.b64encode(value.encode()).decode() for key, value in text.items()}:
+        secret["data"] = {**(secret.get("data") or {}), **encoded}
 
 
 def _declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:

@@ -28,6 +28,8 @@ log = logging.getLogger("kopfstand")
 
 # How long a cancelled task gets to unwind.
 _UNWIND = 2.0
+# Short, because a standby is waiting for the Lease meanwhile.
+_LAST_EVENTS = 0.4
 
 
 class Manager:
@@ -136,7 +138,7 @@ class Manager:
         if busy:
             await asyncio.wait(busy, timeout=self._settings.drain_timeout)
         await self._end_term()
-        await self.services.events.flush(_UNWIND)
+        await self.services.events.flush(_LAST_EVENTS)
         await _cancel(self._tasks)
         if self.leader:
             await self.leader.release()

@@ -4,5 +4,6 @@ from kopfstand.testing.cluster import Cluster
 from kopfstand.testing.control_plane import ControlPlane
 from kopfstand.testing.offline import Result, call
 from kopfstand.testing.sandbox import Sandbox
+from kopfstand.testing.waiting import until
 
-__all__ = ["Cluster", "ControlPlane", "Result", "Sandbox", "call"]
+__all__ = ["Cluster", "ControlPlane", "Result", "Sandbox", "call", "until"]

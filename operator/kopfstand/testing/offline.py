@@ -15,7 +15,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
 from kopfstand.runtime.caches import Caches
-from kopfstand.runtime.child import child_for
+from kopfstand.runtime.child import child_for, fold_string_data
 from kopfstand.runtime.context import Context
 from kopfstand.runtime.declarations import Declarations, Function, Handler
 from kopfstand.runtime.logs import ObjectLog
@@ -122,4 +122,7 @@ def _placed(obj: Json, namespaced: bool, namespace: str) -> Json:
     defaults = {"name": "example", "uid": "uid", "generation": 1} | (
         {"namespace": namespace} if namespaced else {}
     )
-    return {**obj, "metadata": defaults | obj.get("metadata", {})}
+    placed = {**obj, "metadata": defaults | obj.get("metadata", {})}
+    if placed["kind"] == "Secret":
+        fold_string_data(placed)  # No handler ever reads a Secret that has stringData.
+    return placed

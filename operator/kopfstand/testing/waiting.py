@@ -9,8 +9,12 @@ from typing import Any
 TIMEOUT = 30.0
 
 
-async def until(check: Callable[[], Any], explain: Callable[[], str], timeout: float = TIMEOUT) -> Any:
-    """The first true result of `check`, which may be async."""
+async def until(
+    check: Callable[[], Any],
+    explain: Callable[[], str] = lambda: "the check is still false",
+    timeout: float = TIMEOUT,
+) -> Any:
+    """The first true result of `check`, which may be async. On timeout, `explain` says what was missing."""
     __tracebackhide__ = True
     deadline, pause = time.monotonic() + timeout, 0.01
     while True:

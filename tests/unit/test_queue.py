@@ -1,0 +1,51 @@
+import asyncio
+
+import pytest
+
+from kopfstand.runtime.queue import Queue, backoff
+
+
+async def drained(queue):
+    keys = []
+    while len(queue):
+        keys.append((await queue.get()).key)
+        queue.done(keys[-1])
+    return keys
+
+
+async def test_a_key_is_held_once_and_waits_for_its_own_pass():
+    queue = Queue()
+    for key in "aba":
+        queue.add(key)
+    assert (await queue.get()).key == "a"
+    queue.add("a")
+    assert await drained(queue) == ["b"]
+    queue.done("a")
+    assert await drained(queue) == ["a"]
+
+
+async def test_changes_go_first_but_cannot_starve_the_backlog():
+    queue = Queue()
+    queue.add("old", prompted=False)
+    for number in range(20):
+        queue.add(number)
+    assert (await drained(queue)).index("old") == 7
+
+
+@pytest.mark.looptime
+async def test_the_shortest_delay_counts_and_a_pass_cancels_it():
+    queue, loop = Queue(), asyncio.get_running_loop()
+    for delay in (300, 60, 100):
+        queue.add_after("a", delay)
+    queue.add_after("b", 10)
+    queue.add("b")
+    assert await drained(queue) == ["b"]
+    started = loop.time()
+    assert (await queue.get()).key == "a"
+    assert loop.time() - started == 60
+
+
+@pytest.mark.parametrize(("failures", "most"), [(1, 0.5), (2, 1), (5, 8), (11, 300), (10**6, 300)])
+def test_backoff_doubles_to_a_limit_with_jitter(failures, most):
+    delays = {backoff(failures, 0.5, 300) for _ in range(50)}
+    assert len(delays) > 1 and all(0.8 * most <= delay <= most for delay in delays)
