@@ -1,0 +1,23 @@
+"""The cold start of each peer, as an SVG bar chart."""
+
+PEERS = {
+    "plain_kopf": ("Plain kopf", "#8c959f"),
+    "ours": ("Kopfstand", "#0969da"),
+    "floor": ("Bare loop", "#8c959f"),
+}
+PANELS = {"cpu": "Operator CPU, s", "wall": "Time to all Ready, s", "rss": "Peak RSS, MB"}
+
+
+def chart(medians):
+    parts = ['<rect width="780" height="130" fill="white"/>']
+    for row, (name, _) in enumerate(PEERS.values()):
+        parts.append(f'<text x="10" y="{53 + 28 * row}">{name}</text>')
+    for column, (figure, title) in enumerate(PANELS.items()):
+        left, most = 100 + 225 * column, max(medians[peer][figure] for peer in PEERS)
+        parts.append(f'<text x="{left}" y="22" font-weight="bold">{title}</text>')
+        for row, (peer, (_, colour)) in enumerate(PEERS.items()):
+            width, top = round(160 * medians[peer][figure] / most), 38 + 28 * row
+            parts.append(f'<rect x="{left}" y="{top}" width="{width}" height="20" fill="{colour}"/>')
+            parts.append(f'<text x="{left + width + 6}" y="{top + 15}">{medians[peer][figure]:.3g}</text>')
+    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 130" font-family="sans-serif" font-size="13">'
+    return "\n".join([head, *parts, "</svg>\n"])

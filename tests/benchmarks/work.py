@@ -1,0 +1,110 @@
+"""Each piece of work, as one round that returns its figures."""
+
+import asyncio
+import base64
+import os
+import statistics
+import time
+
+from tests.benchmarks.rig import KIND, rig_with, sample
+from tests.support.process import in_batches
+from tests.support.usage import cpu_seconds, megabytes
+
+COUNT, MANY, EDITS = 5000, 50_000, 500
+
+
+async def cold_start(rig, peer, count):
+    with rig.running(peer) as process:
+        wall = await rig.until_reported(count)
+        await rig.until_quiet()
+        figures = {"wall": wall, "cpu": cpu_seconds(process), "rss": megabytes(process, peak=True)}
+    await rig.check(count)
+    return figures | {"writes": rig.writes / count}
+
+
+async def edit_latencies(rig):
+    version = (await rig.client.patch(sample(0), {"metadata": {"labels": {"a": "b"}}}))["metadata"][
+        "resourceVersion"
+    ]
+    events, latencies = rig.client.watch(KIND, resource_version=version), []
+    for number in range(1, EDITS + 1):
+        await asyncio.sleep(0.02)
+        edited, started = sample(number, "edited"), time.perf_counter()
+        await rig.client.patch(edited, {"spec": edited["spec"]})
+        async for event in events:
+            obj = event.object
+            if (obj["metadata"]["name"], obj["status"]["observedGeneration"]) == (
+                edited["metadata"]["name"],
+                2,
+            ):
+                break
+        latencies.append(1000 * (time.perf_counter() - started))
+    await events.aclose()
+    return {
+        "edit median": statistics.median(latencies),
+        "edit p99": statistics.quantiles(latencies, n=100)[98],
+    }
+
+
+async def compare(peer):
+    async with rig_with(COUNT) as rig:
+        figures = await cold_start(rig, peer, COUNT)
+        with rig.running(peer) as process:
+            await rig.until_quiet()
+            figures |= {"restart cpu": cpu_seconds(process), "restart writes": rig.writes}
+            figures |= await edit_latencies(rig)
+        await rig.check(COUNT)
+    return figures
+
+
+async def many():
+    async with rig_with(MANY) as rig:
+        return await cold_start(rig, "ours", MANY)
+
+
+async def children():
+    async with rig_with(COUNT) as rig:
+        with rig.running("ours", BENCH_WITH="children"):
+            await rig.until_reported(COUNT)
+        with rig.running("ours", BENCH_WITH="children") as process:
+            await rig.until_quiet()
+            figures = {"restart cpu": cpu_seconds(process), "rss": megabytes(process, peak=True)}
+        await rig.check(COUNT)
+        assert len(await rig.client.list("configmaps", "default")) == 2 * COUNT
+        return figures | {"restart writes": rig.writes}
+
+
+async def backlog_then_idle():
+    async with rig_with(COUNT) as rig:
+        with rig.running("ours", KOPFSTAND_LEADER_ELECTION="true") as process:
+            await rig.until_reported(100)
+            last = await rig.client.patch(sample(COUNT - 1), {"spec": sample(0, "edited")["spec"]})
+            done = len(rig.follow() or rig.reported)
+            await rig.until_reported(COUNT)
+            ahead = max(0, rig.reported[last["metadata"]["name"]] - done)
+
+            await rig.until_quiet()
+            asked, used = len(rig.requests), cpu_seconds(process)
+            await asyncio.sleep(60)
+            rig.follow()
+            others = [r for r in rig.requests[asked:] if r[0] != "watch" and r[1] != "leases"]
+            idle = {"idle requests": len(others), "idle cpu": 100 * (cpu_seconds(process) - used) / 60}
+        await rig.check(COUNT)
+        return {"passes ahead": ahead, "backlog": COUNT - done, **idle}
+
+
+async def secrets():
+    def secret(number):
+        data = {"key": base64.b64encode(os.urandom(100_000)).decode()}
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"s{number}"}, "data": data}
+
+    async def peak():
+        with rig.running("ours", BENCH_WITH="secrets") as process:
+            await rig.until_quiet()
+            assert ("watch", "secrets") in rig.requests
+            return megabytes(process, peak=True)
+
+    async with rig_with(1) as rig:
+        without = await peak()
+        await in_batches(lambda number: rig.client.create(secret(number)), range(2000), size=4)
+        return {"more rss": await peak() - without}
