@@ -19,5 +19,6 @@ def chart(medians):
             width, top = round(160 * medians[peer][figure] / most), 38 + 28 * row
             parts.append(f'<rect x="{left}" y="{top}" width="{width}" height="20" fill="{colour}"/>')
             parts.append(f'<text x="{left + width + 6}" y="{top + 15}">{medians[peer][figure]:.3g}</text>')
-    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 130" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 130" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])

@@ -41,6 +41,11 @@ def encode(body: Any) -> bytes:
 
 
 @functools.lru_cache(maxsize=256)
+def _query(*params: tuple[str, str | int]) -> str:
+    return f"?{urlencode(params)}"
+
+
+@functools.lru_cache(maxsize=256)
 def _warn_once(warning: str) -> None:
     log.warning("The API server warns: %s", warning.removeprefix("299 - "))
 
@@ -114,7 +119,7 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         """A successful response. A 401 or 429 was not acted on, so even a write can be sent again."""
         who = self.credentials
-        url = URL(f"{who.server}{path}?{urlencode(params)}" if params else who.server + path, encoded=True)
+        url = URL(who.server + path + (_query(*params.items()) if params else ""), encoded=True)
         tries = 0
         while True:
             tries += 1

@@ -1,6 +1,7 @@
 """Starting and stopping with kopf."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import os
@@ -72,6 +73,9 @@ class Host:
             self._fail(str(error))
             return
         self._configure_kopf(settings, ours)
+        # What was imported lives for good, and parsed JSON has no cycles: collecting either is wasted time.
+        gc.freeze()
+        gc.set_threshold(20_000)
         where = ", ".join(namespaces) or "all namespaces"
         log.info("%s serves %s at %s.", self._declared.name, where, api.transport.credentials.server)
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from kopfstand.model.dump import dump
+from kopfstand.manifests.docstrings import field_docstrings
+from kopfstand.model.dump import dump, fields_of
 from kopfstand.model.json import Json
 
 # Says why a CRD cannot hold this node. Raised later, when its path is known.
@@ -41,6 +42,15 @@ def _is_constant(factory: Callable[..., Any]) -> bool:
 
 
 class CrdSource(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> Json:
+        result = super().model_schema(schema)
+        cls: Any = schema["cls"]
+        docstrings, properties = field_docstrings(cls), result.get("properties", {})
+        for field in fields_of(cls):
+            if field.name in docstrings and field.wire in properties:
+                properties[field.wire].setdefault("description", docstrings[field.name])
+        return result
+
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Json:
         inner = self.generate_inner(schema["schema"])
         if "default" in schema:

@@ -26,7 +26,6 @@ class Model(BaseModel):
         alias_generator=camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
         arbitrary_types_allowed=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,

@@ -56,7 +56,12 @@ def key_of(obj: Json) -> Key:
     return metadata.get("namespace", ""), metadata["name"]
 
 
+_PLAIN = re.compile("[a-z0-9][-a-z0-9.]*")
+
+
 def _segment(text: str) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
     # The server decodes %2F before it routes, so quoting alone would let a name reach a subresource.
     if text in ("", ".", "..") or "/" in text or "%" in text:
         raise UsageError(f"{text!r} is not a name: a name is not empty, '.' or '..', and has no '/' or '%'")

@@ -67,6 +67,9 @@ class Source(bytes):
 
     __hash__ = bytes.__hash__
 
+    def __deepcopy__(self, _: object) -> "Source":
+        return self
+
 
 class Resource(Model, Generic[SpecT, StatusT]):
     """A custom resource: `class Greeting(Resource[Spec, Status], api="demo.example.com/v1")`.

@@ -36,7 +36,7 @@ class Status(Model):
     """The base of status models. The framework fills `observed_generation` and `conditions`."""
 
     observed_generation: int | None = Field(default=None, description="The generation last acted on.")
-    conditions: Annotated[list[Condition], ListMap("type")] = []
+    conditions: Annotated[list[Condition], ListMap("type")] = Field(default_factory=list)
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)

@@ -10,13 +10,16 @@ from kopfstand.status.outcome import Outcome, State
 # The reason and message of a pass that did not succeed.
 Failure = tuple[str, str]
 
+# With this many objects waiting, a line for each success would bury the failures.
+_CROWD = 100
 
-def announce(finished: Pass, outcome: Outcome, before: Failure | None) -> None:
+
+def announce(finished: Pass, outcome: Outcome, before: Failure | None, waiting: int) -> None:
     if outcome.state is State.READY:
         if before:
             finished.log.info("Recovered from %s.", before[0])
             finished.event("Recovered", f"Recovered from {before[0]}.", False)
-        elif finished.sent:
+        elif finished.sent and waiting < _CROWD:
             finished.log.info("Reconciled.")
     elif outcome.state is State.FAILED:
         error = outcome.error

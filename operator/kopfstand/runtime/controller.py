@@ -56,7 +56,10 @@ class Controller:
         self._informers = [informer for informer in informers if informer.cache in needed]
         self._metrics = metrics.for_controller(handler.name, lambda: len(self.queue), self._settings.workers)
         self._writer = StatusWriter(
-            services.api, handler.manager, migrate_from=services.declarations.legacy_of(handler)
+            services.api,
+            handler.manager,
+            migrate_from=services.declarations.legacy_of(handler),
+            snapshot_of=self._cache.snapshot_of,
         )
         self._running: dict[Key, _Running] = {}
         self._reads: dict[Key, Reads] = {}
@@ -199,7 +202,7 @@ class Controller:
 
         latest = self._cache.objects.get(key)
         if outcome and latest and latest.uid == obj.uid:
-            announce(current, outcome, self._failure_before(obj))
+            announce(current, outcome, self._failure_before(obj), len(queue))
             if (delay := self._note(key, outcome)) is not None:
                 queue.add_after(key, delay)
             self._catch_up(running)

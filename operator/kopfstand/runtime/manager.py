@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any
@@ -75,9 +76,8 @@ class Manager:
 
         self.metrics.registry.register(Census(caches.handled.values(), self.informers))
         host = urlsplit(api.transport.credentials.server).netloc
-        api.transport.on_response = lambda method, code: self.metrics.requests.labels(
-            code, method, host
-        ).inc()
+        counter = functools.cache(self.metrics.requests.labels)
+        api.transport.on_response = lambda method, code: counter(code, method, host).inc()
 
     def _leader(self, declarations: Declarations, api: Api, outages: Outages) -> Leader:
         settings = self._settings

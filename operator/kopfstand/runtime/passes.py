@@ -164,7 +164,8 @@ class Pass:
         except NotFound:
             raise
         except ApiError as error:
-            if outcome.state is not State.READY:
+            # The handler's own failure would go unsaid. One that the outage caused says nothing more.
+            if outcome.state is not State.READY and not isinstance(outcome.error, ApiError):
                 self.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.error)
             return outcome_of_error(error)
         return outcome

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import orjson
 
@@ -35,9 +35,16 @@ def _atomic_advice(kind: Kind) -> str:
 
 class StatusWriter:
     def __init__(
-        self, api: Api, manager: str, *, force: bool = True, migrate_from: Collection[str] = ()
+        self,
+        api: Api,
+        manager: str,
+        *,
+        force: bool = True,
+        migrate_from: Collection[str] = (),
+        snapshot_of: Callable[[Json], Snapshot] = Snapshot,
     ) -> None:
-        self.manager = manager
+        """`snapshot_of` lets a cache share the one that it has just made of an answer."""
+        self.manager, self._snapshot_of = manager, snapshot_of
         self._api, self._force, self._legacy = api, force, frozenset(migrate_from)
         self._gaps = Gaps()
         self._warned: set[Kind] = set()
@@ -92,11 +99,12 @@ class StatusWriter:
             body["metadata"]["resourceVersion"] = answer["metadata"]["resourceVersion"]
             answer = await self._send(kind, snapshot, body)
 
-        written = Snapshot(answer)
+        written, before = self._snapshot_of(answer), stored
         stored = Stored(
             answer.get("status") or {}, written.applied_by(self.manager, "status").get("f:status", {})
         )
-        if needs_write(status, stored):
+        changed_as_sent = before.status != stored.status == status
+        if not changed_as_sent and needs_write(status, stored):
             self._normalised[written.uid] = _fingerprint(status, stored)
         if stored.node.get("f:conditions") == {} and kind not in self._warned:
             self._warned.add(kind)

@@ -57,6 +57,10 @@ class ControlPlane(Cluster):
         """Kill and start the API server. Objects survive; connections and watch history do not."""
         self._servers.pop("kube-apiserver").kill()
         self._start_api_server()
+        # Left running, the collector would back off for minutes after a few restarts.
+        if controllers := self._servers.pop("kube-controller-manager", None):
+            controllers.kill()
+            self.start_controllers()
 
     def start_controllers(self) -> None:
         """The collector looks for new kinds only every 30 s, so starting it after your CRDs is quicker."""

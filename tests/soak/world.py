@@ -1,0 +1,73 @@
+"""The objects under soak: changing them at random, and what must be true of them."""
+
+import asyncio
+import contextlib
+
+from kubernetes_asyncio.client import V1ConfigMap
+
+from kopfstand import ApiError, to_dict
+from tests.support.widgets import Widget, widget
+
+KIND = "test.example.com/v1/Widget"
+
+
+class World:
+    def __init__(self, client, rng, count):
+        self._client, self._rng, self._count = client, rng, count
+        self.changes = self.statuses_seen = 0
+        self.misplaced = []
+
+    async def put(self, number):
+        names = [f"w{number}-{n}" for n in range(self._rng.randint(0, 2))]
+        obj = widget(f"w{number}", size=self._rng.randint(14, 10**6), names=names)
+        await self._client.apply(to_dict(obj), manager="soak-user")
+
+    async def churn(self):
+        while True:
+            number, luck = self._rng.randrange(self._count), self._rng.random()
+            # The server is down at times, and an object may be gone already.
+            with contextlib.suppress(ApiError):
+                if luck < 0.1:
+                    await self._client.delete(V1ConfigMap(metadata={"name": f"w{number}-0"}))
+                elif luck < 0.2:
+                    await self._client.patch(widget(f"w{number}"), {"status": None}, subresource="status")
+                else:
+                    await self.put(number)
+                if luck > 0.7:
+                    # While its pass runs. Most come straight back under the same name.
+                    await self._client.delete(widget(f"w{number}"))
+                    if luck > 0.75:
+                        await asyncio.sleep(0.03)
+                        await self.put(number)
+                self.changes += 1
+            await asyncio.sleep(0.03)
+
+    async def witness(self):
+        """A status on the wrong incarnation would soon be overwritten, so every version is looked at."""
+        while True:
+            with contextlib.suppress(ApiError):
+                async for event in self._client.watch(KIND):
+                    if uid := event.object.get("status", {}).get("text"):
+                        self.statuses_seen += 1
+                        if uid != event.object["metadata"]["uid"]:
+                            self.misplaced.append(event.object)
+            await asyncio.sleep(0.2)
+
+    async def faults(self):
+        """What is not as it should be, once the churn has ended."""
+        found, wanted = [], set()
+        for obj in await self._client.list(Widget):
+            metadata, status = obj.metadata, obj.status
+            wanted |= {(name, metadata.uid, str(obj.spec.size)) for name in obj.spec.names}
+            actual = status and (status.size, status.text, status.observed_generation)
+            if metadata.deletion_timestamp:
+                found.append(f"{metadata.name} is stuck on {metadata.finalizers}")
+            elif actual != (obj.spec.size, metadata.uid, metadata.generation):
+                found.append(f"{metadata.name} has the status {status}")
+            elif [(c.type, c.status) for c in status.conditions] != [("Ready", "True")]:
+                found.append(f"{metadata.name} has the conditions {status.conditions}")
+        children = {
+            (child.metadata.name, child.metadata.owner_references[0].uid, child.data["size"])
+            for child in await self._client.list(V1ConfigMap, "default")
+        }
+        return found + [f"{'missing' if c in wanted else 'stray'} child {c}" for c in wanted ^ children]
