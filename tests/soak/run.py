@@ -71,7 +71,9 @@ async def soak(count, seconds, seed, **settings):
             variables = {"KUBECONFIG": proxy.kubeconfig(folder / "config", "default"), "PYTHONPATH": ROOT}
             variables |= {f"KOPFSTAND_{key.upper()}": value for key, value in settings.items()}
             variables = {key: str(value) for key, value in variables.items()}
-            replicas = Replicas(client, plane.environment() | variables | {"KOPFSTAND_LEADER_ELECTION": "1"}, folder)
+            replicas = Replicas(
+                client, plane.environment() | variables | {"KOPFSTAND_LEADER_ELECTION": "1"}, folder
+            )
             witness, churn = asyncio.create_task(world.witness()), asyncio.create_task(world.churn())
             try:
                 replicas.add()
@@ -79,10 +81,14 @@ async def soak(count, seconds, seed, **settings):
                 growth = await disturb(plane, proxy, replicas, rng, seconds)
                 assert churn.cancel()
                 await settle(world)
-                assert witness.cancel() and world.statuses_seen > count and not world.misplaced, world.misplaced
+                assert witness.cancel() and world.statuses_seen > count and not world.misplaced, (
+                    world.misplaced
+                )
                 assert len(replicas.living) == 2
                 for process in replicas.started:
-                    assert "Traceback" not in process.log, process.log[process.log.index("Traceback") :][:3000]
+                    assert "Traceback" not in process.log, process.log[process.log.index("Traceback") :][
+                        :3000
+                    ]
             finally:
                 witness.cancel()
                 churn.cancel()
