@@ -73,9 +73,8 @@ class Host:
             self._fail(str(error))
             return
         self._configure_kopf(settings, ours)
-        # What was imported lives for good, and parsed JSON has no cycles: collecting either is wasted time.
+        # What was imported lives for good, and is most of what a collection would walk.
         gc.freeze()
-        gc.set_threshold(20_000)
         where = ", ".join(namespaces) or "all namespaces"
         log.info("%s serves %s at %s.", self._declared.name, where, api.transport.credentials.server)
 

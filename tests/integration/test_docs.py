@@ -1,0 +1,79 @@
+"""The code in the docs runs."""
+
+import os
+import re
+import runpy
+import subprocess
+
+import pytest
+import yaml
+
+import kopfstand_ingress
+from kopfstand.testing.cluster import connection_of, user_of
+from kopfstand.testing.control_plane import kubeconfig_for
+from tests.support.process import BIN, ROOT
+
+COPIED = {
+    "README.md": ["greeter.py"],
+    "docs/moving-from-kopf.md": ["adoption/before.py", "adoption/after.py"],
+}
+PAGES = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def objects(page):
+    return [obj for block in blocks(page, "yaml") for obj in yaml.safe_load_all(block)]
+
+
+@pytest.mark.parametrize("page", COPIED)
+def test_a_copied_example_is_the_one_that_is_tested(page):
+    assert blocks(page, "python") == [(ROOT / "examples" / name).read_text() for name in COPIED[page]]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in (*COPIED, "docs/tutorial.md")]
+)
+async def test_a_pages_operator_converges_and_its_scripts_run(sandbox, tmp_path, monkeypatch, page):
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    config = kubeconfig_for(connection_of(sandbox.cluster), user_of(sandbox.cluster), sandbox.namespace)
+    (tmp_path / "config").write_text(config)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+    names = runpy.run_path(tmp_path / "page.py")
+    scripts = [function for name, function in names.items() if name == "main" or name.startswith("test_")]
+    assert scripts or objects(page)
+
+    for obj in objects(page):
+        await sandbox.run(names["app"])
+        await sandbox.assert_converges(await sandbox.apply(obj))
+    for function in scripts:
+        await function(*[sandbox] * function.__code__.co_argcount)
+
+
+async def test_the_ingress_example_is_admitted_and_lacks_only_what_it_refers_to(sandbox):
+    await sandbox.run(kopfstand_ingress.app)
+    gateway, proxy = [await sandbox.apply(obj) for obj in objects("docs/ingress.md")]
+    await sandbox.not_ready(gateway, "DeploymentUnavailable")
+    await sandbox.not_ready(proxy, "SecretNotValid")
+
+
+def test_the_tutorial_works_as_typed(tmp_path):
+    """From after its `pip install`. The shell that it opens reads on from the same input."""
+    steps = re.findall(
+        r"(?:`(\S+)`:\n\n)?^```(sh|python)\n(.*?)^```$",
+        (ROOT / "docs" / "tutorial.md").read_text(),
+        re.DOTALL | re.MULTILINE,
+    )
+    typed = "".join(
+        code if kind == "sh" else f"cat > {file} <<'END'\n{code}END\n" for file, kind, code in steps
+    )
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "MAKE"))}
+    environment = inherited | {"PATH": f"{BIN}:{os.environ['PATH']}", "SHELLOPTS": "errexit"}
+    done = subprocess.run(
+        ["bash"], input=typed, cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "3 passed" in done.stdout and "+ ConfigMap default/sample (create)" in done.stdout
+    assert re.search(r"sample +12 +True", done.stdout)

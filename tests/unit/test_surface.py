@@ -1,0 +1,111 @@
+"""The public surface is a promise, and the manual covers it."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from pydantic import BaseModel
+
+import kopfstand
+import kopfstand.testing
+from kopfstand.cli.main import main
+from kopfstand.model import names
+from kopfstand.runtime.metrics import Census, Metrics
+from tests.support.process import ROOT
+
+# The framework makes these, so their constructors are not public.
+GIVEN = {"Admission", "Context", "Result", "Sandbox"}
+VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart_source/values.yaml").read_text())
+
+
+def parameters(function):
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name not in ("self", "cls")
+    ]
+    return re.sub(r"<function .*?>(?=[,)])", "...", str(inspect.Signature(bare)))
+
+
+def described(name, value):
+    if not inspect.isclass(value):
+        yield name + parameters(value)
+        return
+    ours = [base for base in value.__mro__ if base.__module__.startswith("kopfstand")]
+    made = (
+        any("__init__" in vars(base) for base in ours)
+        and name not in GIVEN
+        and not issubclass(value, BaseModel)
+    )
+    yield name + (parameters(value.__init__) if made else "")
+    members = {*vars(value), *inspect.get_annotations(value)} - {"model_config", "model_post_init"}
+    for member in sorted(member for member in members if not member.startswith("_")):
+        function = vars(value).get(member)
+        yield f"{name}.{member}" + (parameters(function) if inspect.isfunction(function) else "")
+
+
+def dotted(values, prefix=""):
+    for key, value in values.items():
+        opened = (
+            isinstance(value, dict)
+            and value
+            and key not in ("resources", "podSecurityContext", "securityContext")
+        )
+        yield from dotted(value, f"{prefix}{key}.") if opened else [prefix + key]
+
+
+def options(command):
+    return [name for parameter in command.params for name in parameter.opts if name.startswith("-")]
+
+
+def metrics():
+    found = [*Metrics().registry.collect(), *Census((), ()).collect()]
+    return [m.name + "_total" * (m.type == "counter") for m in found if not m.name.startswith("process_")]
+
+
+def surface():
+    for module in (kopfstand, kopfstand.testing):
+        for name in module.__all__:
+            yield from (f"{module.__name__}.{line}" for line in described(name, getattr(module, name)))
+    yield "class keywords " + parameters(kopfstand.Resource.__init_subclass__)
+    for name, command in sorted(main.commands.items()):
+        yield from (f"command {name} {option}".strip() for option in ("", *options(command)))
+    yield from (f"value {name}" for name in dotted(VALUES))
+    yield from (f"metric {name}" for name in metrics())
+    yield from (
+        f"stored {value}" for name, value in vars(names).items() if name.endswith(("TION", "OR_LABEL"))
+    )
+    yield from (f"stored {names.finalizer_of(name)}" for name in ("greeter", "My Operator"))
+
+
+def test_the_surface_is_as_promised():
+    assert list(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [
+        ("api", kopfstand.__all__),
+        ("testing", kopfstand.testing.__all__),
+        ("settings", list(kopfstand.Settings.model_fields)),
+        ("chart", [part for name in dotted(VALUES) if "settings." not in name for part in name.split(".")]),
+        ("cli", [*main.commands, *(o for c in main.commands.values() for o in options(c) if "--" in o)]),
+        ("production", metrics()),
+    ],
+)
+def test_the_reference_names_all_of_it(page, words):
+    code = " ".join(re.findall("`([^`\n]+)`", (ROOT / "docs" / f"{page}.md").read_text()))
+    assert [word for word in words if not re.search(rf"(?<!\w){word}\b", code)] == []
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            headings = re.findall(
+                "^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE
+            )
+            assert anchor in [
+                "",
+                *(re.sub(r"[^\w ]", "", text).lower().replace(" ", "-") for text in headings),
+            ]
