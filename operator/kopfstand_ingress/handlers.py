@@ -1,5 +1,7 @@
 """The handlers."""
 
+import asyncio
+
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret, V1Service
 
 from kopfstand import Admission, Context, NotReady, Stalled
@@ -63,7 +65,7 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
     proxies = await ctx.list(HTTPProxy, status=False)
     around = Surroundings(ctx, *proxies)
     hosts = [host for root in proxies if host_of(root) and (host := await _served(root, around))]
-    routes = traefik.routes_file(hosts, around.services)
+    routes = await asyncio.to_thread(traefik.routes_file, hosts, around.services)
     if overflow := len(routes) > MAX_ROUTES_BYTES and len(routes):
         last = await ctx.get(V1ConfigMap, gateway.metadata.name)
         routes = ((last and last.data) or {}).get(ROUTES) or traefik.routes_file([], {})
@@ -87,7 +89,8 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
     )
     if overflow:
         why = f"The routes take {overflow} bytes, over a ConfigMap's {MAX_ROUTES_BYTES}"
-        fix = "the last that fitted stay until some roots move to another namespace"
+        largest = ", ".join(host.name for host in sorted(hosts, key=lambda host: -len(host.branches))[:3])
+        fix = f"the last that fitted stay until some roots shrink or move elsewhere. The largest: {largest}"
         raise Stalled("RoutesTooLarge", f"{why}: {fix}.", status)
     if not workload.is_available(deployment):
         # The Deployment wakes us when that changes.
@@ -97,6 +100,7 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
 
 async def _served(root: HTTPProxy, around: Surroundings) -> traefik.Host | None:
     """A sound host, with the routes of each valid proxy in its tree."""
+    await asyncio.sleep(0)  # Cached reads never wait, and there can be thousands of roots.
     if any(own_host_faults(root)) or await around.host_faults(root):
         return None
     await around.read_below(root, whole=True)

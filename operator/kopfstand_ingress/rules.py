@@ -84,6 +84,8 @@ def service_faults(proxy: HTTPProxy, services: Mapping[Key, V1Service | None]) -
                 fix = f"give the Service {backend.name!r} the TCP port {backend.port}"
                 if not service or service.spec.type == "ExternalName":
                     fix = f"create the Service {backend.name!r}, of any type but ExternalName"
+                elif service.spec.cluster_ip == "None":
+                    fix += ", with a number as its targetPort"
                 yield Fault("ServiceUnresolvedReference", f"spec.routes[{at}].services[{number}]", fix)
 
 
@@ -93,8 +95,8 @@ def address_of(backend: Backend, service: V1Service | None) -> str | None:
     port = next((p for p in service.spec.ports or () if (p.port, p.protocol) == (backend.port, "TCP")), None)
     if port and ip == "None":
         # Its name resolves to the pods themselves, so nothing translates the port.
-        number = port.target_port if isinstance(port.target_port, int) else port.port
-        return f"{backend.name}.{service.metadata.namespace}.svc:{number}"
+        name = f"{backend.name}.{service.metadata.namespace}.svc"
+        return f"{name}:{port.target_port}" if isinstance(port.target_port, int) else None
     return (f"[{ip}]:{port.port}" if ":" in ip else f"{ip}:{port.port}") if port else None
 
 
@@ -130,10 +132,14 @@ def _match_faults(matches: Sequence[Match], field: str) -> Iterator[Fault]:
         yield Fault("PathMatchConditionsNotValid", field, "keep one prefix or exact condition")
     elif paths and not paths[0].startswith("/"):
         yield Fault("PathMatchConditionsNotValid", field, "start the path with /")
-    for header in (match.header for match in matches if match.header):
+    headers = [match.header for match in matches if match.header]
+    exact = [header.name.lower() for header in headers if header.exact]
+    if len(set(exact)) < len(exact):
+        yield Fault("HeaderMatchConditionsNotValid", field, "keep one exact condition for each header")
+    for header in headers:
         ways = sum(map(bool, (header.exact, header.contains, header.present)))
-        if ways != 1 or not _HEADER.fullmatch(header.name):
-            fix = "give each header a valid name, and one of exact, contains and present"
+        if ways != 1 or not _HEADER.fullmatch(header.name) or header.name.lower() == "host":
+            fix = "give each header a valid name other than Host, and one of exact, contains and present"
             yield Fault("HeaderMatchConditionsNotValid", field, fix)
 
 

@@ -4,15 +4,18 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from kubernetes_asyncio.client import V1Service
 
 from kopfstand_ingress.rules import Key, address_of
-from kopfstand_ingress.tree import MAX_ROUTES, Branch
+from kopfstand_ingress.tree import Branch
 
 ROUTES_FOLDER, TLS_FOLDER = "/etc/gateway/routes", "/etc/gateway/tls"
 PORTS = {"web": 8000, "websecure": 8443, "traefik": 8082}
 
+# Traefik matches a path with its escapes decoded, but for those of URLs' reserved characters.
+_DECODED = re.compile("(%(?!2[13-9abcf]|3[abdf]|40|5[bd])[0-9a-f]{2})+", re.IGNORECASE)
 _DEFAULTS = {"global.checknewversion": "false", "global.sendanonymoususage": "false"}
 _OURS = {
     **{f"entrypoints.{name}.address": f"[$(POD_IP)]:{port}" for name, port in PORTS.items()},
@@ -31,13 +34,14 @@ def routes_file(hosts: Sequence[Host], services: Mapping[Key, V1Service | None])
     routers: dict[str, Any] = {}
     pools: dict[tuple[tuple[str, int], ...], str] = {}
     for host in hosts:
-        # Contour's order: exact paths, then longer ones, then more headers. A wildcard host comes last.
+        # Contour's order: exact paths, then longer ones, then more headers.
         ranked = sorted(host.branches, key=lambda b: (b.exact, len(b.path), len(b.headers)))
-        for rank, branch in enumerate(ranked, 1 if "*" in host.name else 1 + MAX_ROUTES):
+        host_rule = _host_rule(host.name, hosts)
+        for rank, branch in enumerate(ranked, 1):
             name = f"{host.name.replace('.', '_').replace('*', '')}-{rank}"
             pool = pools.setdefault(_servers(branch, services), f"pool-{len(pools)}")
             router = {
-                "rule": _rule(host.name, branch),
+                "rule": _rule(host_rule, branch),
                 "priority": rank,
                 "service": pool,
                 "entryPoints": ["web"],
@@ -77,10 +81,18 @@ def _servers(branch: Branch, services: Mapping[Key, V1Service | None]) -> tuple[
     )
 
 
-def _rule(host: str, branch: Branch) -> str:
-    wildcard = f"(?i)^[^.]+{re.escape(host[1:])}$"
-    terms = [_call("HostRegexp", wildcard) if "*" in host else _call("Host", host)]
-    terms.append(_call("Path" if branch.exact else "PathPrefix", branch.path))
+def _host_rule(name: str, hosts: Sequence[Host]) -> str:
+    if "*" not in name:
+        return _call("Host", name)
+    # The host is chosen before the route, so a wildcard never answers for a host that has its own root.
+    own = [h.name for h in hosts if h.name != name and h.name.partition(".")[2] == name[2:]]
+    wildcard = _call("HostRegexp", f"(?i)^[^.]+{re.escape(name[1:])}$")
+    return " && !".join([wildcard, *(_call("Host", other) for other in own)])
+
+
+def _rule(host_rule: str, branch: Branch) -> str:
+    path = _DECODED.sub(lambda codes: unquote(codes[0]), branch.path)
+    terms = [host_rule, _call("Path" if branch.exact else "PathPrefix", path)]
     for header in branch.headers:
         if header.exact:
             terms.append(_call("Header", header.name, header.exact))

@@ -161,6 +161,7 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
         to("canary", header("x-debug", present=True)),
         to("odd", header("x-odd", exact=trick)),
         to("odd", prefix("/`{{")),
+        to("odd", prefix("/caf%C3%A9%20a%2Fb")),
         {"conditions": [prefix("/split")], "services": weighted},
     ]
     certificate, key = certificate_for("secure.example.com")
@@ -170,6 +171,7 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
         proxy("blog", routes=[to("posts", prefix("/posts"))]),
         root("other", fqdn="Other.example.com", routes=[to("other")]),
         root("wild", fqdn="*.example.com", routes=[to("wild", prefix("/wild"))]),
+        root("narrow", routes=[to("api", prefix("/api"))]),
         root("secure", secret="tls", routes=[to("secure")]),
         tls_secret("tls", certificate, key),
         root("bad-service", routes=[route(to="absent")]),
@@ -209,7 +211,8 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
             "home",
         ]
         assert [await ask(host) for host in ("OTHER", "evil", "bad-service")] == ["other", 404, 404]
-        assert await ask("any", "/wild") == "wild"
+        assert [await ask(host, "/wild") for host in ("any", "narrow")] == ["wild", 404]
+        assert await ask("shop", "/caf%C3%A9%20a%2Fb") == "odd"
 
         assert await ask("shop", "/api/x", headers={"x-canary": "yes"}) == "canary"
         assert await ask("shop", "/api/x", headers={"x-canary": "yes!"}) == "api"

@@ -1,13 +1,20 @@
 """HTTPProxy's verdicts, and the way back to valid."""
 
 import pytest
-from kubernetes_asyncio.client import V1Secret
+from kubernetes_asyncio.client import V1Secret, V1Service
 
 from kopfstand import Invalid, to_dict
 from kopfstand_ingress import HTTPProxy, app
 from tests.support.ingress import include, prefix, proxy, root, route, service, tls_secret
 
 CANARY = {"header": {"name": "x-canary", "exact": "yes"}}
+
+
+def headless(target):
+    return V1Service(
+        metadata={"name": "pods"}, spec={"clusterIP": "None", "ports": [{"port": 80, "targetPort": target}]}
+    )
+
 
 # The objects, the reason that each faulty proxy gets, and the objects that mend them all.
 CASES = {
@@ -108,6 +115,19 @@ CASES = {
         + [proxy("p10")],
         {"p0": "TooManyRoutes"},
         [proxy(f"p{n}", include(f"p{n + 1}")) for n in range(1, 10)],
+    ),
+    "headers that cannot match": (
+        [
+            root("r", routes=[route({"header": {"name": "Host", "exact": "a"}})]),
+            root("s", routes=[route(CANARY, CANARY)]),
+        ],
+        {"r": "HeaderMatchConditionsNotValid", "s": "HeaderMatchConditionsNotValid"},
+        [root("r"), root("s")],
+    ),
+    "headless with a named port": (
+        [headless("http"), root("r", routes=[route(to="pods")])],
+        {"r": "ServiceUnresolvedReference"},
+        [headless(8080)],
     ),
     "unsupported field": (
         [root("r", routes=[route() | {"timeoutPolicy": {"response": "1s"}}])],
