@@ -696,8 +696,8 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
         volumeMounts:
-        - name: tmp
+        - name: operator-tmp
           mountPath: /tmp
       volumes:
-      - name: tmp
+      - name: operator-tmp
         emptyDir: {}

@@ -89,6 +89,18 @@ async def test_it_installs_with_no_values_passes_restricted_and_keeps_its_certif
     assert configuration["webhooks"][0]["clientConfig"]["caBundle"] == before["ca.crt"]
 
 
+def test_the_server_takes_an_odd_release_name_and_values_that_overlap_the_charts_own(cluster):
+    overlapping = (
+        "--set=env[0].name=KOPFSTAND_BIND_ADDRESS,env[0].value=127.0.0.1,crds.install=false",
+        "--set=volumes[0].name=tmp,volumes[0].emptyDir.medium=Memory",
+        "--set=volumeMounts[0].name=tmp,volumeMounts[0].mountPath=/tmp",
+    )
+    text = cluster.run("helm", "template", "1st", CHART, *overlapping)
+    assert "service/" in cluster.run(
+        "kubectl", "apply", "--server-side", "--dry-run=server", "-f", "-", input=text
+    )
+
+
 async def test_the_plain_manifests_and_crds_apply(own):
     own.cluster.run("kubectl", "apply", "-f", ROOT / "deploy" / "install.yaml")
     own.cluster.run("kubectl", "apply", "-f", ROOT / "crds")
@@ -177,6 +189,7 @@ def test_values_reach_the_pod_and_the_optional_objects(cluster):
     ("value", "complaint"),
     [
         ("settings.wrokers=2", "wrokers"),
+        ("settings.httpPort=null", "httpPort"),
         ("replicas=many", "replicas"),
         ("settings.leaderElection=false", "replicas=1"),
     ],

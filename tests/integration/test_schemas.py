@@ -5,11 +5,12 @@ import decimal
 import enum
 import random
 import uuid
+from ipaddress import IPv4Network
 from typing import Annotated, Any, Literal
 
 import pytest
 from kubernetes_asyncio.client import V1PodTemplateSpec
-from pydantic import AwareDatetime, ConfigDict, Field, create_model
+from pydantic import AwareDatetime, ConfigDict, Field, IPvAnyAddress, create_model
 
 from kopfstand import (
     Atomic,
@@ -60,6 +61,11 @@ class Named(Model):
     value: int = 0
 
 
+class Fixed(Model):
+    name: str
+    disk: Annotated[str | None, Field(max_length=999), Immutable()] = None
+
+
 POD = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "newField": {"x": 1}}]}}
 NESTED = {"a": {"b": {"c": [1, {"d": None}, {}]}, "e": {}}}
 
@@ -101,6 +107,15 @@ FIELDS = {
     "keyed": ((dict[Colour, int], {}), [{"red": 1}], [{"blue": 1}]),
     "holes": ((list[int | None], []), [[1, None]], [["x"]]),
     "named": ((Annotated[list[Named], ListMap("name")], []), [[{"name": "a", "value": 1}]], [[{"value": 1}]]),
+    "wide": ((Annotated[int, Field(ge=-(2**63), le=2**64 - 1)], 0), [5, -5], ["x"]),
+    "keyeds": ((list[dict[Colour, int]], []), [[{"red": 1}]], [[{"blue": 1}]]),
+    "pairs": ((set[tuple[int, int]], set()), [[[1, 2]]], [[[1]]]),
+    "maybes": ((set[int | None], set()), [[1]], [["x"]]),
+    "unset": ((Annotated[str, Field(pattern="^a$")], ""), ["a"], ["b"]),
+    "several": ((Annotated[list[int], Field(min_length=1)], []), [[1]], [[]]),
+    "address": ((IPvAnyAddress | None, None), ["192.0.2.1", "::1"], ["junk"]),
+    "network": ((IPv4Network | None, None), ["192.0.2.0/24"], ["junk"]),
+    "fixed": ((Annotated[list[Fixed], ListMap("name"), Field(max_length=99)], []), [[{"name": "a"}]], [[{}]]),
     "whole": ((Annotated[dict[str, str], Atomic()], {}), [{"a": "b"}], [{"a": 1}]),
 }
 AllSpec = create_model("AllSpec", __base__=Model, **{name: row[0] for name, row in FIELDS.items()})
@@ -170,7 +185,11 @@ async def test_values_that_fit_the_model_are_accepted_and_come_back_equal(sandbo
 
 
 async def test_both_sides_see_a_nested_default_and_a_random_one_is_not_frozen(sandbox):
+    class Token(Model):
+        text: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
     class Spec(Model):
+        held: Token = Token()
         inner: Inner = Inner()
         made: Inner = Field(default_factory=Inner)
         token: str = Field(default_factory=lambda: uuid.uuid4().hex)
@@ -182,7 +201,7 @@ async def test_both_sides_see_a_nested_default_and_a_random_one_is_not_frozen(sa
     body = with_spec(Defaulted, {})
     del body["spec"]
     stored = await sandbox.apply(body)
-    assert stored["spec"] == {"inner": {"depth": 3}, "made": {"depth": 3}}
+    assert stored["spec"] == {"held": {}, "inner": {"depth": 3}, "made": {"depth": 3}}
     assert from_dict(Defaulted, stored).spec.inner.depth == 3
 
 

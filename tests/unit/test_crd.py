@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
-from pydantic import Field, create_model
+from pydantic import Field, PastDate, create_model
 
 from kopfstand import Immutable, ListMap, Model, Resource, Status, UsageError
 from kopfstand.manifests.crd import crd_of
+from tests.support.widgets import Detail
 
 
 class Node(Model):
@@ -39,8 +40,16 @@ def thing(annotation, **keywords):
         (dict[int, str], ": a map's keys must be text"),
         (dict[Annotated[str, Field(pattern="^a")], str], ": a CRD cannot"),
         (Callable[[], None], ": core_schema.CallableSchema has no JSON form"),
+        (dict[str, Fixed], "[*].name: the server would find Immutable too costly"),
+        (Annotated[Any, Immutable()], ": a field of type Any cannot be Immutable"),
+        (
+            Annotated[str, Field(pattern="^a{1,1024}$")],
+            ": the server's regular expressions (RE2) have no {1,1024}",
+        ),
+        (Annotated[float, Field(multiple_of=0.5)], ": the server cannot check a fractional"),
+        (PastDate, ": a date or time travels as text"),
         (list[Fixed], "[*].name: a field in a plain list cannot be Immutable"),
-        (Annotated[list[Fixed], ListMap("name")], ": ListMap's key 'name' must be a required"),
+        (Annotated[list[Detail], ListMap("left")], ": ListMap's key 'left' must be a required"),
     ],
 )
 def test_it_is_refused_with_the_path(annotation, error):

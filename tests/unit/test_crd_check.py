@@ -13,6 +13,7 @@ from tests.support.widgets import Widget
 OLD = crd_of(Widget)
 OLD["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] |= {
     "colour": {"type": "string", "enum": ["red", "blue"]},
+    "free": {"type": "object", "x-kubernetes-preserve-unknown-fields": True},
     "count": {"type": "integer", "maximum": 10},
 }
 
@@ -50,6 +51,8 @@ def compare(tmp_path, new):
         ("spec.properties.count.maximum", 9, ".spec.count: maximum narrowed from 10 to 9"),
         ("spec.properties.count.exclusiveMaximum", True, ".spec.count: maximum narrowed"),
         ("spec.properties.mode.minLength", 1, ".spec.mode: minLength narrowed"),
+        ("spec.properties.free.properties", {"a": {"type": "string"}}, ".spec.free.a: the type changed"),
+        ("crd.names.shortNames", None, "the short name wg was removed"),
         ("crd.scope", "Cluster", "the scope changed"),
         ("crd.versions.0.name", "v2", "v1: the version was removed"),
     ],
@@ -111,3 +114,7 @@ def test_bad_input_never_passes(tmp_path, text, cause):
     (tmp_path / "a.yaml").write_text(text)
     result = check(tmp_path / "a.yaml", tmp_path / "a.yaml")
     assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_a_quoted_bound_is_an_error_and_not_a_traceback(tmp_path):
+    assert "such as a quoted number" in compare(tmp_path, edited("spec.properties.count.maximum", "9")).stderr

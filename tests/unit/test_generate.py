@@ -50,3 +50,9 @@ def test_a_file_that_we_did_not_write_is_never_replaced(generate, tmp_path):
 def test_new_refuses_a_bad_or_taken_name(generate, name, cause):
     generate()
     assert cause in CliRunner().invoke(main, ["new", name]).stderr
+
+
+def test_crds_that_were_copied_into_the_chart_stay(generate):
+    generate()
+    assert "httpproxies" in CliRunner().invoke(main, ["crd-copy", "--chart=chart"]).stdout
+    assert generate("--check").exit_code == 0

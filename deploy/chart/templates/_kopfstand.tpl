@@ -7,6 +7,8 @@
 {{- define "kopfstand-ingress.fullname" -}}
 {{- $name := include "kopfstand-ingress.name" . }}
 {{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- /* A Service's name cannot start with a digit. */}}
+{{- $joined = regexMatch "^[0-9]" $joined | ternary (printf "%s-%s" $name .Release.Name) $joined }}
 {{- .Values.fullnameOverride | default $joined | replace "." "-" | trunc 54 | trimSuffix "-" }}
 {{- end }}
 

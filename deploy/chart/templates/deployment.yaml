@@ -10,6 +10,10 @@
 {{- if and (gt (int .Values.replicas) 1) (not $settings.leaderElection) }}
 {{- fail "several replicas would each run every handler: set settings.leaderElection=true, or replicas=1" }}
 {{- end }}
+{{- /* The server refuses a repeated name, so ours give way. */}}
+{{- $given := list }}
+{{- range .Values.env }}{{ $given = append $given .name }}{{ end }}
+{{- range .Values.volumeMounts }}{{ $given = append $given .mountPath }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -79,15 +83,18 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
-            {{- if not $settings.bindAddress }}
+            {{- if not (or $settings.bindAddress (has "KOPFSTAND_BIND_ADDRESS" $given)) }}
             - name: KOPFSTAND_BIND_ADDRESS
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
             {{- end }}
             {{- range $name, $value := $settings }}
-            - name: KOPFSTAND_{{ snakecase $name | upper }}
+            {{- $variable := printf "KOPFSTAND_%s" (snakecase $name | upper) }}
+            {{- if not (has $variable $given) }}
+            - name: {{ $variable }}
               value: {{ toString $value | quote }}
+            {{- end }}
             {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
@@ -119,8 +126,10 @@ spec:
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
-            - name: tmp
+            {{- if not (has "/tmp" $given) }}
+            - name: operator-tmp
               mountPath: /tmp
+            {{- end }}
             {{- if $webhook }}
             - name: webhook-certificate
               mountPath: {{ $settings.webhookCertDir | quote }}
@@ -130,7 +139,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: tmp
+        - name: operator-tmp
           emptyDir: {}
         {{- if $webhook }}
         - name: webhook-certificate

@@ -25,6 +25,8 @@ def cluster(version: str | None, controllers: bool, command: tuple[str, ...]) ->
     """Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    # A shell starts background jobs with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with ControlPlane(version=version, controllers=controllers) as plane:
         environment = plane.environment()
         if command:

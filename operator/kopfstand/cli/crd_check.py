@@ -35,7 +35,12 @@ def crd_check(old: str, new: str) -> None:
         before = asyncio.run(_installed(after))
     if new == _CLUSTER:
         after = asyncio.run(_installed(before))
-    problems = list(breaking_changes(before, after))
+    try:
+        problems = list(breaking_changes(before, after))
+    except (TypeError, AttributeError) as error:
+        raise UsageError(
+            f"a schema has a value of the wrong type, such as a quoted number: {error}"
+        ) from None
     for problem in problems:
         click.echo(problem)
     if problems:

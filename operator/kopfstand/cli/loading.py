@@ -72,7 +72,12 @@ def _load_file(path: Path, number: int) -> ModuleType:
     sys.path.insert(0, str(path.resolve().parent))
     # pydantic finds postponed annotations through sys.modules.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        if "no known parent package" not in str(error):
+            raise
+        raise UsageError(f"{path} is part of a package: name its module with -m, as for `kopf run`") from None
     return module
 
 

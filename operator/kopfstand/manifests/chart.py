@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from kopfstand.manifests.crd_templates import crd_templates
-from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, read
+from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
 from kopfstand.manifests.rbac import rules_of
 from kopfstand.manifests.values import as_json, parsed, settings_schema, with_missing
 from kopfstand.manifests.webhooks import webhooks_of
@@ -38,7 +38,8 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
     schema["properties"]["settings"] = settings_schema()
     own = parsed(chart / "values.schema.json")
     schema = own | schema | {"properties": own.get("properties", {}) | schema["properties"]}
-    return generated(wanted, chart.glob("templates/**/*")) | {
+    among = [path for path in chart.glob("templates/**/*") if not is_copied(path)]
+    return generated(wanted, among) | {
         chart / "Chart.yaml": read(chart / "Chart.yaml") or source(_SOURCE / "Chart.yaml"),
         chart / "values.yaml": with_missing(chart / "values.yaml", source(_SOURCE / "values.yaml")),
         chart / "values.schema.json": as_json(schema),

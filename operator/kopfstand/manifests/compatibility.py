@@ -29,6 +29,10 @@ def _compare_crds(old_crd: Json, new_crd: Json) -> Iterator[str]:
         yield f": the scope changed from {old['scope']} to {new['scope']}"
     if old["names"]["kind"] != new["names"]["kind"]:
         yield f": the kind changed from {old['names']['kind']} to {new['names']['kind']}"
+    for short in sorted(
+        {*(old["names"].get("shortNames") or ())} - {*(new["names"].get("shortNames") or ())}
+    ):
+        yield f": the short name {short} was removed"
     stored = (old_crd.get("status") or {}).get("storedVersions") or ()
     versions = {version["name"]: version for version in new["versions"]}
     for before in old["versions"]:
@@ -44,6 +48,13 @@ def _compare_crds(old_crd: Json, new_crd: Json) -> Iterator[str]:
             (before.get("subresources") or {}).keys() - (after.get("subresources") or {}).keys()
         ):
             yield f" {name}: the {subresource} subresource was removed"
+        scales = [(version.get("subresources") or {}).get("scale") or {} for version in (before, after)]
+        for key in ("specReplicasPath", "statusReplicasPath", "labelSelectorPath"):
+            if scales[1] and scales[0].get(key) not in (None, scales[1].get(key)):
+                yield f" {name}: the scale subresource's {key} changed"
+        for field in before.get("selectableFields") or ():
+            if field not in (after.get("selectableFields") or ()):
+                yield f" {name} {field['jsonPath']}: the field is no longer selectable"
         schemas = [(version.get("schema") or {}).get("openAPIV3Schema") or {} for version in (before, after)]
         yield from (
             f" {name} {path or '.'}: {problem}" for path, problem in _compare(schemas[0], schemas[1], "")
@@ -64,9 +75,12 @@ def _compare(old: Json, new: Json, path: str) -> Iterator[tuple[str, str]]:
 
     before, after = old.get("properties") or {}, new.get("properties") or {}
     values: Any = new.get("additionalProperties")
-    for name in sorted({*(new.get("required") or ())} - {*(old.get("required") or ())}):
-        if "default" not in after.get(name, {}):
-            yield f"{path}.{name}", "the field is newly required"
+    for name in sorted(_demanded(new) - _demanded(old)):
+        yield f"{path}.{name}", "the field is newly required"
+    # A map that gains named fields may hold anything under those names already.
+    if not before and path and (free := old.get("additionalProperties") or old.get(PRESERVE)):
+        for name, field in after.items():
+            yield from _compare(free if isinstance(free, dict) else {}, field, f"{path}.{name}")
     for name, field in before.items():
         if name in after or isinstance(values, dict):
             yield from _compare(field, after.get(name, values), f"{path}.{name}")
@@ -77,6 +91,12 @@ def _compare(old: Json, new: Json, path: str) -> Iterator[tuple[str, str]]:
             yield from _compare(old[key], new[key], f"{path}[*]")
         elif old.get(key) and not new.get(key) and not new.get(PRESERVE):
             yield f"{path}[*]", "the entries were removed"
+
+
+def _demanded(schema: Json) -> set[str]:
+    """What a client must send."""
+    fields = schema.get("properties") or {}
+    return {name for name in schema.get("required") or () if "default" not in fields.get(name, {})}
 
 
 def _with_plain_enum(schema: Json) -> Json:

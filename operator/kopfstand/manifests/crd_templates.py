@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kopfstand.manifests.files import TEMPLATE_HEADER, Files, generated, read
+from kopfstand.manifests.files import COPIED, MARK, TEMPLATE_HEADER, Files, generated, read
 from kopfstand.manifests.values import as_json, parsed, with_missing
 from kopfstand.manifests.yaml import for_helm, to_yaml
 from kopfstand.model.errors import UsageError
@@ -53,7 +53,8 @@ def copy_into(crds: Sequence[Json], chart: Path) -> Files:
     # Other operators' CRDs may be here too, so only our own groups are tidied.
     groups = {crd["spec"]["group"] for crd in crds}
     ours = [path for path in chart.glob("templates/crds/*.yaml") if path.stem.partition(".")[2] in groups]
-    files = generated(crd_templates(crds, chart, _labels_template(chart, name)), ours)
+    texts = crd_templates(crds, chart, _labels_template(chart, name))
+    files = generated({path: text.replace(MARK, f"{MARK} {COPIED}", 1) for path, text in texts.items()}, ours)
     files[values] = with_missing(values, _VALUE)
     schema = parsed(schema_path)
     if schema and "install" not in schema.get("properties", {}).get("crds", {}).get("properties", {}):

@@ -41,6 +41,14 @@ def _is_constant(factory: Callable[..., Any]) -> bool:
     return not factory.__code__.co_argcount and not nested and not attributes and all(map(is_plain, values))
 
 
+def _unless_bounded(schema: Any, result: Json) -> Json:
+    if {*_BOUNDS, "now_op"} & schema.keys():
+        return {
+            REFUSED: "a date or time travels as text, which cannot be bounded: use a Rule, or a validator"
+        }
+    return result
+
+
 class CrdSource(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> Json:
         result = super().model_schema(schema)
@@ -60,7 +68,7 @@ class CrdSource(GenerateJsonSchema):
         else:
             return inner
         # Only what was set, so that the server fills in nested defaults and none that is random is frozen.
-        return {**inner, "default": dump(default, "stated")}
+        return {**inner, "default": dump(default, "set")}
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Json:
         if any(schema.get(bound) is not None for bound in _BOUNDS):
@@ -74,7 +82,13 @@ class CrdSource(GenerateJsonSchema):
         return {"type": "string", "pattern": _DURATION, "minLength": 3}
 
     def time_schema(self, schema: core_schema.TimeSchema) -> Json:
-        return {"type": "string", "pattern": _TIME}
+        return _unless_bounded(schema, {"type": "string", "pattern": _TIME})
+
+    def date_schema(self, schema: core_schema.DateSchema) -> Json:
+        return _unless_bounded(schema, super().date_schema(schema))
+
+    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> Json:
+        return _unless_bounded(schema, super().datetime_schema(schema))
 
     def dict_schema(self, schema: core_schema.DictSchema) -> Json:
         result = super().dict_schema(schema)

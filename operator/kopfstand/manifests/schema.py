@@ -1,12 +1,13 @@
 """From a model to a structural schema that means the same, or to an error that names the field."""
 
-import json
+import copy
 import re
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_core import SchemaError
 
+from kopfstand.manifests.limits import with_usable_limits
 from kopfstand.manifests.pydantic_schema import REFUSED, CrdSource
 from kopfstand.manifests.unions import PRESERVE, merge_union
 from kopfstand.model.base import camel
@@ -47,12 +48,19 @@ _FORMATS = {
     "uuid5",
 }
 _FORMATS |= {"cidr", "byte", "password", "duration", "int32", "int64"}
-# Lookaround, atomic groups, conditionals, verbose mode, possessive repeats, backreferences, \Z and \u.
-_NOT_RE2 = re.compile(r"\(\?(?:[=!>(#]|<[=!]|P=|[a-z]*[xau])|[*+?}]\+|\\[1-9ZuU]")
+# Lookaround, atomic groups, conditionals, verbose mode, possessive repeats, backreferences, \Z, \u, and
+# counts over 1,000.
+_NOT_RE2 = re.compile(
+    r"\(\?(?:[=!>(#]|<[=!]|P=|[a-z]*[xau])|[*+?}]\+|\\[1-9ZuU]|\{(?:\d*,)?(?!1000\b)\d{4,},?\}"
+)
 _CEL_WORDS = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace|return"
     "|var|void|while"
 )
+
+
+# The server prices a CEL rule for the largest object that the schema allows.
+_MANY, _CEL_BUDGET = 300_000, 10_000_000
 
 
 class _Place(NamedTuple):
@@ -60,9 +68,14 @@ class _Place(NamedTuple):
     models: tuple[str, ...] = ()
     # In a list whose items have no identity, so the server cannot find their old values.
     anonymous: bool = False
+    # How many of it one object can hold.
+    copies: int = 1
 
     def at(self, step: str) -> "_Place":
         return self._replace(path=self.path + step)
+
+    def each(self, most: int | None) -> "_Place":
+        return self._replace(path=self.path + "[*]", copies=min(self.copies * (most or _MANY), _MANY))
 
     def refuse(self, problem: str) -> UsageError:
         return UsageError(f"{self.path}: {problem}")
@@ -93,6 +106,7 @@ class _Converter:
         schema = {key: source[key] for key in _KEPT if source.get(key) is not None}
         schema |= {key: value for key, value in source.items() if key.startswith("x-")}
         schema |= self._shape(source, place)
+        schema = with_usable_limits(schema, place.path)
         if "description" in schema:
             schema["description"] = " ".join(schema["description"].split())
         # Without `nullable` the server drops a null, which is right only if the default is None.
@@ -106,6 +120,7 @@ class _Converter:
         if schema.get(IMMUTABLE):
             if place.anonymous:
                 raise place.refuse("a field in a plain list cannot be Immutable: mark the list with ListMap")
+            _require_comparable(schema, place)
             schema[RULES] = [*schema.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
         return schema
 
@@ -155,11 +170,19 @@ class _Converter:
     def _object(self, source: Json, place: _Place) -> Json:
         extra = source.get("additionalProperties")
         if "properties" not in source:
-            values = self.convert(extra, place.at("[*]")) if isinstance(extra, dict) and extra else None
-            # `additionalProperties: true` would prune whatever is nested.
-            return ({"additionalProperties": values} if values else {PRESERVE: True}) | self._keys(
-                source, place
+            values = (
+                self.convert(extra, place.each(source.get("maxProperties")))
+                if isinstance(extra, dict) and extra
+                else None
             )
+            if "propertyNames" in source:
+                return {
+                    "properties": {
+                        key: copy.deepcopy(values) or {PRESERVE: True} for key in self._keys(source, place)
+                    }
+                }
+            # `additionalProperties: true` would prune whatever is nested.
+            return {"additionalProperties": values} if values else {PRESERVE: True}
         if isinstance(extra, dict) and extra:
             raise place.refuse(
                 "a CRD cannot type extra fields beside named ones: move them into a dict field"
@@ -184,43 +207,58 @@ class _Converter:
             | ({PRESERVE: True} if extra else {})
         )
 
-    def _keys(self, source: Json, place: _Place) -> Json:
-        if "propertyNames" not in source:
-            return {}
+    def _keys(self, source: Json, place: _Place) -> list[str]:
         keys = self._unwrap(source["propertyNames"], place)[0]
         allowed = [keys["const"]] if "const" in keys else keys.get("enum")
         if not allowed or not all(isinstance(key, str) for key in allowed):
             raise place.refuse("a CRD cannot constrain a map's keys: use str, an enum or a Literal")
-        rule = {
-            "rule": f"self.all(key, key in {json.dumps(allowed)})",
-            "message": f"keys must be among {allowed}",
-        }
-        most = min(len(allowed), source.get("maxProperties", len(allowed)))
-        return {"maxProperties": most, RULES: [*source.get(RULES, ()), rule]}
+        return list(allowed)
 
     def _array(self, source: Json, place: _Place) -> Json:
         forms = source.get("prefixItems") or [source.get("items", {})]
         if any(form != forms[0] for form in forms):
             raise place.refuse("a CRD cannot express a tuple of different types: use a Model")
         keyed = source.get(LIST_TYPE) == "map"
-        items = self.convert(forms[0], place.at("[*]")._replace(anonymous=place.anonymous or not keyed))
+        items = self.convert(
+            forms[0], place.each(source.get("maxItems"))._replace(anonymous=place.anonymous or not keyed)
+        )
         for key in source.get("x-kubernetes-list-map-keys", ()):
             field = items.get("properties", {}).get(key)
             if not field or not (key in items.get("required", ()) or "default" in field):
                 raise place.refuse(
                     f"ListMap's key {key!r} must be a required or defaulted field of the items"
                 )
-        if not source.get("uniqueItems") or keyed:
-            return {"items": items}
-        if items.get("type") == "object":
-            items["x-kubernetes-map-type"] = "atomic"
-        return {"items": items, LIST_TYPE: "set"}
+        # The server can merge only a set of scalars. In any other, the model drops the repeats.
+        scalars = items.get("type") in ("string", "integer", "number", "boolean") and not items.get(
+            "nullable"
+        )
+        return {"items": items} | ({LIST_TYPE: "set"} if source.get("uniqueItems") and scalars else {})
+
+
+def _require_comparable(schema: Json, place: _Place) -> None:
+    if "type" not in schema and schema.get(PRESERVE):
+        raise place.refuse("a field of type Any cannot be Immutable: give it a type")
+    small = schema.get("type") in ("integer", "number", "boolean") or "enum" in schema
+    if not small and place.copies * (3 + 0.4 * schema.get("maxLength", 3 * _MANY)) > _CEL_BUDGET:
+        raise place.refuse(
+            "the server would find Immutable too costly here: set max_length on it and on its list or map"
+        )
 
 
 def _scalar(source: Json, place: _Place) -> Json:
     schema: Json = {"enum": [source["const"]]} if "const" in source else {}
     if source.get("format") in _FORMATS:
         schema["format"] = source["format"]
+    elif source.get("format") in (
+        "ipv4interface",
+        "ipv6interface",
+        "ipv4network",
+        "ipv6network",
+        "ipvanynetwork",
+    ):
+        schema["pattern"] = "^[0-9A-Fa-f.:]+(/[0-9.]+)?$"
+    elif source.get("format") == "ipvanyaddress":
+        schema["anyOf"] = [{"format": "ipv4"}, {"format": "ipv6"}]
     for exclusive, bound, tighter in (
         ("exclusiveMinimum", "minimum", max),
         ("exclusiveMaximum", "maximum", min),

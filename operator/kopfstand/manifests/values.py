@@ -44,7 +44,8 @@ def settings_schema() -> Json:
     for name, field in Settings.model_json_schema()["properties"].items():
         kept = {**field.get("anyOf", [{}])[0], **field}
         properties[camel(name)] = {key: kept[key] for key in kept if key not in ("anyOf", "title", "default")}
-    return {"type": "object", "additionalProperties": False, "properties": properties}
+    required = ["httpPort", "webhookPort"]
+    return {"type": "object", "additionalProperties": False, "required": required, "properties": properties}
 
 
 def as_json(document: Json) -> str:

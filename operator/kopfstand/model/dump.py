@@ -15,7 +15,8 @@ from kopfstand.model.json import Json, rebase
 from kopfstand.model.markers import ListMap
 
 # "whole" sends defaults too, "stated" only what the author set, "status" is whole but hides secrets.
-Mode = Literal["whole", "stated", "status"]
+# "set" is stated, less defaults that were changed in place or came from a factory.
+Mode = Literal["whole", "stated", "set", "status"]
 
 # On a built-in model that was read: the JSON that it came from, and what the model made of it.
 EMBEDDED_SOURCE = "_kopfstand_embedded"
@@ -112,6 +113,7 @@ def _refine_model(model: BaseModel, dumped: Json, mode: Mode) -> Json:
             # An empty keyed list is stored unowned, and would outlive its omission.
             or (field.is_list_map and not value and mode == "status")
             or (mode == "stated" and not field.is_tag and not is_stated(model, field))
+            or (mode == "set" and not field.is_tag and field.name not in model.model_fields_set)
         ):
             del dumped[field.wire]
         else:

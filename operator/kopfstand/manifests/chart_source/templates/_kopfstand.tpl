@@ -6,6 +6,8 @@
 {{- define "OPERATOR.fullname" -}}
 {{- $name := include "OPERATOR.name" . }}
 {{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- /* A Service's name cannot start with a digit. */}}
+{{- $joined = regexMatch "^[0-9]" $joined | ternary (printf "%s-%s" $name .Release.Name) $joined }}
 {{- .Values.fullnameOverride | default $joined | replace "." "-" | trunc 54 | trimSuffix "-" }}
 {{- end }}
 
