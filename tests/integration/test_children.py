@@ -1,12 +1,14 @@
 """`ctx.apply`, repair and pruning."""
 
 import asyncio
+import uuid
 
 import pytest
 from kubernetes_asyncio.client import (
     V1ConfigMap,
     V1Deployment,
     V1Namespace,
+    V1NetworkPolicy,
     V1RoleBinding,
     V1Secret,
     V1Service,
@@ -248,3 +250,96 @@ def collecting_plane():
         plane.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
         plane.start_controllers()
         yield plane
+
+
+async def test_a_child_that_lost_our_label_is_still_found_by_its_handler(box):
+    async def handler(obj, ctx):
+        known = await ctx.get(V1Secret, "w")
+        await ctx.apply(V1Secret(data=known.data) if known else V1Secret(string_data={"a": uuid.uuid4().hex}))
+
+    await box.run(operator(handler, V1Secret))
+    await box.ready(await box.apply(widget()))
+    stripped = await box.client.patch(V1Secret(metadata={"name": "w"}), {"metadata": {"labels": None}})
+    assert (await box.wait(stripped, lambda live: live.metadata.labels)).data == stripped.data
+
+
+class Loose(Resource, api="test.example.com/v1"):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("child", "edit"),
+    [
+        (V1NetworkPolicy(spec={"podSelector": {}}), {"podSelector": {"matchLabels": {"a": "b"}}}),
+        (Loose(spec={"values": {"image": {"tag": "1"}}}), {"values": {"image": {"tag": "2"}}}),
+    ],
+    ids=["empty selector", "free-form leaf"],
+)
+async def test_drift_that_leaves_no_trace_in_our_field_set_is_repaired(box, child, edit):
+    async def handler(obj, ctx):
+        await ctx.apply(child)
+
+    await box.run(operator(handler, type(child)))
+    obj = await box.ready(await box.apply(widget()))
+    before = await box.client.get(type(child), "w")
+    await box.client.patch(before, {"spec": edit})
+    await box.wait(before, lambda live: live.spec == before.spec)
+    await box.assert_converges(obj)
+
+
+async def test_one_child_applied_twice_differently_is_an_error_and_not_a_loop(box):
+    async def handler(obj, ctx):
+        for value in "ab":
+            await ctx.apply(V1ConfigMap(data={"key": value}))
+
+    await box.run(operator(handler))
+    obj = await box.not_ready(await box.apply(widget()))
+    assert "was applied twice in one pass" in obj.status.condition("Ready").message
+    await box.idle()
+    assert len(box.writes) == 2
+
+
+@pytest.mark.parametrize(
+    "child", [[V1Secret(data={"a": "hunter2"})], V1Secret(data={"a": "hunter2 ?"})], ids=["list", "text"]
+)
+async def test_a_mistake_with_a_secret_does_not_show_its_data(box, caplog, child):
+    async def handler(obj, ctx):
+        await ctx.apply(child)
+
+    await box.run(operator(handler, V1Secret))
+    obj = await box.not_ready(await box.apply(widget()))
+    assert obj.status.condition("Ready").reason in ("UsageError", "Invalid")
+    assert "hunter2" not in str(to_dict(obj)) + caplog.text
+
+
+async def test_a_change_between_reading_and_applying_a_child_is_not_lost(box):
+    async def handler(obj, ctx):
+        known = await ctx.get(V1ConfigMap, "w")
+        if obj.spec.mode and not known.data:
+            await box.client.patch(CHILD, {"data": {"theirs": "new"}})
+            await asyncio.sleep(0.3)
+        await ctx.apply(V1ConfigMap())
+        return WidgetStatus(text=known and known.data and known.data["theirs"])
+
+    await box.run(operator(handler))
+    await box.ready(await box.apply(widget()))
+    await box.wait(await box.apply(widget(mode="race")), lambda live: live.status.text == "new")
+
+
+async def test_a_child_orphaned_during_a_pass_is_not_taken_back(collecting_plane, tmp_path):
+    async def handler(obj, ctx):
+        if obj.spec.mode:
+            await client.delete(obj, propagation="Orphan")
+            await box.gone(obj)
+        await ctx.apply(V1ConfigMap(metadata={"name": "orphan"}))
+
+    async with Client(collecting_plane.kubeconfig) as client:
+        box = Sandbox(collecting_plane, client, "default", tmp_path)
+        await box.run(operator(handler))
+        await box.ready(await box.apply(widget()))
+        await box.gone(await box.apply(widget(mode="orphan")))
+        await box.idle()
+        orphan = await client.get(V1ConfigMap, "orphan")
+        assert orphan.metadata.owner_references is None
+        await client.delete(orphan)
+        await close(box)

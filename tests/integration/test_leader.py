@@ -89,3 +89,8 @@ async def test_a_standby_is_warm_runs_no_kopf_handler_and_takes_over_on_sigterm(
     assert await leader.stop() == 0
     await box.ready(await box.apply(widget(size=3)))
     await standby.says("plain ran")
+
+
+async def test_plain_kopf_handlers_that_nothing_gates_get_a_warning(box, kopf_run, tmp_path):
+    plain = "@kopf.on.event('test.example.com', 'widgets')\ndef plain(**_): pass"
+    await kopf_run("-n", box.namespace, script(tmp_path, SIZER + plain)).says("would run every handler twice")

@@ -208,3 +208,51 @@ async def test_a_label_selector_divides_the_objects(box):
     await box.idle()
     assert (await box.client.get(Widget, "theirs")).status is None
     await box.ready(await box.client.patch(theirs, {"metadata": {"labels": {"shard": "a"}}}))
+
+
+async def test_progress_does_not_make_a_quick_or_waiting_pass_flap(box):
+    async def handler(obj, ctx):
+        await ctx.list(Widget)
+        await ctx.progress("Working")
+        if obj.spec.mode:
+            raise NotReady("Waiting", after=0.05)
+
+    await box.run(operator(handler, reads=[Widget]))
+    for obj in (widget("a"), widget("b"), widget("waiting", mode="wait")):
+        await box.apply(obj)
+    await box.client.patch(await box.ready(widget("a")), {"metadata": {"labels": {"a": "b"}}})
+    await asyncio.sleep(1.5)
+    assert len(box.writes) == 6
+
+
+async def test_progress_shows_when_a_woken_pass_goes_on(box):
+    gate = asyncio.Event()
+
+    async def handler(obj, ctx):
+        await ctx.progress("Working")
+        if obj.metadata.labels:
+            await gate.wait()
+
+    await box.run(operator(handler))
+    obj = await box.ready(await box.apply(widget()))
+    await box.not_ready(await box.client.patch(obj, {"metadata": {"labels": {"a": "b"}}}), "Working")
+    gate.set()
+    await box.ready(obj)
+
+
+async def test_a_task_group_neither_hides_a_verdict_nor_costs_a_worker(box):
+    async def stall():
+        raise Stalled("Hopeless")
+
+    async def handler(obj, ctx):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(stall())
+        except ExceptionGroup:
+            if not obj.spec.mode:
+                raise
+            await asyncio.Event().wait()
+
+    await box.run(operator(handler), workers=1, pass_timeout=0.2, backoff_min=300)
+    await box.not_ready(await box.apply(widget("hung", mode="hang")), "TimeoutError")
+    await box.not_ready(await box.apply(widget()), "Hopeless")

@@ -174,3 +174,20 @@ async def test_an_undeclared_kind_names_the_declaration_to_add(box):
     await box.run(app)
     message = (await box.not_ready(await box.apply(widget()))).status.condition("Ready").message
     assert "add reads=[V1Secret] to @app.reconcile(Widget)" in message
+
+
+async def test_an_index_on_status_wakes_a_reader_that_leaves_status_out(box):
+    app = Operator("reader")
+
+    @app.index(Widget)
+    def by_phase(obj):
+        return obj.status and obj.status.phase
+
+    @app.reconcile(Widget, reads=[Widget])
+    async def count(obj, ctx):
+        return WidgetStatus(size=len(await ctx.list(Widget, index=by_phase, key="done", status=False)))
+
+    await box.run(app)
+    counter, other = [await box.ready(await box.apply(widget(name))) for name in "ab"]
+    await box.client.patch(other, {"status": {"phase": "done"}}, subresource="status")
+    await box.wait(counter, lambda live: live.status.size == 1)

@@ -22,7 +22,7 @@ async def test_release_removes_what_only_this_manager_stated(box):
     one, two = StatusReporter(box.client, "one"), StatusReporter(box.client, manager="two")
     await one.report(obj, WidgetStatus(size=1, text="shared"))
     await two.report(obj, {"text": "shared"})
-    await one.release(obj)
+    await StatusReporter(box.client, "one").release(obj)
     assert stated(await box.client.get(Widget, "w")) == {"text": "shared"}
     await two.release(obj)
     assert "status" not in to_dict(await box.client.get(Widget, "w"))

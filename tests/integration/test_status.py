@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from typing import Any
 
 import pytest
-from kubernetes_asyncio.client import V1ConfigMap
+from kubernetes_asyncio.client import V1ConfigMap, V1Service
+from pydantic import field_validator
 
-from kopfstand import NotReady, Operator, Stalled, StatusReporter, field_owners, to_dict
+from kopfstand import Model, NotReady, Operator, Resource, Stalled, StatusReporter, field_owners, to_dict
 from kopfstand.testing.waiting import until
 from tests.support.widgets import Detail, Port, Widget, WidgetStatus, conditions, stated, variant, widget
 
@@ -325,3 +327,78 @@ async def test_a_built_in_kind_without_status_can_be_reconciled(box):
         await box.apply(V1ConfigMap(metadata={"name": "c"}, data={"a": value}))
         await box.idle()
     assert (seen, box.writes) == (["1", "2"], [])
+
+
+async def test_a_failed_pass_does_not_claim_what_another_manager_put_in_our_map(box):
+    async def handler(obj, ctx):
+        if obj.spec.mode:
+            raise Stalled("Hopeless")
+        return WidgetStatus(free={"map": {"x": "ours"}})
+
+    await box.run(operator(handler))
+    await box.ready(await box.apply(widget()))
+    await box.stop()
+    other, obj = StatusReporter(box.client, "other"), await box.apply(widget(mode="fail"))
+    await other.report(obj, {"free": {"map": {"x": "theirs", "y": "theirs"}}})
+    await box.restart()
+    owners = field_owners(await box.client.get(Widget, "w"))
+    assert {owner.manager for owner in owners if owner.field.startswith("status.free.map.")} == {"other"}
+
+
+class TouchySpec(Model):
+    key: str = "good"
+    free: Any = None
+
+    @field_validator("key")
+    @classmethod
+    def _known(cls, key):
+        return {"good": key}[key]
+
+
+class Touchy(Resource[TouchySpec, WidgetStatus], api="test.example.com/v1"):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ('{"key": "bad"}', "a validator raised KeyError"),
+        *(
+            ('{"free": %s}' % ('["[\\"",' * depth + "1" + "]" * depth), "recursion limit")
+            for depth in (260, 3000)
+        ),
+    ],
+    ids=["validator", "deep", "deeper"],
+)
+async def test_an_object_that_cannot_be_read_stalls_alone_and_can_be_deleted(box, spec, cause):
+    def kubectl(*words):
+        return box.cluster.run("kubectl", "-n", box.namespace, *words)
+
+    async def lister(obj, ctx):
+        return WidgetStatus(size=len(await ctx.list(Touchy, status=False)))
+
+    app = Operator("ours")
+    app.reconcile(Touchy, reads=[Touchy])(lister)
+    app.cleanup(Touchy)(lister)
+    await box.run(app)
+    await box.ready(await box.apply(widget("bad", Touchy)))
+    kubectl("patch", "touchies/bad", "--type=merge", "-p", f'{{"spec": {spec}}}')
+    await box.restart()
+    assert cause in kubectl("get", "touchies/bad", "-o", "jsonpath={.status.conditions[0].message}")
+    assert (await box.ready(await box.apply(widget("good", Touchy)))).status.size == 1
+    await box.client.delete(widget("bad", Touchy))
+    await box.gone(widget("bad", Touchy))
+
+
+async def test_our_own_status_write_does_not_wake_a_kind_without_a_generation(box):
+    app, calls = Operator("balancer"), []
+
+    @app.reconcile(V1Service)
+    async def assign(obj, ctx):
+        calls.append(obj)
+        return {"conditions": [foreign_condition("Assigned")]}
+
+    await box.apply(V1Service(metadata={"name": "s"}, spec={"ports": [{"port": 80}]}))
+    await box.run(app)
+    await box.idle()
+    assert (len(calls), len(box.writes)) == (1, 1)

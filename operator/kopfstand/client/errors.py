@@ -93,7 +93,7 @@ class Expired(ApiError):
 # Permanent refusals that arrive as a 500.
 _PERMANENT = re.compile(
     "failed to create typed patch object|request is too large|code = ResourceExhausted"
-    "|the spec replicas field|request to convert CR to an invalid"
+    "|failed to convert new object|the spec replicas field|request to convert CR to an invalid"
 )
 _BY_CODE: dict[int, type[ApiError]] = {401: Forbidden, 403: Forbidden, 408: Unavailable, 410: Expired}
 

@@ -15,6 +15,7 @@ from yarl import URL
 
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import Unavailable, error_for
+from kopfstand.model.depth import parse
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -103,7 +104,7 @@ class Transport:
                 rest = b""
                 async for chunk in response.content.iter_any():
                     *lines, rest = (rest + chunk).split(b"\n")
-                    yield [orjson.loads(line) for line in lines if line]
+                    yield [parse(line) for line in lines if line]
             finally:
                 response.close()
 
@@ -171,7 +172,7 @@ class Transport:
 
 def decode(data: bytes) -> Json:
     try:
-        decoded: Json = orjson.loads(data)
+        decoded: Json = parse(data)
     except orjson.JSONDecodeError:
         raise Unavailable(
             "the answer is not JSON: is something other than an API server answering?"

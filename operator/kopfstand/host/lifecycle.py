@@ -27,6 +27,11 @@ from kopfstand.status.reporter import StatusReporter
 
 log = logging.getLogger("kopfstand")
 
+_UNGATED = (
+    "kopf's peering is off, so a second replica would run every handler twice: "
+    "set KOPFSTAND_LEADER_ELECTION=true, or pass --standalone if this is the only one."
+)
+
 
 class Host:
     """Three of kopf's hooks.
@@ -87,6 +92,8 @@ class Host:
         # With scanning on, this would retry a 403 for ever.
         settings.networking.error_backoffs = itertools.repeat(5)
         if not settings.peering.mandatory:
+            if not settings.peering.standalone and not ours.leader_election:
+                self._session.on_first_watch = lambda: log.warning(_UNGATED)
             settings.peering.standalone = True
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:

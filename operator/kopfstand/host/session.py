@@ -1,5 +1,7 @@
 """kopf's own connection, on our credentials so that it outlives their rotation."""
 
+from collections.abc import Callable
+
 import aiohttp
 import kopf
 
@@ -10,6 +12,7 @@ class KopfSession:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._opened = self._used = self._watched = False
+        self.on_first_watch: Callable[[], None] = lambda: None
 
     @property
     def may_run_handlers(self) -> bool:
@@ -30,7 +33,9 @@ class KopfSession:
     ) -> aiohttp.ClientResponse:
         who = self._credentials
         self._used = True
-        self._watched |= "watch" in request.url.query
+        if "watch" in request.url.query and not self._watched:
+            self._watched = True
+            self.on_first_watch()
         await who.refresh()
         if who.authorization:
             request.headers["Authorization"] = who.authorization

@@ -1,10 +1,12 @@
 """Between typed objects and dicts, without losing what a model does not know."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import orjson
-from pydantic import ValidationError
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import SchemaError
 
 from kopfstand.model.builtin import builtin_kinds, is_builtin, load_builtin
 from kopfstand.model.dump import Mode, dump
@@ -23,9 +25,13 @@ def kind_of(cls: Any) -> Kind:
             return definition_of(cls).kind
         if cls in builtin_kinds():
             return builtin_kinds()[cls]
-    raise UsageError(
-        f"{cls!r} is not a kind: use a Resource class, or a kubernetes_asyncio one like V1Secret"
-    )
+    if inspect.isfunction(cls):
+        raise UsageError(
+            f"the decorator on {cls.__name__} needs a kind: write it like @app.reconcile(Greeting)"
+        )
+    # Not its repr, which for a Secret holds the data.
+    name = cls.__name__ if isinstance(cls, type) else f"an instance of {type(cls).__name__}"
+    raise UsageError(f"{name} is not a kind: use a Resource class, or a kubernetes_asyncio one like V1Secret")
 
 
 def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
@@ -35,7 +41,13 @@ def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
         try:
             obj = cls.model_validate_json(source)
         except ValidationError as error:
-            obj = _load_failing(cls, orjson.loads(source), error, lenient)
+            obj = _load_failing(cls, orjson.loads(source), problems_in(error), lenient)
+        except (PydanticUserError, SchemaError):
+            raise  # The model is at fault, not the object.
+        except Exception as error:
+            # pydantic lets through whatever a validator raises, other than a ValueError.
+            problems = [("", f"a validator raised {type(error).__name__}")]
+            obj = _load_failing(cls, orjson.loads(source), problems, lenient, error)
     elif is_builtin(cls):
         obj = load_builtin(cls, orjson.loads(source))
     else:
@@ -44,9 +56,15 @@ def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
     return obj  # type: ignore[no-any-return]
 
 
-def _load_failing(cls: type[Resource[Any, Any]], data: Json, error: ValidationError, lenient: bool) -> Any:
+def _load_failing(
+    cls: type[Resource[Any, Any]],
+    data: Json,
+    problems: list[tuple[str, str]],
+    lenient: bool,
+    cause: Exception | None = None,
+) -> Any:
     # Status is partial by nature (a failed first pass writes only conditions), so it never fails an object.
-    problems = [problem for problem in problems_in(error) if not problem[0].startswith("status")]
+    problems = [problem for problem in problems if not problem[0].startswith("status")]
     status, status_model = data.get("status"), model_of(cls, "status")
     if not problems:
         try:
@@ -61,7 +79,7 @@ def _load_failing(cls: type[Resource[Any, Any]], data: Json, error: ValidationEr
         return salvage(cls, {"spec": {}, **data})
     metadata = data.get("metadata") or {}
     key = metadata.get("namespace", ""), metadata.get("name", "")
-    raise InvalidObject(kind_of(cls).describe(key), problems) from None
+    raise InvalidObject(kind_of(cls).describe(key), problems) from cause
 
 
 def from_dict(kind: type[T], data: Mapping[str, Any]) -> T:
@@ -83,7 +101,9 @@ def source_of(obj: Any) -> bytes:
 
 def body_of(obj: Any, mode: Mode) -> Json:
     if not isinstance(obj, Mapping | Resource) and not is_builtin(type(obj)):
-        raise UsageError(f"expected a Resource, a kubernetes_asyncio model or a dict, not {obj!r:.80}")
+        raise UsageError(
+            f"expected a Resource, a kubernetes_asyncio model or a dict, not {type(obj).__name__}"
+        )
     if source := source_of(obj):
         body: Json = rebase(orjson.loads(source), dump(load(type(obj), source, lenient=True)), dump(obj))
     else:

@@ -12,7 +12,7 @@ class InvalidObject(ValueError):
 
     def __init__(self, subject: str, problems: list[tuple[str, str]]) -> None:
         self.problems = problems
-        self.summary = "; ".join(f"{path}: {problem}" for path, problem in problems)
+        self.summary = "; ".join(f"{path}: {problem}" if path else problem for path, problem in problems)
         super().__init__(f"{subject} does not fit its model: {self.summary}")
 
 

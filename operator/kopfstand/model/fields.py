@@ -73,7 +73,7 @@ def holds(intent: Any, live: Any, node: Json) -> bool:
     return False
 
 
-def covers(intent: Any, live: Any, node: Json) -> bool:
+def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
     """Whether `node` still owns every field of `intent`.
 
     Values are not compared, as the server normalises them. Whoever changes a field takes it from its owner.
@@ -81,20 +81,36 @@ def covers(intent: Any, live: Any, node: Json) -> bool:
     if node and isinstance(intent, dict):
         live = live if isinstance(live, dict) else {}
         return all(
-            covers(value, live.get(key), node[f"f:{key}"])
+            covers(value, live.get(key), node[f"f:{key}"], custom)
             if f"f:{key}" in node
-            else value == {} or (value in (None, []) and not live.get(key))
+            else value in (None, [], {}) and not live.get(key)
             for key, value in intent.items()
         )
     if node and isinstance(intent, list):
         stored = {_step_for(item, node): item for item in live or ()}
         steps = [_step_for(item, node) for item in intent]
         return all(
-            step is not None and covers(item, stored.get(step), node[step])
+            step is not None and covers(item, stored.get(step), node[step], custom)
             for item, step in zip(intent, steps, strict=True)
         )
     # An empty node is also what remains of a map or keyed list whose last entry was taken away.
+    if custom and isinstance(intent, dict):
+        return _within(intent, live)  # A custom resource's values are defaulted, but never normalised.
     return not isinstance(intent, dict | list) or not intent or bool(live)
+
+
+def _within(intent: Any, live: Any) -> bool:
+    if isinstance(intent, dict) and isinstance(live, dict):
+        return all(value is None or _within(value, live.get(key)) for key, value in intent.items())
+    if isinstance(intent, list) and isinstance(live, list):
+        return len(intent) == len(live) and all(map(_within, intent, live))
+    return same(intent, live)
+
+
+def without_remnants(node: Json, others: Json) -> Json:
+    """Leave out each map that looks owned as a whole, but whose entries have all passed to `others`."""
+    pruned = {step: without_remnants(below, others.get(step, {})) for step, below in node.items()}
+    return {step: below for step, below in pruned.items() if below or not others.get(step)}
 
 
 def without_emptied(intent: Json, node: Json) -> Json:

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
 from kopfstand.model.dump import fields_of
 from kopfstand.model.json import Json
@@ -26,7 +26,7 @@ def salvage(cls: type[BaseModel], data: Json) -> BaseModel:
         if field.wire in data:
             value = values[field.name] = data[field.wire]
             nested = model_of(cls, field.name)
-            with contextlib.suppress(ValidationError):
+            with contextlib.suppress(Exception):
                 values[field.name] = _adapter(cls, field.name).validate_json(orjson.dumps([value]))[0]
             if nested and isinstance(values[field.name], dict):
                 values[field.name] = salvage(nested, value)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import orjson
 
+from kopfstand.model.depth import writable
 from kopfstand.model.json import Json, pack
 from kopfstand.model.kinds import Key
 
@@ -41,6 +42,12 @@ class Snapshot:
 
     def __init__(self, obj: Json, manager: str | None = None) -> None:
         """Of `managedFields`, keep the writers of status and `manager`."""
+        try:
+            self._fill(obj, manager)
+        except orjson.JSONEncodeError:
+            self._fill(writable(obj), manager)
+
+    def _fill(self, obj: Json, manager: str | None) -> None:
         metadata = dict(obj["metadata"])
         entries = metadata.pop("managedFields", ())
         self.key: Key = (metadata.get("namespace", ""), metadata["name"])
@@ -62,9 +69,7 @@ class Snapshot:
             ]
         )
         # Changes with everything that a handler should react to, and not with status.
-        content = self.generation or [
-            value for key, value in obj.items() if key not in ("metadata", "status")
-        ]
+        content = self.generation or {key: obj[key] for key in obj.keys() - {"metadata", "status"}}
         inputs = (self.uid, content, self.labels, metadata.get("annotations"), self.deleting)
         self.inputs = hash(orjson.dumps(inputs, option=orjson.OPT_SORT_KEYS))
 

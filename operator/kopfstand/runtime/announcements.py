@@ -29,5 +29,5 @@ def announce(finished: Pass, outcome: Outcome, before: Failure | None, waiting: 
         finished.event(outcome.reason, outcome.message, True)
     elif before != (outcome.reason, cut(outcome.message)):
         level = logging.ERROR if outcome.state is State.STALLED else logging.INFO
-        finished.log.log(level, "%s: %s", outcome.reason, cut(outcome.message, 2000))
+        finished.log.log(level, ": ".join(filter(None, (outcome.reason, cut(outcome.message, 2000)))))
         finished.event(outcome.reason, outcome.message, True)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.model.convert import load
@@ -23,7 +23,7 @@ class Change(NamedTuple):
     key: Key
     old: Snapshot | None
     new: Snapshot | None
-    terms: Collection[Term]  # Of both versions.
+    terms: Mapping[Term, bool]  # Of both versions, with whether only one of them has it.
 
     @property
     def identity(self) -> tuple[str, int | None]:
@@ -140,11 +140,11 @@ class Cache:
             self.objects[key] = new
         else:
             del self.objects[key]
-        change = Change(key, old, new, self._reindex(key, new) if self.searched else ())
+        change = Change(key, old, new, self._reindex(key, new) if self.searched else {})
         for listener in self.listeners:
             listener(change)
 
-    def _reindex(self, key: Key, new: Snapshot | None) -> frozenset[Term]:
+    def _reindex(self, key: Key, new: Snapshot | None) -> dict[Term, bool]:
         before, after = self._terms.pop(key, frozenset()), frozenset(self._terms_of(new) if new else ())
         for term in before - after:
             self._keys[term].remove(key)
@@ -154,7 +154,7 @@ class Cache:
             self._keys.setdefault(term, set()).add(key)
         if after:
             self._terms[key] = after
-        return before | after
+        return {term: (term in before) != (term in after) for term in before | after}
 
     def _terms_of(self, snapshot: Snapshot) -> list[Term]:
         terms: list[Term] = [("namespace", snapshot.key[0])]

@@ -59,6 +59,14 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
     return Child(kind, (namespace, name), body)
 
 
+def state_once(stated: dict[tuple[Kind, Key], Json], child: Child) -> None:
+    if stated.setdefault((child.kind, child.key), child.body) != child.body:
+        raise UsageError(
+            f"{child.kind.describe(child.key)} was applied twice in one pass, differently, and each would "
+            "undo the other: apply it once, or give each child its own metadata.name"
+        )
+
+
 def fold_string_data(secret: Json) -> None:
     text = secret.pop("stringData", None) or {}
     if not all(isinstance(value, str) for value in text.values()):
@@ -98,11 +106,11 @@ def is_kept(live: Json) -> bool:
     return _annotation(live, KEEP_ANNOTATION) == "true"
 
 
-def is_current(child: Child, live: Json, owned: Json) -> bool:
+def is_current(child: Child, live: Json, owned: Json, custom: bool) -> bool:
     """The same intent as last time, of which nobody has changed or removed a field."""
     if not owned or _annotation(live, INTENT_ANNOTATION) != _annotation(child.body, INTENT_ANNOTATION):
         return False
     # Nobody owns what identifies an object.
     intent = {key: value for key, value in child.body.items() if key not in ("apiVersion", "kind")}
     intent["metadata"] = {k: v for k, v in intent["metadata"].items() if k not in ("name", "namespace")}
-    return covers(intent, live, owned)
+    return covers(intent, live, owned, custom)

@@ -10,7 +10,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.resource import Resource
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.runtime.child import Child, belongs_to, child_for, is_current, is_kept
+from kopfstand.runtime.child import Child, belongs_to, child_for, is_current, is_kept, state_once
 from kopfstand.runtime.declarations import Handler
 from kopfstand.runtime.reads import require_served
 from kopfstand.runtime.services import Services
@@ -24,7 +24,9 @@ _ATTEMPTS = 3
 class Children:
     def __init__(self, handler: Handler, services: Services, owner: Snapshot) -> None:
         self._handler, self._services, self._owner = handler, services, owner
-        self._stated: set[tuple[Kind, Key]] = set()
+        self._stated: dict[tuple[Kind, Key], Json] = {}
+        # The uid and version that each of our writes left. None is a deletion.
+        self.written: set[tuple[str, int | None]] = set()
         # Each child as it was before this pass and as it is now. None is absent.
         self.changes: dict[tuple[Kind, Key], tuple[Snapshot | None, Snapshot | None]] = {}
 
@@ -33,7 +35,7 @@ class Children:
         cache = self._services.caches.owned[child.kind].cache
         require_served(cache, child.key[0])
         # Before the attempt: a handler that catches the failure still wants this child.
-        self._stated.add((child.kind, child.key))
+        state_once(self._stated, child)
         before, after = await self._converge(child, cache.objects.get(child.key))
         self.changes[child.kind, child.key] = self.changes.get((child.kind, child.key), (before,))[0], after
         return load(dict if isinstance(obj, dict) else type(obj), after.body, lenient=True)
@@ -46,10 +48,12 @@ class Children:
                     and not child.deleting
                     and not is_kept(child.parse())
                 ):
+                    await self._require_owner()
                     # Either error means that this uid is gone already.
                     with contextlib.suppress(NotFound, Conflict):
                         await self._services.api.delete(kind, child.key, uid=child.uid)
                     self.changes[kind, child.key] = child, None
+                    self.written.add((child.uid, None))
 
     async def _converge(self, child: Child, live: Snapshot | None) -> tuple[Snapshot | None, Snapshot]:
         manager, attempt = self._handler.manager, 0
@@ -61,11 +65,13 @@ class Children:
             if live:
                 current, owned = live.parse(), live.applied_by(manager)
                 self._refuse_unless_ours(child, current)
-                if is_current(child, current, owned):
+                custom = issubclass(self._handler.owns[child.kind], Resource)
+                if is_current(child, current, owned, custom):
                     return live, live
-                if issubclass(self._handler.owns[child.kind], Resource):
+                if custom:
                     body = without_emptied(body, owned)
                 guard = {"uid": live.uid}
+            await self._require_owner(adopting=bool(live and not live.owner))
             body = {**body, "metadata": {**body["metadata"], **guard}}
             try:
                 answer = await self._services.api.write(
@@ -77,7 +83,19 @@ class Children:
                     raise
                 live = await self._read(child)
             else:
-                return live, Snapshot(answer)
+                after = Snapshot(answer)
+                if not live or live.version != after.version:
+                    self.written.add((after.uid, after.version))
+                return live, after
+
+    async def _require_owner(self, adopting: bool = False) -> None:
+        """The owner may have been deleted during this pass, with its children orphaned on purpose."""
+        kind, owner = self._handler.kind, self._owner
+        now = self._services.caches.handled[kind].objects.get(owner.key)
+        if adopting:
+            now = Snapshot(await self._services.api.get(kind, owner.key))
+        if not now or now.uid != owner.uid or (now.deleting and (adopting or not owner.deleting)):
+            raise NotReady("Deleting", f"{kind.describe(owner.key)} is being deleted")
 
     async def _read(self, child: Child) -> Snapshot | None:
         try:

@@ -100,7 +100,8 @@ class Context:
     ) -> None:
         """Show now that work is under way: Ready=False, with `status` laid over the last one.
 
-        Unless `always`, a start-up or periodic pass of a settled object shows nothing, and so writes nothing.
+        Unless `always`, a generation that has been reported on shows it only if a change woke this pass
+        and the pass goes on for another second.
         """
         outcome = Outcome(State.WAITING, checked_reason(reason), message, stated(status))
         await self._backend.progress(outcome, always)

@@ -81,8 +81,12 @@ class Controller:
                 queue.add(key, prompted=False)
             self._serving = True
             async with asyncio.TaskGroup() as workers:
-                for _ in range(self._settings.workers):
-                    workers.create_task(self._work(queue))
+                try:
+                    await asyncio.wait(
+                        [workers.create_task(self._work(queue)) for _ in range(self._settings.workers)]
+                    )
+                finally:
+                    queue.close()  # Before the workers are cancelled, so that they know it is us.
         finally:
             self._serving = False
             queue.close()
@@ -185,8 +189,9 @@ class Controller:
         key, started = obj.key, time.perf_counter()
         if key in self._reads:
             self._reads.pop(key).close()
-        routine = not work.prompted and key not in self._troubles
-        current = Pass(self.handler, self._services, self._writer, obj, self._wake, routine)
+        current = Pass(
+            self.handler, self._services, self._writer, obj, self._wake, work.prompted, queue.is_closed
+        )
         running = self._running[key] = _Running(current, [], [])
         # Kept from the start, so that `_forget` finds it if the object goes meanwhile.
         self._reads[key] = current.reads
@@ -239,9 +244,7 @@ class Controller:
     def _catch_up(self, running: _Running) -> None:
         current, key = running.current, running.current.seen.key
         if running.to_others:
-            ours: set[tuple[str, int | None]] = {(current.seen.uid, version) for version in current.written}
-            for before, after in current.children.changes.values():
-                ours.add((after.uid, after.version) if after else (before.uid if before else "", None))
+            ours = current.children.written | {(current.seen.uid, version) for version in current.written}
             if any(change.identity not in ours for change in running.to_others):
                 self._add(key)
         for change in running.to_status:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from kopfstand.client.client import Client, client_on
@@ -16,6 +17,7 @@ from kopfstand.runtime.context import Context
 from kopfstand.runtime.declarations import Function, Handler
 from kopfstand.runtime.finalizer import set_finalizer
 from kopfstand.runtime.logs import ObjectLog
+from kopfstand.runtime.progress import DeferredProgress
 from kopfstand.runtime.reads import Reads
 from kopfstand.runtime.services import Services
 from kopfstand.runtime.tracker import Wake
@@ -35,10 +37,13 @@ class Pass:
         writer: StatusWriter,
         obj: Snapshot,
         wake: Wake,
-        routine: bool,
+        prompted: bool = False,
+        ending: Callable[[], bool] = lambda: True,
     ) -> None:
-        """`routine` says that nothing prompted this pass, and that the one before did not fail."""
-        self._handler, self._services, self._writer, self._routine = handler, services, writer, routine
+        """`prompted` says that something changed. While not `ending`, nothing of ours cancels a pass."""
+        self._handler, self._services, self._writer = handler, services, writer
+        self._prompted, self._ending = prompted, ending
+        self._deferred: DeferredProgress | None = None
         # The version that we started from, the one that the handler saw, and the newest that we know of.
         self.first = self.seen = self.latest = obj
         self.reads = Reads(handler, services.caches, services.bodies, (wake, obj.key))
@@ -64,8 +69,12 @@ class Pass:
         return await self.children.apply(child, keep)
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
-        if always or not (self._routine and self._is_settled()):
+        if always or not self._is_settled():
             await self._write(outcome)
+        elif self._deferred:
+            await self._deferred.update(outcome)
+        elif self._prompted:
+            self._deferred = DeferredProgress(self._write, outcome)
 
     def event(self, reason: str, message: str, warning: bool) -> None:
         self._services.events.record(self._handler.kind, self.seen, reason, message, warning)
@@ -90,6 +99,8 @@ class Pass:
             if not handler.is_report and await self._settle_finalizer():
                 obj = load(handler.cls, self.seen.body)
         except InvalidObject as error:
+            if error.__cause__:
+                self.log.error("A validator failed.", exc_info=error.__cause__)
             return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
         if not handler.function or self.seen.deleting:
             return None
@@ -134,17 +145,21 @@ class Pass:
 
     async def _call(self, function: Function, obj: Any, prune: bool) -> Outcome:
         try:
-            async with asyncio.timeout(self._services.settings.pass_timeout):
+            async with (timeout := asyncio.timeout(self._services.settings.pass_timeout)):
                 outcome = outcome_of_return(await function(obj, Context(self)))
                 if prune:
                     await self.children.prune()
         except asyncio.CancelledError as error:
             # A handler that awaited a cancelled task has failed; only our own cancellation ends the worker.
-            if (task := asyncio.current_task()) and task.cancelling():
+            # The count alone cannot tell: before Python 3.13, a TaskGroup that fails leaves it raised.
+            if (task := asyncio.current_task()) and task.cancelling() and self._ending():
                 raise
-            return outcome_of_error(error)
+            return outcome_of_error(TimeoutError() if timeout.expired() else error)
         except Exception as error:
             return outcome_of_error(error)
+        finally:
+            if self._deferred:
+                await self._deferred.end()
         return outcome
 
     async def _report(self, outcome: Outcome) -> Outcome:

@@ -40,7 +40,7 @@ async def plan(
     plans = []
     for handler in handlers:
         writer = StatusWriter(services.api, handler.manager, migrate_from=declarations.legacy_of(handler))
-        current = Pass(handler, services, writer, obj, lambda *_: None, routine=False)
+        current = Pass(handler, services, writer, obj, lambda *_: None)
         outcome = await current.run()
         plans.append(Plan(handler, current, outcome, list(services.events.pending)))
         services.events.pending.clear()

@@ -80,6 +80,9 @@ class Queue:
         if self._active.pop(key):
             self.add(key)
 
+    def is_closed(self) -> bool:
+        return self._closed
+
     def close(self) -> None:
         self._closed = True
         for key in list(self._timers):

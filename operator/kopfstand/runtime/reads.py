@@ -28,7 +28,7 @@ def require_served(cache: Cache, namespace: str) -> None:
     if not cache.serves(namespace):
         served = ", ".join(cache.positions)
         raise Stalled(
-            "NamespaceNotServed", f"the operator serves {served}, and not the namespace {namespace!r}"
+            "NamespaceNotServed", f"the operator serves only {served}: add {namespace!r} to its namespaces"
         )
 
 
@@ -59,9 +59,10 @@ class Reads:
                 f"a cluster-scoped object must say where to find {kind.name} {name}: pass namespace="
             )
         found = await self._ask(tracker, Query(where, name, status=status))
+        if not found and kind not in self._handler.reads and self._bodies and name:
+            # A child that has lost our label is not in the cache, and a handler would take it for gone.
+            found = self._if_child(cls, await self._bodies.fetch(kind, (where, name)))
         if not found:
-            if kind not in self._handler.reads and self._bodies and name:
-                self._refuse_stranger(cls, await self._bodies.fetch(kind, (where, name)))
             return None
         try:
             return _typed(cls, found[0], status)
@@ -112,12 +113,13 @@ class Reads:
             return self._caches.owned[kind]
         raise UsageError(f"{kind.name} is not declared: {self._fix(cls)}")
 
-    def _refuse_stranger(self, cls: type[Any], found: Snapshot | None) -> None:
+    def _if_child(self, cls: type[Any], found: Snapshot | None) -> builtins.list[Snapshot]:
         """`owns=` alone caches only our children. None would be a lie about any other object."""
         if found and OWNER_ANNOTATION not in found.parse()["metadata"].get("annotations", {}):
             raise UsageError(
                 f"{kind_of(cls).describe(found.key)} is not our child, so to read it {self._fix(cls)}"
             )
+        return [found] if found else []
 
     def _fix(self, cls: type[Any]) -> str:
         decorator = (

@@ -67,8 +67,8 @@ class Tracker:
         key, old, new, terms = change
         # What is cached of a metadata-only kind cannot show that only its status changed.
         status_only = old and new and old.inputs == new.inputs and not self.cache.metadata_only
-        for bucket in (("name", key), None, *terms):
+        for bucket, moved in ((("name", key), False), (None, False), *terms.items()):
             for query, readers in self._readers.get(bucket, {}).items():
-                if (query.status or not status_only) and (query.matches(old) or query.matches(new)):
+                if (query.status or moved or not status_only) and (query.matches(old) or query.matches(new)):
                     for wake, reader in readers:
                         wake(reader, change)

@@ -1,10 +1,11 @@
 """What one manager wants the status to say, and whether the server already has that. Pure."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from kopfstand.model.errors import UsageError
-from kopfstand.model.fields import extract, holds
+from kopfstand.model.fields import extract, holds, without_remnants
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, stamped
@@ -25,15 +26,17 @@ class Stored(NamedTuple):
 
     status: Json
     node: Json
+    others: tuple[Json, ...] = ()
 
     @classmethod
     def of(cls, snapshot: Snapshot, manager: str) -> "Stored":
-        return cls(
-            snapshot.parse().get("status") or {}, snapshot.applied_by(manager, "status").get("f:status", {})
-        )
+        nodes = {(name, how, to): fields.get("f:status", {}) for name, how, to, fields in snapshot.entries()}
+        node = nodes.pop((manager, "Apply", "status"), {})
+        return cls(snapshot.parse().get("status") or {}, node, tuple(nodes.values()))
 
     def owned(self) -> Json:
-        owned: Json = extract(self.status, self.node) if self.node else {}
+        node = functools.reduce(without_remnants, self.others, self.node)
+        owned: Json = extract(self.status, node) if node else {}
         return owned
 
 

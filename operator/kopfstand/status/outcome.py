@@ -61,6 +61,9 @@ def outcome_of_return(status: Any) -> Outcome:
 
 
 def outcome_of_error(error: BaseException) -> Outcome:
+    # From a TaskGroup, in which the first failure cancels the rest.
+    if isinstance(error, ExceptionGroup) and isinstance(error.exceptions[0], _Verdict | ExceptionGroup):
+        return outcome_of_error(error.exceptions[0])
     if isinstance(error, _Verdict):
         try:
             fields = stated(error.status)

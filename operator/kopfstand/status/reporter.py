@@ -61,6 +61,10 @@ class StatusReporter:
     async def release(self, obj: Any) -> None:
         """Give up every field and condition. Those that no other manager shares are removed."""
         with contextlib.suppress(NotFound):
+            target = await target_of(self._api, obj)
+            if target.uid not in self._latest:
+                # `obj` may predate what this manager wrote in an earlier process.
+                self._remember(Snapshot(await self._api.get_same(target.kind, target.key, target.uid)))
             await self.report(obj, None)
 
     async def _newest(self, target: Target[Any]) -> Snapshot:

@@ -9,6 +9,7 @@ import orjson
 
 from kopfstand.client.api import Api
 from kopfstand.client.errors import Conflict, Invalid
+from kopfstand.model.fields import extract
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.model.snapshot import Snapshot, conditions_in
@@ -146,7 +147,7 @@ class StatusWriter:
     def _with_advice(self, error: Invalid, snapshot: Snapshot) -> Invalid:
         updaters = sorted({name for name, operation, _, _ in snapshot.entries() if operation == "Update"})
         if "field not declared in schema" in str(error):
-            advice = "the installed CRD lacks this field, so upgrade it"
+            advice = "the installed CRD lacks this field, so upgrade it, or do not report the field"
         elif 'Invalid value: "null"' in str(error) and updaters:
             advice = f"an earlier writer still owns the emptied object, so set migrate_from={updaters}"
         elif error.code == 413 or "too large" in str(error) or "ResourceExhausted" in str(error):
@@ -157,7 +158,7 @@ class StatusWriter:
 
 
 def _fingerprint(status: Json, stored: Stored) -> int:
-    return hash(orjson.dumps([status, stored.owned()], option=orjson.OPT_SORT_KEYS))
+    return hash(orjson.dumps([status, extract(stored.status, stored.node)], option=orjson.OPT_SORT_KEYS))
 
 
 def _conditions_at_risk(snapshot: Snapshot, stored: Stored, status: Json) -> set[str]:

@@ -15,7 +15,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
 from kopfstand.runtime.caches import Caches
-from kopfstand.runtime.child import child_for, fold_string_data
+from kopfstand.runtime.child import child_for, fold_string_data, state_once
 from kopfstand.runtime.context import Context
 from kopfstand.runtime.declarations import Declarations, Function, Handler
 from kopfstand.runtime.logs import ObjectLog
@@ -48,6 +48,7 @@ class _Offline:
         self.reads = Reads(handler, caches, None, (lambda *_: None, obj.key))
         self.log = ObjectLog(handler.kind, obj, handler.manager)
         self.conditions: dict[str, Json] = {}
+        self._stated: dict[Any, Json] = {}
         self.children: list[Any] = []
         self.events: list[tuple[str, str]] = []
 
@@ -57,6 +58,7 @@ class _Offline:
 
     async def apply(self, obj: Any, keep: bool) -> Any:
         child = child_for(obj, self._obj, self._handler, self._operator, keep)
+        state_once(self._stated, child)
         cls = dict if isinstance(obj, dict) else type(obj)
         self.children.append(load(cls, orjson.dumps(child.body), lenient=True))
         given = self._caches.owned[child.kind].cache.objects.get(child.key)

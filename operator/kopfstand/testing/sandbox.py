@@ -157,7 +157,9 @@ class Sandbox:
             raise AssertionError(f"a restart wrote: {running.writes[before:]}")
 
         for child in running.children_of(live["metadata"]["uid"]):
-            if not is_kept(child):
+            # The controller that would finish deleting it may not be running.
+            lingers = child["kind"] == "Namespace" or child["metadata"].get("finalizers")
+            if not is_kept(child) and not lingers:
                 await self._assert_returns(child, timeout)
         return await self.ready(obj, timeout)
 
