@@ -178,14 +178,16 @@ class Controller:
     async def _work(self, queue: Queue) -> None:
         while work := await queue.get():
             try:
-                if obj := self._cache.objects.get(work.key):
-                    await self._handle(obj, work, queue)
+                obj = self._cache.objects.get(work.key)
+                wrote = obj and await self._handle(obj, work, queue)
             finally:
                 queue.done(work.key)
             # A pass with nothing to do never waits, and a run of them would starve watches and the Lease.
-            await asyncio.sleep(0)
+            if not wrote:
+                await asyncio.sleep(0)
 
-    async def _handle(self, obj: Snapshot, work: Work, queue: Queue) -> None:
+    async def _handle(self, obj: Snapshot, work: Work, queue: Queue) -> bool:
+        """Whether the pass sent a status."""
         key, started = obj.key, time.perf_counter()
         if key in self._reads:
             self._reads.pop(key).close()
@@ -214,6 +216,7 @@ class Controller:
         self._metrics.observe(
             outcome, work.waited, time.perf_counter() - started, current.sent, current.skipped
         )
+        return bool(current.sent)
 
     def _failure_before(self, obj: Snapshot) -> Failure | None:
         if trouble := self._troubles.get(obj.key):
