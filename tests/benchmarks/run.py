@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import compileall
 import functools
 import statistics
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from tests.benchmarks import work
 from tests.benchmarks.chart import PEERS, chart
+from tests.support.process import ROOT
 
 WORK = {peer: functools.partial(work.compare, peer) for peer in PEERS}
 WORK |= {
@@ -66,6 +68,8 @@ def main():
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     options = parser.parse_args()
 
+    # pip has compiled the peers' libraries, and would compile ours but for the editable install.
+    compileall.compile_dir(ROOT / "operator", quiet=1)
     rounds = {name: [] for name in options.only}
     for number in range(1, options.rounds + 1):
         for name, results in rounds.items():
