@@ -6,12 +6,13 @@ from typing import Any
 from kopfstand.manifests.schema import LIST_TYPE, structural_schema
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.markers import COLUMN, IMMUTABLE
+from kopfstand.model.markers import COLUMN, IMMUTABLE, RULES
 from kopfstand.model.resource import Resource, definition_of, model_of
 from kopfstand.model.status import Status
 from kopfstand.status import conditions
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_MAY_REFUSE_EMPTY = {"oneOf", "anyOf", "minProperties", RULES}
 
 
 def _conditions_schema() -> Json:
@@ -104,7 +105,7 @@ def _root_schema(cls: type[Resource[Any, Any]]) -> Json:
         whole.pop("description", None)
     # So that the defaults inside it apply when it is left out.
     spec["default"] = {}
-    if spec.get("required") or spec.keys() & {"oneOf", "anyOf", "minProperties", "x-kubernetes-validations"}:
+    if spec.get("required") or spec.keys() & _MAY_REFUSE_EMPTY:
         del spec["default"]
         whole["required"] = sorted({"spec", *whole.get("required", ())})
 
@@ -145,7 +146,7 @@ def _fit_to_status(schema: Json) -> None:
 
 def _may_be_empty(schema: Json) -> bool:
     fillable = all("default" in schema["properties"][name] for name in schema.get("required", ()))
-    return fillable and not schema.keys() & {"oneOf", "anyOf", "minProperties", "x-kubernetes-validations"}
+    return fillable and not schema.keys() & _MAY_REFUSE_EMPTY
 
 
 def _columns(schema: Json, path: str) -> Iterator[Json]:

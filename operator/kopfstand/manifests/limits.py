@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
+from kopfstand.manifests.unions import PRESERVE
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -51,7 +52,7 @@ def _admits(schema: Json, value: Any) -> bool:
 def _admits_member(schema: Json, key: str, item: Any) -> bool:
     if member := schema.get("properties", {}).get(key, schema.get("additionalProperties")):
         return _admits(member, item)
-    return "properties" not in schema or "x-kubernetes-preserve-unknown-fields" in schema
+    return "properties" not in schema or PRESERVE in schema
 
 
 def _matches(pattern: str, text: str) -> bool:

@@ -20,11 +20,13 @@ class Query(NamedTuple):
     status: bool = True
 
     @property
+    def term(self) -> Term | None:
+        return self.indexed or (None if self.namespace is None else ("namespace", self.namespace))
+
+    @property
     def bucket(self) -> Hashable:
         """The narrowest thing that every match has."""
-        if self.name is not None:
-            return "name", (self.namespace, self.name)
-        return self.indexed or (None if self.namespace is None else ("namespace", self.namespace))
+        return self.term if self.name is None else ("name", (self.namespace, self.name))
 
     def matches(self, snapshot: Snapshot | None) -> bool:
         return (
@@ -48,8 +50,7 @@ class Tracker:
         if query.name is not None:
             found = self.cache.objects.get((query.namespace or "", query.name))
             return [found] if found else []
-        term = query.indexed or (None if query.namespace is None else ("namespace", query.namespace))
-        candidates = self.cache.find(term) if term else self.cache.objects.values()
+        candidates = self.cache.find(query.term) if query.term else self.cache.objects.values()
         return sorted(filter(query.matches, candidates), key=lambda snapshot: snapshot.key)
 
     def add(self, query: Query, reader: Reader) -> None:
