@@ -3,8 +3,8 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import declarations_of
-from kopfstand.runtime.settings import Settings
 from kopfstand.testing.running import Running
 from tests.support.process import BIN, ROOT, Process
 from tests.support.proxy import Proxy

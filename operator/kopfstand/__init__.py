@@ -17,19 +17,19 @@ from kopfstand.client.errors import (
     Unavailable,
 )
 from kopfstand.client.watch import WatchEvent
+from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
-from kopfstand.model.convert import from_dict, merge_patch, to_dict
+from kopfstand.model.codec.convert import from_dict, merge_patch, to_dict
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
-from kopfstand.runtime.admission import Admission
-from kopfstand.runtime.context import Context
-from kopfstand.runtime.settings import Settings
+from kopfstand.reconcile.context import Context
 from kopfstand.status.outcome import NotReady, Stalled
 from kopfstand.status.ownership import FieldOwner, field_owners
 from kopfstand.status.reporter import StatusReporter
+from kopfstand.webhooks.admission import Admission
 
 __all__ = [
     "Admission",

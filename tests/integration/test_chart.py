@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from kopfstand import Client, Invalid
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import ControlPlane, Sandbox
-from kopfstand.testing.processes import free_ports
 from tests.support import audit
 from tests.support.ingress import GATEWAY, prefix, root, route, service, tls_secret
 from tests.support.pod import as_pod, container_of

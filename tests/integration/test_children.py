@@ -1,6 +1,5 @@
 """`ctx.apply`, repair and pruning."""
 
-import asyncio
 import uuid
 
 import pytest
@@ -15,11 +14,12 @@ from kubernetes_asyncio.client import (
 )
 
 from kopfstand import Client, NotReady, Operator, Resource, Status, field_owners, to_dict
-from kopfstand.manifests.crd import crd_of
+from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.manifests.yaml import to_yaml
-from kopfstand.testing import ControlPlane, Sandbox
+from kopfstand.testing import ControlPlane, Sandbox, until
 from kopfstand.testing.sandbox import close
 from tests.support.widgets import Widget, WidgetSpec, WidgetStatus, widget
+from tests.support.workloads import deployment
 
 CHILD = V1ConfigMap(metadata={"name": "w"})
 
@@ -43,13 +43,6 @@ async def named_children(obj, ctx):
 
 async def names(box):
     return [child.metadata.name for child in await box.client.list(V1ConfigMap, box.namespace)]
-
-
-def deployment(**container):
-    labels = {"app": "x"}
-    pod = {"containers": [{"name": "a", "image": "a", **container}]}
-    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec}
 
 
 async def test_a_child_takes_its_owners_name_and_refers_to_it(box):
@@ -222,7 +215,8 @@ async def test_a_pass_sees_its_own_writes_while_the_watch_lags(box, proxy, run_b
     proxy.watch_lag = 0.4
     for size in (1, 2):
         await box.ready(await box.apply(widget(size=size)))
-    await asyncio.sleep(1.5)
+    await until(lambda: not proxy.lagging)
+    await running.idle(30)
     assert seen == ["1", "2"]
     assert len(running.writes) == 4
     watches = [path for _, _, path in proxy.seen if "configmaps?" in path]
@@ -314,10 +308,13 @@ async def test_a_mistake_with_a_secret_does_not_show_its_data(box, caplog, child
 
 async def test_a_change_between_reading_and_applying_a_child_is_not_lost(box):
     async def handler(obj, ctx):
+        async def theirs_is_cached():
+            return (await ctx.get(V1ConfigMap, "w")).data
+
         known = await ctx.get(V1ConfigMap, "w")
         if obj.spec.mode and not known.data:
             await box.client.patch(CHILD, {"data": {"theirs": "new"}})
-            await asyncio.sleep(0.3)
+            await until(theirs_is_cached)
         await ctx.apply(V1ConfigMap())
         return WidgetStatus(text=known and known.data and known.data["theirs"])
 

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 
 from kopfstand import NotReady, Operator
+from kopfstand.testing import until
 from tests.support.process import BIN
 from tests.support.widgets import Widget, WidgetStatus, widget
 
@@ -58,7 +59,7 @@ async def test_a_foreign_finalizer_that_goes_during_cleanup_stays_gone(box):
     await box.run(operator(cleanup=cleanup))
     obj = await box.ready(await box.apply(held("example.com/first", "example.com/second")))
     await box.client.delete(obj)
-    await entered.wait()
+    await until(entered.is_set)
     await box.client.patch(obj, [{"op": "remove", "path": "/metadata/finalizers/0"}])
     release.set()
     obj = await box.wait(obj, lambda live: OURS not in live.metadata.finalizers)
@@ -126,7 +127,7 @@ async def test_release_lists_asks_and_removes_our_finalizer_alone(box):
     ]
 
     refused = subprocess.run(
-        command, input="n\n", text=True, capture_output=True, env=box.cluster.environment()
+        command, input="n\n", text=True, timeout=60, capture_output=True, env=box.cluster.environment()
     )
     assert refused.returncode == 1
     assert f"Widget {box.namespace}/w\n" in refused.stdout and "bystander" not in refused.stdout

@@ -11,9 +11,9 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret
 
 from kopfstand import StatusReporter, to_dict
-from kopfstand.testing.binaries import program
-from kopfstand.testing.control_plane import kubeconfig_for
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.binaries import program
+from kopfstand.controlplane.plane import kubeconfig_for
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing.waiting import until
 from tests.support.process import BIN, ROOT, script
 from tests.support.widgets import Widget, widget
@@ -84,7 +84,9 @@ def test_a_command_that_cannot_work_says_so_in_one_line(cluster, tmp_path, kubec
     nowhere = {"server": f"https://127.0.0.1:{free_ports(1)[0]}"}
     (tmp_path / "unreachable").write_text(kubeconfig_for(nowhere, {}, "default"))
     environment = os.environ | {"KUBECONFIG": str(tmp_path / kubeconfig)}
-    done = subprocess.run([KOPFSTAND, "owners", "nothing/x"], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [KOPFSTAND, "owners", "nothing/x"], env=environment, capture_output=True, text=True, timeout=600
+    )
     assert (done.returncode, [line in text for text in done.stderr.splitlines()]) == (1, [True])
 
 
@@ -102,7 +104,9 @@ def processes_in(folder):
 
 def test_the_demo_repairs_a_child_and_leaves_nothing_running(tmp_path):
     command = [KOPFSTAND, "cluster", "--", ROOT / "examples" / "demo.sh"]
-    done = subprocess.run(command, env=os.environ | {"TMPDIR": str(tmp_path)}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=os.environ | {"TMPDIR": str(tmp_path)}, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"NAME +READY +REASON +AGE\nhello +True", done.stdout)
     assert "text  greeter (Apply on /status)" in done.stdout
@@ -127,7 +131,7 @@ def test_a_failed_start_shows_the_servers_own_error_and_reaps_etcd(tmp_path):
     (tmp_path / "kube-apiserver").chmod(0o755)
     environment = os.environ | {"KUBEBUILDER_ASSETS": str(tmp_path)}
     done = subprocess.run(
-        [KOPFSTAND, "cluster", "--", "true"], env=environment, capture_output=True, text=True
+        [KOPFSTAND, "cluster", "--", "true"], env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 1 and "unknown flag: --no-such-flag" in done.stderr
     assert processes_in(tmp_path) == []

@@ -32,6 +32,8 @@ from kopfstand import (
     merge_patch,
     to_dict,
 )
+from kopfstand.testing import until
+from tests.support import audit
 from tests.support.process import in_batches
 from tests.support.widgets import Widget, WidgetStatus, variant, widget
 
@@ -78,7 +80,7 @@ async def test_each_verb_answers_in_the_form_that_it_was_given(box, kind, obj):
     await client.delete(live)
     with pytest.raises(NotFound):
         await client.get(kind, "x")
-    seen = [await anext(events) for _ in range(5)]
+    seen = [await asyncio.wait_for(anext(events), 30) for _ in range(5)]
     await events.aclose()
     assert [event.type for event in seen] == ["ADDED", "MODIFIED", "MODIFIED", "MODIFIED", "DELETED"]
     assert {type(event.object) for event in seen} == {type(obj)}
@@ -255,9 +257,13 @@ async def test_discovery_describes_subresources_despite_a_broken_group(box, prox
 async def test_open_watches_do_not_starve_a_write(box):
     await box.apply(widget())
     watches = [box.client.watch(Widget, box.namespace) for _ in range(110)]
-    await asyncio.gather(*map(anext, watches))
-    waiting = asyncio.gather(*map(anext, watches))
-    await asyncio.sleep(1)
+    await asyncio.wait_for(asyncio.gather(*map(anext, watches)), 60)
+    waiting = asyncio.wait_for(asyncio.gather(*map(anext, watches)), 60)
+    await until(
+        lambda: (
+            sum(e["verb"] == "watch" for e in audit.requests(box.cluster, box.namespace, "kopfstand")) >= 110
+        )
+    )
     await box.apply(widget(size=2))
     assert {event.object.spec.size for event in await waiting} == {2}
     await asyncio.gather(*(watch.aclose() for watch in watches))

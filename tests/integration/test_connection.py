@@ -10,12 +10,12 @@ import pytest
 from kubernetes_asyncio.client import V1ServiceAccount
 
 from kopfstand import Client, Invalid, Operator
+from kopfstand.controlplane.plane import serving_certificate
+from kopfstand.controlplane.processes import free_ports
+from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import declarations_of
-from kopfstand.runtime.settings import Settings
 from kopfstand.testing import ControlPlane, Sandbox
-from kopfstand.testing.control_plane import serving_certificate
 from kopfstand.testing.install import install_webhooks
-from kopfstand.testing.processes import free_ports
 from kopfstand.testing.running import Running
 from kopfstand.testing.waiting import until
 from tests.support import audit
@@ -71,7 +71,7 @@ async def test_after_history_has_expired_the_cache_equals_the_server(tmp_path):
 
             await running.idle(60)
             assert any("limit=" in path for _, _, path in proxy.seen[lists:])
-            cache = running.manager.informers[0].cache
+            [cache] = running.manager.cache
             stored = await client.list(Widget)
             assert {obj.uid for obj in cache.objects.values()} == {obj.metadata.uid for obj in stored}
             assert [(obj.metadata.name, obj.status.size) for obj in stored] == [

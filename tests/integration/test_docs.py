@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import kopfstand_ingress
-from kopfstand.testing.cluster import connection_of, user_of
-from kopfstand.testing.control_plane import kubeconfig_for
+from kopfstand.controlplane.cluster import connection_of, user_of
+from kopfstand.controlplane.plane import kubeconfig_for
 from tests.support.process import BIN, ROOT
 
 COPIED = {
@@ -72,7 +72,7 @@ def test_the_tutorial_works_as_typed(tmp_path):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "MAKE"))}
     environment = inherited | {"PATH": f"{BIN}:{os.environ['PATH']}", "SHELLOPTS": "errexit"}
     done = subprocess.run(
-        ["bash"], input=typed, cwd=tmp_path, env=environment, capture_output=True, text=True
+        ["bash"], input=typed, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "3 passed" in done.stdout and "+ ConfigMap default/sample (create)" in done.stdout

@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Service
 
 from kopfstand import field_owners
-from kopfstand.runtime.passes import Pass
-from kopfstand.testing.binaries import fetched
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.binaries import fetched
+from kopfstand.controlplane.processes import free_ports
+from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.testing.waiting import until
 from kopfstand_ingress import HTTPProxy, IngressGateway, app
 from tests.support.ingress import GATEWAY, include, prefix, proxy, root, route, service, tls_secret
@@ -101,8 +101,10 @@ async def test_editing_one_leaf_of_two_thousand_runs_only_its_tree_and_the_gatew
     await sandbox.run(app, webhooks=False)
     assert len(json.loads(await routes_of(sandbox))["http"]["routers"]) == 2000
 
-    ran, before, run = set(), len(sandbox.writes), Pass.run
-    monkeypatch.setattr(Pass, "run", lambda self: ran.add(self.seen.key[1]) or run(self))
+    ran, before, run = set(), len(sandbox.writes), Reconciler.run
+    monkeypatch.setattr(
+        Reconciler, "run", lambda self, obj, **how: ran.add(obj.key.name) or run(self, obj, **how)
+    )
     await sandbox.apply(proxy("t7-1-1", routes=[route(to="absent")]))
     await sandbox.idle(60)
     assert ran == {"t7", "t7-1", "t7-1-1", "edge"}

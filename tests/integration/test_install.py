@@ -14,7 +14,7 @@ from tests.support.process import ROOT
 
 
 def run(*command, **keywords):
-    done = subprocess.run(command, capture_output=True, text=True, **keywords)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **keywords)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

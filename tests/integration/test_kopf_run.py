@@ -1,15 +1,15 @@
 """Operators as whole processes, under the real `kopf run`."""
 
-import asyncio
 import json
 import os
+import re
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from kopfstand.testing.control_plane import kubeconfig_for
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.plane import kubeconfig_for
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing.waiting import until
 from tests.support import audit
 from tests.support.process import SIZER, http_get, script, until_status
@@ -37,6 +37,11 @@ async def test_a_new_object_costs_one_apply_on_status_and_a_restart_none(box, ko
     assert parse_qs(urlsplit(write["requestURI"]).query) == {"fieldManager": ["sizer"], "force": ["true"]}
     assert (obj.metadata.finalizers, obj.metadata.annotations) == ([KOPFS], {})
     assert "Traceback" not in process.log + again.log
+
+
+async def has_tried_often(port):
+    failures = re.findall(r'code="(?:404|<error>)".*} (\d+)', (await http_get(port, "/metrics"))[1])
+    return sum(map(int, failures)) >= 4
 
 
 async def contains(port, line):
@@ -123,7 +128,7 @@ async def test_locally_no_port_opens_unless_asked_for(box, kopf_run, tmp_path):
     quiet, asked = kopf_run(*arguments), kopf_run(*arguments, KOPFSTAND_HTTP_PORT=port)
     await until_status(port, "/readyz", 200)
     await quiet.says("sizer serves")
-    await asyncio.sleep(0.5)
+    await quiet.says("Initial authentication has been initiated")
     assert (listening(quiet), listening(asked)) == ([], [f"0100007F:{port:04X}"])
 
 
@@ -153,9 +158,12 @@ async def test_what_may_yet_work_is_one_line_and_a_wait(box, kopf_run, tmp_path,
             kubeconfig_for({"server": f"https://127.0.0.1:{free_ports(1)[0]}"}, {}, "default")
         )
     source = f"class Widget(Resource, api='{fresh_group()}/v1'): pass\n{SIZER}"
-    process = kopf_run("-A", script(tmp_path, source), KUBECONFIG=os.fspath(kubeconfig))
+    port = free_ports(1)[0]
+    process = kopf_run(
+        "-A", script(tmp_path, source), KUBECONFIG=os.fspath(kubeconfig), KOPFSTAND_HTTP_PORT=port
+    )
     await process.says(line)
-    await asyncio.sleep(2)
+    await until(lambda: has_tried_often(port), lambda: process.log)
     assert process.running
     assert [line in text for text in process.log.splitlines() if "[INFO" not in text] == [True]
     assert await process.stop() == 0

@@ -6,12 +6,10 @@ import time
 from kubernetes_asyncio.client import V1Lease
 
 from kopfstand import Operator
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing.waiting import until
-from tests.support.process import SIZER, http_get, script, until_status
+from tests.support.process import QUICK, SIZER, http_get, script, until_status
 from tests.support.widgets import Widget, WidgetStatus, widget
-
-QUICK = {"leader_election": True, "lease_duration": 4, "lease_renew_deadline": 2.5, "lease_retry_period": 0.3}
 
 
 def replica(name, beats):
@@ -27,13 +25,14 @@ def replica(name, beats):
     return app
 
 
-async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(box, proxy, run_behind):
+async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(box, proxy, run_behind, caplog):
+    caplog.set_level("INFO")
     beats = []
     cut_off = await run_behind(replica("first", beats), **QUICK)
     await box.apply(widget(mode="endless"))
     await until(lambda: beats, lambda: "nobody leads")
     await box.run(replica("second", beats), **QUICK)
-    await asyncio.sleep(1)
+    await until(lambda: "Standing by" in caplog.text)
     assert {name for name, _ in beats} == {"first"}
 
     proxy.black_hole()
@@ -42,7 +41,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(box, pro
     proxy.fault = None
     proxy.cut_watches()
     assert (await box.ready(await box.apply(widget("other")))).status.text == "second"
-    await asyncio.sleep(1)
+    await until(lambda: caplog.text.count("Standing by") == 2 and not cut_off.manager.unready())
     assert [name for name, _ in beats] == sorted(name for name, _ in beats)
     assert len(cut_off.writes) == written
 

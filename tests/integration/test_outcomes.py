@@ -162,18 +162,22 @@ async def test_one_object_has_one_pass_at_a_time_and_workers_are_bounded(box):
 
 
 async def test_an_edit_goes_ahead_of_the_start_up_backlog(box):
-    order, gate = [], asyncio.Event()
+    order, contexts, gate = [], [], asyncio.Event()
+
+    async def edit_is_cached():
+        return (await contexts[0].get(Widget, "w29", status=False)).spec.size == 2
 
     async def handler(obj, ctx):
+        contexts.append(ctx)
         order.append(obj.metadata.name)
         await gate.wait()
 
     for number in range(30):
         await box.apply(widget(f"w{number:02}"))
-    await box.run(operator(handler), workers=1)
+    await box.run(operator(handler, reads=[Widget]), workers=1)
     await until(lambda: order, lambda: "no pass began")
     await box.apply(widget("w29", size=2))
-    await asyncio.sleep(1)
+    await until(edit_is_cached)
     gate.set()
     await box.idle()
     assert order[:2] == ["w00", "w29"]
@@ -211,17 +215,20 @@ async def test_a_label_selector_divides_the_objects(box):
 
 
 async def test_progress_does_not_make_a_quick_or_waiting_pass_flap(box):
+    waits = []
+
     async def handler(obj, ctx):
         await ctx.list(Widget)
         await ctx.progress("Working")
         if obj.spec.mode:
+            waits.append(obj)
             raise NotReady("Waiting", after=0.05)
 
     await box.run(operator(handler, reads=[Widget]))
     for obj in (widget("a"), widget("b"), widget("waiting", mode="wait")):
         await box.apply(obj)
     await box.client.patch(await box.ready(widget("a")), {"metadata": {"labels": {"a": "b"}}})
-    await asyncio.sleep(1.5)
+    await until(lambda: len(waits) > 30)
     assert len(box.writes) == 6
 
 

@@ -86,9 +86,15 @@ async def test_secrets_are_watched_as_metadata_and_fetched_on_use(box, proxy, ru
 async def test_a_change_between_the_read_and_the_end_of_the_pass_is_not_lost(box):
     app, read, release = Operator("reader"), asyncio.Event(), asyncio.Event()
 
+    contexts = []
+
+    async def seen_in_cache(ctx):
+        return (await ctx.get(V1ConfigMap, "c")).data["key"] == "new"
+
     @app.reconcile(Widget, reads=[V1ConfigMap])
     async def slow(obj, ctx):
         found = await ctx.get(V1ConfigMap, "c")
+        contexts.append(ctx)
         read.set()
         await release.wait()
         return WidgetStatus(text=found.data["key"])
@@ -96,9 +102,9 @@ async def test_a_change_between_the_read_and_the_end_of_the_pass_is_not_lost(box
     await box.apply(V1ConfigMap(metadata={"name": "c"}, data={"key": "old"}))
     await box.run(app)
     obj = await box.apply(widget())
-    await read.wait()
+    await until(read.is_set)
     await box.apply(V1ConfigMap(metadata={"name": "c"}, data={"key": "new"}))
-    await asyncio.sleep(0.3)
+    await until(lambda: seen_in_cache(contexts[0]))
     release.set()
     await box.wait(obj, lambda live: live.status and live.status.text == "new")
 

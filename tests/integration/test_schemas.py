@@ -27,7 +27,7 @@ from kopfstand import (
     from_dict,
     to_dict,
 )
-from kopfstand.model.dump import dump
+from kopfstand.model.codec.dump import dump
 from tests.support.widgets import fresh_group
 
 

@@ -48,7 +48,7 @@ async def test_a_pass_reports_the_generation_that_it_saw(box):
 
     await box.run(operator(gated))
     await box.apply(widget(size=1))
-    await entered.wait()
+    await until(entered.is_set)
     obj = await box.apply(widget(size=2))
     gates[1].set()
     first = await box.wait(obj, lambda live: live.status)
@@ -60,10 +60,11 @@ async def test_a_pass_reports_the_generation_that_it_saw(box):
 @pytest.mark.parametrize("recreate", [True, False])
 @pytest.mark.parametrize("watch", ["prompt", "silent"])
 async def test_status_never_lands_on_a_recreated_object(box, proxy, run_behind, recreate, watch):
-    entered, release = asyncio.Event(), asyncio.Event()
+    entered, release, replaced = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def gated(obj, ctx):
         if obj.spec.size == 2:
+            replaced.set()
             await asyncio.Event().wait()
         entered.set()
         await release.wait()
@@ -71,7 +72,7 @@ async def test_status_never_lands_on_a_recreated_object(box, proxy, run_behind, 
 
     running = await run_behind(operator(gated))
     old = await box.apply(widget(size=1))
-    await entered.wait()
+    await until(entered.is_set)
     if watch == "silent":
         proxy.silence_watches()
     await box.client.delete(old)
@@ -80,7 +81,9 @@ async def test_status_never_lands_on_a_recreated_object(box, proxy, run_behind, 
     release.set()
     if watch == "silent":
         await until(lambda: running.writes, lambda: "the stale write was not tried")
-    await asyncio.sleep(0.5)
+    # The old object's pass has ended when the next begins, or when there is none left to run.
+    proxy.cut_watches()
+    await (until(replaced.is_set) if recreate else running.idle(30))
     assert [(w.spec.size, w.status) for w in await box.client.list(Widget, box.namespace)] == [
         (2, None)
     ] * recreate
@@ -171,7 +174,7 @@ async def test_a_status_that_the_server_refuses_says_why_without_a_retry_storm(b
     await box.run(operator(refused, kind), backoff_min=0.01)
     obj = await box.not_ready(await box.apply(widget(cls=kind)), "StatusRejected")
     assert cause in obj.status.condition("Ready").message
-    await asyncio.sleep(0.5)
+    await box.idle()
     assert len(box.writes) == 2
 
 

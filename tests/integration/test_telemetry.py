@@ -6,7 +6,7 @@ from kubernetes_asyncio.client import CoreV1Event
 from prometheus_client.parser import text_string_to_metric_families
 
 from kopfstand import NotReady, Operator
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing.waiting import until
 from tests.support.process import http_get
 from tests.support.widgets import Widget, widget
@@ -77,7 +77,11 @@ async def test_failures_and_recovery_are_events_and_plain_success_is_none(box):
 async def test_events_are_rate_limited(box):
     await box.run(operator())
     await box.ready(await box.apply(widget(mode="chatty")))
-    await asyncio.sleep(1)
+
+    async def all_sent():
+        return len(await events(box)) >= 25
+
+    await until(all_sent)
     await box.stop()
     assert len(await events(box)) == 25
 

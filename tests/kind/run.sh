@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 
 docker info >/dev/null 2>&1 || { echo "make test-kind needs a running Docker engine" >&2; exit 1; }
-kind=$(python -c "from kopfstand.testing.binaries import fetched; print(fetched('kind', ['kubernetes-kind']) / 'kind')")
+kind=$(python -c "from kopfstand.controlplane.binaries import fetched; print(fetched('kind', ['kubernetes-kind']) / 'kind')")
 name=kopfstand-$$
 folder=$(mktemp -d)
 trap '"$kind" delete cluster --name "$name" --kubeconfig "$folder/config"; rm -r "$folder"' EXIT

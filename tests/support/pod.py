@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from kopfstand.testing.cluster import connection_of
-from kopfstand.testing.control_plane import serving_certificate
+from kopfstand.controlplane.cluster import connection_of
+from kopfstand.controlplane.plane import serving_certificate
 from tests.support.process import BIN, ROOT
 
 # The account's folder is a constant under /var/run, which a test must not write to.

@@ -31,6 +31,14 @@ async def reconcile(obj, ctx):
 """
 
 
+# Leader election with short times.
+QUICK = {"leader_election": True, "lease_duration": 4, "lease_renew_deadline": 2.5, "lease_retry_period": 0.3}
+
+
+def as_variables(**settings):
+    return {f"KOPFSTAND_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 def script(folder, source, name="op.py"):
     path = folder / name
     path.write_text(PRELUDE + textwrap.dedent(source))

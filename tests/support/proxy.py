@@ -10,9 +10,9 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from kopfstand.testing.cluster import connection_of, user_of
-from kopfstand.testing.control_plane import kubeconfig_for, serving_certificate
-from kopfstand.testing.processes import free_ports
+from kopfstand.controlplane.cluster import connection_of, user_of
+from kopfstand.controlplane.plane import kubeconfig_for, serving_certificate
+from kopfstand.controlplane.processes import free_ports
 
 _FORWARDED = ("Authorization", "Accept", "Content-Type", "User-Agent")
 
@@ -24,9 +24,11 @@ class Proxy:
         self.fault = None
         # How long each piece of a watch is held back.
         self.watch_lag = 0.0
-        self.seen = []
+        # How many pieces are being held back now.
+        self.lagging = 0
+        self.seen, self.refused = [], []
         self._cluster, self._runner = cluster, None
-        self._watches, self._silenced = set(), set()
+        self._watches, self._silenced = {}, set()
 
     async def start(self):
         certificate, key = serving_certificate(self._cluster)
@@ -57,22 +59,24 @@ class Proxy:
         path.write_text(kubeconfig_for(where, user or user_of(self._cluster), namespace))
         return path
 
-    def silence_watches(self):
-        """Those that are open stay open, and never say another word."""
-        self._silenced |= self._watches
+    def silence_watches(self, about=""):
+        """Those that are open, and have `about` in their path, stay open and never say another word."""
+        self._silenced |= {transport for transport, path in self._watches.items() if about in path}
 
     def cut_watches(self):
         for transport in list(self._watches):
             transport.abort()
 
-    def refuse(self, status, when=lambda request: True, **headers):
+    def refuse(self, status, when=lambda request: True, cut=True, **headers):
         async def fault(request):
             if when(request):
+                self.refused.append(request.path)
                 return web.Response(status=status, text="try later", headers=headers)
             return None
 
         self.fault = fault
-        self.cut_watches()
+        if cut:
+            self.cut_watches()
 
     def black_hole(self):
         self.fault = lambda request: asyncio.Event().wait()
@@ -96,18 +100,25 @@ class Proxy:
                 request.transport.abort()
             return web.Response(status=502)
 
+    async def _lag(self):
+        self.lagging += 1
+        try:
+            await asyncio.sleep(self.watch_lag)
+        finally:
+            self.lagging -= 1
+
     async def _relay(self, request, upstream, response):
         transport = request.transport
-        self._watches.add(transport)
+        self._watches[transport] = request.path
         try:
             with contextlib.suppress(ConnectionError):
                 await response.prepare(request)
                 async for chunk in upstream.content.iter_any():
-                    await asyncio.sleep(self.watch_lag)
+                    await self._lag()
                     if transport not in self._silenced:
                         await response.write(chunk)
             if transport in self._silenced:
                 await asyncio.Event().wait()
             return response
         finally:
-            self._watches.discard(transport)
+            self._watches.pop(transport, None)

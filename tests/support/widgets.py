@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import field_validator
 
 from kopfstand import ListMap, Model, Resource, Status, to_dict
-from kopfstand.manifests.crd import crd_of
+from kopfstand.manifests.crd.definition import crd_of
 
 
 class WidgetSpec(Model):

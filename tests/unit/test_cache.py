@@ -1,42 +1,103 @@
-"""The cache, whatever the order in which answers and events arrive."""
+"""The cache, whatever the order in which answers, events and lists arrive."""
 
 import random
 
 import pytest
 
-from kopfstand.model.kinds import CONFIG_MAP
+from kopfstand.cache.bodies import Bodies
+from kopfstand.cache.store import Store, Term
+from kopfstand.model.kinds import CONFIG_MAP, SECRET
 from kopfstand.model.selector import Selector
-from kopfstand.runtime.cache import Cache
+from kopfstand.model.snapshot import Snapshot
 
 
+class History:
+    """Random changes to two objects, with the events and answers that have yet to arrive."""
+
+    def __init__(self, seed):
+        self.rng, self.store = random.Random(seed), Store(CONFIG_MAP, Selector())
+        self.store.make_searchable()
+        self.partition = self.store.add_partition("")
+        self.server, self.events, self.answers, self.version = {}, [], [], 0
+
+    def change(self):
+        rng, server = self.rng, self.server
+        self.version += 1
+        name = rng.choice("ab")
+        uid = server[name]["metadata"]["uid"] if name in server else f"uid-{rng.random()}"
+        obj = {"metadata": {"namespace": "n", "name": name, "uid": uid, "resourceVersion": str(self.version)}}
+        if name in server and rng.random() < 0.4:
+            self.events.append(("DELETED", obj))
+            del server[name]
+        else:
+            self.events.append(("MODIFIED", obj))
+            self.answers.append(obj)
+            server[name] = obj
+
+    def deliver(self, events, answers):
+        """Each of the next events and answers arrives with the chance given."""
+        while self.events and self.rng.random() < events:
+            self.store.on_event(self.partition, *self.events.pop(0))
+        while self.answers and self.rng.random() < answers:
+            self.store.observe(self.answers.pop(self.rng.randrange(len(self.answers))))
+
+    def relist(self):
+        """The watch is lost. Writes and their answers go on while the list is under way."""
+        self.store.before_list(self.partition)
+        listed, version, self.events = [*map(Snapshot, self.server.values())], self.version, []
+        for _ in range(self.rng.randrange(3)):
+            self.change()
+            self.deliver(events=0, answers=0.5)
+        self.store.on_list(self.partition, listed, version)
+
+    def assert_ends_equal_to_the_server(self):
+        self.deliver(events=1, answers=1)
+        assert {key.name: obj.parse() for key, obj in self.store.objects.items()} == self.server
+        assert {obj.key for obj in self.store.find(Term("namespace", "n"))} == self.store.objects.keys()
+
+
+@pytest.mark.parametrize("relists", [0, 0.1])
 @pytest.mark.parametrize("seed", range(50))
-def test_it_never_goes_back_in_time_and_ends_equal_to_the_server(seed):
-    rng, cache = random.Random(seed), Cache(CONFIG_MAP, [], Selector(), None, False)
-    server, events, answers, newest = {}, [], [], {}
+def test_it_never_goes_back_in_time_and_ends_equal_to_the_server(seed, relists):
+    history, newest = History(seed), {}
 
     def check(change):
         if change.new:
             assert change.new.version >= newest.get(change.key, 0)
             newest[change.key] = change.new.version
 
-    cache.listeners.append(check)
-    for version in range(1, 100):
-        name = rng.choice("ab")
-        uid = server[name]["metadata"]["uid"] if name in server else f"uid-{version}"
-        obj = {"metadata": {"namespace": "n", "name": name, "uid": uid, "resourceVersion": str(version)}}
-        if name in server and rng.random() < 0.4:
-            events.append(("DELETED", obj))
-            del server[name]
-        else:
-            events.append(("MODIFIED", obj))
-            answers.append(obj)
-            server[name] = obj
-        while events and rng.random() < 0.45:
-            cache.on_event("", *events.pop(0))
-        while answers and rng.random() < 0.3:
-            cache.observe(answers.pop(rng.randrange(len(answers))))
-    for event in events:
-        cache.on_event("", *event)
-    for answer in answers:
-        cache.observe(answer)
-    assert {key[1]: obj.parse() for key, obj in cache.objects.items()} == server
+    history.store.listeners.append(check)
+    for _ in range(100):
+        history.change()
+        history.deliver(events=0.45, answers=0.3)
+        if history.rng.random() < relists:
+            history.relist()
+    history.assert_ends_equal_to_the_server()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_list_brings_it_back_to_a_restored_server(seed):
+    history = History(seed)
+    for step in range(40):
+        if step == 10:
+            backup = dict(history.server), history.version
+        history.change()
+        history.deliver(events=0.3, answers=1)
+    history.server, history.version = backup
+    history.relist()
+    history.assert_ends_equal_to_the_server()
+
+
+async def test_the_bodies_of_secrets_are_kept_only_up_to_a_limit():
+    def secret(number):
+        return {"metadata": {"name": str(number), "resourceVersion": "1"}, "data": {"a": "x" * 1_000_000}}
+
+    class Counting:
+        async def get(self, kind, key):
+            fetched.append(int(key.name))
+            return secret(key.name)
+
+    bodies, fetched = Bodies(), []
+    for number in (*range(20), 19, 10, 0):
+        await bodies.complete(Counting(), SECRET, Snapshot(secret(number)))
+    assert fetched == [*range(20), 0]

@@ -8,7 +8,7 @@ import pytest
 from pydantic import Field, PastDate, create_model
 
 from kopfstand import Immutable, ListMap, Model, Resource, Status, UsageError
-from kopfstand.manifests.crd import crd_of
+from kopfstand.manifests.crd.definition import crd_of
 from tests.support.widgets import Detail
 
 

@@ -7,7 +7,7 @@ import yaml
 from click.testing import CliRunner
 
 from kopfstand.cli.main import main
-from kopfstand.manifests.crd import crd_of
+from kopfstand.manifests.crd.definition import crd_of
 from tests.support.widgets import Widget
 
 OLD = crd_of(Widget)
@@ -103,7 +103,7 @@ def test_a_git_revision_is_compared_with_the_tree(tmp_path):
     commit = (
         "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm test"
     )
-    subprocess.run(commit, shell=True, cwd=tmp_path, check=True)
+    subprocess.run(commit, shell=True, cwd=tmp_path, check=True, timeout=60)
     assert check("HEAD", tmp_path / "crds").exit_code == 0
     (tmp_path / "crds" / "w.yaml").write_text(yaml.safe_dump(edited("crd.scope", "Cluster")))
     assert "the scope changed" in check("HEAD", tmp_path / "crds").stdout

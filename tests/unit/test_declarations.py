@@ -6,9 +6,9 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Namespace, V1Pod, V1Secret
 
 from kopfstand import Operator, Resource, Settings, UsageError
+from kopfstand.declarations.settings import with_environment
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.rbac import rules_of
-from kopfstand.runtime.settings import with_environment
 from tests.support.widgets import Widget, WidgetStatus
 
 

@@ -7,7 +7,7 @@ from kubernetes_asyncio.client import V1Deployment, V1Namespace, V1Secret
 from pydantic import Field, SecretStr
 
 from kopfstand import Model, Status, UsageError, from_dict, to_dict
-from kopfstand.model.convert import kind_of
+from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import difference, rebase, same
 from kopfstand.model.kinds import plural_of
 from kopfstand.model.names import DNS_LABEL, slug

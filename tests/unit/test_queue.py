@@ -2,7 +2,11 @@ import asyncio
 
 import pytest
 
-from kopfstand.runtime.queue import Queue, backoff
+from kopfstand.client.backoff import backoff
+from kopfstand.controller.cause import Cause, Trigger
+from kopfstand.controller.queue import Queue
+
+CHANGE, TIMER = Cause(Trigger.OBJECT), Cause(Trigger.TIMER)
 
 
 async def drained(queue):
@@ -16,9 +20,9 @@ async def drained(queue):
 async def test_a_key_is_held_once_and_waits_for_its_own_pass():
     queue = Queue()
     for key in "aba":
-        queue.add(key)
+        queue.add(key, CHANGE)
     assert (await queue.get()).key == "a"
-    queue.add("a")
+    queue.add("a", CHANGE)
     assert await drained(queue) == ["b"]
     queue.done("a")
     assert await drained(queue) == ["a"]
@@ -26,9 +30,9 @@ async def test_a_key_is_held_once_and_waits_for_its_own_pass():
 
 async def test_changes_go_first_but_cannot_starve_the_backlog():
     queue = Queue()
-    queue.add("old", prompted=False)
+    queue.add("old", TIMER)
     for number in range(20):
-        queue.add(number)
+        queue.add(number, CHANGE)
     assert (await drained(queue)).index("old") == 7
 
 
@@ -36,9 +40,9 @@ async def test_changes_go_first_but_cannot_starve_the_backlog():
 async def test_the_shortest_delay_counts_and_a_pass_cancels_it():
     queue, loop = Queue(), asyncio.get_running_loop()
     for delay in (300, 60, 100):
-        queue.add_after("a", delay)
-    queue.add_after("b", 10)
-    queue.add("b")
+        queue.add("a", TIMER, delay)
+    queue.add("b", TIMER, 10)
+    queue.add("b", CHANGE)
     assert await drained(queue) == ["b"]
     started = loop.time()
     assert (await queue.get()).key == "a"
@@ -49,3 +53,14 @@ async def test_the_shortest_delay_counts_and_a_pass_cancels_it():
 def test_backoff_doubles_to_a_limit_with_jitter(failures, most):
     delays = {backoff(failures, 0.5, 300) for _ in range(50)}
     assert len(delays) > 1 and all(0.8 * most <= delay <= most for delay in delays)
+
+
+async def test_a_wake_up_keeps_its_cause_also_when_it_comes_during_a_pass():
+    queue, child = Queue(), Cause(Trigger.CHILD)
+    for cause in (TIMER, child, CHANGE):
+        queue.add("a", cause)
+    assert (await queue.get()).cause == child
+    for cause in (CHANGE, TIMER):
+        queue.add("a", cause)
+    queue.done("a")
+    assert (await queue.get()).cause == CHANGE

@@ -10,14 +10,17 @@ from pydantic import BaseModel
 
 import kopfstand
 import kopfstand.testing
+from kopfstand.cache.cache import Cache
 from kopfstand.cli.main import main
+from kopfstand.declarations.operator import Declarations
 from kopfstand.model import names
-from kopfstand.runtime.metrics import Census, Metrics
+from kopfstand.runtime.census import Census
+from kopfstand.telemetry.metrics import Metrics
 from tests.support.process import ROOT
 
 # The framework makes these, so their constructors are not public.
 GIVEN = {"Admission", "Context", "Result", "Sandbox"}
-VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart_source/values.yaml").read_text())
+VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
 
 
 def parameters(function):
@@ -60,7 +63,7 @@ def options(command):
 
 
 def metrics():
-    found = [*Metrics().registry.collect(), *Census((), ()).collect()]
+    found = [*Metrics().registry.collect(), *Census(Cache(Declarations("any")), (), list).collect()]
     return [m.name + "_total" * (m.type == "counter") for m in found if not m.name.startswith("process_")]
 
 

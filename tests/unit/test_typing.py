@@ -23,7 +23,7 @@ async def mistaken(greeting: Greeting, ctx: Context) -> None:
 def test_mistakes_in_a_handler_are_errors_and_reads_are_typed(tmp_path):
     (tmp_path / "op.py").write_text((ROOT / "examples" / "greeter.py").read_text() + MISTAKES)
     command = [BIN / "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache", "op.py"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600).stdout
     assert re.findall(r"error: .*\[([-\w]+)\]", output) == ["call-arg", "arg-type", "attr-defined"], output
     revealed = [re.sub(r"\w+\.", "", text) for text in re.findall('Revealed type is "(.*)"', output)]
     assert revealed == ["V1Secret | None", "list[Greeting]", "Greeting"]

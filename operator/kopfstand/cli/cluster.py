@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
+from kopfstand.controlplane.binaries import DEFAULT_VERSION
+from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.model.errors import UsageError
-from kopfstand.testing.binaries import DEFAULT_VERSION
-from kopfstand.testing.control_plane import ControlPlane
 
 # More than an operator takes to drain.
 _GRACE = 30

@@ -10,8 +10,8 @@ import click
 
 from kopfstand.client.client import Client
 from kopfstand.client.errors import NotFound
-from kopfstand.manifests.compatibility import breaking_changes
-from kopfstand.manifests.crd_files import SUFFIXES, read_crds
+from kopfstand.manifests.crd.compatibility import breaking_changes
+from kopfstand.manifests.crd.reading import SUFFIXES, read_crds
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 

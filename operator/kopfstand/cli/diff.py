@@ -16,6 +16,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def diff_lines(before: Json | None, after: Json | None) -> Iterator[str]:
+    """The lines of a coloured diff. None stands for an object that does not exist."""
     old, new = _shown(before, None), _shown(after, before)
     for line in list(difflib.unified_diff(old, new, lineterm=""))[2:]:
         yield click.style("..." if line.startswith("@@") else line, fg=_COLOURS.get(line[0]))

@@ -9,13 +9,13 @@ import click
 import yaml
 
 from kopfstand.cli.loading import load_source, source_arguments
-from kopfstand.manifests.chart import chart_files
-from kopfstand.manifests.crd_templates import copy_into
+from kopfstand.controlplane.binaries import program
+from kopfstand.manifests.chart.contents import chart_files
+from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.files import HEADER, Files, generated, stale, write
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.testing.binaries import program
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _check_option = click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import click
 
+from kopfstand.declarations.operator import Declarations
 from kopfstand.host.operator import Operator, declarations_of
-from kopfstand.manifests.crd import crds_of
+from kopfstand.manifests.crd.definition import crds_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.runtime.declarations import Declarations
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +25,7 @@ module_option = click.option(
 
 
 def source_arguments(command: F) -> F:
+    """Give a command the FILE arguments and the -m option."""
     files = click.argument(
         "files", nargs=-1, metavar="[FILE]...", type=click.Path(exists=True, dir_okay=False)
     )
@@ -33,10 +34,13 @@ def source_arguments(command: F) -> F:
 
 @dataclass(frozen=True)
 class Loaded:
+    """The operators and classes that were found in an author's code."""
+
     operators: list[Declarations]
     classes: list[type[Any]]
 
     def operator(self) -> Declarations:
+        """The one operator, or a `UsageError` if there are none or several."""
         if len(self.operators) != 1:
             found = ", ".join(operator.name for operator in self.operators) or "none"
             raise UsageError(
@@ -45,10 +49,12 @@ class Loaded:
         return self.operators[0]
 
     def crds(self) -> list[Json]:
+        """The CRDs of all resource classes that were found."""
         return crds_of([*self.classes, *(cls for operator in self.operators for cls in operator.classes())])
 
 
 def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
+    """Import files and modules, and collect what they declare."""
     if not files and not modules:
         raise click.UsageError("name the operator's FILE, or its module with -m")
     before = set(sys.modules)

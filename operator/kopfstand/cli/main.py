@@ -12,8 +12,8 @@ from kopfstand.cli.owners import owners
 from kopfstand.cli.plan import plan
 from kopfstand.cli.release import release
 from kopfstand.client.errors import ApiError, LoginError
+from kopfstand.controlplane.binaries import ControlPlaneError
 from kopfstand.model.errors import UsageError
-from kopfstand.testing.binaries import ControlPlaneError
 
 
 class _Group(click.Group):

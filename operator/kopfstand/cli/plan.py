@@ -11,11 +11,12 @@ from kopfstand.cli.loading import load_source, module_option
 from kopfstand.cli.objects import kind_and_name, namespace_option
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import key_in, resolve
+from kopfstand.declarations.operator import Declarations
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime import plan as planning
-from kopfstand.runtime.declarations import Declarations
 from kopfstand.status.outcome import State
 
 
@@ -44,7 +45,7 @@ def plan(
 
 async def _plan(
     operator: Declarations, spelled: str, name: str, namespace: str | None, everywhere: bool
-) -> list[planning.Plan]:
+) -> list[PassResult]:
     async with Client() as client:
         api = api_of(client)
         served = await resolve(api, spelled)
@@ -52,19 +53,19 @@ async def _plan(
         if not kinds:
             raise UsageError(f"{operator.name} has no handler for {served.resource}")
         key = key_in(api, kinds[0], namespace, name)
-        return await planning.plan(operator, api, kinds[0], key, [] if everywhere or not key[0] else [key[0]])
+        return await planning.plan(
+            operator, api, kinds[0], key, [] if everywhere or not key.namespace else [key.namespace]
+        )
 
 
-def _show(plan: planning.Plan) -> None:
-    finished, outcome = plan.finished, plan.outcome
+def _show(plan: PassResult) -> None:
+    outcome = plan.outcome
     ending = ": ".join(filter(None, (outcome.reason, outcome.message))) if outcome else "no status to report"
-    click.secho(f"{plan.handler.manager}: {ending}", bold=True)
-    if outcome and outcome.error:
-        click.echo("".join(traceback.format_exception(outcome.error)), err=True)
-    sections = [
-        (f"~ {plan.handler.kind.describe(finished.first.key)}", _own(finished.first), _own(finished.latest))
-    ]
-    for (kind, key), (before, after) in finished.children.changes.items():
+    click.secho(f"{plan.handler.field_manager}: {ending}", bold=True)
+    if outcome and outcome.raised:
+        click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
+    sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
+    for kind, key, before, after, *_ in plan.children:
         action = "~ {}" if before and after else "+ {} (create)" if after else "- {} (prune)"
         old, new = (child.parse() if child else None for child in (before, after))
         sections.append((action.format(kind.describe(key)), old, new))

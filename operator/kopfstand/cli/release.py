@@ -13,7 +13,7 @@ from kopfstand.client.target import key_in, resolve
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.runtime.finalizer import set_finalizer
+from kopfstand.reconcile.finalizer import set_finalizer
 
 
 @click.command()
@@ -52,7 +52,7 @@ async def _find(
         where = "" if everywhere else key_in(api, kind, namespace, "")[0]
         pages = api.pages(Scope(kind, where, metadata_only=True))
         found = [Snapshot(item) async for items, _ in pages for item in items]
-    return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key[1])]
+    return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key.name)]
 
 
 async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:

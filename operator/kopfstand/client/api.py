@@ -1,12 +1,12 @@
 """The API's verbs on plain JSON. The typed client, the reporter and the runtime are all built on these."""
 
 import contextlib
-import dataclasses
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import orjson
 
+from kopfstand.client.chain import JSON, Link, Request, Response, chained, dry_run
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import Discovery
 from kopfstand.client.errors import (
@@ -18,7 +18,8 @@ from kopfstand.client.errors import (
     error_for,
     without_values,
 )
-from kopfstand.client.transport import JSON, Params, Transport, decode
+from kopfstand.client.retry import Retry
+from kopfstand.client.transport import Transport
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, Key, Kind
 
@@ -44,40 +45,44 @@ class Scope(NamedTuple):
     metadata_only: bool = False
 
     def params(self) -> dict[str, str | int]:
+        """The query parameters that select these objects."""
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
         return {name: text for name, text in selectors.items() if text}
 
     def accept(self, form: str) -> str:
+        """The Accept header. `form` is the kind that stands for metadata alone."""
         return f"{JSON};as={form};g=meta.k8s.io;v=v1" if self.metadata_only else JSON
 
 
-@dataclasses.dataclass(frozen=True)
 class Api:
-    """Views made with `dataclasses.replace` share the connection."""
+    """Turns each verb into a request, and sends it through a chain of links."""
 
-    transport: Transport
-    discovery: Discovery
-    dry_run: bool = False
-    # Sends on connections that no handler can use up.
-    reserved: bool = False
-    # Raises to stop a write.
-    before_write: Callable[[], None] | None = None
-    # Told of each object that the server returned, so that caches need not wait for their watch.
-    on_object: Callable[[Kind, Json], None] | None = None
-    on_delete: Callable[[Kind, Key, str], None] | None = None
+    def __init__(
+        self, transport: Transport, links: Sequence[Link] = (), discovery: Discovery | None = None
+    ) -> None:
+        self.transport, self._links = transport, links
+        self._send = chained([Retry(transport.credentials), *links], transport.send)
+        self.discovery = discovery or Discovery(self._send)
 
     @classmethod
-    async def connect(cls, credentials: Credentials, timeout: float, user_agent: str = "kopfstand") -> Self:
+    async def connect(cls, credentials: Credentials, timeout: float) -> Self:
+        """Log in, and open connections that the caller must close through `transport`."""
         await credentials.refresh()
-        transport = Transport(credentials, timeout, user_agent)
-        return cls(transport, Discovery(transport))
+        return cls(Transport(credentials, timeout))
+
+    def through(self, *links: Link) -> "Api":
+        """A view on the same connections, whose requests pass `links` before those of this one."""
+        return Api(self.transport, (*links, *self._links), self.discovery)
+
+    @property
+    def dry_run(self) -> bool:
+        """Whether every write of this view is a dry run."""
+        return dry_run in self._links
 
     async def get(self, kind: Kind, key: Key, subresource: str | None = None) -> Json:
-        try:
-            data = await self.transport.request("GET", kind.path(*key, subresource), reserved=self.reserved)
-        except (NotFound, NoSuchKind) as error:
-            raise await self._explain(error, kind, subresource) from None
-        return self._observed(kind, decode(data))
+        """One object, or one of its subresources."""
+        path = kind.path(*key, subresource)
+        return await self._ask(Request("GET", path, kind=kind, key=key, subresource=subresource), kind)
 
     async def get_same(self, kind: Kind, key: Key, uid: str) -> Json:
         """The object with this uid. Another one under its name is as good as none."""
@@ -102,54 +107,43 @@ class Api:
         params: dict[str, str] = {"fieldManager": manager} if manager else {}
         if force:
             params["force"] = "true"
-        if dry_run := dry_run or self.dry_run:
-            params["dryRun"] = "All"
-        path = kind.path(key[0]) if how == "create" and not subresource else kind.path(*key, subresource)
+        path = (
+            kind.path(key.namespace) if how == "create" and not subresource else kind.path(*key, subresource)
+        )
+        method, content_type = _METHODS.get(how, "PATCH"), PATCH_TYPES.get(how, JSON)
+        request = Request(method, path, params, body, content_type, JSON, kind, key, subresource, dry_run)
         try:
-            obj = await self._mutate(
-                _METHODS.get(how, "PATCH"), path, params, body, PATCH_TYPES.get(how, JSON)
-            )
-        except (NotFound, NoSuchKind) as error:
-            raise await self._explain(error, kind, subresource) from None
+            return await self._ask(request, kind)
         except Invalid as error:
             raise (without_values(error) if kind == SECRET else error) from None
-        return obj if dry_run else self._observed(kind, obj)
 
     async def delete(
-        self, kind: Kind, key: Key, *, uid: str | None, propagation: str = "Background", dry_run: bool = False
+        self,
+        kind: Kind,
+        key: Key,
+        *,
+        uid: str | None,
+        version: int | None = None,
+        propagation: str = "Background",
+        dry_run: bool = False,
     ) -> None:
-        options: Json = {"propagationPolicy": propagation, "preconditions": {"uid": uid or None}}
-        params = {}
-        if dry_run := dry_run or self.dry_run:
-            # With a body, the server reads its options from there alone. The query is for the audit log.
-            options["dryRun"], params["dryRun"] = ["All"], "All"
-        try:
-            answer = await self._mutate("DELETE", kind.path(*key), params, options, JSON)
-        except NoSuchKind as error:
-            raise await self._explain(error, kind, None) from None
-        if dry_run:
-            return
-        if "deletionTimestamp" in answer["metadata"]:
-            self._observed(kind, answer)
-        else:
-            self.report_gone(
-                kind, key, answer["metadata"].get("uid") or answer.get("details", {}).get("uid", "")
-            )
+        """Delete an object. Raises `Conflict` if it lacks the `uid` or the `version` that is given."""
+        preconditions = {"uid": uid or None, "resourceVersion": str(version) if version else None}
+        options = {"propagationPolicy": propagation, "preconditions": preconditions}
+        await self._ask(
+            Request("DELETE", kind.path(*key), body=options, kind=kind, key=key, dry_run=dry_run), kind
+        )
 
-    def report_gone(self, kind: Kind, key: Key, uid: str) -> None:
-        if self.on_delete:
-            self.on_delete(kind, key, uid)
+    async def revision(self, scope: Scope) -> int:
+        """How far the server's storage has come. A list of one item is the cheapest way to ask."""
+        response = await self._list(scope._replace(metadata_only=True, labels=""), {"limit": 1})
+        return int(response.body["metadata"].get("resourceVersion") or 0)
 
     async def pages(self, scope: Scope) -> AsyncIterator[tuple[list[Json], str]]:
         """Each page of one consistent list, with the list's resourceVersion."""
-        kind, params = scope.kind, {**scope.params(), "limit": _FIRST_PAGE}
-        accept = scope.accept("PartialObjectMetadataList")
+        kind, params = scope.kind, {"limit": _FIRST_PAGE}
         while True:
-            try:
-                data = await self.transport.request("GET", kind.path(scope.namespace), params, accept=accept)
-            except NoSuchKind as error:
-                raise await self._explain(error, kind, None) from None
-            page = decode(data)
+            _, page, size, _ = await self._list(scope, params)
             items, metadata = page.get("items") or [], page["metadata"]
             for item in items:
                 # Items of a built-in list do not say what they are.
@@ -158,23 +152,26 @@ class Api:
             if not metadata.get("continue"):
                 return
             # Sized in bytes, so that large objects do not raise the peak of memory.
-            limit = min(max(_PAGE_BYTES * len(items) // len(data), _SMALLEST_PAGE), _LARGEST_PAGE)
-            params.update({"continue": metadata["continue"], "limit": limit})
+            limit = min(max(_PAGE_BYTES * len(items) // size, _SMALLEST_PAGE), _LARGEST_PAGE)
+            params = {"continue": metadata["continue"], "limit": limit}
 
     async def watch(self, scope: Scope, version: str, seconds: float) -> AsyncGenerator[list[Json]]:
-        """Batches of events after `version`, until the server ends the watch after `seconds`."""
-        params = {
-            **scope.params(),
+        """Batches of events after `version`, until the server ends the watch after `seconds`.
+
+        The first batch is empty, and shows that the watch is open.
+        """
+        params: dict[str, str | int] = {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": max(1, round(seconds)),
         }
-        path, accept = scope.kind.path(scope.namespace), scope.accept("PartialObjectMetadata")
         # A watch that outlasts its own timeout in silence is dead, although nothing closed it.
-        async with contextlib.aclosing(
-            self.transport.stream(path, params, accept, seconds * 1.1 + 1)
-        ) as stream:
+        request = _collection(scope, params, "PartialObjectMetadata")._replace(max_silence=seconds * 1.1 + 1)
+        stream = (await self._send(request)).events
+        assert stream
+        with contextlib.closing(stream):
+            yield []
             async for events in stream:
                 if events and events[-1]["type"] == "ERROR":
                     status = events.pop()["object"]
@@ -193,18 +190,17 @@ class Api:
             fix = f': add "subresources: {{{subresource}: {value}}}" to version {kind.version} of its CRD'
         raise NoSuchSubresource(f"{kind.resource} has no {subresource} subresource{fix}", code=404)
 
-    async def _mutate(self, method: str, path: str, params: Params, body: Any, content_type: str) -> Json:
-        if self.before_write:
-            self.before_write()
-        request = self.transport.request
-        return decode(
-            await request(method, path, params, body, content_type=content_type, reserved=self.reserved)
-        )
+    async def _ask(self, request: Request, kind: Kind) -> Json:
+        try:
+            return (await self._send(request)).body
+        except (NotFound, NoSuchKind) as error:
+            raise await self._explain(error, kind, request.subresource) from None
 
-    def _observed(self, kind: Kind, obj: Json) -> Json:
-        if self.on_object and obj.get("kind") == kind.name:
-            self.on_object(kind, obj)
-        return obj
+    async def _list(self, scope: Scope, params: Mapping[str, str | int]) -> Response:
+        try:
+            return await self._send(_collection(scope, params, "PartialObjectMetadataList"))
+        except NoSuchKind as error:
+            raise await self._explain(error, scope.kind, None) from None
 
     async def _explain(self, error: ApiError, kind: Kind, subresource: str | None) -> ApiError:
         """A missing object, subresource and kind are all 404s, the first two word for word the same."""
@@ -228,3 +224,9 @@ class Api:
             return error
         fix = "install its CRD (`kopfstand crds FILE | kubectl apply -f -`)"
         return NoSuchKind(f"the server does not serve {kind.resource} at {kind.version}: {fix}", code=404)
+
+
+def _collection(scope: Scope, params: Mapping[str, str | int], form: str) -> Request:
+    kind, key = scope.kind, Key(scope.namespace, "")
+    query = {**scope.params(), **params}
+    return Request("GET", kind.path(scope.namespace), query, accept=scope.accept(form), kind=kind, key=key)

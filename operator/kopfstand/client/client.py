@@ -8,14 +8,15 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import orjson
 
+from kopfstand.client import chain
 from kopfstand.client.api import PATCH_TYPES, Api, Scope
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource
 from kopfstand.client.errors import NotFound
 from kopfstand.client.target import KindName, Target, class_for, key_in, resolve, target_of, typed
 from kopfstand.client.watch import Watch
-from kopfstand.model.convert import body_of, source_of
-from kopfstand.model.dump import dump
+from kopfstand.model.codec.convert import body_of, source_of
+from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same
 from kopfstand.model.names import checked_manager
@@ -61,7 +62,7 @@ class Client:
 
     def dry_run(self) -> "Client":
         """A view on the same connection, in which every write is a server-side dry run."""
-        return client_on(dataclasses.replace(api_of(self), dry_run=True))
+        return client_on(api_of(self).through(chain.dry_run))
 
     @overload
     async def get(self, kind: type[T], name: str, namespace: str | None = None) -> T: ...
@@ -155,7 +156,7 @@ class Client:
         if not subresource:
             await self._refuse_lost_status(target, obj)
         content = target.body if body is None else body_of(body, "stated")
-        metadata = content["metadata"] = {"name": target.key[1], **content.get("metadata", {})}
+        metadata = content["metadata"] = {"name": target.key.name, **content.get("metadata", {})}
         metadata.pop("managedFields", None)
         if subresource == "status":
             # Labels sent to /status are not written, but are recorded as owned.
@@ -296,12 +297,14 @@ def _lost_status(target: Target[Any]) -> UsageError:
 
 
 def api_of(client: Client) -> Api:
+    """The untyped verbs under an open client."""
     if client._api is None:
         raise UsageError("the client is not open: use `async with Client() as client`")
     return client._api
 
 
 def client_on(api: Api) -> Client:
+    """A typed client on connections that someone else opens and closes."""
     client = Client()
     client._api = api
     return client

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from kopfstand.client.chain import JSON, Request, Send
 from kopfstand.client.errors import ApiError, NoSuchKind
-from kopfstand.client.transport import JSON, Transport, decode
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
@@ -41,19 +41,21 @@ class ApiResource:
 
 
 def kind_for(resource: ApiResource) -> Kind:
+    """Where a discovered resource lives in the API."""
     return Kind(resource.group, resource.version, resource.kind, resource.plural, resource.namespaced)
 
 
 class Discovery:
     """Cached, and read again whenever something is not in the cache."""
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, send: Send) -> None:
+        self._send = send
         self._lock = asyncio.Lock()
         self._resources: list[ApiResource] = []
         self._read_at = -1.0
 
     async def refresh(self) -> list[ApiResource]:
+        """Read all that the server serves now."""
         asked = time.monotonic()
         async with self._lock:
             # Callers that missed together share one read.
@@ -103,7 +105,7 @@ class Discovery:
         return list(filter(matches, await self.refresh()))
 
     async def _read(self, root: str) -> list[ApiResource]:
-        document = decode(await self._transport.request("GET", root, accept=_AGGREGATED))
+        document = (await self._send(Request("GET", root, accept=_AGGREGATED))).body
         if document.get("kind") == "APIGroupDiscoveryList":
             return list(_from_aggregated(document))
         versions = document.get("versions") or [
@@ -116,7 +118,7 @@ class Discovery:
         # A broken aggregated API server must not hide the healthy groups.
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_GROUP_TIMEOUT):
-                document = decode(await self._transport.request("GET", f"{root}/{api_version}"))
+                document = (await self._send(Request("GET", f"{root}/{api_version}"))).body
             return _from_legacy(api_version, document.get("resources") or [])
         return []
 

@@ -61,6 +61,8 @@ class AlreadyExists(ApiError):
 
 
 class ContestedField(NamedTuple):
+    """A field that an unforced apply could not take, and the manager that holds it."""
+
     field: str
     manager: str
 
@@ -72,6 +74,7 @@ class FieldConflict(ApiError):
 
     @property
     def conflicts(self) -> list[ContestedField]:
+        """Each contested field, with its manager."""
         # The manager is only in the text.
         return [
             ContestedField(cause["field"], re.sub(r"\\(.)", r"\1", match[1]))
@@ -95,6 +98,7 @@ _PERMANENT = re.compile(
     "failed to create typed patch object|request is too large|code = ResourceExhausted"
     "|failed to convert new object|the spec replicas field|request to convert CR to an invalid"
 )
+_DENIED_BY_RBAC = re.compile(r'User ".*" cannot \w+ resource')
 _BY_CODE: dict[int, type[ApiError]] = {401: Forbidden, 403: Forbidden, 408: Unavailable, 410: Expired}
 
 
@@ -134,3 +138,13 @@ def without_values(error: Invalid) -> Invalid:
     reason = "its fields are immutable" if "immutable" in str(error) else "it is invalid or too large"
     where = f" at {', '.join(fields)}" if fields else ""
     return Invalid(f"the server refused a Secret{where}: {reason} (values withheld)", code=error.code)
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether the server was out of reach or overloaded. A 500 is about one request, such as its webhook."""
+    return isinstance(error, Unavailable) and error.code != 500
+
+
+def lacks_rights(error: BaseException | None) -> bool:
+    """Whether our credentials or RBAC were refused. A quota or a policy answers with a 403 too."""
+    return isinstance(error, Forbidden) and (error.code == 401 or bool(_DENIED_BY_RBAC.search(str(error))))

@@ -8,8 +8,8 @@ from kubernetes_asyncio.client import V1Scale
 
 from kopfstand.client.api import Api
 from kopfstand.client.discovery import kind_for
-from kopfstand.model.convert import body_of, kind_of, load
-from kopfstand.model.dump import Mode
+from kopfstand.model.codec.convert import body_of, kind_of, load
+from kopfstand.model.codec.dump import Mode
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
@@ -21,6 +21,8 @@ KindName = str | Mapping[str, Any]
 
 
 class Target(NamedTuple, Generic[T]):
+    """An object that a caller passed: its class, where it lives, and its wire form."""
+
     cls: type[T]
     kind: Kind
     key: Key
@@ -28,14 +30,17 @@ class Target(NamedTuple, Generic[T]):
 
     @property
     def uid(self) -> str:
+        """The uid, or "" for an object that was not read from the server."""
         return str(self.body["metadata"].get("uid", ""))
 
 
 def class_for(kind: type | KindName) -> type[Any]:
+    """The class in which to answer: the one given, or `dict`."""
     return kind if isinstance(kind, type) else dict
 
 
 async def resolve(api: Api, kind: type | KindName) -> Kind:
+    """Where a kind lives. A name is looked up in discovery."""
     if isinstance(kind, str):
         return kind_for(await api.discovery.named(kind))
     if not isinstance(kind, Mapping):
@@ -46,10 +51,12 @@ async def resolve(api: Api, kind: type | KindName) -> Kind:
 
 
 def key_in(api: Api, kind: Kind, namespace: str | None, name: str) -> Key:
-    return ((namespace or api.transport.credentials.namespace) if kind.namespaced else ""), name
+    """An object's key, in the credentials' namespace unless one is given."""
+    return Key((namespace or api.transport.credentials.namespace) if kind.namespaced else "", name)
 
 
 async def target_of(api: Api, obj: T, mode: Mode = "whole") -> Target[T]:
+    """Find out what an object is and where it lives. `mode` says which of its fields to send."""
     body = body_of(obj, mode)
     spelled = body if isinstance(obj, Mapping) else type(obj)
     kind = await resolve(api, spelled)

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import orjson
 
 from kopfstand.client.api import Api, Scope
-from kopfstand.model.convert import load
+from kopfstand.model.codec.convert import load
 
 T = TypeVar("T")
 
@@ -17,6 +17,8 @@ _SECONDS = 45
 
 @dataclass(frozen=True)
 class WatchEvent(Generic[T]):
+    """One change: its `type`, and the `object` as it was after it."""
+
     type: Literal["ADDED", "MODIFIED", "DELETED"]
     object: T
 
@@ -41,6 +43,7 @@ class Watch(Generic[T]):
         return await anext(self._events)
 
     async def aclose(self) -> None:
+        """End the watch and close its connection."""
         await self._events.aclose()
 
     async def _start(self) -> Self:

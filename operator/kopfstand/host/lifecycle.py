@@ -1,139 +1,168 @@
-"""Starting and stopping with kopf."""
+"""Starting and stopping with kopf, through three of its hooks.
+
+Start-up builds the manager and fills the caches. Login comes after all start-up handlers, the author's
+too, so passes begin there. kopf does nothing until login returns, and it returns only on the leader,
+which keeps plain kopf handlers off a standby. Cleanup drains the passes and gives up the Lease.
+
+When the operator cannot go on, `kopf run` logs one line and exits with 1. Where kopf is embedded in
+another program, the process is not ours to end, so `kopf.operator()` raises instead.
+"""
 
 import asyncio
 import gc
-import itertools
 import logging
 import os
-import signal
 import sys
 from typing import Any
 
-import click
 import kopf
 
-from kopfstand.client.api import Api
 from kopfstand.client.client import client_on
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import LoginError
-from kopfstand.host.flags import namespaces_served
-from kopfstand.host.session import KopfSession
-from kopfstand.host.webhooks import start_webhooks
+from kopfstand.client.transport import Transport
+from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.settings import with_environment
+from kopfstand.host.exit import exit_if_lingering, exit_now
+from kopfstand.host.flags import namespaces_served, own_process
+from kopfstand.host.kopf_internals import has_plain_handlers, stop_kopf
+from kopfstand.host.peering import configure_kopf, warn_if_unguarded
+from kopfstand.host.session import kopf_session
 from kopfstand.model.errors import UsageError
-from kopfstand.runtime.declarations import Declarations
 from kopfstand.runtime.manager import Manager
-from kopfstand.runtime.settings import Settings, with_environment
+from kopfstand.runtime.supervisor import Failure
 from kopfstand.status.reporter import StatusReporter
 
 log = logging.getLogger("kopfstand")
 
-_UNGATED = (
-    "kopf's peering is off, so a second replica would run every handler twice: "
-    "set KOPFSTAND_LEADER_ELECTION=true, or pass --standalone if this is the only one."
-)
-
 
 class Host:
-    """Three of kopf's hooks.
+    """Registers an operator with kopf. Each time that kopf starts, it makes a new `Run`."""
 
-    Start-up fills the caches. Login comes after all start-up handlers, the author's too, so passes begin
-    there. kopf does nothing until login returns, which keeps plain kopf handlers off a standby.
-    """
-
-    def __init__(self, declarations: Declarations) -> None:
-        self._declared = declarations
-        self._manager: Manager | None = None
-        self._reporters: dict[str, StatusReporter] = {}
-        self._failure: str | None = None
-        self._stopping = False
-        hook = f"kopfstand/{declarations.slug}"
+    def __init__(self, operator: Declarations) -> None:
+        self._operator, self._registry = operator, kopf.get_default_registry()
+        self._run: Run | None = None
+        hook = f"kopfstand/{operator.slug}"
         kopf.on.startup(id=hook, errors=kopf.ErrorsMode.PERMANENT)(self._start)
         kopf.on.login(id=hook)(self._login)
         kopf.on.cleanup(id=hook, errors=kopf.ErrorsMode.PERMANENT)(self._stop)
 
-    def reporter(self, manager: str) -> StatusReporter:
-        if not self._manager:
+    @property
+    def run(self) -> "Run":
+        """The run that is under way."""
+        if not self._run:
             raise UsageError("@app.reporting works only while kopf runs the operator")
-        if manager not in self._reporters:
-            client = client_on(self._manager.services.api)
-            self._reporters[manager] = StatusReporter(
-                client, manager, migrate_from=self._declared.migrate_from
-            )
-        return self._reporters[manager]
+        return self._run
 
     async def _start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._command = click.get_current_context(silent=True)
-        self._manager, self._reporters, self._failure, self._stopping = None, {}, None, False
-        try:
-            ours = with_environment(self._declared.settings, os.environ)
-            namespaces = namespaces_served(settings)
-            api = await Api.connect(Credentials(), ours.request_timeout, f"kopfstand/{self._declared.slug}")
-            manager = self._manager = Manager(self._declared, ours, api, namespaces)
-            manager.on_failure, manager.on_lease_lost = self._fail, self._on_lease_lost
-            self._session = KopfSession(api.transport.credentials)
-            await manager.start()
-            start_webhooks(manager)
-        except (LoginError, UsageError) as error:
-            self._fail(str(error))
-            return
-        self._configure_kopf(settings, ours)
-        # What was imported lives for good, and is most of what a collection would walk.
-        gc.freeze()
-        where = ", ".join(namespaces) or "all namespaces"
-        log.info("%s serves %s at %s.", self._declared.name, where, api.transport.credentials.server)
-
-    def _configure_kopf(self, settings: kopf.OperatorSettings, ours: Settings) -> None:
-        """Make kopf need no rights of its own, and outlast an outage."""
-        # A kopf operator that is adopting us keeps its peering and scanning, until the Lease replaces them.
-        if self._declared.reporting and not ours.leader_election:
-            return
-        settings.scanning.disabled = True
-        # With scanning on, this would retry a 403 for ever.
-        settings.networking.error_backoffs = itertools.repeat(5)
-        if not settings.peering.mandatory:
-            if not settings.peering.standalone and not ours.leader_election:
-                self._session.on_first_watch = lambda: log.warning(_UNGATED)
-            settings.peering.standalone = True
+        self._run = Run(self._operator, settings, has_plain_handlers(self._registry))
+        await self._run.start()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
-        manager = self._manager
-        if not manager or self._failure:
-            await asyncio.Event().wait()  # Until the signal that `_fail` raises stops kopf.
-        assert manager
-        manager.begin()
-        await manager.leading.wait()
-        # While the server is out of reach, our one line about it is enough.
-        if manager.informers:
-            waits = [asyncio.create_task(informer.synced.wait()) for informer in manager.informers]
-            try:
-                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for wait in waits:
-                    wait.cancel()
-        return self._session.open()
+        return await self.run.begin()
 
     async def _stop(self, **_: Any) -> None:
-        self._stopping = True
+        await self.run.stop()
+
+
+class Run:
+    """One operator under one start of kopf."""
+
+    def __init__(self, operator: Declarations, theirs: kopf.OperatorSettings, plain_handlers: bool) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._operator, self._theirs, self._plain_handlers = operator, theirs, plain_handlers
+        self._command = own_process()
+        self._manager: Manager | None = None
+        self._reporters: dict[str, StatusReporter] = {}
+        self._failure: str | None = None
+        self._begun = False
+        # Whether the user has said that this is the only replica.
+        self._alone = theirs.peering.standalone
+
+    def reporter(self, field_manager: str) -> StatusReporter:
+        """The reporter of a function under `@app.reporting`."""
+        assert self._manager
+        if field_manager not in self._reporters:
+            client, legacy = client_on(self._manager.handler_api), self._operator.migrate_from
+            self._reporters[field_manager] = StatusReporter(client, field_manager, migrate_from=legacy)
+        return self._reporters[field_manager]
+
+    async def start(self) -> None:
+        """Log in, and start all that a standby does too."""
+        operator = self._operator
+        try:
+            ours = self._settings = with_environment(operator.settings, os.environ)
+            namespaces = namespaces_served(self._theirs, ours)
+            await (credentials := Credentials()).refresh()
+            transport = Transport(credentials, ours.request_timeout, f"kopfstand/{operator.slug}")
+            self._manager = Manager(
+                operator,
+                ours,
+                transport,
+                namespaces,
+                on_failure=self._fail,
+                on_lease_lost=self._on_lease_lost,
+            )
+            await self._manager.start()
+        except (LoginError, UsageError) as error:
+            self._fail(Failure(str(error)))
+            if not self._command:
+                await self.stop()  # This raises, and kopf then runs no cleanup hook.
+            return
+        configure_kopf(self._theirs, operator, ours)
+        if self._command:
+            # What was imported lives for good, and is most of what a collection would walk.
+            gc.freeze()
+        log.info(
+            "%s serves %s at %s.",
+            operator.name,
+            ", ".join(namespaces) or "all namespaces",
+            credentials.server,
+        )
+
+    async def begin(self) -> kopf.AiohttpSession:
+        """Let passes run, and give kopf its connection once this replica leads."""
+        first, self._begun = not self._begun, True
+        if self._failure or not (manager := self._manager):
+            stop_kopf()
+            await asyncio.Event().wait()
+            raise AssertionError("kopf cancels its login hook when it stops")
+        if first and not self._alone:
+            warn_if_unguarded(self._theirs, self._operator, self._settings, self._plain_handlers)
+        manager.begin()
+        await manager.leadership.leading.wait()
+        # While the server is out of reach, our one line about that is enough, without kopf's many.
+        partitions = [informer.partition for informer in manager.informers]
+        while partitions and not any(partition.sync.has_list for partition in partitions):
+            await asyncio.sleep(0.1)
+        return kopf_session(manager.api.transport.credentials)
+
+    async def stop(self) -> None:
+        """Stop the manager. In an embedded kopf, raise if the operator has failed."""
         if self._manager:
             await self._manager.stop()
+            if self._command and self._manager.has_cancelled_passes and (task := asyncio.current_task()):
+                # This task runs the author's cleanup handlers too, and they may take their time.
+                task.add_done_callback(lambda _: exit_if_lingering(int(bool(self._failure))))
         if self._failure and not self._command:
             raise kopf.PermanentError(self._failure)
 
     def _on_lease_lost(self) -> None:
-        # Our own handlers just stand by again. kopf's timers and daemons stop only with the process.
-        if self._session.may_run_handlers:
-            self._fail("the Lease was lost while plain kopf handlers were running")
+        # Our own handlers just stand by again. kopf's timers and daemons stop only with the operator.
+        if self._plain_handlers:
+            self._fail(Failure("the Lease was lost while plain kopf handlers were running"))
 
-    def _fail(self, reason: str) -> None:
-        """Stop as on SIGTERM, so that every cleanup handler runs, and then exit with 1."""
-        if self._failure:
-            return
-        self._failure = reason
-        log.error("Stopping: %s", reason)
-        if self._command:
-            # Raising through kopf would bury that line under a traceback.
-            self._command.call_on_close(lambda: sys.exit(1))
-        if not self._stopping:
-            # kopf installs its signal handlers just after it starts the start-up hooks.
-            self.loop.call_later(0.05, signal.raise_signal, signal.SIGTERM)
+    def _fail(self, failure: Failure) -> None:
+        """Stop as on SIGTERM, so that every cleanup handler runs, unless there is no time for that."""
+        if not self._failure or failure.urgent:
+            log.error("Stopping: %s", failure.reason)
+        if failure.urgent and self._command:
+            exit_now(1)
+        if not self._failure:
+            self._failure = failure.reason
+            if self._command:
+                # Raising through kopf would bury the line above under a traceback.
+                self._command.call_on_close(lambda: sys.exit(1))
+            # During start-up this is left to the login hook, as kopf would skip its cleanup handlers.
+            if self._begun:
+                stop_kopf()

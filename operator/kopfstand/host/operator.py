@@ -8,18 +8,18 @@ from typing import Any, Literal, TypeVar
 
 import kopf
 
+from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
+from kopfstand.declarations.settings import Settings
 from kopfstand.host.lifecycle import Host
 from kopfstand.host.reporting import reported
-from kopfstand.model.convert import kind_of
+from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import checked_manager
-from kopfstand.runtime.admission import Admission
-from kopfstand.runtime.context import Context
-from kopfstand.runtime.declarations import Declarations, Function, Grant, Handler, Index, Webhook
-from kopfstand.runtime.settings import Settings
+from kopfstand.reconcile.context import Context
 from kopfstand.status.outcome import NotReady, Seconds, Stalled, seconds
 from kopfstand.status.reporter import checked_legacy
+from kopfstand.webhooks.admission import Admission
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -143,7 +143,7 @@ class Operator:
 
         def declare(function: F) -> F:
             taken = self._declared.reporting.get(name)
-            if taken or any(handler.manager == name for handler in self._declared.handlers):
+            if taken or any(handler.field_manager == name for handler in self._declared.handlers):
                 raise UsageError(
                     f"{function.__name__} would erase what {taken or 'another handler'} reports as {name!r}: "
                     "give each function its own manager="
@@ -193,6 +193,7 @@ class Operator:
 
 
 def declarations_of(operator: Operator) -> Declarations:
+    """All that was declared on an operator."""
     return operator._declared
 
 

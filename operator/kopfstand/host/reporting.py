@@ -22,7 +22,7 @@ def reported(function: F, manager: str, host: Host) -> F:
 
     async def report(body: kopf.Body, status: Any) -> None:
         try:
-            await host.reporter(manager).report(dict(body), status)
+            await host.run.reporter(manager).report(dict(body), status)
         except NotFound:
             pass
         except (ApiError, UsageError) as error:
@@ -39,6 +39,6 @@ def reported(function: F, manager: str, host: Host) -> F:
     @functools.wraps(function)
     def in_thread(*args: Any, **kwargs: Any) -> None:
         if (status := function(*args, **kwargs)) is not None:
-            asyncio.run_coroutine_threadsafe(report(kwargs["body"], status), host.loop).result()
+            asyncio.run_coroutine_threadsafe(report(kwargs["body"], status), host.run.loop).result()
 
     return cast(F, in_loop if inspect.iscoroutinefunction(inspect.unwrap(function)) else in_thread)

@@ -28,6 +28,7 @@ def _is_ours(path: Path) -> bool:
 
 
 def is_copied(path: Path) -> bool:
+    """Whether `crd-copy` wrote this file."""
     return path.is_file() and COPIED.encode() in path.read_bytes()[:200]
 
 
@@ -42,6 +43,7 @@ def generated(wanted: Mapping[Path, str], among: Iterable[Path]) -> Files:
 
 
 def stale(files: Files) -> list[Path]:
+    """The paths that do not hold what they should."""
     return [path for path, text in files.items() if read(path) != text]
 
 

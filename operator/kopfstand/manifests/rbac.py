@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kopfstand.declarations.operator import Declarations, Grant
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import EVENT, Kind
 from kopfstand.model.resource import Resource
-from kopfstand.runtime.declarations import Declarations, Grant
 
 _READ = ("get", "list", "watch")
 
@@ -41,6 +41,7 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
 
 
 def rules_of(operator: Declarations) -> Rules:
+    """The RBAC rules that an operator needs, merged by resource and sorted."""
     verbs: dict[tuple[bool, str, str, tuple[str, ...]], set[str]] = {}
     for grant in _grants(operator):
         verbs.setdefault((grant.namespaced, grant.group, grant.resource, grant.names), set()).update(

@@ -1,8 +1,8 @@
 """The entries of an operator's webhook configurations, less how to reach it."""
 
-from kopfstand.model.convert import kind_of
+from kopfstand.declarations.operator import Declarations
+from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
-from kopfstand.runtime.declarations import Declarations
 
 _CONFIGURATIONS = {"validate": "ValidatingWebhookConfiguration", "mutate": "MutatingWebhookConfiguration"}
 

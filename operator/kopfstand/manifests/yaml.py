@@ -24,10 +24,12 @@ _Dumper.add_representer(str, _text)
 
 
 def to_yaml(document: Any) -> str:
+    """One document, with its keys in their given order."""
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 20)
 
 
 def to_stream(documents: Iterable[Any]) -> str:
+    """Several documents, as `kubectl apply` takes them."""
     return "".join(f"---\n{to_yaml(document)}" for document in documents)
 
 

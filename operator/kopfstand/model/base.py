@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
-from kopfstand.model.builtin import is_builtin, load_builtin
-from kopfstand.model.dump import EMBEDDED_SOURCE, dump
+from kopfstand.model.codec.builtin import is_builtin, load_builtin
+from kopfstand.model.codec.dump import EMBEDDED_SOURCE, dump
 from kopfstand.model.json import pack
 
 

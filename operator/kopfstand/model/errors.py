@@ -25,3 +25,25 @@ def problems_in(error: ValidationError) -> list[tuple[str, str]]:
         )
         for item in error.errors()
     ]
+
+
+def text_of(error: BaseException) -> str:
+    """The text of someone else's exception, whose `__str__` may itself fail."""
+    try:
+        return str(error)
+    except BaseException:
+        return f"<the text of this {type(error).__name__} cannot be shown>"
+
+
+def drop_tracebacks(error: BaseException) -> None:
+    """Let go of the frames, and so of all their locals, that an error and its causes hold.
+
+    They form cycles, so without this they would stay until the next full garbage collection.
+    """
+    pending, seen = [error], set()
+    while pending:
+        if id(current := pending.pop()) not in seen:
+            seen.add(id(current))
+            BaseException.with_traceback(current, None)
+            members = current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+            pending += [e for e in (current.__cause__, current.__context__, *members) if e is not None]

@@ -4,38 +4,45 @@ A node maps `f:name` (a field), `k:{...}` (a list item by key) or `v:...` (a set
 `.` stands for the node itself. An empty node is a value owned as a whole.
 """
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import orjson
 
-from kopfstand.model.json import Json, same
+from kopfstand.model.json import Json, canonical, same
 
 
-@functools.lru_cache(maxsize=1024)
 def _identity(step: str) -> Any:
     return orjson.loads(step[2:])
 
 
-def _step_for(item: Any, node: Json) -> str | None:
-    """The step of `node` that names a list item."""
-    defaulted = None
-    for step in node:
-        if step[0] == "v" and same(_identity(step), item):
-            return step
-        if step[0] == "k" and isinstance(item, dict):
-            key = _identity(step)
-            if key.items() <= item.items():
-                return step
-            # The server fills in key fields that have a default, like a port's protocol.
-            if all(item.get(name, value) == value for name, value in key.items()):
-                defaulted = step
-    return defaulted
+class ItemIndex:
+    """Finds the step of a list's node that names an item, in constant time however long the list is."""
+
+    def __init__(self, node: Json) -> None:
+        self._members = {canonical(_identity(step)): step for step in node if step[0] == "v"}
+        self._keys = {step: _identity(step) for step in node if step[0] == "k"}
+        self._key_names = sorted({name for key in self._keys.values() for name in key})
+        self._tables: dict[tuple[str, ...], dict[Hashable, str]] = {}
+
+    def step_for(self, item: Any) -> str | None:
+        """The step that names `item`, or None if the node does not have it."""
+        if self._members:
+            return self._members.get(canonical(item))
+        if not isinstance(item, dict):
+            return None
+        # An item may leave out key fields that the server fills in with a default, like a port's protocol.
+        names = tuple(name for name in self._key_names if name in item)
+        if names not in self._tables:
+            self._tables[names] = {
+                canonical([key.get(name) for name in names]): step for step, key in self._keys.items()
+            }
+        return self._tables[names].get(canonical([item[name] for name in names]))
 
 
 def _owned_items(items: list[Any], node: Json) -> list[tuple[Any, Json]]:
-    return [(item, node[step]) for item in items if (step := _step_for(item, node))]
+    index = ItemIndex(node)
+    return [(item, node[step]) for item in items if (step := index.step_for(item))]
 
 
 def extract(value: Any, node: Json) -> Any:
@@ -87,8 +94,9 @@ def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
             for key, value in intent.items()
         )
     if node and isinstance(intent, list):
-        stored = {_step_for(item, node): item for item in live or ()}
-        steps = [_step_for(item, node) for item in intent]
+        index = ItemIndex(node)
+        stored = {index.step_for(item): item for item in live or ()}
+        steps = [index.step_for(item) for item in intent]
         return all(
             step is not None and covers(item, stored.get(step), node[step], custom)
             for item, step in zip(intent, steps, strict=True)
@@ -123,6 +131,7 @@ def without_emptied(intent: Json, node: Json) -> Json:
 
 
 def union(a: Json, b: Json) -> Json:
+    """The field set that has all that either has."""
     return {step: union(a.get(step, {}), b.get(step, {})) for step in {**a, **b}}
 
 
@@ -141,3 +150,19 @@ def paths(node: Json, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]
             yield from paths(below, (*prefix, name))
         else:
             yield (*prefix, name)
+
+
+def contested(intent: Any, node: Json, ours: Json | None, path: str = "") -> Iterator[str]:
+    """The path of each field of `intent` that `node` owns and `ours` does not."""
+    if not node.keys() - {"."}:
+        if path and ours is None:
+            yield path
+    elif isinstance(intent, dict):
+        for name, value in intent.items():
+            if (step := f"f:{name}") in node:
+                yield from contested(value, node[step], (ours or {}).get(step), f"{path}.{name}".lstrip("."))
+    elif isinstance(intent, list):
+        index = ItemIndex(node)
+        for at, item in enumerate(intent):
+            if found := index.step_for(item):
+                yield from contested(item, node[found], (ours or {}).get(found), f"{path}[{at}]")

@@ -1,5 +1,7 @@
 """JSON values: comparing them, and the difference between two of them."""
 
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import orjson
@@ -21,6 +23,15 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, list):
         return all(map(same, a, b))
     return isinstance(a, bool) == isinstance(b, bool)
+
+
+def canonical(value: Any) -> Hashable:
+    """A hashable form that two values share exactly if they are the `same`."""
+    if isinstance(value, dict):
+        return frozenset((key, canonical(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(canonical, value))
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def difference(before: Json, after: Json) -> Json:
@@ -60,20 +71,23 @@ def rebase(source: Any, before: Any, after: Any) -> Any:
 
 def _origins(before: list[Any], after: list[Any]) -> dict[int, int]:
     """Where each item of an edited list was: found by equality, else by name, else by order."""
+
+    def name_of(item: Any) -> Hashable | None:
+        return ("name", canonical(item["name"])) if isinstance(item, dict) and "name" in item else None
+
     origins: dict[int, int] = {}
-    free = list(range(len(before)))
 
-    def named_alike(a: Any, b: Any) -> bool:
-        return isinstance(a, dict) and isinstance(b, dict) and "name" in a and a["name"] == b.get("name")
-
-    def in_order(a: Any, _: Any) -> bool:
-        return len(before) == len(after) or not (isinstance(a, dict) and "name" in a)
-
-    for alike in (same, named_alike, in_order):
+    def pair(of_old: Callable[[Any], Hashable | None], of_new: Callable[[Any], Hashable | None]) -> None:
+        """Pair the items that are still free and have the same mark, in order. None is no mark."""
+        taken, free = set(origins.values()), defaultdict[Hashable, deque[int]](deque)
+        for at, item in enumerate(before):
+            if at not in taken and (mark := of_old(item)) is not None:
+                free[mark].append(at)
         for at, item in enumerate(after):
-            if at not in origins:
-                origin = next((old for old in free if alike(before[old], item)), None)
-                if origin is not None:
-                    origins[at] = origin
-                    free.remove(origin)
+            if at not in origins and (candidates := free.get(of_new(item))):
+                origins[at] = candidates.popleft()
+
+    pair(lambda item: (canonical(item),), lambda item: (canonical(item),))
+    pair(name_of, name_of)
+    pair(lambda item: len(before) == len(after) or not name_of(item) or None, lambda _: True)
     return origins

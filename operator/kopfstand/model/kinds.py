@@ -7,11 +7,17 @@ from urllib.parse import quote
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
-# Namespace and name. The namespace of a cluster-scoped object is "".
-Key = tuple[str, str]
+
+class Key(NamedTuple):
+    """Which object of a kind. The namespace of a cluster-scoped object is ""."""
+
+    namespace: str
+    name: str
 
 
 class Kind(NamedTuple):
+    """One kind at one version, with what is needed to build its URLs."""
+
     group: str
     version: str
     name: str
@@ -20,6 +26,7 @@ class Kind(NamedTuple):
 
     @property
     def api_version(self) -> str:
+        """As an object's `apiVersion` spells it."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
@@ -28,6 +35,7 @@ class Kind(NamedTuple):
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def path(self, namespace: str = "", name: str | None = None, subresource: str | None = None) -> str:
+        """The URL path of the collection, or of one object, or of its subresource."""
         path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
         if namespace and self.namespaced:
             path += f"/namespaces/{_segment(namespace)}"
@@ -37,11 +45,12 @@ class Kind(NamedTuple):
         return f"{path}/{_segment(subresource)}" if subresource else path
 
     def describe(self, key: Key) -> str:
-        return f"{self.name} {key[0]}/{key[1]}" if key[0] else f"{self.name} {key[1]}"
+        """How messages name an object: `ConfigMap default/notes`."""
+        return f"{self.name} {key.namespace}/{key.name}" if key.namespace else f"{self.name} {key.name}"
 
     def stub(self, key: Key) -> Json:
         """An object that states nothing but which one it is."""
-        metadata = {"name": key[1], "namespace": key[0]} if key[0] else {"name": key[1]}
+        metadata = {"name": key.name, "namespace": key.namespace} if key.namespace else {"name": key.name}
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata}
 
 
@@ -52,8 +61,9 @@ LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
 
 
 def key_of(obj: Json) -> Key:
+    """The key of an object in its wire form."""
     metadata = obj["metadata"]
-    return metadata.get("namespace", ""), metadata["name"]
+    return Key(metadata.get("namespace", ""), metadata["name"])
 
 
 _PLAIN = re.compile("[a-z0-9][-a-z0-9.]*")

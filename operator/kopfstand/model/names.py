@@ -23,6 +23,7 @@ def checked_manager(name: str) -> str:
 
 
 def digest(data: bytes, length: int = 8) -> str:
+    """The first `length` hexadecimal digits of the SHA-256 hash."""
     return hashlib.sha256(data).hexdigest()[:length]
 
 
@@ -35,4 +36,5 @@ def slug(name: str) -> str:
 
 
 def finalizer_of(operator: str) -> str:
+    """The finalizer of the operator with this name."""
     return f"kopfstand.dev/{slug(operator)}"

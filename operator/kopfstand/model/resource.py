@@ -23,6 +23,8 @@ _NAME = re.compile("[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class OwnerReference(Model):
+    """One owner of an object. At most one is its controller."""
+
     api_version: str
     kind: str
     name: str
@@ -130,6 +132,7 @@ class Resource(Model, Generic[SpecT, StatusT]):
 
 
 def definition_of(cls: type[Resource[Any, Any]]) -> Definition:
+    """What a resource class's keywords said. Raises `UsageError` if it has no `api=`."""
     if cls.__definition__ is None:
         raise UsageError(f"{cls.__name__} has no API group: add api='example.com/v1' to its class keywords")
     return cls.__definition__

@@ -22,10 +22,13 @@ class _Requirement(NamedTuple):
 
 
 class Selector(NamedTuple):
+    """A parsed label selector, with its text for the server. The empty one matches everything."""
+
     text: str = ""
     requirements: tuple[_Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str] | None) -> bool:
+        """Whether an object with these labels is selected."""
         labels = labels or {}
         return all(
             (key in labels and (values is None or labels[key] in values)) == wanted

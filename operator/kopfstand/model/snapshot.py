@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import orjson
 
-from kopfstand.model.depth import writable
+from kopfstand.model.codec.depth import writable
 from kopfstand.model.json import Json, pack
 from kopfstand.model.kinds import Key
 
 
 class Readiness(NamedTuple):
+    """An object's Ready condition."""
+
     status: str
     reason: str
     message: str
@@ -17,9 +19,20 @@ class Readiness(NamedTuple):
 
 
 class Owner(NamedTuple):
+    """An object's controller."""
+
     uid: str
     kind: str
     name: str
+
+
+class Entry(NamedTuple):
+    """One entry of `managedFields`."""
+
+    manager: str
+    operation: str
+    subresource: str
+    fields: Json
 
 
 class Snapshot:
@@ -50,7 +63,7 @@ class Snapshot:
     def _fill(self, obj: Json, manager: str | None) -> None:
         metadata = dict(obj["metadata"])
         entries = metadata.pop("managedFields", ())
-        self.key: Key = (metadata.get("namespace", ""), metadata["name"])
+        self.key = Key(metadata.get("namespace", ""), metadata["name"])
         self.uid: str = metadata.get("uid", "")
         self.version = int(metadata.get("resourceVersion") or 0)
         self.generation: int | None = metadata.get("generation")
@@ -74,15 +87,16 @@ class Snapshot:
         self.inputs = hash(orjson.dumps(inputs, option=orjson.OPT_SORT_KEYS))
 
     def parse(self) -> Json:
+        """A fresh copy of the object, without its `managedFields`."""
         obj: Json = orjson.loads(self.body)
         return obj
 
-    def entries(self) -> list[tuple[str, str, str, Json]]:
-        """Manager, operation, subresource and field set of each entry that was kept."""
-        entries: list[tuple[str, str, str, Json]] = orjson.loads(self.managers)
-        return entries
+    def entries(self) -> list[Entry]:
+        """The entries of `managedFields` that were kept."""
+        return [Entry(*entry) for entry in orjson.loads(self.managers)]
 
     def applied_by(self, manager: str, subresource: str = "") -> Json:
+        """The field set that a manager has applied to the object, or to one of its subresources."""
         for name, operation, where, fields in self.entries():
             if name == manager and operation == "Apply" and where == subresource:
                 return fields
@@ -90,6 +104,7 @@ class Snapshot:
 
 
 def controller_of(metadata: Json) -> Owner | None:
+    """The owner that is marked as the controller, if there is one."""
     for reference in metadata.get("ownerReferences", ()):
         if reference.get("controller"):
             return Owner(reference["uid"], reference["kind"], reference["name"])

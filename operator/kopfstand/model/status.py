@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from kopfstand.model.base import Model
-from kopfstand.model.builtin import is_builtin
-from kopfstand.model.dump import dump, fields_of, is_stated
+from kopfstand.model.codec.builtin import is_builtin
+from kopfstand.model.codec.dump import dump, fields_of, is_stated
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.markers import ListMap

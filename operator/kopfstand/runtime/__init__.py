@@ -1,1 +1,1 @@
-"""Running handlers. An event flows one way: informer, cache, queue, handler, reporter, client."""
+"""Building an operator from its parts, supervising their tasks, and holding the Lease."""

@@ -1,180 +1,163 @@
-"""One running operator: its tasks, their start and their end."""
+"""The manager builds one running operator from its parts, starts them, and stops them in the right order."""
 
-import asyncio
-import dataclasses
+import contextlib
 import functools
-import logging
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from aiohttp import web
-
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.informers import Informers
 from kopfstand.client.api import Api
+from kopfstand.client.chain import Link
+from kopfstand.client.transport import Transport
+from kopfstand.controller.announcements import Announcer
+from kopfstand.controller.cause import Cause
+from kopfstand.controller.controller import Controller, Observer
+from kopfstand.controller.schedule import NextRun
+from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.settings import Settings
 from kopfstand.model.errors import UsageError
-from kopfstand.model.names import digest
-from kopfstand.runtime.bodies import Bodies
-from kopfstand.runtime.caches import Caches
-from kopfstand.runtime.controller import Controller
-from kopfstand.runtime.declarations import Declarations
-from kopfstand.runtime.events import Events
-from kopfstand.runtime.informer import Informer, Outages
-from kopfstand.runtime.leader import Leader
-from kopfstand.runtime.metrics import Census, Metrics
-from kopfstand.runtime.probes import serve_probes
-from kopfstand.runtime.services import Services
-from kopfstand.runtime.settings import Settings
+from kopfstand.reconcile.containment import contain_exits
+from kopfstand.reconcile.reconciler import Reconciler
+from kopfstand.reconcile.result import PassResult
+from kopfstand.runtime.census import Census
+from kopfstand.runtime.election import LeaderElector, lease_key
+from kopfstand.runtime.health import Health
+from kopfstand.runtime.leadership import Leadership
+from kopfstand.runtime.supervisor import Failure, Supervisor
+from kopfstand.telemetry.events import Events
+from kopfstand.telemetry.metrics import Metrics
+from kopfstand.telemetry.outages import OutageLog
+from kopfstand.telemetry.probes import serve_probes
+from kopfstand.webhooks.server import WebhookServer
 
-log = logging.getLogger("kopfstand")
-
-# How long a cancelled task gets to unwind.
-_UNWIND = 2.0
-# Short, because a standby is waiting for the Lease meanwhile.
+# This is short because a standby is waiting for the Lease meanwhile.
 _LAST_EVENTS = 0.4
 
 
 class Manager:
-    """`start` fills the caches, `begin` lets handlers run, `stop` drains them and closes `api`."""
+    """`start` fills the caches and opens the ports, `begin` lets handlers run, and `stop` ends it all."""
 
     def __init__(
-        self, declarations: Declarations, settings: Settings, api: Api, namespaces: Sequence[str]
+        self,
+        operator: Declarations,
+        settings: Settings,
+        transport: Transport,
+        namespaces: Sequence[str],
+        *,
+        links: Sequence[Link] = (),
+        observers: Sequence[Observer] = (),
+        on_failure: Callable[[Failure], None] = lambda _: None,
+        on_lease_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        """No `namespaces` is all of them."""
-        self.on_failure: Callable[[str], None] = lambda _: None
-        self.on_lease_lost: Callable[[], None] = lambda: None
-        self.failure: str | None = None
-        self.leading = asyncio.Event()
-        self.metrics = Metrics()
-        self._settings = settings
-        self._begun = asyncio.Event()
-        self._stopping = False
-        self._tasks: list[asyncio.Task[None]] = []
-        self._term: list[asyncio.Task[None]] = []
-        self._probes: web.AppRunner | None = None
+        """With no `namespaces`, all are served.
 
-        outages = Outages()
-        caches = Caches(declarations, namespaces, settings.label_selector)
-        self.leader = self._leader(declarations, api, outages) if settings.leader_election else None
-        fence = self.leader.fence if self.leader else None
-        self.api = api
-        fenced = dataclasses.replace(
-            api, before_write=fence, on_object=caches.observe, on_delete=caches.observe_gone
+        `links` see every request last, and `observers` every pass.
+        """
+        self._operator, self._settings, self._observers = operator, settings, observers
+        self._namespaces = namespaces or [""]
+        self._metrics = Metrics(urlsplit(transport.credentials.server).netloc)
+        self._servers = contextlib.AsyncExitStack()
+        self._begun = self._stopping = self._timed_out = False
+        outages = OutageLog()
+
+        # For watches, the Lease and admission, which every replica has.
+        self.api = Api(transport, [self._metrics.count_request, *links])
+        self.supervisor = Supervisor(on_failure)
+        self.cache = Cache(operator, settings.label_selector)
+        self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
+        elector = None
+        fenced = self.api
+        if settings.leader_election:
+            key = lease_key(operator, settings, transport.credentials.namespace)
+            elector = LeaderElector(self.api, key, settings, outages)
+            self._metrics.leading.labels(key.name).set_function(self._may_work)
+            fenced = fenced.through(elector.fence)
+        self._elector = elector
+        # For all that is done on behalf of an object, which only the leader may do.
+        self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
+        self._events = Events(fenced, operator.name, settings.events)
+        self.leadership = Leadership(
+            elector, self._make_controllers, self.informers, self.supervisor, settings, on_lease_lost
         )
-        events = Events(fenced, declarations.name, settings.events)
-        self.services = Services(declarations, settings, fenced, caches, Bodies(fenced), events)
-        self.informers = [
-            Informer(api, cache, namespace, settings, outages)
-            for cache in caches
-            for namespace in cache.positions
-        ]
-        self.controllers = [
-            Controller(handler, self.services, self.informers, self.metrics)
-            for handler in declarations.handlers
-        ]
-        # What else must be true of a ready replica, such as a listening webhook.
-        self.pending: set[str] = set()
-
-        self.metrics.registry.register(Census(caches.handled.values(), self.informers))
-        host = urlsplit(api.transport.credentials.server).netloc
-        counter = functools.cache(self.metrics.requests.labels)
-        api.transport.on_response = lambda method, code: counter(code, method, host).inc()
-
-    def _leader(self, declarations: Declarations, api: Api, outages: Outages) -> Leader:
-        settings = self._settings
-        # Installs that divide the objects between them each need a leader.
-        shard = f"-{digest(settings.label_selector.encode())}" if settings.label_selector else ""
-        name = settings.lease_name or declarations.slug + shard
-        leader = Leader(
-            api, (settings.lease_namespace or api.transport.credentials.namespace, name), settings, outages
-        )
-        self.metrics.leading.labels(name).set_function(lambda: leader.leading)
-        return leader
+        self._health = Health(self.cache, self.informers, elector, self.leadership, self.supervisor, settings)
+        names = [handler.name for handler in operator.handlers]
+        self._metrics.registry.register(Census(self.cache, names, lambda: self.leadership.controllers))
 
     async def start(self) -> None:
-        address, port = self._settings.bind_address, self._settings.http_port
-        if port:
-            try:
-                self._probes = await serve_probes(
-                    address, port, self.dead, self.unready, self.metrics.registry
+        """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
+        settings = self._settings
+        contain_exits()
+        self.informers.serve(self._namespaces)
+        self.supervisor.spawn("the Event sender", self._events.run())
+        if settings.webhook_port and self._operator.webhooks:
+            server = WebhookServer(self._operator, self.api, settings.webhook_cert_dir)
+            with _naming_port("webhooks", settings.bind_address, settings.webhook_port):
+                await server.start(settings.bind_address, settings.webhook_port)
+            self._servers.push_async_callback(server.stop)
+            self.supervisor.spawn("the reload of the webhook's certificate", server.follow_certificate())
+        # The probes come last, so a replica that answers them has its webhooks listening.
+        if settings.http_port:
+            serve = functools.partial(serve_probes, settings.bind_address, settings.http_port)
+            with _naming_port("probes", settings.bind_address, settings.http_port):
+                probes = await serve(
+                    self._health.dead, self.unready, self._health.degraded, self._metrics.registry
                 )
-            except OSError as error:
-                raise UsageError(f"cannot serve probes on {address}:{port}: {error.strerror}") from None
-        self.supervise("leader election", self._lead())
-        self.supervise("the Event sender", self.services.events.run())
-        for informer in self.informers:
-            self.supervise(f"the watch of {informer.subject}", informer.run())
+            self._servers.push_async_callback(probes.cleanup)
 
     def begin(self) -> None:
-        self._begun.set()
-
-    def supervise(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run something that must last until `stop`. If it ends sooner, the operator has failed."""
-        task = asyncio.create_task(work, name=name)
-        task.add_done_callback(self._on_done)
-        self._tasks.append(task)
-        return task
-
-    def dead(self) -> list[str]:
-        """What only a restart can mend. An outage is not among it."""
-        stuck = [f"the watch of {informer.subject} is stuck" for informer in self.informers if informer.stuck]
-        return [self.failure, *stuck] if self.failure else stuck
+        """Let handlers run, as soon as this replica leads."""
+        if not self._begun:
+            self._begun = True
+            self.supervisor.spawn("leader election", self.leadership.run())
 
     def unready(self) -> list[str]:
-        problems = [
-            f"{informer.subject}: {informer.problem}" for informer in self.informers if informer.problem
-        ]
-        if self.leader and self.leader.problem:
-            problems.append(f"the Lease: {self.leader.problem}")
-        return [*self.dead(), *problems, *sorted(self.pending), *["shutting down"] * self._stopping]
+        """Why /readyz fails. It is empty if the replica is ready."""
+        return self._health.unready() + ["shutting down"] * self._stopping
+
+    @property
+    def has_cancelled_passes(self) -> bool:
+        """Whether any pass was ever cancelled, and so may have left a thread or a task running."""
+        return self._timed_out or self.leadership.has_cancelled_passes
 
     async def stop(self) -> None:
-        if self._stopping:
-            return
+        """Drain the passes, give up the Lease, and close the transport."""
         self._stopping = True
-        # The Lease is still renewed meanwhile, so nobody else starts before we have finished.
-        busy = [
-            task for task, controller in zip(self._term, self.controllers, strict=False) if controller.drain()
-        ]
-        if busy:
-            await asyncio.wait(busy, timeout=self._settings.drain_timeout)
-        await self._end_term()
-        await self.services.events.flush(_LAST_EVENTS)
-        await _cancel(self._tasks)
-        if self.leader:
-            await self.leader.release()
-        if self._probes:
-            await self._probes.cleanup()
+        all_ended = await self.leadership.finish()
+        await self._events.flush(_LAST_EVENTS)
+        await self.supervisor.stop()
+        if self._elector:
+            # While a pass is still running, a standby must not start. The Lease then runs out by itself.
+            await self._elector.resign(release=all_ended)
+        await self._servers.aclose()
         await self.api.transport.close()
 
-    async def _lead(self) -> None:
-        await self._begun.wait()
-        while True:
-            if self.leader:
-                await self.leader.acquire()
-            if not self._stopping:
-                self._term = [
-                    self.supervise(f"the controller of {c.handler.name}", c.run()) for c in self.controllers
-                ]
-                self.leading.set()
-            await (self.leader.hold() if self.leader else asyncio.Event().wait())
-            self.on_lease_lost()
-            await self._end_term()
+    def _note_timeout(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+        self._timed_out |= bool(result.outcome and isinstance(result.outcome.error, TimeoutError))
 
-    async def _end_term(self) -> None:
-        self.leading.clear()
-        term, self._term = self._term, []
-        self._tasks = [task for task in self._tasks if task not in term]
-        await _cancel(term)
+    def _may_work(self) -> bool:
+        return not self._elector or self._elector.leading
 
-    def _on_done(self, task: asyncio.Task[None]) -> None:
-        error = None if task.cancelled() else task.exception()
-        if error or (task in self._tasks and not self._stopping):
-            if error:
-                log.error("A task failed: %s.", task.get_name(), exc_info=error)
-            self.failure = self.failure or f"{task.get_name()} has died"
-            self.on_failure(self.failure)
+    def _make_controllers(self, held_back: Mapping[str, float]) -> list[Controller]:
+        operator, settings, post = self._operator, self._settings, self._events.record
+        return [
+            Controller(
+                Reconciler(operator, handler, self.handler_api, self.cache, post, settings.pass_timeout),
+                self.cache,
+                settings,
+                Announcer(handler, post),
+                self._metrics,
+                may_work=self._may_work,
+                held_back=held_back,
+                observers=[self._note_timeout, *self._observers],
+            )
+            for handler in operator.handlers
+        ]
 
 
-async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
-    if running := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(running, timeout=_UNWIND)
+@contextlib.contextmanager
+def _naming_port(what: str, address: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot serve {what} on {address}:{port}: {error.strerror}") from None

@@ -1,47 +1,44 @@
 """One pass against the live cluster, with every write a dry run."""
 
 import asyncio
-import dataclasses
 from collections.abc import Sequence
 
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.informer import Informer
+from kopfstand.cache.partition import Sync
+from kopfstand.client import chain
 from kopfstand.client.api import Api
-from kopfstand.client.errors import NotFound
+from kopfstand.client.errors import NoSuchKind, NotFound
+from kopfstand.declarations.operator import Declarations
 from kopfstand.model.kinds import Key, Kind
-from kopfstand.runtime.declarations import Declarations, Handler
-from kopfstand.runtime.events import Event
-from kopfstand.runtime.manager import Manager
-from kopfstand.runtime.passes import Pass
-from kopfstand.runtime.settings import Settings
-from kopfstand.status.outcome import Outcome
-from kopfstand.status.writer import StatusWriter
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    handler: Handler
-    finished: Pass
-    outcome: Outcome | None
-    events: list[Event]
+from kopfstand.reconcile.reconciler import Reconciler
+from kopfstand.reconcile.result import PassResult
+from kopfstand.telemetry.outages import OutageLog
 
 
 async def plan(
-    declarations: Declarations, api: Api, kind: Kind, key: Key, namespaces: Sequence[str]
-) -> list[Plan]:
-    """What each of a kind's handlers would do to one object."""
-    settings = Settings(pass_timeout=declarations.settings.pass_timeout)
-    manager = Manager(declarations, settings, dataclasses.replace(api, dry_run=True), namespaces)
-    services = manager.services
-    handlers = [handler for handler in declarations.handlers if handler.kind == kind]
-    needed = set().union(*map(services.caches.needed_by, handlers))
-    await asyncio.gather(*(informer.list() for informer in manager.informers if informer.cache in needed))
-    obj = services.caches.handled[kind].objects.get(key)
-    if not obj:
+    operator: Declarations, api: Api, kind: Kind, key: Key, namespaces: Sequence[str]
+) -> list[PassResult]:
+    """What each of a kind's handlers would do to one object. With no `namespaces`, they can read all."""
+    cache, settings = Cache(operator), operator.settings
+    handlers = [handler for handler in operator.handlers if handler.kind == kind]
+    informers = [
+        Informer(api, store, store.add_partition(namespace), settings, OutageLog())
+        for store in set().union(*map(cache.needed_by, handlers))
+        for namespace in (namespaces if namespaces and store.kind.namespaced else [""])
+    ]
+    await asyncio.gather(*map(_list_once, informers))
+    if not (obj := cache.handled[kind].objects.get(key)):
         raise NotFound(f"{kind.describe(key)} does not exist", code=404)
-    plans = []
-    for handler in handlers:
-        writer = StatusWriter(services.api, handler.manager, migrate_from=declarations.legacy_of(handler))
-        current = Pass(handler, services, writer, obj, lambda *_: None)
-        outcome = await current.run()
-        plans.append(Plan(handler, current, outcome, list(services.events.pending)))
-        services.events.pending.clear()
-    return plans
+    dry = api.through(chain.dry_run)
+    return [
+        await Reconciler(operator, handler, dry, cache, lambda _: None, settings.pass_timeout).run(obj)
+        for handler in handlers
+    ]
+
+
+async def _list_once(informer: Informer) -> None:
+    try:
+        await informer.list()
+    except NoSuchKind:
+        informer.store.set_sync(informer.partition, Sync.ABSENT)

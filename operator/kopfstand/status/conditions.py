@@ -19,6 +19,7 @@ MAX_REASON, MAX_TYPE, MAX_MESSAGE = 1024, 316, 32768
 
 
 def checked_reason(reason: str) -> str:
+    """`reason`, or a `UsageError` if a condition cannot have it."""
     if not isinstance(reason, str) or len(reason) > MAX_REASON or not REASON.fullmatch(reason):
         raise UsageError(
             f"{reason!r:.80} is not a reason: use one CamelCase word, like 'SecretMissing', "
@@ -47,6 +48,7 @@ def checked_condition(condition: Json) -> Json:
 
 
 def timestamp() -> str:
+    """The present time, as Kubernetes writes it."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 

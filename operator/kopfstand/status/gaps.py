@@ -39,6 +39,7 @@ class Gaps:
         return bool(found)
 
     def trim(self, kind: Kind, status: Json, from_pass: bool) -> Json:
+        """`status` without the fields that the kind is known to lack."""
         if not (missing := self._of(kind)):
             return status
         status = {key: value for key, value in status.items() if not from_pass or key not in missing}

@@ -13,6 +13,8 @@ from kopfstand.status.outcome import Outcome, State, conditions_for
 
 
 class Intent(NamedTuple):
+    """What one field manager wants the status to say."""
+
     fields: Json
     conditions: list[Json]
     # Lay it over what the manager has stated before, instead of replacing that.
@@ -30,11 +32,13 @@ class Stored(NamedTuple):
 
     @classmethod
     def of(cls, snapshot: Snapshot, manager: str) -> "Stored":
+        """An object's status, from the point of view of one field manager."""
         nodes = {(name, how, to): fields.get("f:status", {}) for name, how, to, fields in snapshot.entries()}
         node = nodes.pop((manager, "Apply", "status"), {})
         return cls(snapshot.parse().get("status") or {}, node, tuple(nodes.values()))
 
     def owned(self) -> Json:
+        """The part of the status that the manager owns."""
         node = functools.reduce(without_remnants, self.others, self.node)
         owned: Json = extract(self.status, node) if node else {}
         return owned
@@ -94,12 +98,14 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
 
 
 def needs_write(status: Json, stored: Stored) -> bool:
+    """Whether applying `status` would change a value, or what the manager owns."""
     if not stored.node:
         return bool(status)
     return not holds(status, stored.status, stored.node)
 
 
 def lacks_empty_list(intent: Json, live: object) -> bool:
+    """Whether an empty list that was stated is missing from what is stored."""
     stored = live if isinstance(live, dict) else {}
     return any(
         lacks_empty_list(value, stored.get(key))

@@ -8,6 +8,7 @@ from kopfstand.model.snapshot import Snapshot
 
 
 def has_legacy_status(snapshot: Snapshot, manager: str, legacy: Collection[str]) -> bool:
+    """Whether one of the `legacy` managers still owns part of the status."""
     return any(
         name in legacy and "f:status" in fields and (name, operation) != (manager, "Apply")
         for name, operation, _, fields in snapshot.entries()

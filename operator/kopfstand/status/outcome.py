@@ -1,10 +1,11 @@
 """How a pass ended, and the conditions that say so."""
 
 import datetime
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from kopfstand.model.errors import UsageError
+from kopfstand.model.errors import UsageError, text_of
 from kopfstand.model.json import Json
 from kopfstand.model.status import stated
 from kopfstand.status.conditions import READY, REASON, RECONCILING, STALLED, checked_reason, cut
@@ -13,6 +14,7 @@ Seconds = float | datetime.timedelta
 
 
 def seconds(duration: Seconds) -> float:
+    """A duration as a number of seconds."""
     return duration.total_seconds() if isinstance(duration, datetime.timedelta) else float(duration)
 
 
@@ -39,6 +41,8 @@ class Stalled(_Verdict):
 
 
 class State(Enum):
+    """The ways in which a pass can end."""
+
     READY = "ready"
     WAITING = "not_ready"
     STALLED = "stalled"
@@ -48,22 +52,30 @@ class State(Enum):
 
 
 class Outcome(NamedTuple):
+    """How a pass ended. `fields` is the status that it states, and `after` asks for a retry."""
+
     state: State
     reason: str
     message: str = ""
     fields: Json | None = None
     after: float | None = None
+    # The error that failed the pass, and what the handler raised, which may be a group that holds it.
     error: BaseException | None = None
+    raised: BaseException | None = None
 
 
 def outcome_of_return(status: Any) -> Outcome:
+    """How a pass ends when its handler returns `status`."""
     return Outcome(State.READY, "Reconciled", fields=stated(status))
 
 
 def outcome_of_error(error: BaseException) -> Outcome:
-    # From a TaskGroup, in which the first failure cancels the rest.
-    if isinstance(error, ExceptionGroup) and isinstance(error.exceptions[0], _Verdict | ExceptionGroup):
-        return outcome_of_error(error.exceptions[0])
+    """How a pass ends when its handler raises `error`."""
+    if isinstance(error, BaseExceptionGroup):
+        # A TaskGroup can raise several things at once. A real error outranks a verdict, or it would be lost.
+        decisive = min(_leaves(error), key=lambda leaf: isinstance(leaf, _Verdict))
+        outcome = outcome_of_error(decisive)
+        return outcome._replace(raised=error) if outcome.error else outcome
     if isinstance(error, _Verdict):
         try:
             fields = stated(error.status)
@@ -75,11 +87,21 @@ def outcome_of_error(error: BaseException) -> Outcome:
     name = type(error).__name__
     # Anyone who may read the object reads its status, and an exception's text may hold a secret.
     message = (
-        str(error)
+        text_of(error)
         if isinstance(error, UsageError)
         else f"The pass failed with {name}: see the operator's log."
     )
-    return Outcome(State.FAILED, name if REASON.fullmatch(name) else "Error", message, error=error)
+    return Outcome(
+        State.FAILED, name if REASON.fullmatch(name) else "Error", message, error=error, raised=error
+    )
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _leaves(member)
+    else:
+        yield error
 
 
 _ABNORMAL = {State.WAITING: RECONCILING, State.FAILED: RECONCILING, State.STALLED: STALLED}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kopfstand.model.convert import to_dict
+from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import paths
 

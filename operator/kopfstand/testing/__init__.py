@@ -1,7 +1,7 @@
 """Testing operators: on a real API server through pytest fixtures, or with no server through `call`."""
 
-from kopfstand.testing.cluster import Cluster
-from kopfstand.testing.control_plane import ControlPlane
+from kopfstand.controlplane.cluster import Cluster
+from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.testing.offline import Result, call
 from kopfstand.testing.sandbox import Sandbox
 from kopfstand.testing.waiting import until

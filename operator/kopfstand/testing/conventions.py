@@ -8,6 +8,7 @@ from kopfstand.status.conditions import FRAMEWORK_TYPES, READY, RECONCILING, STA
 
 
 def violations(obj: Json, manager: str) -> Iterator[str]:
+    """Each way in which an object's status breaks the conventions."""
     status, generation = obj.get("status") or {}, obj["metadata"].get("generation")
     conditions = {condition["type"]: condition for condition in conditions_in(status)}
     if status.get("observedGeneration") != generation:

@@ -9,9 +9,9 @@ import pytest
 import pytest_asyncio
 
 from kopfstand.client.client import Client
-from kopfstand.testing.binaries import ControlPlaneError
-from kopfstand.testing.cluster import Cluster, connection_of, user_of
-from kopfstand.testing.control_plane import ControlPlane, kubeconfig_for
+from kopfstand.controlplane.binaries import ControlPlaneError
+from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
+from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for
 from kopfstand.testing.sandbox import Sandbox, close
 
 

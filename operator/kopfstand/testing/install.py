@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kopfstand.client.client import Client, api_of
+from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.rbac import rules_of
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import LEASE, Kind
-from kopfstand.runtime.declarations import Declarations
+from kopfstand.model.kinds import LEASE, Key, Kind
 from kopfstand.testing.waiting import until
 
 MANAGER = "kopfstand-test"
@@ -21,6 +21,7 @@ _ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["upda
 
 
 async def install_crds(client: Client, crds: Sequence[Json]) -> None:
+    """Apply CRDs, and wait until the server serves them."""
     for crd in crds:
         await client.apply(crd, manager=MANAGER, force=True)
     wanted = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in crds}
@@ -36,7 +37,7 @@ async def install_account(
 ) -> tuple[str, list[Json]]:
     """A token with the operator's generated rights, and the cluster-scoped objects made for it."""
     name = f"{operator.slug}.{home}"
-    await client.apply(_ACCOUNT.stub((home, operator.slug)), manager=MANAGER)
+    await client.apply(_ACCOUNT.stub(Key(home, operator.slug)), manager=MANAGER)
     rules = rules_of(operator)
     lease = [{"apiGroups": [LEASE.group], "resources": [LEASE.plural], "verbs": ["create", "get", "update"]}]
     roles = [
@@ -75,7 +76,7 @@ async def install_account(
         "spec": {"expirationSeconds": 86400},
     }
     answer = await api_of(client).write(
-        "create", _ACCOUNT, (home, operator.slug), request, subresource="token"
+        "create", _ACCOUNT, Key(home, operator.slug), request, subresource="token"
     )
     return answer["status"]["token"], made
 
@@ -83,6 +84,7 @@ async def install_account(
 async def install_webhooks(
     client: Client, operator: Declarations, namespace: str, port: int, ca: Path
 ) -> list[Json]:
+    """Point the server at the operator's webhooks for one namespace, and return the configurations."""
     made = []
     for kind, entries in webhooks_of(operator).items():
         webhooks = [

@@ -7,19 +7,19 @@ from typing import Any, Literal
 
 import orjson
 
-from kopfstand.client.client import Client
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.partition import Sync
+from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
-from kopfstand.model.convert import load, to_dict
+from kopfstand.model.codec.convert import load, to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
-from kopfstand.runtime.caches import Caches
-from kopfstand.runtime.child import child_for, fold_string_data, state_once
-from kopfstand.runtime.context import Context
-from kopfstand.runtime.declarations import Declarations, Function, Handler
-from kopfstand.runtime.logs import ObjectLog
-from kopfstand.runtime.reads import Reads
+from kopfstand.reconcile.child import child_for, fold_string_data, state_once
+from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.reads import Reads
 from kopfstand.status.intent import intent_for
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, outcome_of_error, outcome_of_return
 
@@ -41,34 +41,26 @@ class Result:
 
 
 class _Offline:
-    dry_run = False
+    """Stands where a pass has its children and its status, and sends nothing."""
 
-    def __init__(self, operator: Declarations, handler: Handler, obj: Snapshot, caches: Caches) -> None:
-        self._operator, self._handler, self._obj, self._caches = operator, handler, obj, caches
-        self.reads = Reads(handler, caches, None, (lambda *_: None, obj.key))
-        self.log = ObjectLog(handler.kind, obj, handler.manager)
-        self.conditions: dict[str, Json] = {}
+    def __init__(
+        self, operator: Declarations, handler: Handler, obj: Snapshot, journal: Journal, reads: Reads
+    ) -> None:
+        self._operator, self._handler, self._obj = operator, handler, obj
+        self._journal, self._reads = journal, reads
         self._stated: dict[Any, Json] = {}
         self.children: list[Any] = []
-        self.events: list[tuple[str, str]] = []
-
-    @property
-    def client(self) -> Client:
-        raise UsageError("ctx.client needs a server: test this handler with the `sandbox` fixture")
 
     async def apply(self, obj: Any, keep: bool) -> Any:
         child = child_for(obj, self._obj, self._handler, self._operator, keep)
         state_once(self._stated, child)
         cls = dict if isinstance(obj, dict) else type(obj)
         self.children.append(load(cls, orjson.dumps(child.body), lenient=True))
-        given = self._caches.owned[child.kind].cache.objects.get(child.key)
+        given = await self._reads.cached_child(child.kind, child.key)
         return load(cls, given.body if given else orjson.dumps(child.body), lenient=True)
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
-        self.log.info("%s: %s", outcome.reason, outcome.message)
-
-    def event(self, reason: str, message: str, warning: bool) -> None:
-        self.events.append((reason, message))
+        self._journal.log.info("%s: %s", outcome.reason, outcome.message)
 
 
 async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] = ()) -> Result:
@@ -80,23 +72,20 @@ async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] 
     operator = declarations_of(app)
     declared, function = _declared(operator, handler)
     subject = Snapshot(_placed(to_dict(obj), declared.kind.namespaced, "default"))
-    caches = Caches(operator, ())
-    for other in (subject.parse(), *map(to_dict, given)):
-        for cache in caches:
-            if (cache.kind.api_version, cache.kind.name) == (other["apiVersion"], other["kind"]):
-                snapshot = Snapshot(_placed(other, cache.kind.namespaced, subject.key[0] or "default"))
-                cache.on_list("", [*cache.objects.values(), snapshot], 0)
-
-    backend = _Offline(operator, declared, subject, caches)
+    cache = _cache_of(operator, [subject.parse(), *map(to_dict, given)], subject.key.namespace or "default")
+    journal = Journal(declared, subject, lambda _: None)
+    reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
+    backend = _Offline(operator, declared, subject, journal, reads)
+    context = Context(journal, reads, backend, backend, None)
     try:
-        status = await function(load(declared.cls, subject.body), Context(backend))
+        status = await function(load(declared.cls, subject.body), context)
         outcome = outcome_of_return(status)
     except (NotReady, Stalled) as verdict:
         status, outcome = verdict.status, outcome_of_error(verdict)
     if outcome.error:
         raise outcome.error
     intent = intent_for(
-        outcome, backend.conditions.values(), subject, declared.manager, verdict=declared.gives_verdict
+        outcome, journal.conditions.values(), subject, declared.field_manager, verdict=declared.gives_verdict
     )
     conditions = {condition["type"]: Condition.model_validate(condition) for condition in intent.conditions}
     state: Any = outcome.state.value
@@ -108,8 +97,20 @@ async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] 
         status,
         conditions,
         backend.children,
-        backend.events,
+        [(event.reason, event.message) for event in journal.events],
     )
+
+
+def _cache_of(operator: Declarations, objects: list[Json], namespace: str) -> Cache:
+    cache = Cache(operator)
+    for store in cache:
+        kind, partition = store.kind, store.add_partition("")
+        fitting = [
+            obj for obj in objects if (obj["apiVersion"], obj["kind"]) == (kind.api_version, kind.name)
+        ]
+        store.on_list(partition, [Snapshot(_placed(obj, kind.namespaced, namespace)) for obj in fitting], 0)
+        store.set_sync(partition, Sync.CURRENT)
+    return cache
 
 
 def _declared(operator: Declarations, handler: Function) -> tuple[Handler, Function]:

@@ -3,111 +3,149 @@
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from kopfstand.client.api import Api
+from kopfstand.cache.informer import Informer
+from kopfstand.cache.partition import Sync
+from kopfstand.cache.store import Term
+from kopfstand.client.chain import Link, Request, Response, Send
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.discovery import Discovery
-from kopfstand.client.transport import Params, Transport
-from kopfstand.host.webhooks import start_webhooks
+from kopfstand.client.errors import Forbidden, NoSuchKind
+from kopfstand.client.transport import Transport
+from kopfstand.controller.cause import Cause, Trigger
+from kopfstand.controller.schedule import NextRun
+from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key, Kind, key_of
-from kopfstand.runtime.controller import Controller
-from kopfstand.runtime.declarations import Declarations
+from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
+from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.manager import Manager
-from kopfstand.runtime.settings import Settings
+from kopfstand.status.outcome import State
 from kopfstand.testing.waiting import until
 
 
-class _Recording(Transport):
-    """Notes each write but Events and the Lease."""
-
-    writes: list[str]
-
-    async def request(
-        self, method: str, path: str, params: Params | None = None, *args: Any, **kwargs: Any
-    ) -> bytes:
-        if (
-            method != "GET"
-            and "dryRun" not in (params or {})
-            and not {"events", "leases"} & {*path.split("/")}
-        ):
-            self.writes.append(f"{method} {path}")
-        return await super().request(method, path, params, *args, **kwargs)
-
-
 class Running:
+    """Can be stopped and started again. Each request passes `links`, which is how a test injects faults."""
+
     def __init__(
-        self, declared: Declarations, settings: Settings, kubeconfig: Path, namespaces: Sequence[str]
+        self,
+        declared: Declarations,
+        settings: Settings,
+        kubeconfig: Path,
+        namespaces: Sequence[str],
+        links: Sequence[Link] = (),
     ) -> None:
         self.declared, self.kubeconfig = declared, kubeconfig
+        # Each write that was sent, but for Events and the Lease.
         self.writes: list[str] = []
         self.manager: Manager | None = None
-        self._settings, self._namespaces = settings, namespaces
+        self._settings, self._namespaces, self._links = settings, namespaces, links
+        # Counts the passes that were more than an idle tick of a timer.
+        self._passes = 0
+        # For each object and field manager, what its last pass ran into.
+        self._errors: dict[tuple[Kind, Key], dict[str, str]] = {}
 
     async def start(self) -> None:
+        """Start the operator, and wait until it is ready."""
         __tracebackhide__ = True
         await (credentials := Credentials(self.kubeconfig)).refresh()
-        transport = _Recording(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
-        transport.writes = self.writes
-        api = Api(transport, Discovery(transport))
-        manager = self.manager = Manager(self.declared, self._settings, api, self._namespaces)
+        transport = Transport(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
+        self._errors.clear()
+        manager = self.manager = Manager(
+            self.declared,
+            self._settings,
+            transport,
+            self._namespaces,
+            links=[self._record_write, *self._links],
+            observers=[self._record_pass],
+        )
         await manager.start()
-        start_webhooks(manager)
         manager.begin()
-        await until(lambda: not manager.unready(), lambda: f"the operator is not ready: {manager.unready()}")
+
+        def problems() -> list[str]:
+            listing = [i.subject for i in manager.informers if i.partition.sync is Sync.LISTING]
+            return manager.unready() or listing
+
+        await until(lambda: not problems(), lambda: f"the operator is not ready: {problems()}")
 
     async def stop(self) -> None:
+        """Stop the operator, and fail the test if it had failed."""
         manager, self.manager = self.manager, None
         if manager:
             await manager.stop()
-            assert not manager.failure, manager.failure
+            assert not manager.supervisor.failure, manager.supervisor.failure.reason
 
     async def idle(self, timeout: float) -> None:
+        """Wait until every cache equals the server, and no pass is queued or running."""
         __tracebackhide__ = True
         manager = self.manager
         assert manager, "the operator is stopped"
 
         def busy() -> list[str]:
-            return [controller.handler.name for controller in manager.controllers if controller.busy]
+            if not manager.leadership.term:
+                return ["it does not lead"]
+            return [
+                controller.handler.name for controller in manager.leadership.controllers if controller.busy
+            ]
 
         async def settled() -> bool:
+            passes = self._passes
             if busy():
                 return False
-            for informer in manager.informers:
-                cached = {
-                    k: o.version
-                    for k, o in informer.cache.objects.items()
-                    if informer.scope.namespace in ("", k[0])
-                }
-                pages = manager.api.pages(informer.scope._replace(metadata_only=True))
-                listed = {
-                    key_of(item): int(item["metadata"]["resourceVersion"])
-                    async for items, _ in pages
-                    for item in items
-                }
-                if listed != cached:
+            for informer in list(manager.informers):
+                if not await _is_caught_up(manager, informer):
                     return False
-            return not busy()
+            # A pass that ran meanwhile may have changed what was compared before it.
+            return not busy() and passes == self._passes
 
         await until(
             settled, lambda: f"the operator does not come to rest: {busy()} {self.writes[-5:]}", timeout
         )
 
-    def children_of(self, uid: str) -> list[Json]:
-        trackers = self.manager.services.caches.owned.values() if self.manager else ()
-        return [child.parse() for tracker in trackers for child in tracker.cache.find(("owner", uid))]
+    def wake(self, kind: Kind, key: Key) -> None:
+        """Give an object another pass, as a timer would."""
+        for controller in self.manager.leadership.controllers if self.manager else ():
+            if controller.handler.kind == kind:
+                controller.queue.add(key, Cause(Trigger.TIMER))
 
-    def controllers_of(self, kind: Kind) -> list[Controller]:
-        return [c for c in (self.manager.controllers if self.manager else ()) if c.handler.kind == kind]
+    def children_of(self, uid: str) -> list[Json]:
+        """The cached children of the object with this uid."""
+        trackers = self.manager.cache.owned.values() if self.manager else ()
+        return [child.parse() for tracker in trackers for child in tracker.store.find(Term("owner", uid))]
 
     def errors_of(self, kind: Kind, key: Key) -> str:
         """What the last pass of each handler ran into. A status would show only an exception's type."""
-        lines = []
-        for controller in self.controllers_of(kind):
-            if outcome := controller.outcome_of(key):
-                detail = (
-                    "".join(traceback.format_exception(outcome.error)) if outcome.error else outcome.message
-                )
-                lines.append(f"{controller.handler.manager} ended with {outcome.reason}: {detail}")
+        lines = [*self._errors.get((kind, key), {}).values()]
         return "\n".join(lines + (self.manager.unready() if self.manager else ["the operator is stopped"]))
+
+    async def _record_write(self, request: Request, send: Send) -> Response:
+        if request.is_write and not request.dry_run and request.kind not in (EVENT, LEASE):
+            self.writes.append(f"{request.method} {request.path}")
+        return await send(request)
+
+    def _record_pass(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+        handler, outcome = result.handler, result.outcome
+        self._passes += cause.trigger not in (Trigger.TIMER, Trigger.RETRY) or bool(result.writes)
+        errors = self._errors.setdefault((handler.kind, result.first.key), {})
+        errors.pop(handler.field_manager, None)
+        if outcome and outcome.state is not State.READY:
+            detail = (
+                "".join(traceback.format_exception(outcome.raised)) if outcome.raised else outcome.message
+            )
+            errors[handler.field_manager] = f"{handler.field_manager} ended with {outcome.reason}: {detail}"
+
+
+async def _is_caught_up(manager: Manager, informer: Informer) -> bool:
+    store, partition = informer.store, informer.partition
+    if partition.sync is Sync.LISTING:
+        return False
+    try:
+        listed = {
+            key_of(item): int(item["metadata"]["resourceVersion"])
+            async for items, _ in manager.api.pages(informer.scope._replace(metadata_only=True))
+            for item in items
+        }
+    except (Forbidden, NoSuchKind):
+        # There is nothing to catch up with, once the informer has found that out too.
+        return bool(partition.problem)
+    cached = {key: store.objects[key].version for key in store.keys_in(partition.namespace)}
+    return partition.sync is Sync.CURRENT and listed == cached

@@ -12,20 +12,20 @@ import orjson
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import NotFound
 from kopfstand.client.target import Target, target_of
+from kopfstand.controlplane.cluster import Cluster, connection_of
+from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.controlplane.processes import free_ports
+from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator, declarations_of
-from kopfstand.manifests.crd import crds_of
+from kopfstand.manifests.crd.definition import crds_of
 from kopfstand.manifests.yaml import to_yaml
-from kopfstand.model.convert import load
+from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.runtime.child import is_kept
-from kopfstand.runtime.settings import Settings
-from kopfstand.testing.cluster import Cluster, connection_of
-from kopfstand.testing.control_plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.reconcile.child import is_kept
 from kopfstand.testing.conventions import violations
 from kopfstand.testing.install import MANAGER, install_account, install_crds, install_webhooks
-from kopfstand.testing.processes import free_ports
 from kopfstand.testing.running import Running
 from kopfstand.testing.waiting import TIMEOUT, until
 
@@ -147,8 +147,7 @@ class Sandbox:
             raise AssertionError(f"the status breaks the conventions: {'; '.join(broken)}")
 
         before = len(running.writes)
-        for controller in running.controllers_of(target.kind):
-            controller.queue.add(target.key, prompted=False)
+        running.wake(target.kind, target.key)
         await self.idle(timeout)
         if len(running.writes) > before:
             raise AssertionError(f"a second pass wrote: {running.writes[before:]}")

@@ -1,0 +1,90 @@
+"""The cache: all the stores that an operator's declarations call for."""
+
+from collections.abc import Iterator
+
+from kopfstand.cache.bodies import Bodies
+from kopfstand.cache.queries import Tracker
+from kopfstand.cache.store import Store
+from kopfstand.client.chain import Request, Response, Send
+from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
+from kopfstand.model.names import OPERATOR_LABEL
+from kopfstand.model.selector import Selector, selector_of
+
+
+class Cache:
+    """One store for each kind and selector, so a kind that is both handled and read is watched once.
+
+    `handled` has the objects that get passes, `owned` has the operator's children, and `read` has every
+    object of the kinds in `reads=`.
+    """
+
+    def __init__(self, operator: Declarations, label_selector: str = "") -> None:
+        self._operator = operator
+        self._stores: dict[Kind, dict[Selector, Store]] = {}
+        self._trackers: dict[Store, Tracker] = {}
+        handlers, ours = operator.handlers, selector_of({OPERATOR_LABEL: operator.slug})
+        self.handled = {h.kind: self._store(h.kind, selector_of(label_selector)) for h in handlers}
+        self.owned = {
+            kind: self._tracker(self._store(kind, ours, operator.name)) for h in handlers for kind in h.owns
+        }
+        self.read = {kind: self._tracker(self._read_store(kind)) for h in handlers for kind in h.reads}
+        self.bodies = Bodies()
+
+    def __iter__(self) -> Iterator[Store]:
+        return (store for stores in self._stores.values() for store in stores.values())
+
+    def needed_by(self, handler: Handler) -> set[Store]:
+        """The stores that a handler's passes can look at."""
+        trackers = [self.owned[kind] for kind in handler.owns] + [self.read[kind] for kind in handler.reads]
+        return {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
+
+    async def echo(self, request: Request, send: Send) -> Response:
+        """The link that puts each answer into the stores, so that they need not wait for their watches."""
+        response = await send(request)
+        kind, answer = request.kind, response.body
+        if kind in self._stores and not request.dry_run:
+            uid = _deleted_uid(request, answer)
+            for store in self._stores[kind].values():
+                if uid:
+                    store.observe_gone(request.key, uid)
+                elif answer.get("kind") == kind.name:
+                    store.observe(answer)
+        return response
+
+    def _read_store(self, kind: Kind) -> Store:
+        # These two are many, large and mostly none of our business. Only an index needs their content.
+        indexed = any(kind_of(index.cls) == kind for index in self._operator.indexes)
+        return self._store(kind, Selector(), metadata_only=kind in (SECRET, CONFIG_MAP) and not indexed)
+
+    def _store(
+        self, kind: Kind, selector: Selector, field_manager: str | None = None, metadata_only: bool = False
+    ) -> Store:
+        stores = self._stores.setdefault(kind, {})
+        if selector not in stores:
+            indexes = [index for index in self._operator.indexes if kind_of(index.cls) == kind]
+            stores[selector] = Store(
+                kind, selector, field_manager=field_manager, metadata_only=metadata_only, indexes=indexes
+            )
+        return stores[selector]
+
+    def _tracker(self, store: Store) -> Tracker:
+        if store not in self._trackers:
+            self._trackers[store] = Tracker(store)
+        return self._trackers[store]
+
+
+def _deleted_uid(request: Request, answer: Json) -> str | None:
+    """The uid of the object that a request has removed for good, if it has."""
+    metadata = answer.get("metadata") or {}
+    if "deletionTimestamp" not in metadata:
+        # A deletion answers with the object or with a Status, depending on the kind.
+        uid: str | None = metadata.get("uid") or (answer.get("details") or {}).get("uid")
+        return uid if request.method == "DELETE" else None
+    # Removing the last finalizer deletes the object, but answers with the version that was sent.
+    sent = request.body.get("metadata") if isinstance(request.body, dict) else None
+    if sent and sent.get("finalizers") == [] and sent.get("resourceVersion") == metadata["resourceVersion"]:
+        return None if metadata.get("deletionGracePeriodSeconds") else str(metadata["uid"])
+    return None

@@ -1,0 +1,149 @@
+"""Keeping one partition of a store equal to the server, by list and watch.
+
+An informer lists once, and then watches from the list's version. When a watch ends it opens the next
+from where that one stopped. It never gives up, and it lists again when resuming could miss something:
+
+- The server no longer has the history, and says so.
+- The server was unreachable for more than a moment. It may have come back from a backup.
+- After a short break, the server's revision turns out to be lower than ours. A watch from a revision in
+  the future is accepted, and then stays silent.
+"""
+
+import asyncio
+import contextlib
+import time
+
+from kopfstand.cache.partition import Partition, Sync
+from kopfstand.cache.store import Store
+from kopfstand.client.api import Api, Scope
+from kopfstand.client.backoff import backoff
+from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, Unavailable, is_outage
+from kopfstand.declarations.settings import Settings
+from kopfstand.telemetry.outages import OutageLog
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.25, 8.0
+# The least time between two watches, however the first one ends.
+_PACE = 0.5
+# A watch that is younger than this is not opened anew on request.
+_REOPEN_AFTER = 5.0
+# Passes wait out this many failed lists, so that a busy server at start-up does not flip every Ready.
+_PATIENCE = 5
+
+
+class Informer:
+    """Feeds one partition, for as long as `run` runs."""
+
+    def __init__(
+        self, api: Api, store: Store, partition: Partition, settings: Settings, outages: OutageLog
+    ) -> None:
+        self.store, self.partition = store, partition
+        namespace = partition.namespace
+        self.scope = Scope(store.kind, namespace, store.selector.text, metadata_only=store.metadata_only)
+        self.subject = store.kind.resource + (f" in {namespace}" if namespace else "")
+        self._api, self._settings, self._outages = api, settings, outages
+        self._must_list = True
+        self._ended_early = False
+        self._failures = 0
+        self._opened = 0.0
+        self._interrupt: asyncio.Timeout | None = None
+        self._expect_progress()
+
+    @property
+    def stuck(self) -> bool:
+        """Whether it has neither heard from the server nor given up on it, long after one was due."""
+        return time.monotonic() > self._due
+
+    def reopen_watch(self) -> None:
+        """Replace the open watch, which would otherwise outlive revoked rights or a dead connection."""
+        interrupt = self._interrupt
+        if interrupt and not interrupt.expired() and time.monotonic() - self._opened > _REOPEN_AFTER:
+            interrupt.reschedule(0)
+
+    async def run(self) -> None:
+        """List and watch until cancelled."""
+        while True:
+            self._expect_progress()
+            started, delay = time.monotonic(), 0.0
+            try:
+                if self._must_list or (self._ended_early and await self._server_went_back()):
+                    await self.list()
+                await self._watch()
+            except Expired:
+                self._must_list, self.partition.problem = True, "history has expired, so listing again"
+                self._set_failing(Sync.LISTING)
+            except ApiError as error:
+                self._on_error(error)
+                delay = max(backoff(self._failures, _FIRST_RETRY, _SLOWEST_RETRY), error.retry_after or 0)
+            self._expect_progress(delay)
+            await asyncio.sleep(max(delay, started + _PACE - time.monotonic()))
+
+    async def list(self) -> None:
+        """Make the partition equal to a new, consistent list."""
+        store, partition = self.store, self.partition
+        self._must_list = True
+        store.before_list(partition)
+        snapshots, version = [], "0"
+        async for items, version in self._api.pages(self.scope):  # noqa: B007
+            self._expect_progress()
+            snapshots += [store.snapshot_of(item) for item in items]
+        store.on_list(partition, snapshots, int(version))
+        self._must_list = False
+        store.set_sync(partition, Sync.CURRENT)
+
+    async def _server_went_back(self) -> bool:
+        if await self._api.revision(self.scope) >= self.partition.position:
+            return False
+        self._outages.report(self.subject, "the server is at an older revision than we saw: listing again")
+        return True
+
+    async def _watch(self) -> None:
+        seconds, partition = self._settings.watch_timeout, self.partition
+        self._opened, self._ended_early = time.monotonic(), True
+        batches = self._api.watch(self.scope, str(partition.position), seconds)
+        try:
+            async with contextlib.aclosing(batches), asyncio.timeout(None) as self._interrupt:
+                async for events in batches:
+                    self._expect_progress()
+                    if partition.problem:
+                        self._on_open()
+                    for event in events:
+                        self.store.on_event(partition, event["type"], event["object"])
+                    if events or time.monotonic() - self._opened > _REOPEN_AFTER:
+                        self._failures = 0
+            self._ended_early = time.monotonic() - self._opened < round(seconds) - 0.5
+        except TimeoutError:
+            pass  # This one comes from `reopen_watch`. The transport's own timeouts are ApiErrors.
+        finally:
+            self._interrupt = None
+        self._failures = 0
+
+    def _on_open(self) -> None:
+        self.partition.problem = None
+        self._outages.end(self.subject)
+        self.store.set_sync(self.partition, Sync.CURRENT)
+
+    def _on_error(self, error: ApiError) -> None:
+        store, partition = self.store, self.partition
+        never_opened = partition.problem is not None
+        self._failures += 1
+        partition.problem = str(error)
+        self._outages.report(self.subject, partition.problem, everywhere=is_outage(error))
+        if isinstance(error, NoSuchKind):
+            # A CRD that was deleted has taken its objects, and their history, with it.
+            self._must_list = True
+            store.before_list(partition)
+            store.on_list(partition, [], 0)
+            store.set_sync(partition, Sync.ABSENT)
+        elif isinstance(error, Forbidden):
+            self._set_failing(Sync.DENIED)
+        else:
+            # Listing is the last thing that a server which answers 429 needs.
+            self._must_list |= never_opened and isinstance(error, Unavailable) and error.code != 429
+            self._set_failing(Sync.FAILED if self._failures >= _PATIENCE else partition.sync)
+
+    def _set_failing(self, without_list: Sync) -> None:
+        self.store.set_sync(self.partition, Sync.STALE if self.partition.sync.has_list else without_list)
+
+    def _expect_progress(self, delay: float = 0) -> None:
+        patience = 2 * self._settings.watch_timeout + 4 * self._settings.request_timeout
+        self._due = time.monotonic() + delay + patience

@@ -1,0 +1,241 @@
+"""The objects of one kind, as last seen. There is no I/O here: informers feed a store.
+
+A store has two sources. Watches deliver every change, in order, but late. The answers to our own
+requests arrive early, and enter at once so that a pass sees its own writes. We call that the echo.
+Two invariants keep the sources from undoing each other:
+
+- An object never goes back to an older version, except in a new list.
+- An object that we know to be deleted leaves a tombstone until the watch has caught up with that.
+
+Both rely on `resourceVersion` being an integer that grows, as it is for everything stored in etcd.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kopfstand.cache.partition import Partition, Sync
+from kopfstand.declarations.operator import Index
+from kopfstand.model.codec.convert import load
+from kopfstand.model.errors import InvalidObject
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key, Kind, key_of
+from kopfstand.model.selector import Selector
+from kopfstand.model.snapshot import Snapshot
+
+log = logging.getLogger("kopfstand.cache")
+
+
+class Term(NamedTuple):
+    """Something that objects can be looked up by."""
+
+    # "namespace", "owner" (whose value is a uid), or one of the author's indexes.
+    by: Hashable
+    value: str
+
+
+class Change(NamedTuple):
+    """One object has appeared, changed or gone."""
+
+    key: Key
+    old: Snapshot | None
+    new: Snapshot | None
+    # The terms of both versions, each with whether only one of the two has it.
+    terms: Mapping[Term, bool]
+    # A list found the change. After etcd is restored, one generation can stand for two different specs.
+    relisted: bool = False
+
+    @property
+    def identity(self) -> tuple[str, int | None]:
+        """The uid, and the version that resulted. None is a deletion."""
+        if self.new:
+            return self.new.uid, self.new.version
+        return (self.old.uid if self.old else ""), None
+
+    @property
+    def is_status_only(self) -> bool:
+        """Whether the spec, the labels and the annotations are known to be the same as before."""
+        return bool(self.old and self.new and self.old.inputs == self.new.inputs and not self.relisted)
+
+
+class _Tombstone(NamedTuple):
+    key: Key
+    # Events up to this version are from before the object left.
+    version: float
+
+
+class Store:
+    """The objects of one kind that match one selector, in every namespace that is served."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        selector: Selector,
+        *,
+        field_manager: str | None = None,
+        metadata_only: bool = False,
+        indexes: Sequence[Index[Any]] = (),
+    ) -> None:
+        """Snapshots keep the `managedFields` of `field_manager`, beside those of the writers of status."""
+        self.kind, self.selector, self.metadata_only, self.indexes = kind, selector, metadata_only, indexes
+        self.objects: dict[Key, Snapshot] = {}
+        # By namespace. A partition named "" covers them all.
+        self.partitions: dict[str, Partition] = {}
+        self.listeners: list[Callable[[Change], None]] = []
+        # These hear of each change of a partition's state, with the state that it had before.
+        self.sync_listeners: list[Callable[[Partition, Sync], None]] = []
+        self._field_manager = field_manager
+        self._searchable = False
+        self._terms: dict[Key, frozenset[Term]] = {}
+        self._keys: dict[Term, set[Key]] = {}
+        # The objects whose cached version came from an echo that the watch has not reached yet.
+        self._ahead: set[Key] = set()
+        self._tombstones: dict[str, _Tombstone] = {}
+
+    def make_searchable(self) -> None:
+        """Keep the terms that `find` needs. A store that nobody searches does not pay for them."""
+        self._searchable = True
+
+    def find(self, term: Term) -> list[Snapshot]:
+        """The objects that have a term, in no particular order."""
+        return [self.objects[key] for key in self._keys.get(term, ())]
+
+    def keys_in(self, namespace: str) -> list[Key]:
+        """The keys of one partition's objects."""
+        return [key for key in self.objects if namespace in ("", key.namespace)]
+
+    def partition_of(self, namespace: str) -> Partition | None:
+        """The partition that covers a namespace, or None if that is not served."""
+        return self.partitions.get("") or self.partitions.get(namespace)
+
+    def add_partition(self, namespace: str) -> Partition:
+        """Start to serve a namespace."""
+        partition = self.partitions[namespace] = Partition(namespace)
+        return partition
+
+    def remove_partition(self, partition: Partition) -> None:
+        """Stop serving a namespace, and forget its objects."""
+        self.before_list(partition)
+        self.on_list(partition, [], 0)
+        del self.partitions[partition.namespace]
+        self.set_sync(partition, Sync.REMOVED)
+
+    def set_sync(self, partition: Partition, sync: Sync) -> None:
+        """Move a partition to another state, and tell the listeners."""
+        if (before := partition.sync) is not sync:
+            partition.move_to(sync)
+            for listener in self.sync_listeners:
+                listener(partition, before)
+
+    def snapshot_of(self, obj: Json) -> Snapshot:
+        """The snapshot of an object as this store would keep it. The cached one is reused if it fits."""
+        metadata = obj["metadata"]
+        known = self.objects.get(key_of(obj))
+        if known and known.version == int(metadata["resourceVersion"]) and known.uid == metadata["uid"]:
+            return known
+        if self.metadata_only:
+            # Annotations are left out, because `kubectl apply` copies all the data into one.
+            names = ("name", "namespace", "uid", "resourceVersion", "labels")
+            obj = {"metadata": {name: metadata[name] for name in names if name in metadata}}
+        return Snapshot(obj, self._field_manager)
+
+    def on_event(self, partition: Partition, type: str, obj: Json) -> None:
+        """Take in one event of a watch, unless an echo has already brought something newer."""
+        metadata = obj["metadata"]
+        version = partition.position = int(metadata["resourceVersion"])
+        if type == "BOOKMARK":
+            return
+        key = key_of(obj)
+        known = self.objects.get(key)
+        if known and known.version <= version:
+            self._ahead.discard(key)
+        if type == "DELETED":
+            self._tombstones.pop(metadata["uid"], None)
+            if known and known.version <= version:
+                self._set(key, None)
+        elif (not known or known.version < version) and not self._has_left(metadata["uid"], version):
+            self._set(key, self.snapshot_of(obj))
+
+    def before_list(self, partition: Partition) -> None:
+        """Forget the echoes so far. The list will hold them, or etcd was restored and they are void."""
+        namespace = partition.namespace
+        self._ahead = {key for key in self._ahead if namespace not in ("", key.namespace)}
+        self._tombstones = {
+            uid: stone
+            for uid, stone in self._tombstones.items()
+            if namespace not in ("", stone.key.namespace)
+        }
+
+    def on_list(self, partition: Partition, listed: Iterable[Snapshot], version: int) -> None:
+        """Make a partition equal to a list, but for echoes that are newer, and report each difference."""
+        partition.position = version
+        fresh = {item.key: item for item in listed if not self._has_left(item.uid, item.version)}
+        gone = [key for key in self.keys_in(partition.namespace) if key not in fresh]
+        for key in (*gone, *fresh):
+            known = self.objects.get(key)
+            if known is not fresh.get(key) and not (known and key in self._ahead and known.version > version):
+                self._ahead.discard(key)
+                self._set(key, fresh.get(key), relisted=True)
+
+    def observe(self, obj: Json) -> None:
+        """Take in the echo of an object that a request returned."""
+        metadata = obj["metadata"]
+        key, version = key_of(obj), int(metadata["resourceVersion"])
+        partition, known = self.partition_of(key.namespace), self.objects.get(key)
+        # If the watch is past this version, it has told us of the object's fate, a deletion included.
+        if not partition or version <= partition.position or (known and known.version >= version):
+            return
+        if self.selector.requirements and not self.selector.matches(metadata.get("labels")):
+            self.observe_gone(key, metadata["uid"], version)
+        elif not self._has_left(metadata["uid"], version):
+            self._ahead.add(key)
+            self._set(key, self.snapshot_of(obj))
+
+    def observe_gone(self, key: Key, uid: str, version: float = math.inf) -> None:
+        """Take in the echo of a deletion, or of an object that stopped matching at `version`."""
+        if (known := self.objects.get(key)) and known.uid == uid:
+            self._tombstones[uid] = _Tombstone(key, version)
+            self._ahead.discard(key)
+            self._set(key, None)
+
+    def _has_left(self, uid: str, version: int) -> bool:
+        return uid in self._tombstones and version <= self._tombstones[uid].version
+
+    def _set(self, key: Key, new: Snapshot | None, relisted: bool = False) -> None:
+        old = self.objects.get(key)
+        if new:
+            self.objects[key] = new
+        else:
+            del self.objects[key]
+        change = Change(key, old, new, self._reindex(key, new) if self._searchable else {}, relisted)
+        for listener in self.listeners:
+            listener(change)
+
+    def _reindex(self, key: Key, new: Snapshot | None) -> dict[Term, bool]:
+        before, after = self._terms.pop(key, frozenset()), frozenset(self._terms_of(new) if new else ())
+        for term in before - after:
+            self._keys[term].remove(key)
+            if not self._keys[term]:
+                del self._keys[term]
+        for term in after - before:
+            self._keys.setdefault(term, set()).add(key)
+        if after:
+            self._terms[key] = after
+        return {term: (term in before) != (term in after) for term in before | after}
+
+    def _terms_of(self, snapshot: Snapshot) -> list[Term]:
+        terms = [Term("namespace", snapshot.key.namespace)]
+        if snapshot.owner:
+            terms.append(Term("owner", snapshot.owner.uid))
+        for index in self.indexes:
+            try:
+                keys = index.function(load(index.cls, snapshot.body))
+                terms += [Term(index, str(key)) for key in ([keys] if isinstance(keys, str) else keys or ())]
+            except InvalidObject:
+                pass  # Lists leave it out too.
+            except BaseException:
+                log.exception(
+                    "The index %s failed on %s.", index.function.__name__, self.kind.describe(snapshot.key)
+                )
+        return terms

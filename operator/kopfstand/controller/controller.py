@@ -1,0 +1,188 @@
+"""The controller: it takes objects from the queue, has a pass run on each, and schedules the next.
+
+There is one for each handler, and it lives for one term as leader. An object's pass starts only when its
+own partition has been listed, and when the lists of what it owns and reads in its namespace have either
+arrived or failed. Until then the object is parked, so that it holds no worker.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Mapping, Sequence
+
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.partition import Partition, Sync
+from kopfstand.cache.store import Store
+from kopfstand.controller.announcements import Announcer
+from kopfstand.controller.cause import Cause, Trigger
+from kopfstand.controller.queue import Queue, Work
+from kopfstand.controller.retries import Retries
+from kopfstand.controller.schedule import NextRun, Timing, next_run
+from kopfstand.controller.wakeups import Wakeups
+from kopfstand.controller.workers import Workers
+from kopfstand.declarations.settings import Settings
+from kopfstand.model.errors import drop_tracebacks
+from kopfstand.model.kinds import Key
+from kopfstand.reconcile.reconciler import Reconciler
+from kopfstand.reconcile.result import PassResult
+from kopfstand.telemetry.blocking import PASS_PREFIX
+from kopfstand.telemetry.metrics import Metrics, PassMetrics
+
+log = logging.getLogger("kopfstand")
+
+# Hears of each pass that ends: why it ran, what it did, and when the object is due again.
+Observer = Callable[[Cause, PassResult, NextRun | None], None]
+
+_START = Cause(Trigger.START)
+
+
+class Controller:
+    """Decides when one handler runs, and on what."""
+
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        cache: Cache,
+        settings: Settings,
+        announcer: Announcer,
+        metrics: Metrics,
+        *,
+        may_work: Callable[[], bool],
+        held_back: Mapping[str, float],
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        """`may_work` says whether the Lease is held. `held_back` delays first passes, by their names."""
+        self.handler = handler = reconciler.handler
+        self.queue = Queue()
+        self.workers = Workers(settings.workers, self._on_pass_done)
+        self._reconciler, self._announcer, self._observers = reconciler, announcer, observers
+        self._may_work, self._held_back = may_work, held_back
+        self._shuffle = settings.leader_election
+        self._store, self._needed = cache.handled[handler.kind], cache.needed_by(handler)
+        self._metrics = PassMetrics(metrics, handler.name, settings.workers)
+        self._timing = Timing(handler.every, settings.backoff_min, settings.backoff_max)
+        self._retries = Retries(self.queue)
+        self._wakeups = Wakeups(reconciler, cache, self.queue, self._retries, announcer, self._timing)
+        # By namespace, the objects that wait for a list.
+        self._parked: dict[str, dict[Key, Cause]] = {}
+        self._cancelling = False
+        self._wakeups.listen(self._on_sync)
+        for partition in self._store.partitions.values():
+            if partition.sync.has_list:
+                self._queue_all(partition)
+
+    @property
+    def busy(self) -> bool:
+        """Whether any pass is running or about to."""
+        return bool(self.workers.running or self.queue or self._wakeups.is_delaying_repairs)
+
+    async def run(self) -> None:
+        """Start passes until `drain` is called."""
+        while True:
+            await self.workers.wait_for_room()
+            if not (work := await self.queue.get()):
+                return
+            if self._can_start(work.key.namespace):
+                self.workers.start(work.key, self.name_of(work.key), self._run_pass(work))
+            else:
+                self._parked.setdefault(work.key.namespace, {}).setdefault(work.key, work.cause)
+                self.queue.done(work.key)
+
+    def name_of(self, key: Key) -> str:
+        """How the log speaks of this handler's pass over an object."""
+        function = self.handler.function or self.handler.cleanup
+        name = getattr(function, "__name__", self.handler.name)
+        return f"{PASS_PREFIX}{name} on {self.handler.kind.describe(key)}"
+
+    def drain(self) -> list[asyncio.Task[None]]:
+        """Start no more passes, and return the tasks of those that are running."""
+        self.queue.close()
+        return [running.task for running in self.workers.running.values()]
+
+    def cancel(self) -> list[asyncio.Task[None]]:
+        """End this controller for good. Return the tasks of the passes that it has cancelled."""
+        self._cancelling = True
+        self._wakeups.close()
+        self._retries.close()
+        return [task for task in self.drain() if task.cancel()]
+
+    def _can_start(self, namespace: str) -> bool:
+        own = self._store.partition_of(namespace)
+        if own and not own.sync.has_list:
+            return False
+        # What a pass reads in other namespaces cannot be known in advance, so that read itself waits.
+        partitions = (store.partition_of(namespace) for store in self._needed)
+        return not any(partition and partition.sync is Sync.LISTING for partition in partitions)
+
+    def _on_sync(self, store: Store, partition: Partition, before: Sync) -> None:
+        if partition.sync is Sync.CURRENT:
+            self._retries.retry_failed_requests(partition.namespace)
+            if store is self._store and not before.has_list:
+                self._queue_all(partition)
+        for namespace in [namespace for namespace in self._parked if self._can_start(namespace)]:
+            for key, cause in self._parked.pop(namespace).items():
+                self.queue.add(key, cause)
+
+    def _queue_all(self, partition: Partition) -> None:
+        """Give each object its first pass of this term, those with no status for their generation first."""
+        keys = self._store.keys_in(partition.namespace)
+        if self._shuffle:
+            # If one object costs each leader its Lease or its life, it must not always come first.
+            random.shuffle(keys)
+        objects = self._store.objects
+        keys.sort(
+            key=lambda key: bool(
+                (ready := objects[key].ready) and ready.generation == objects[key].generation
+            )
+        )
+        for key in keys:
+            delay = self._held_back.get(self.name_of(key), 0) if self._held_back else 0
+            self.queue.add(key, _START, delay)
+            if delay:
+                message = (
+                    "The handler blocked the event loop until the Lease was lost, so this object waits "
+                    f"{delay:.0f} s while the others go first: use asyncio.to_thread for blocking calls."
+                )
+                self._announcer.warn(objects[key], "LoopBlocked", message)
+
+    async def _run_pass(self, work: Work) -> None:
+        key, waited = work.key, asyncio.get_running_loop().time() - work.since
+        # After a pause, this task can run before the election has noticed that the Lease has run out.
+        while not self._may_work():
+            await asyncio.sleep(0.05)
+        if not (obj := self._store.objects.get(key)):
+            return
+        result = await self._reconciler.run(
+            obj,
+            prompted=work.cause.prompted,
+            track=self._wakeups.begin_pass(key),
+            is_ending=lambda: self._cancelling,
+        )
+        upcoming = self._schedule(result)
+        self._wakeups.end_pass(key, work.cause, result)
+        outcome = result.outcome
+        self._metrics.observe(outcome, waited, result.seconds, result.statuses_sent, result.statuses_skipped)
+        for observer in self._observers:
+            observer(work.cause, result, upcoming)
+        if outcome and outcome.raised is not None:
+            drop_tracebacks(outcome.raised)
+
+    def _schedule(self, result: PassResult) -> NextRun | None:
+        key, outcome = result.first.key, result.outcome
+        cached = self._store.objects.get(key)
+        if not outcome or not cached or cached.uid != result.first.uid:
+            return None
+        self._announcer.outcome(result, outcome, self._retries.state_of(key), len(self.queue))
+        upcoming = next_run(outcome, self._retries.note(key, outcome), self._timing, random.random())
+        if upcoming:
+            self.queue.add(key, Cause(upcoming.trigger), upcoming.delay)
+        return upcoming
+
+    def _on_pass_done(self, key: Key, task: asyncio.Task[None]) -> None:
+        self.queue.done(key)
+        if not self._cancelling and (task.cancelled() or task.exception()):
+            # A pass contains its handler's faults, so this one struck outside the handler.
+            log.error(
+                "%s ended abruptly.", task.get_name(), exc_info=not task.cancelled() and task.exception()
+            )
+            self.queue.add(key, Cause(Trigger.RETRY), self._timing.backoff_min * 10)

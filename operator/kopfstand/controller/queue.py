@@ -1,0 +1,102 @@
+"""The work queue: the one door by which every wake-up enters.
+
+A key is in at most one of three places. It is waiting, once however often it was added. It is active,
+from `get` to `done`, and if it is added meanwhile it waits again afterwards. Or it is nowhere. So one
+object never has two passes at once. Apart from that, a key can have one timer, which adds it later.
+"""
+
+import asyncio
+from collections import OrderedDict
+from typing import NamedTuple
+
+from kopfstand.controller.cause import Cause
+from kopfstand.model.kinds import Key
+
+# One turn in this many goes to the backlog, so that a stream of changes cannot starve it.
+_BACKLOG_TURN = 8
+
+
+class Work(NamedTuple):
+    """A key, why it was queued, and when on the loop's clock."""
+
+    key: Key
+    cause: Cause
+    since: float
+
+
+class Queue:
+    """Hands out keys in order of arrival, with prompted ones ahead of the backlog."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._prompted: OrderedDict[Key, Work] = OrderedDict()
+        self._backlog: OrderedDict[Key, Work] = OrderedDict()
+        # The keys that are being worked on, each with the cause for which it was added again meanwhile.
+        self._active: dict[Key, Cause | None] = {}
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._has_work = asyncio.Event()
+        self._turn = 0
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._prompted) + len(self._backlog)
+
+    def add(self, key: Key, cause: Cause, after: float = 0) -> None:
+        """Queue a key now, or `after` some seconds. The first prompted cause and the shortest delay count."""
+        if self._closed:
+            return
+        if after > 0:
+            self._set_timer(key, cause, after)
+        elif key in self._active:
+            earlier = self._active[key]
+            self._active[key] = earlier if earlier and earlier.prompted else cause
+        elif key not in self._prompted:
+            if not cause.prompted:
+                self._backlog.setdefault(key, Work(key, cause, self._loop.time()))
+            else:
+                waiting = self._backlog.pop(key, None)
+                self._prompted[key] = Work(key, cause, waiting.since if waiting else self._loop.time())
+            self._has_work.set()
+
+    def cancel_timer(self, key: Key) -> None:
+        """Drop a key's delayed wake-up, if it has one."""
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    async def get(self) -> Work | None:
+        """The next key, which must be given back with `done`. None once the queue is closed."""
+        while not self._closed and not self:
+            self._has_work.clear()
+            await self._has_work.wait()
+        if self._closed:
+            return None
+        self._turn += 1
+        prompted = self._prompted and not (self._backlog and self._turn % _BACKLOG_TURN == 0)
+        key, work = (self._prompted if prompted else self._backlog).popitem(last=False)
+        self._active[key] = None
+        # The pass that follows decides anew when the object runs next.
+        self.cancel_timer(key)
+        return work
+
+    def done(self, key: Key) -> None:
+        """End the work on a key."""
+        if cause := self._active.pop(key):
+            self.add(key, cause)
+
+    def close(self) -> None:
+        """Hand out nothing more."""
+        self._closed = True
+        for key in list(self._timers):
+            self.cancel_timer(key)
+        self._has_work.set()
+
+    def _set_timer(self, key: Key, cause: Cause, delay: float) -> None:
+        timer = self._timers.get(key)
+        if not timer or self._loop.time() + delay < timer.when():
+            self.cancel_timer(key)
+            # uvloop gives no TimerHandle for a delay that rounds to zero.
+            self._timers[key] = self._loop.call_later(max(delay, 0.002), self._fire, key, cause)
+
+    def _fire(self, key: Key, cause: Cause) -> None:
+        del self._timers[key]
+        self.add(key, cause)

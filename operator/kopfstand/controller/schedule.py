@@ -1,0 +1,43 @@
+"""When an object runs next, if nothing wakes it sooner. Pure: chance and time are arguments."""
+
+from typing import NamedTuple
+
+from kopfstand.client.backoff import backoff
+from kopfstand.client.errors import ApiError
+from kopfstand.controller.cause import Trigger
+from kopfstand.status.outcome import Outcome, State
+
+
+class Timing(NamedTuple):
+    """A handler's `every=`, and the limits of its backoff. All are in seconds."""
+
+    every: float | None
+    backoff_min: float
+    backoff_max: float
+
+
+class NextRun(NamedTuple):
+    """In how many seconds an object is due, and why."""
+
+    delay: float
+    trigger: Trigger
+
+
+def next_run(outcome: Outcome, failures: int, timing: Timing, luck: float) -> NextRun | None:
+    """When an object is due after a pass, or None if only a change can wake it.
+
+    `failures` counts the passes in a row that did not succeed, this one included. `luck`, from 0 to 1,
+    spreads out objects that would otherwise all be due together.
+    """
+    due = []
+    if timing.every:
+        due.append(NextRun(timing.every * (0.9 + 0.2 * luck), Trigger.TIMER))
+    if outcome.after is not None:
+        due.append(NextRun(outcome.after, Trigger.RETRY))
+    elif outcome.state not in (State.READY, State.STALLED):
+        due.append(NextRun(backoff(failures, timing.backoff_min, timing.backoff_max, luck), Trigger.RETRY))
+    if not due:
+        return None
+    soonest = min(due, key=lambda run: run.delay)
+    not_before = outcome.error.retry_after if isinstance(outcome.error, ApiError) else None
+    return soonest._replace(delay=max(soonest.delay, not_before or 0))

@@ -1,0 +1,206 @@
+"""Which changes wake which objects.
+
+An object is woken by a change of its spec, labels or annotations, by the loss of its status or its
+finalizer, by any change of a child, and by any change of what its last pass read.
+
+Our own writes come back as changes too, and must wake nothing. A write's watch event can arrive before
+its answer, so while a pass runs we cannot tell whose a change is. Such changes are therefore held, and
+judged when the pass ends and its result lists the versions that it made.
+"""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.partition import Partition, Sync
+from kopfstand.cache.queries import Dependency, Reader
+from kopfstand.cache.store import Change, Store
+from kopfstand.controller import fights
+from kopfstand.controller.announcements import Announcer
+from kopfstand.controller.cause import Cause, Trigger
+from kopfstand.controller.queue import Queue
+from kopfstand.controller.retries import Retries
+from kopfstand.controller.schedule import Timing
+from kopfstand.model.json import same
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.reconciler import Reconciler
+from kopfstand.reconcile.result import PassResult
+from kopfstand.status.intent import Stored
+
+_START, _OBJECT, _STATUS = Cause(Trigger.START), Cause(Trigger.OBJECT), Cause(Trigger.STATUS)
+
+
+@dataclass
+class _Held:
+    """The changes that came during one pass."""
+
+    # Those of children and of what was read, by the uid and version that each left.
+    of_others: dict[tuple[str, int | None], Cause] = field(default_factory=dict)
+    of_status: list[Change] = field(default_factory=list)
+
+
+class Wakeups:
+    """Listens to the cache on behalf of one handler, from `listen` to `close`, and fills its queue."""
+
+    def __init__(
+        self,
+        reconciler: Reconciler,
+        cache: Cache,
+        queue: Queue,
+        retries: Retries,
+        announcer: Announcer,
+        timing: Timing,
+    ) -> None:
+        self._reconciler, self._handler, self._cache = reconciler, reconciler.handler, cache
+        self._queue, self._retries, self._announcer, self._timing = queue, retries, announcer, timing
+        self._store = cache.handled[self._handler.kind]
+        self._held: dict[Key, _Held] = {}
+        self._reads: dict[Key, list[Dependency]] = {}
+        self._status_fights: dict[Key, fights.Fight] = {}
+        self._child_fights: dict[Key, fights.Fight] = {}
+        self._subscriptions = contextlib.ExitStack()
+
+    @property
+    def is_delaying_repairs(self) -> bool:
+        """Whether a fight is holding back the repair of some child."""
+        return any(fight.not_before > time.monotonic() for fight in self._child_fights.values())
+
+    def listen(self, on_sync: Callable[[Store, Partition, Sync], None]) -> None:
+        """Start to follow the cache. `on_sync` hears of the state of each store that the handler needs."""
+        self._subscribe(self._store.listeners, self._on_change)
+        for kind in self._handler.owns:
+            self._subscribe(self._cache.owned[kind].store.listeners, functools.partial(self._on_child, kind))
+        for store in self._cache.needed_by(self._handler):
+            self._subscribe(store.sync_listeners, functools.partial(on_sync, store))
+
+    def close(self) -> None:
+        """Leave no trace in the cache."""
+        self._subscriptions.close()
+        for key in list(self._reads):
+            self._untrack(key)
+
+    def begin_pass(self, key: Key) -> Callable[[Dependency], None]:
+        """Start to hold an object's changes, and return the function that tracks the pass's reads."""
+        self._untrack(key)
+        self._held[key] = _Held()
+        return functools.partial(self._track, key)
+
+    def end_pass(self, key: Key, cause: Cause, result: PassResult) -> None:
+        """Wake the object again if any change during its pass was not the pass's own."""
+        held = self._held.pop(key)
+        if key not in self._store.objects:
+            self._forget(key, result.first.uid)
+            return
+        if cause.trigger is Trigger.CHILD:
+            self._count_rewrites(key, result)
+        for identity, other in held.of_others.items():
+            if identity not in result.echoes:
+                self._wake(key, other)
+        for change in held.of_status:
+            # The pass has compared its status with every version up to the latest that it knew of.
+            if change.new and change.new.version > result.latest.version:
+                self._restore_if_lost(change)
+
+    def _subscribe(self, listeners: list[Any], listener: Any) -> None:
+        listeners.append(listener)
+        self._subscriptions.callback(listeners.remove, listener)
+
+    def _track(self, key: Key, dependency: Dependency) -> None:
+        dependency.tracker.add(dependency.query, Reader(self._on_read, key))
+        self._reads.setdefault(key, []).append(dependency)
+
+    def _untrack(self, key: Key) -> None:
+        for tracker, query in self._reads.pop(key, ()):
+            tracker.remove(query, Reader(self._on_read, key))
+
+    def _forget(self, key: Key, uid: str) -> None:
+        self._untrack(key)
+        self._status_fights.pop(key, None)
+        self._child_fights.pop(key, None)
+        self._retries.forget(key)
+        self._reconciler.forget(uid)
+        self._queue.cancel_timer(key)
+
+    def _on_change(self, change: Change) -> None:
+        key, old, new = change.key, change.old, change.new
+        if old and (not new or new.uid != old.uid):
+            self._forget(key, old.uid)
+        if not new or self._is_first_list(self._store, key):
+            return
+        if not old or not change.is_status_only or self._lost_finalizer(old, new):
+            if old and old.generation != new.generation:
+                self._retries.reset_backoff(key)
+                self._child_fights.pop(key, None)
+            self._queue.add(key, _OBJECT)
+        elif key in self._held:
+            self._held[key].of_status.append(change)
+        else:
+            self._restore_if_lost(change)
+
+    def _lost_finalizer(self, old: Snapshot, new: Snapshot) -> bool:
+        name = self._reconciler.operator.finalizer
+        lost = name in old.finalizers and name not in new.finalizers
+        return lost and bool(self._handler.cleanup) and not new.deleting
+
+    def _on_child(self, kind: Kind, change: Change) -> None:
+        first_list = self._is_first_list(self._cache.owned[kind].store, change.key)
+        for child in (change.old, change.new):
+            if key := self._owner_of(child):
+                self._on_other(key, _START if first_list else Cause(Trigger.CHILD, kind, change.key), change)
+
+    def _on_read(self, key: Key, kind: Kind, change: Change | None) -> None:
+        if not change:
+            self._queue.add(key, Cause(Trigger.RECOVERY))
+        else:
+            is_child = kind in self._handler.owns and self._owner_of(change.new or change.old) == key
+            self._on_other(key, Cause(Trigger.CHILD if is_child else Trigger.READ, kind, change.key), change)
+
+    def _on_other(self, key: Key, cause: Cause, change: Change) -> None:
+        if key in self._held:
+            self._held[key].of_others.setdefault(change.identity, cause)
+        elif key in self._store.objects:
+            self._wake(key, cause)
+
+    def _wake(self, key: Key, cause: Cause) -> None:
+        fight = self._child_fights.get(key) if cause.trigger is Trigger.CHILD else None
+        self._queue.add(key, cause, fight.not_before - time.monotonic() if fight else 0)
+
+    def _owner_of(self, child: Snapshot | None) -> Key | None:
+        kind = self._handler.kind
+        if not child or not child.owner or child.owner.kind != kind.name:
+            return None
+        return Key(child.key.namespace if kind.namespaced else "", child.owner.name)
+
+    @staticmethod
+    def _is_first_list(store: Store, key: Key) -> bool:
+        """Whether a change is just part of a list after which every object runs anyway."""
+        partition = store.partition_of(key.namespace)
+        return not partition or not partition.sync.has_list
+
+    def _count_rewrites(self, key: Key, result: PassResult) -> None:
+        if rewritten := [change for change in result.children if change.written]:
+            timing = self._timing._replace(
+                backoff_max=min(self._timing.backoff_max, fights.LONGEST_CHILD_WAIT)
+            )
+            fight = self._child_fights[key] = fights.next_round(
+                self._child_fights.get(key), fights.child_stakes(rewritten), time.monotonic(), timing
+            )
+            if fight.delay:
+                change = max(rewritten, key=lambda change: fight.rounds[change.kind, change.key])
+                self._announcer.warn(result.latest, "ChildContested", fights.describe_child_fight(change))
+
+    def _restore_if_lost(self, change: Change) -> None:
+        key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
+        if not old or not new or same(Stored.of(old, manager).owned(), Stored.of(new, manager).owned()):
+            return
+        fight = self._status_fights[key] = fights.next_round(
+            self._status_fights.get(key), fights.STATUS_STAKES, time.monotonic(), self._timing
+        )
+        self._queue.add(key, _STATUS, fight.delay)
+        if fight.delay:
+            self._announcer.warn(new, "StatusContested", fights.describe_status_fight(old, new, manager))

@@ -1,0 +1,80 @@
+"""The passes that one handler has running, and what to say when they take too long."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from kopfstand.model.kinds import Key
+from kopfstand.reconcile.containment import current_pass
+
+# A turn of the loop that takes longer than this has run something that blocks.
+_SLOW_TURN = 0.1
+
+
+class RunningPass(NamedTuple):
+    """One pass's object, its task, and when it began on the monotonic clock."""
+
+    key: Key
+    task: asyncio.Task[None]
+    started: float
+
+    @property
+    def age(self) -> float:
+        """For how many seconds the pass has been running."""
+        return time.monotonic() - self.started
+
+    def waiting_at(self) -> str:
+        """The chain of calls in which the pass is waiting, innermost first."""
+        places: list[str] = []
+        waiting: Any = self.task.get_coro()
+        while frame := getattr(waiting, "cr_frame", None):
+            if not frame.f_globals.get("__name__", "").startswith("kopfstand."):
+                places.append(f"{frame.f_code.co_filename}:{frame.f_lineno} in {frame.f_code.co_name}")
+            waiting = waiting.cr_await
+        return ", called from ".join(reversed(places[-4:])) or "a request to the API server"
+
+
+class Workers:
+    """Runs each pass as a task of its own, with at most `limit` at once."""
+
+    def __init__(self, limit: int, on_done: Callable[[Key, asyncio.Task[None]], None]) -> None:
+        self.limit, self._on_done = limit, on_done
+        # In order of starting.
+        self.running: dict[Key, RunningPass] = {}
+        self._has_room = asyncio.Event()
+
+    @property
+    def oldest(self) -> RunningPass | None:
+        """The pass that has been running the longest."""
+        return next(iter(self.running.values()), None)
+
+    def all_older_than(self, seconds: float) -> bool:
+        """Whether every worker has been held by its present pass for this long."""
+        return len(self.running) >= self.limit and all(run.age > seconds for run in self.running.values())
+
+    async def wait_for_room(self) -> None:
+        """Return when another pass may start."""
+        # Passes start one to a turn of the loop. A run of them that never wait would otherwise starve
+        # the watches and the Lease, whose requests each take several turns.
+        before = time.monotonic()
+        await asyncio.sleep(0)
+        if time.monotonic() - before > _SLOW_TURN:
+            await asyncio.sleep(_SLOW_TURN / 2)
+        while len(self.running) >= self.limit:
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    def start(self, key: Key, name: str, work: Coroutine[Any, Any, None]) -> None:
+        """Run one pass, as a task with this name."""
+        context = contextvars.copy_context()
+        context.run(current_pass.set, name)
+        task = asyncio.create_task(work, name=name, context=context)
+        self.running[key] = RunningPass(key, task, time.monotonic())
+        task.add_done_callback(lambda _: self._finish(key, task))
+
+    def _finish(self, key: Key, task: asyncio.Task[None]) -> None:
+        del self.running[key]
+        self._has_room.set()
+        self._on_done(key, task)

@@ -1,0 +1,1 @@
+"""The embedded Kubernetes control plane, and the tools that come with it."""

@@ -1,0 +1,177 @@
+"""A real kube-apiserver and etcd, on loopback."""
+
+import http.client
+import json
+import secrets
+import shutil
+import ssl
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from kopfstand.controlplane.binaries import ControlPlaneError, program
+from kopfstand.controlplane.cluster import Cluster
+from kopfstand.controlplane.processes import Server, free_ports
+from kopfstand.model.json import Json
+
+_START_TIMEOUT = 90.0
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}],
+}
+
+
+class ControlPlane(Cluster):
+    """Use it with `with`. It has RBAC, an audit log and loopback Service addresses, and runs no pods.
+
+    With `controllers`, kube-controller-manager collects garbage and finishes deleting namespaces.
+    """
+
+    def __init__(
+        self, *, version: str | None = None, controllers: bool = False, flags: Sequence[str] = ()
+    ) -> None:
+        """`flags` are added to kube-apiserver's."""
+        self._version, self._controllers, self._flags = version, controllers, flags
+        self._servers: dict[str, Server] = {}
+
+    def __enter__(self) -> Self:
+        program("kube-apiserver", self._version)
+        self._folder = Path(tempfile.mkdtemp(prefix="kopfstand-"))
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._servers:
+            self._servers.popitem()[1].kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def restart(self) -> None:
+        """Kill and start the API server. Objects survive; connections and watch history do not."""
+        self._servers.pop("kube-apiserver").kill()
+        self._start_api_server()
+        # Left running, the collector would back off for minutes after a few restarts.
+        if controllers := self._servers.pop("kube-controller-manager", None):
+            controllers.kill()
+            self.start_controllers()
+
+    def start_controllers(self) -> None:
+        """The collector looks for new kinds only every 30 s, so starting it after your CRDs is quicker."""
+        self._launch(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--controllers=garbagecollector,namespace",
+            "--leader-elect=false",
+            "--bind-address=127.0.0.1",
+            "--secure-port=0",
+        )
+
+    def audit(self) -> list[Json]:
+        """Every request so far, as the audit log's entries."""
+        # What follows the last line break is still being written.
+        lines = (self._folder / "audit.log").read_bytes().split(b"\n")[:-1]
+        return [json.loads(line) for line in lines]
+
+    def _start(self) -> None:
+        folder = self._folder
+        self._port, self._etcd_port, peer_port = free_ports(3)
+        self._token = secrets.token_hex(16)
+        self.kubeconfig = folder / "kubeconfig"
+        # The server signs these itself, for 127.0.0.1.
+        self._certificate, self._key = folder / "apiserver.crt", folder / "apiserver.key"
+        (folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
+        (folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
+        cluster = {
+            "server": f"https://127.0.0.1:{self._port}",
+            "certificate-authority": str(self._certificate),
+        }
+        self.kubeconfig.write_text(kubeconfig_for(cluster, {"token": self._token}, "default"))
+
+        clients, peers = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{peer_port}"
+        self._launch(
+            "etcd",
+            f"--data-dir={folder / 'etcd'}",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            "--unsafe-no-fsync",
+        )
+        self._start_api_server()
+        if self._controllers:
+            self.start_controllers()
+
+    def _start_api_server(self) -> None:
+        folder = self._folder
+        self._launch(
+            "kube-apiserver",
+            f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
+            f"--cert-dir={folder}",
+            f"--secure-port={self._port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=127.77.0.0/24",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            # No controller makes the `default` accounts that this plugin would demand of each pod.
+            "--disable-admission-plugins=ServiceAccount",
+            "--service-account-issuer=https://127.0.0.1",
+            f"--service-account-key-file={self._key}",
+            f"--service-account-signing-key-file={self._key}",
+            f"--audit-policy-file={folder / 'audit.json'}",
+            f"--audit-log-path={folder / 'audit.log'}",
+            "--audit-log-maxsize=100000",
+            *self._flags,
+        )
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not (self._answers("/readyz") and self._answers("/api/v1/namespaces/default")):
+            failed = next((server for server in self._servers.values() if server.exited), None)
+            if failed or time.monotonic() > deadline:
+                server = failed or self._servers["kube-apiserver"]
+                raise ControlPlaneError(f"{server.name} did not start. Its log ends:\n{server.last_words()}")
+            time.sleep(0.1)
+
+    def _launch(self, name: str, *flags: str) -> None:
+        self._servers[name] = Server([program(name, self._version), *flags], self._folder / f"{name}.log")
+
+    def _answers(self, path: str) -> bool:
+        try:
+            tls = ssl.create_default_context(cafile=self._certificate)
+            connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=tls, timeout=2)
+            try:
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+                return connection.getresponse().status == 200
+            finally:
+                connection.close()
+        except (OSError, http.client.HTTPException):
+            return False
+
+
+def serving_certificate(plane: ControlPlane) -> tuple[Path, Path]:
+    """A certificate and key that are good for any server on 127.0.0.1."""
+    return plane._certificate, plane._key
+
+
+def kubeconfig_for(cluster: Json, user: Json, namespace: str) -> str:
+    """The text of a kubeconfig with one context."""
+    context = {"cluster": "kopfstand", "user": "kopfstand", "namespace": namespace}
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "kopfstand", "cluster": cluster}],
+            "users": [{"name": "kopfstand", "user": user}],
+            "contexts": [{"name": "kopfstand", "context": context}],
+            "current-context": "kopfstand",
+        }
+    )

@@ -1,0 +1,109 @@
+"""What an operator's decorators declared. The runtime, the RBAC and the chart are all derived from this."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from kopfstand.declarations.settings import Settings
+from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.kinds import Kind
+from kopfstand.model.names import finalizer_of, slug
+from kopfstand.model.resource import Resource, model_of
+from kopfstand.model.status import Status
+
+T = TypeVar("T")
+Function = Callable[[Any, Any], Awaitable[Any]]
+
+
+@dataclass(eq=False)
+class Handler:
+    """One field manager's work on one kind: reconcile and cleanup together, or one report.
+
+    A handler gives a verdict if the framework writes `Ready` and `observedGeneration` for it.
+    """
+
+    cls: type[Any]
+    field_manager: str
+    is_report: bool = False
+    function: Function | None = None
+    cleanup: Function | None = None
+    owns: dict[Kind, type[Any]] = field(default_factory=dict)
+    reads: dict[Kind, type[Any]] = field(default_factory=dict)
+    every: float | None = None
+
+    def __post_init__(self) -> None:
+        self.kind = kind_of(self.cls)
+        # The label of this handler's metrics.
+        self.name = self.kind.name.lower() + (f"/{self.field_manager}" if self.is_report else "")
+        # Built-in kinds have controllers of their own, which own their conditions.
+        status = model_of(self.cls, "status") if issubclass(self.cls, Resource) else None
+        self.gives_verdict = not self.is_report and status is not None and issubclass(status, Status)
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Generic[T]):
+    """What `@app.index` makes of a function. Pass it to `ctx.list(index=, key=)`."""
+
+    cls: type[T]
+    function: Callable[[T], Iterable[str] | str | None]
+
+
+class Webhook(NamedTuple):
+    """One admission handler."""
+
+    type: Literal["validate", "mutate"]
+    cls: Any
+    function: Function
+
+    @property
+    def path(self) -> str:
+        """Where the API server calls it. Handlers of one type and kind share a path."""
+        return f"{self.type}/{kind_of(self.cls).resource}"
+
+
+class Grant(NamedTuple):
+    """One right in the generated RBAC."""
+
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    namespaced: bool = True
+    names: tuple[str, ...] = ()
+
+
+@dataclass
+class Declarations:
+    """All that was declared on one `Operator`. The decorators fill it in."""
+
+    name: str
+    migrate_from: tuple[str, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    handlers: list[Handler] = field(default_factory=list)
+    indexes: list[Index[Any]] = field(default_factory=list)
+    webhooks: list[Webhook] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
+    # The plain kopf functions under `@app.reporting`, by field manager.
+    reporting: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.slug = slug(self.name)
+        self.finalizer = finalizer_of(self.name)
+
+    def handler_for(self, kind: Kind, field_manager: str) -> Handler | None:
+        """The handler that writes to `kind` under this field manager, if there is one."""
+        return next((h for h in self.handlers if (h.kind, h.field_manager) == (kind, field_manager)), None)
+
+    def legacy_of(self, handler: Handler) -> tuple[str, ...]:
+        """The earlier status writers whose fields `handler` takes over.
+
+        Only one writer of each kind inherits the old status: its reconciler, or else its first report.
+        """
+        writers = [other for other in self.handlers if other.kind == handler.kind and other.function]
+        heir = min(writers, key=lambda other: other.is_report, default=None)
+        return self.migrate_from if heir is handler else ()
+
+    def classes(self) -> Iterator[type[Any]]:
+        """Every class that the declarations mention, some of them more than once."""
+        for handler in self.handlers:
+            yield from (handler.cls, *handler.owns.values(), *handler.reads.values())
+        yield from (webhook.cls for webhook in self.webhooks)

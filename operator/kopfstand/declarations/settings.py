@@ -1,0 +1,87 @@
+"""Every setting, in one place."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from kopfstand.model.errors import UsageError, problems_in
+from kopfstand.model.selector import selector_of
+
+
+def variable_of(setting: str) -> str:
+    """The environment variable that overrides a setting."""
+    return f"KOPFSTAND_{setting.upper()}"
+
+
+class Settings(BaseModel):
+    """How an operator runs. `KOPFSTAND_<NAME>` in the environment overrides each. Times are in seconds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    workers: int = Field(default=16, ge=1, description="Passes at once, for each handler.")
+    backoff_min: float = Field(default=0.5, gt=0, description="The first delay after a failed pass.")
+    backoff_max: float = Field(default=300, gt=0, description="The delay doubles up to this.")
+    pass_timeout: float = Field(default=300, gt=0, description="A pass is cancelled after this long.")
+    request_timeout: float = Field(default=30, gt=0, description="The limit on each request but a watch.")
+    watch_timeout: float = Field(
+        default=45, ge=1, description="Watches are renewed this often, which is how a silent one is noticed."
+    )
+    drain_timeout: float = Field(default=20, ge=0, description="How long running passes get after SIGTERM.")
+    namespaces: tuple[str, ...] = Field(
+        default=(), description="The namespaces to serve where `kopf run -n` names none, as when embedded."
+    )
+    label_selector: str = Field(default="", description="Handle only the objects that match.")
+    events: bool = Field(default=True, description="Whether to post Kubernetes Events.")
+
+    leader_election: bool = Field(default=False, description="Run handlers only while holding a Lease.")
+    lease_name: str = Field(
+        default="", description="By default, from the operator's name and label selector."
+    )
+    lease_namespace: str = Field(default="", description="By default, the credentials' namespace.")
+    lease_duration: float = Field(default=15, ge=1, description="How long standbys wait for a silent leader.")
+    lease_renew_deadline: float = Field(
+        default=10, gt=0, description="A leader that could not renew for this long stops."
+    )
+    lease_retry_period: float = Field(default=2, gt=0, description="The time between tries at the Lease.")
+
+    bind_address: str = Field(default="127.0.0.1", description="Where the two servers below listen.")
+    http_port: int | None = Field(
+        default=None, ge=1, le=65535, description="Serve /healthz, /readyz and /metrics on this port."
+    )
+    webhook_port: int | None = Field(
+        default=None, ge=1, le=65535, description="Serve admission on this port."
+    )
+    webhook_cert_dir: str = Field(
+        default="", description="The folder with the webhook's tls.crt and tls.key."
+    )
+
+    @field_validator("namespaces", mode="before")
+    @classmethod
+    def _split(cls, given: object) -> object:
+        return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @field_validator("label_selector")
+    @classmethod
+    def _parses(cls, text: str) -> str:
+        return selector_of(text).text
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.lease_retry_period < self.lease_renew_deadline < self.lease_duration:
+            raise ValueError("keep lease_retry_period < lease_renew_deadline < lease_duration")
+        if self.backoff_min > self.backoff_max:
+            raise ValueError("backoff_min must not exceed backoff_max")
+        if self.webhook_port and not self.webhook_cert_dir:
+            raise ValueError("webhook_port needs webhook_cert_dir")
+        return self
+
+
+def with_environment(settings: Settings, environment: Mapping[str, str]) -> Settings:
+    """`settings` with the overrides in `environment`. Raises `UsageError`, naming a bad variable."""
+    given = {name: value for name in Settings.model_fields if (value := environment.get(variable_of(name)))}
+    try:
+        return Settings.model_validate({**settings.model_dump(), **given})
+    except ValidationError as error:
+        problems = [f"{variable_of(name)}: {text}" if name else text for name, text in problems_in(error)]
+        raise UsageError(f"bad setting: {'; '.join(problems)}") from None

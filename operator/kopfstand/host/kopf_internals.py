@@ -1,0 +1,28 @@
+"""The two things that we need of kopf and that its public API does not offer.
+
+Nothing else in Kopfstand relies on kopf's internals. Each function here has a test in
+`test_library_assumptions.py` that fails if a release of kopf changes what it relies on.
+"""
+
+import asyncio
+
+import kopf
+
+_RESOURCE_HANDLERS = ("_watching", "_spawning", "_changing")
+_STOPPER = "stop-flag checker"
+
+
+def has_plain_handlers(registry: kopf.OperatorRegistry) -> bool:
+    """Whether any of kopf's own handlers, timers or daemons react to objects."""
+    return any(getattr(registry, name).get_all_handlers() for name in _RESOURCE_HANDLERS)
+
+
+def stop_kopf() -> None:
+    """Make the kopf operator on this loop shut down in order, with no signal to the process.
+
+    kopf stops, and runs its cleanup handlers, as soon as any of its root tasks ends. This ends the one
+    that does nothing but wait for a signal.
+    """
+    for task in asyncio.all_tasks():
+        if task.get_name() == _STOPPER:
+            task.cancel()

@@ -1,0 +1,45 @@
+"""Setting kopf up to run beside us, and saying so when two replicas could be active at once."""
+
+import itertools
+import logging
+
+import kopf
+
+from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.settings import Settings
+
+log = logging.getLogger("kopfstand")
+
+_UNGATED = (
+    "kopf's peering is off, so a second replica would run every handler twice: "
+    "set KOPFSTAND_LEADER_ELECTION=true, or pass --standalone if this is the only one."
+)
+_UNPAUSED = (
+    "kopf's peering (--peering, --priority, --dev) does not pause Kopfstand's reconcilers, here or on "
+    "another "
+    "replica, so two can be active at once: set KOPFSTAND_LEADER_ELECTION=true on each, or stop the other."
+)
+
+
+def configure_kopf(theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings) -> None:
+    """Make kopf need no rights of its own, and outlast an outage."""
+    # A kopf operator that is adopting us keeps its peering and scanning, until the Lease replaces them.
+    if operator.reporting and not ours.leader_election:
+        return
+    theirs.scanning.disabled = True
+    # With scanning on, this would retry a 403 for ever.
+    theirs.networking.error_backoffs = itertools.repeat(5)
+    if not theirs.peering.mandatory:
+        theirs.peering.standalone = True
+
+
+def warn_if_unguarded(
+    theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings, plain_handlers: bool
+) -> None:
+    """Warn where the author seems to count on kopf's peering to keep a second replica idle."""
+    if ours.leader_election:
+        return
+    if operator.handlers and (not theirs.peering.standalone or theirs.peering.priority):
+        log.warning(_UNPAUSED)
+    elif plain_handlers and theirs.peering.standalone:
+        log.warning(_UNGATED)

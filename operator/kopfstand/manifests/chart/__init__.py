@@ -1,0 +1,1 @@
+"""The generated Helm chart, and CRDs as templates in any chart."""

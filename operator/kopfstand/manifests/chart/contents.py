@@ -1,0 +1,46 @@
+"""The Helm chart. Its templates are the same for every operator, and read what differs from one data file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from kopfstand.declarations.operator import Declarations
+from kopfstand.manifests.chart.crd_templates import crd_templates
+from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
+from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
+from kopfstand.manifests.rbac import rules_of
+from kopfstand.manifests.webhooks import webhooks_of
+from kopfstand.manifests.yaml import to_yaml
+from kopfstand.model.json import Json
+
+_SOURCE = Path(__file__).with_name("source")
+
+
+def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequence[str], chart: Path) -> Files:
+    """What each file of the chart should hold. `arguments` tell `kopf run` what to load."""
+
+    def source(path: Path) -> str:
+        return path.read_text(encoding="utf-8").replace("OPERATOR", operator.slug)
+
+    data = {
+        "arguments": list(arguments),
+        "drainTimeout": operator.settings.drain_timeout,
+        "rules": rules_of(operator)._asdict(),
+        "webhooks": webhooks_of(operator),
+    }
+    templates = sorted(_SOURCE.glob("templates/*"))
+    wanted = {chart / "templates" / path.name: TEMPLATE_HEADER + source(path) for path in templates}
+    wanted |= crd_templates(crds, chart, f"{operator.slug}.labels")
+    wanted[chart / "operator.yaml"] = HEADER + to_yaml(data)
+
+    schema = yaml.safe_load(source(_SOURCE / "values.schema.yaml"))
+    schema["properties"]["settings"] = settings_schema()
+    own = parsed(chart / "values.schema.json")
+    schema = own | schema | {"properties": own.get("properties", {}) | schema["properties"]}
+    among = [path for path in chart.glob("templates/**/*") if not is_copied(path)]
+    return generated(wanted, among) | {
+        chart / "Chart.yaml": read(chart / "Chart.yaml") or source(_SOURCE / "Chart.yaml"),
+        chart / "values.yaml": with_missing(chart / "values.yaml", source(_SOURCE / "values.yaml")),
+        chart / "values.schema.json": as_json(schema),
+    }

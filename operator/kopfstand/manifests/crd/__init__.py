@@ -1,0 +1,1 @@
+"""CustomResourceDefinitions: generating them from models, reading them, and comparing them."""

@@ -1,0 +1,190 @@
+"""The CustomResourceDefinition of a resource class: its names, schema, subresources and columns."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from kopfstand.manifests.crd.schema import LIST_TYPE, structural_schema
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.markers import COLUMN, IMMUTABLE, RULES
+from kopfstand.model.resource import Resource, definition_of, model_of
+from kopfstand.model.status import Status
+from kopfstand.status import conditions
+
+_READY = '.status.conditions[?(@.type=="Ready")]'
+_MAY_REFUSE_EMPTY = {"oneOf", "anyOf", "minProperties", RULES}
+
+
+def _conditions_schema() -> Json:
+    """metav1.Condition, with its limits."""
+    properties = {
+        "type": {
+            "type": "string",
+            "maxLength": conditions.MAX_TYPE,
+            "pattern": f"^{conditions.TYPE.pattern}$",
+        },
+        "status": {"type": "string", "enum": list(conditions.STATUSES)},
+        "reason": {
+            "type": "string",
+            "maxLength": conditions.MAX_REASON,
+            "pattern": f"^{conditions.REASON.pattern}$",
+        },
+        "message": {"type": "string", "maxLength": conditions.MAX_MESSAGE},
+        "observedGeneration": {"type": "integer", "format": "int64", "minimum": 0},
+        "lastTransitionTime": {"type": "string", "format": "date-time"},
+    }
+    return {
+        "type": "array",
+        "description": "The latest observations, one of each type.",
+        LIST_TYPE: "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": {"type": "object", "required": ["type", "status"], "properties": properties},
+    }
+
+
+def crds_of(classes: Iterable[type[Any]]) -> list[Json]:
+    """The CRDs of these classes, in order of name. Built-in and external kinds have none."""
+    found: dict[str, type[Any]] = {}
+    for cls in classes:
+        if issubclass(cls, Resource) and cls.__definition__ and not cls.__definition__.external:
+            name = cls.__definition__.kind.resource
+            if found.setdefault(name, cls) is not cls:
+                raise UsageError(
+                    f"{found[name].__name__} and {cls.__name__} both define {name}: keep one version"
+                )
+    return [crd_of(found[name]) for name in sorted(found)]
+
+
+def crd_of(cls: type[Resource[Any, Any]]) -> Json:
+    """The CRD of one resource class.
+
+    Raises `UsageError`, naming the field, if a CRD cannot hold the model.
+    """
+    definition = definition_of(cls)
+    kind = definition.kind
+    schema = _root_schema(cls)
+    columns = list(_columns(schema, ""))
+    if "conditions" in schema["properties"]["status"].get("properties", {}):
+        columns += [
+            {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
+            {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
+            {"name": "Message", "type": "string", "jsonPath": f"{_READY}.message", "priority": 1},
+        ]
+    columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+    names: Json = {
+        "kind": kind.name,
+        "listKind": f"{kind.name}List",
+        "plural": kind.plural,
+        "singular": kind.name.lower(),
+    }
+    for key, values in (("shortNames", definition.short_names), ("categories", definition.categories)):
+        if values:
+            names[key] = list(values)
+    scale = {"scale": _scale(kind.name, definition.scale, schema)} if definition.scale else {}
+    version = {
+        "name": kind.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}, **scale},
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema},
+    }
+    scope = "Namespaced" if kind.namespaced else "Cluster"
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": kind.resource},
+        "spec": {"group": kind.group, "scope": scope, "names": names, "versions": [version]},
+    }
+
+
+def _root_schema(cls: type[Resource[Any, Any]]) -> Json:
+    name = definition_of(cls).kind.name
+    whole = structural_schema(cls, name)
+    properties = whole["properties"]
+    spec, status = properties["spec"], properties["status"]
+    properties |= {"metadata": {"type": "object"}}
+    whole["properties"] = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, **properties}
+    if not cls.__doc__:
+        whole.pop("description", None)
+    # So that the defaults inside it apply when it is left out.
+    spec["default"] = {}
+    if spec.get("required") or spec.keys() & _MAY_REFUSE_EMPTY:
+        del spec["default"]
+        whole["required"] = sorted({"spec", *whole.get("required", ())})
+
+    status.pop("required", None)
+    for field in status.get("properties", {}).values():
+        field.pop("default", None)
+        _fit_to_status(field)
+    model = model_of(cls, "status")
+    if model and issubclass(model, Status):
+        if not model.__doc__ or model is Status:
+            status.pop("description", None)
+        status["properties"]["observedGeneration"]["format"] = "int64"
+        if model.model_fields["conditions"].annotation == Status.model_fields["conditions"].annotation:
+            status["properties"]["conditions"] = _conditions_schema()
+    return whole
+
+
+def _fit_to_status(schema: Json) -> None:
+    """A status is sent without its nulls, empty objects and empty keyed lists, so none can be demanded."""
+    for name, field in schema.get("properties", {}).items():
+        _fit_to_status(field)
+        if field.get("nullable"):
+            field.pop("default", None)
+        if name not in schema.get("required", ()):
+            continue
+        if field.get("nullable"):
+            schema["required"] = [other for other in schema["required"] if other != name]
+        elif field.get("type") == "object" and _may_be_empty(field):
+            field["default"] = {}
+        elif field.get(LIST_TYPE) == "map" and not field.get("minItems"):
+            field["default"] = []
+    if schema.get("required") == []:
+        del schema["required"]
+    for key in ("items", "additionalProperties"):
+        if key in schema:
+            _fit_to_status(schema[key])
+
+
+def _may_be_empty(schema: Json) -> bool:
+    fillable = all("default" in schema["properties"][name] for name in schema.get("required", ()))
+    return fillable and not schema.keys() & _MAY_REFUSE_EMPTY
+
+
+def _columns(schema: Json, path: str) -> Iterator[Json]:
+    """Collect the columns, and take our own keywords out of the schema."""
+    schema.pop(IMMUTABLE, None)
+    if column := schema.pop(COLUMN, None):
+        scalar = schema.get("type") in ("integer", "number", "boolean")
+        type_ = "date" if schema.get("format") == "date-time" else schema["type"] if scalar else "string"
+        yield {**column, "type": type_, "jsonPath": path}
+    for name, field in schema.get("properties", {}).items():
+        yield from _columns(field, path + "." + name.replace(".", r"\."))
+    for key, step in (("items", "[*]"), ("additionalProperties", ".*")):
+        if key in schema:
+            yield from _columns(schema[key], path + step)
+
+
+def _scale(kind: str, scale: bool | tuple[str, ...], schema: Json) -> Json:
+    def field_at(path: str) -> tuple[Json, bool]:
+        """The field, and whether every object has it."""
+        node, always = schema, True
+        for name in path.lstrip(".").split("."):
+            field = node.get("properties", {}).get(name, {})
+            node, always = field, always and ("default" in field or name in node.get("required", ()))
+        return node, always
+
+    if isinstance(scale, bool):
+        has_selector = field_at(".status.selector")[0].get("type") == "string"
+        scale = (".spec.replicas", ".status.replicas", ".status.selector")[: 2 + has_selector]
+    if isinstance(scale, str) or len(scale) not in (2, 3):
+        raise UsageError(f"{kind}: scale= is True, or paths like ('.spec.size', '.status.size')")
+    paths = ["." + path.lstrip(".") for path in scale]
+    for path, type_ in zip(paths, ("integer", "integer", "string"), strict=False):
+        if field_at(path)[0].get("type") != type_:
+            raise UsageError(f"{kind}{path}: scale= needs this to be a field of type {type_}")
+    if not field_at(paths[0])[1]:
+        raise UsageError(f"{kind}{paths[0]}: give it a default, as /scale fails on an object without it")
+    return dict(zip(("specReplicasPath", "statusReplicasPath", "labelSelectorPath"), paths, strict=False))

@@ -1,0 +1,1 @@
+"""Converting between objects as the server sends them and objects as Python holds them."""

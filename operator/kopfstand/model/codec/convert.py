@@ -1,0 +1,128 @@
+"""Converting between typed objects and dicts, without losing what a model does not know.
+
+A typed object remembers the JSON that it was read from. Turning it back into a dict makes to that JSON the
+edits that were made to the object, so fields that the model lacks survive a read and a write.
+"""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import SchemaError
+
+from kopfstand.model.codec.builtin import builtin_kinds, is_builtin, load_builtin
+from kopfstand.model.codec.dump import Mode, dump
+from kopfstand.model.codec.salvage import salvage
+from kopfstand.model.errors import InvalidObject, UsageError, problems_in
+from kopfstand.model.json import Json, difference, rebase
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.resource import Resource, Source, definition_of, model_of
+
+T = TypeVar("T")
+
+
+def kind_of(cls: Any) -> Kind:
+    """Where the objects of a class live in the API. Raises `UsageError` for anything but a kind."""
+    if isinstance(cls, type):
+        if issubclass(cls, Resource):
+            return definition_of(cls).kind
+        if cls in builtin_kinds():
+            return builtin_kinds()[cls]
+    if inspect.isfunction(cls):
+        raise UsageError(
+            f"the decorator on {cls.__name__} needs a kind: write it like @app.reconcile(Greeting)"
+        )
+    # Not its repr, which for a Secret holds the data.
+    name = cls.__name__ if isinstance(cls, type) else f"an instance of {type(cls).__name__}"
+    raise UsageError(f"{name} is not a kind: use a Resource class, or a kubernetes_asyncio one like V1Secret")
+
+
+def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
+    """A fresh object from JSON. With `lenient`, one that fails its model is read as far as it goes."""
+    obj: Any
+    if issubclass(cls, Resource):
+        try:
+            obj = cls.model_validate_json(source)
+        except ValidationError as error:
+            obj = _load_failing(cls, orjson.loads(source), problems_in(error), lenient)
+        except (PydanticUserError, SchemaError):
+            raise  # The model is at fault, not the object.
+        except BaseException as error:
+            # pydantic lets through whatever a validator raises, other than a ValueError.
+            problems = [("", f"a validator raised {type(error).__name__}")]
+            obj = _load_failing(cls, orjson.loads(source), problems, lenient, error)
+    elif is_builtin(cls):
+        obj = load_builtin(cls, orjson.loads(source))
+    else:
+        return orjson.loads(source)  # type: ignore[no-any-return]
+    obj._source = Source(source)
+    return obj  # type: ignore[no-any-return]
+
+
+def _load_failing(
+    cls: type[Resource[Any, Any]],
+    data: Json,
+    problems: list[tuple[str, str]],
+    lenient: bool,
+    cause: BaseException | None = None,
+) -> Any:
+    # Status is partial by nature (a failed first pass writes only conditions), so it never fails an object.
+    problems = [problem for problem in problems if not problem[0].startswith("status")]
+    status, status_model = data.get("status"), model_of(cls, "status")
+    if not problems:
+        try:
+            obj = cls.model_validate_json(orjson.dumps({**data, "status": None}))
+        except ValidationError as second:
+            problems = problems_in(second)
+        else:
+            if status_model and isinstance(status, dict):
+                obj.status = salvage(status_model, status)
+            return obj
+    if lenient:
+        return salvage(cls, {"spec": {}, **data})
+    metadata = data.get("metadata") or {}
+    key = Key(metadata.get("namespace", ""), metadata.get("name", ""))
+    raise InvalidObject(kind_of(cls).describe(key), problems) from cause
+
+
+def from_dict(kind: type[T], data: Mapping[str, Any]) -> T:
+    """A typed object from its wire form. Fields that the model lacks come back from `to_dict`."""
+    expected = kind_of(kind).name
+    if data.get("kind", expected) != expected:
+        raise UsageError(f"cannot read a {data['kind']} as a {expected}")
+    return load(kind, orjson.dumps(dump(data)))
+
+
+def to_dict(obj: Any) -> Json:
+    """An object's wire form: what it was read from, with the edits made since."""
+    return body_of(obj, "whole")
+
+
+def source_of(obj: Any) -> bytes:
+    """The JSON that an object was read from. It is empty for one that was built in Python."""
+    return bytes(getattr(obj, "_source", b""))
+
+
+def body_of(obj: Any, mode: Mode) -> Json:
+    """An object's wire form. `mode` says which fields to include of one that was built in Python."""
+    if not isinstance(obj, Mapping | Resource) and not is_builtin(type(obj)):
+        raise UsageError(
+            f"expected a Resource, a kubernetes_asyncio model or a dict, not {type(obj).__name__}"
+        )
+    if source := source_of(obj):
+        body: Json = rebase(orjson.loads(source), dump(load(type(obj), source, lenient=True)), dump(obj))
+    else:
+        body = dump(obj, mode)
+        if isinstance(obj, Resource):
+            body["metadata"] = dump(obj.metadata, "stated")
+    if isinstance(obj, Resource) or type(obj) in builtin_kinds():
+        kind = kind_of(type(obj))
+        return {"apiVersion": kind.api_version, "kind": kind.name, **body}
+    return body
+
+
+def merge_patch(before: Any, after: Any) -> Json:
+    """The merge patch that turns one object, typed or dict, into the other."""
+    return difference(to_dict(before), to_dict(after))

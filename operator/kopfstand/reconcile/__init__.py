@@ -1,0 +1,1 @@
+"""One pass over one object: its context, reads, children, finalizer and status."""

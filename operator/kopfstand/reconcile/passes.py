@@ -1,0 +1,131 @@
+"""The order of things in one pass.
+
+For a living object: settle the finalizer, call the handler, prune the children that it no longer
+states, and write the status. For an object that is being deleted: call the cleanup handler, and remove
+the finalizer once that has returned. Whatever the handler raises becomes the outcome of the pass.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from kopfstand.client.errors import ApiError, Forbidden, NotFound
+from kopfstand.declarations.operator import Function, Handler
+from kopfstand.model.codec.convert import load
+from kopfstand.model.errors import InvalidObject
+from kopfstand.reconcile.children import Children
+from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.finalizer import Finalizer
+from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.status import RECHECK, PassStatus
+from kopfstand.reconcile.subject import Subject
+from kopfstand.status.outcome import Outcome, State, outcome_of_error, outcome_of_return
+
+
+class Pass:
+    """One run of one handler on one object. `is_ending` says whether the runtime is cancelling passes."""
+
+    def __init__(
+        self,
+        handler: Handler,
+        subject: Subject,
+        journal: Journal,
+        *,
+        context: Context,
+        children: Children,
+        finalizer: Finalizer,
+        status: PassStatus,
+        timeout: float,
+        is_ending: Callable[[], bool],
+    ) -> None:
+        self._handler, self._subject, self._journal = handler, subject, journal
+        self._context, self._children, self._finalizer, self._status = context, children, finalizer, status
+        self._timeout, self._is_ending = timeout, is_ending
+
+    async def run(self) -> Outcome | None:
+        """Return the outcome, or None if there was nothing to do or the object went away."""
+        try:
+            try:
+                outcome = await (self._clean_up() if self._subject.seen.deleting else self._reconcile())
+            except NotFound:
+                raise
+            except ApiError as error:
+                outcome = outcome_of_error(error)
+            return outcome and await self._status.report(outcome)
+        except NotFound:
+            return None
+        except Exception as error:
+            # Whatever it is about this object that we did not foresee, it must not hold up the others.
+            return outcome_of_error(error)
+
+    async def _reconcile(self) -> Outcome | None:
+        handler, subject = self._handler, self._subject
+        try:
+            obj = load(handler.cls, subject.seen.body)
+            if not handler.is_report and await self._settle_finalizer():
+                obj = load(handler.cls, subject.seen.body)
+        except InvalidObject as error:
+            if error.__cause__:
+                self._journal.log.error("A validator failed.", exc_info=error.__cause__)
+            return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
+        if not handler.function or subject.seen.deleting:
+            return None
+        return await self._call(handler.function, obj, prune=bool(handler.owns))
+
+    async def _settle_finalizer(self) -> bool:
+        """Hold the finalizer exactly if there is a cleanup handler. Return whether that took a change."""
+        wanted = self._handler.cleanup is not None
+        if wanted == self._finalizer.is_held:
+            return False
+        try:
+            await self._finalizer.set(wanted)
+        except Forbidden:
+            if wanted:
+                raise
+            self._context.set_condition(
+                "FinalizerReleased", False, "FinalizerStuck", self._finalizer.advice()
+            )
+        self._subject.seen = self._subject.latest
+        return True
+
+    async def _clean_up(self) -> Outcome | None:
+        handler, status = self._handler, self._status
+        if handler.is_report or not self._finalizer.is_held:
+            return None
+        if handler.cleanup:
+            if not status.is_settled:
+                await status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
+            # An object that has come to fail its model must still be deletable.
+            obj = load(handler.cls, self._subject.seen.body, lenient=True)
+            outcome = await self._call(handler.cleanup, obj, prune=False)
+            if outcome.state is not State.READY:
+                return outcome
+            if len(self._subject.newest().finalizers) > 1:
+                message = "Cleanup has finished. Other finalizers still hold the object."
+                await status.report(Outcome(State.FINISHED, "CleanedUp", message, outcome.fields))
+        try:
+            await self._finalizer.set(False)
+        except Forbidden:
+            return Outcome(State.STALLED, "FinalizerStuck", self._finalizer.advice(), after=RECHECK)
+        return None
+
+    async def _call(self, function: Function, obj: Any, prune: bool) -> Outcome:
+        try:
+            async with (timeout := asyncio.timeout(self._timeout)):
+                outcome = outcome_of_return(await function(obj, self._context))
+                # A handler that swallowed its cancellation may have skipped children that it still wants.
+                if timeout.expired() or self._is_ending():
+                    raise asyncio.CancelledError
+                if prune:
+                    await self._children.prune()
+        # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
+        except BaseException as error:
+            # We cancel a pass only at shutdown or when the Lease is lost. Any other CancelledError came
+            # from the handler, which has awaited a task that someone else cancelled.
+            if self._is_ending():
+                raise asyncio.CancelledError from None
+            timed_out = isinstance(error, asyncio.CancelledError) and timeout.expired()
+            return outcome_of_error(TimeoutError() if timed_out else error)
+        finally:
+            await self._status.end_progress()
+        return outcome

@@ -1,0 +1,195 @@
+"""The reads of one pass.
+
+Each is answered from the cache and tracked, so the object runs again when the answer would change. A read
+never passes off ignorance as absence. If the objects could not be listed, it ends the pass. If the answer
+may be behind or in part, that is noted in the journal, and the pass will not prune.
+"""
+
+import builtins
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import orjson
+
+from kopfstand.cache.bodies import fetch
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.partition import Sync
+from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tracker
+from kopfstand.cache.store import Store, Term
+from kopfstand.client.api import Api
+from kopfstand.declarations.operator import Handler, Index
+from kopfstand.model.codec.convert import kind_of, load
+from kopfstand.model.errors import InvalidObject, UsageError
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import OWNER_ANNOTATION
+from kopfstand.model.selector import selector_of
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.journal import Journal
+from kopfstand.status.outcome import NotReady, Stalled
+
+log = logging.getLogger("kopfstand.cache")
+
+T = TypeVar("T")
+
+
+class Reads:
+    """Reads on behalf of the object `reader`. `api` is None in a unit test, which has no server."""
+
+    def __init__(
+        self,
+        handler: Handler,
+        reader: Key,
+        journal: Journal,
+        cache: Cache,
+        api: Api | None,
+        track: Callable[[Dependency], None],
+    ) -> None:
+        self._handler, self._reader, self._journal = handler, reader, journal
+        self._cache, self._api, self._track = cache, api, track
+        self.dependencies: set[Dependency] = set()
+        self._closed = False
+
+    def close(self) -> None:
+        """Stop tracking. A task that the handler left behind can still read, but subscribes nobody."""
+        self._closed = True
+
+    async def cached_child(self, kind: Kind, key: Key) -> Snapshot | None:
+        """One of the operator's children.
+
+        This is not tracked, since any change of a child wakes its owner.
+        """
+        tracker = self._cache.owned[kind]
+        await self._require_list(tracker, key.namespace)
+        return tracker.store.objects.get(key)
+
+    def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
+        """The cached children of one kind whose controller has this uid."""
+        return self._cache.owned[kind].store.find(Term("owner", uid))
+
+    async def get(self, cls: type[T], name: str, namespace: str | None, status: bool) -> T | None:
+        """What `ctx.get` returns."""
+        tracker = self._tracker_for(cls)
+        kind = tracker.store.kind
+        where = self._namespace(tracker.store, namespace)
+        if where is None:
+            raise UsageError(
+                f"a cluster-scoped object must say where to find {kind.name} {name}: pass namespace="
+            )
+        found = await self._ask(tracker, Query(where, name, status=status))
+        if not found and kind not in self._handler.reads and self._api and name:
+            # A child that has lost our label is not in the cache, and a handler would take it for gone.
+            found = self._if_child(cls, await fetch(self._api, kind, Key(where, name)))
+        if not found:
+            return None
+        try:
+            return _typed(cls, found[0], status)
+        except InvalidObject as error:
+            raise NotReady("InvalidReference", str(error)) from None
+
+    async def list(
+        self,
+        cls: type[T],
+        namespace: str | None,
+        all_namespaces: bool,
+        labels: Mapping[str, str] | str | None,
+        index: Index[Any] | None,
+        key: str | None,
+        status: bool,
+    ) -> builtins.list[T]:
+        """What `ctx.list` returns."""
+        tracker = self._tracker_for(cls)
+        if (index is None) != (key is None) or (index and index not in tracker.store.indexes):
+            raise UsageError(
+                f"pass index= and key= together, with a function under @app.index({cls.__name__})"
+            )
+        where = None if all_namespaces else self._namespace(tracker.store, namespace)
+        query = Query(where, None, selector_of(labels), Term(index, str(key)) if index else None, status)
+        objects = []
+        for snapshot in await self._ask(tracker, query):
+            try:
+                objects.append(_typed(cls, snapshot, status))
+            except InvalidObject as error:
+                # One object's bad data must not hold up the others.
+                log.warning("Left out of a list: %r", str(error))
+        return objects
+
+    async def _ask(self, tracker: Tracker, query: Query) -> builtins.list[Snapshot]:
+        await self._require_list(tracker, query.namespace)
+        self._depend(tracker, query)
+        found, store = tracker.answer(query), tracker.store
+        if not store.metadata_only or not self._api:
+            return found
+        whole = [await self._cache.bodies.complete(self._api, store.kind, snapshot) for snapshot in found]
+        return [snapshot for snapshot in whole if snapshot]
+
+    async def _require_list(self, tracker: Tracker, namespace: str | None) -> None:
+        """Wait for the list of a namespace, or of all if it is None. Raise if there is none to be had."""
+        store = tracker.store
+        if namespace is None:
+            partitions = [*store.partitions.values()]
+        elif only := store.partition_of(namespace):
+            partitions = [only]
+        else:
+            self._depend(tracker, StateQuery(namespace, Interest.RECOVERY))
+            served = ", ".join(store.partitions)
+            raise Stalled(
+                "NamespaceNotServed",
+                f"the operator serves only {served}: add {namespace!r} to its namespaces",
+            )
+        for partition in partitions:
+            if partition.sync is Sync.LISTING:
+                await partition.settled()
+            if partition.sync is Sync.CURRENT:
+                continue
+            self._depend(tracker, StateQuery(partition.namespace or None, Interest.RECOVERY))
+            if partition.sync is Sync.ABSENT:
+                raise NotReady(
+                    "KindNotInstalled",
+                    f"The cluster does not serve {store.kind.resource} at {store.kind.version}: install "
+                    "its CRD.",
+                )
+            where = f" in {partition.namespace}" if partition.namespace else ""
+            problem = f"the operator cannot watch {store.kind.resource}{where}: {partition.problem}"
+            self._journal.unknowns.append(problem)
+            # A namespace that is denied, or was deleted with our Role in it, must not stop all the others.
+            can_do_without = partition.sync is not Sync.FAILED and any(p.sync.has_list for p in partitions)
+            if not can_do_without:
+                raise NotReady("CacheNotSynced", problem)
+
+    def _depend(self, tracker: Tracker, query: Query | StateQuery) -> None:
+        if not self._closed and (dependency := Dependency(tracker, query)) not in self.dependencies:
+            self.dependencies.add(dependency)
+            self._track(dependency)
+
+    def _tracker_for(self, cls: type[Any]) -> Tracker:
+        kind = kind_of(cls)
+        if kind in self._handler.reads:
+            return self._cache.read[kind]
+        if kind in self._handler.owns:
+            return self._cache.owned[kind]
+        raise UsageError(f"{kind.name} is not declared: {self._fix(cls)}")
+
+    def _if_child(self, cls: type[Any], found: Snapshot | None) -> builtins.list[Snapshot]:
+        """With `owns=` alone only our children are cached, so None would be a lie about any other object."""
+        if found and OWNER_ANNOTATION not in found.parse()["metadata"].get("annotations", {}):
+            raise UsageError(
+                f"{kind_of(cls).describe(found.key)} is not our child, so to read it {self._fix(cls)}"
+            )
+        return [found] if found else []
+
+    def _fix(self, cls: type[Any]) -> str:
+        decorator = (
+            "report" if self._handler.is_report else "reconcile" if self._handler.function else "cleanup"
+        )
+        return f"add reads=[{cls.__name__}] to @app.{decorator}({self._handler.cls.__name__})"
+
+    def _namespace(self, store: Store, namespace: str | None) -> str | None:
+        """Where to look. None is everywhere, which is the default for a cluster-scoped reader."""
+        return (namespace or self._reader.namespace or None) if store.kind.namespaced else ""
+
+
+def _typed(cls: type[T], snapshot: Snapshot, status: bool) -> T:
+    if status:
+        return load(cls, snapshot.body)
+    return load(cls, orjson.dumps({key: value for key, value in snapshot.parse().items() if key != "status"}))

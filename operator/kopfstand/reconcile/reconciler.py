@@ -1,0 +1,93 @@
+"""Putting a pass together from its parts, and its result from what they recorded."""
+
+import time
+from collections.abc import Callable
+
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.queries import Dependency
+from kopfstand.client.api import Api
+from kopfstand.client.client import client_on
+from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children import Children
+from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.finalizer import Finalizer
+from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.passes import Pass
+from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.result import PassResult
+from kopfstand.reconcile.status import PassStatus
+from kopfstand.reconcile.subject import Subject
+from kopfstand.status.reporter import StatusReporter, forget_object
+from kopfstand.telemetry.events import Event
+
+
+class Reconciler:
+    """Runs the passes of one handler. It does not know when or why: that is the controller's job."""
+
+    def __init__(
+        self,
+        operator: Declarations,
+        handler: Handler,
+        api: Api,
+        cache: Cache,
+        post: Callable[[Event], None],
+        timeout: float,
+    ) -> None:
+        """`post` sends an Event, and `timeout` limits each call of the handler."""
+        self.operator, self.handler = operator, handler
+        self._api, self._cache, self._post, self._timeout = api, cache, post, timeout
+        self._store = cache.handled[handler.kind]
+        self._reporter = StatusReporter(
+            client_on(api), handler.field_manager, migrate_from=operator.legacy_of(handler)
+        )
+
+    async def run(
+        self,
+        obj: Snapshot,
+        *,
+        prompted: bool = False,
+        track: Callable[[Dependency], None] = lambda _: None,
+        is_ending: Callable[[], bool] = lambda: False,
+    ) -> PassResult:
+        """Run one pass. `track` hears of each read before it is answered."""
+        operator, handler, started = self.operator, self.handler, time.perf_counter()
+        subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post)
+        api = self._api.through(journal.record_write)
+        reads = Reads(handler, obj.key, journal, self._cache, api, track)
+        children = Children(operator, handler, subject, journal, reads, api)
+        status = PassStatus(handler, subject, journal, self._reporter, api, prompted)
+        current = Pass(
+            handler,
+            subject,
+            journal,
+            context=Context(journal, reads, children, status, api),
+            children=children,
+            finalizer=Finalizer(operator, subject, journal, api),
+            status=status,
+            timeout=self._timeout,
+            is_ending=is_ending,
+        )
+        try:
+            outcome = await current.run()
+        finally:
+            journal.close()
+            reads.close()
+        return PassResult(
+            handler,
+            first=obj,
+            latest=subject.latest,
+            outcome=outcome,
+            seconds=time.perf_counter() - started,
+            writes=tuple(journal.writes),
+            children=tuple(journal.children.values()),
+            events=tuple(journal.events),
+            reads=frozenset(reads.dependencies),
+            echoes=frozenset(journal.echoes),
+            statuses_sent=journal.statuses_sent,
+            statuses_skipped=journal.statuses_skipped,
+        )
+
+    def forget(self, uid: str) -> None:
+        """Drop what is remembered of an object that is gone."""
+        forget_object(self._reporter, uid)

@@ -1,0 +1,56 @@
+"""What a pass leaves behind. Scheduling, telemetry, `plan` and the test kit all read this, and only this."""
+
+from typing import NamedTuple
+
+from kopfstand.cache.queries import Dependency
+from kopfstand.declarations.operator import Handler
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.outcome import Outcome
+from kopfstand.telemetry.events import Event
+
+
+class Write(NamedTuple):
+    """A write that the server took, through `ctx` or `ctx.client`."""
+
+    method: str
+    path: str
+
+
+class Rival(NamedTuple):
+    """Another field manager, and a field of ours that it had taken."""
+
+    manager: str
+    field: str
+
+
+class ChildChange(NamedTuple):
+    """A child that the pass applied or pruned, as it was before and after. None is absent."""
+
+    kind: Kind
+    key: Key
+    before: Snapshot | None
+    after: Snapshot | None
+    # The digest of what was stated, if that had to be written.
+    written: str | None = None
+    rivals: tuple[Rival, ...] = ()
+
+
+class PassResult(NamedTuple):
+    """Everything that one pass did."""
+
+    handler: Handler
+    # The object as the pass found it, and the newest version that the pass knew of.
+    first: Snapshot
+    latest: Snapshot
+    # None if there was nothing to do, or the object went away.
+    outcome: Outcome | None
+    seconds: float
+    writes: tuple[Write, ...]
+    children: tuple[ChildChange, ...]
+    events: tuple[Event, ...]
+    reads: frozenset[Dependency]
+    # The uid and version that each of the framework's own writes left. A version of None is a deletion.
+    echoes: frozenset[tuple[str, int | None]]
+    statuses_sent: int
+    statuses_skipped: int

@@ -1,0 +1,107 @@
+"""The status writes of one pass: progress on the way, and the outcome at the end."""
+
+from kopfstand.client.api import Api
+from kopfstand.client.errors import ApiError, Invalid, NotFound
+from kopfstand.declarations.operator import Handler
+from kopfstand.model.errors import UsageError
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.progress import DeferredProgress
+from kopfstand.reconcile.subject import Subject
+from kopfstand.status.intent import intent_for
+from kopfstand.status.outcome import Outcome, State, outcome_of_error
+from kopfstand.status.refusals import AtomicConditions
+from kopfstand.status.reporter import Destination, StatusReporter, report_intent
+
+# No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
+RECHECK = 60.0
+
+
+class PassStatus:
+    """Hands outcomes to the reporter. `prompted` says that a change woke the pass, and not a timer."""
+
+    def __init__(
+        self,
+        handler: Handler,
+        subject: Subject,
+        journal: Journal,
+        reporter: StatusReporter,
+        api: Api,
+        prompted: bool,
+    ) -> None:
+        self._handler, self._subject, self._journal = handler, subject, journal
+        self._reporter, self._prompted = reporter, prompted
+        # A dry run answers with the old version, for which the store would hand back what it has.
+        self._destination = Destination(
+            api, handler.kind, Snapshot if api.dry_run else subject.store.snapshot_of
+        )
+        self._deferred: DeferredProgress | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether an earlier pass has reported on this generation."""
+        seen = self._subject.seen
+        if self._handler.gives_verdict:
+            return seen.ready is not None and seen.ready.generation == seen.generation
+        return bool(seen.applied_by(self._handler.field_manager, "status"))
+
+    async def progress(self, outcome: Outcome, always: bool) -> None:
+        """Show that work is under way, unless that would only make Ready flap."""
+        if always or not self.is_settled:
+            await self._write(outcome)
+        elif self._deferred:
+            await self._deferred.update(outcome)
+        elif self._prompted:
+            self._deferred = DeferredProgress(self._write, outcome)
+
+    async def end_progress(self) -> None:
+        """Make sure that no progress is written after this point."""
+        deferred, self._deferred = self._deferred, None
+        if deferred:
+            await deferred.end()
+
+    async def report(self, outcome: Outcome) -> Outcome:
+        """Write the status, and return the pass's outcome, which is another if the status was refused."""
+        try:
+            try:
+                await self._write(outcome)
+            except AtomicConditions as error:
+                await self._write(outcome, conditions=False)
+                return Outcome(State.STALLED, "AtomicConditions", str(error), after=outcome.after or RECHECK)
+            except (Invalid, UsageError) as error:
+                self._log_unreported(outcome)
+                self._journal.conditions.clear()
+                outcome = Outcome(State.STALLED, "StatusRejected", str(error), after=RECHECK)
+                await self._write(outcome)
+        except NotFound:
+            raise
+        except ApiError as error:
+            # If the handler failed on a request too, it met the same outage, and there is nothing to add.
+            if not isinstance(outcome.error, ApiError):
+                self._log_unreported(outcome)
+            return outcome_of_error(error)
+        return outcome
+
+    def _log_unreported(self, outcome: Outcome) -> None:
+        if outcome.state is not State.READY:
+            self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
+
+    async def _write(self, outcome: Outcome, conditions: bool = True) -> None:
+        handler, subject, journal = self._handler, self._subject, self._journal
+        intent = intent_for(
+            outcome,
+            journal.conditions.values(),
+            subject.seen,
+            handler.field_manager,
+            verdict=handler.gives_verdict,
+        )
+        if not conditions:
+            intent = intent._replace(conditions=[])
+        subject.latest, sent = await report_intent(
+            self._reporter, self._destination, subject.newest(), intent
+        )
+        if sent:
+            journal.statuses_sent += 1
+            journal.echoes.add((subject.latest.uid, subject.latest.version))
+        else:
+            journal.statuses_skipped += 1

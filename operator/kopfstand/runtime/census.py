@@ -1,0 +1,74 @@
+"""The metrics that describe a state. They are computed on each scrape, so they cost a pass nothing."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kopfstand.cache.cache import Cache
+from kopfstand.controller.controller import Controller
+
+# A pass is named in a label only from this age on, which keeps the number of series small.
+_SLOW = 5.0
+
+
+class Census(Collector):
+    """Counts objects, watches and queues.
+
+    `names` are those of all handlers, as a standby has no controllers.
+    """
+
+    def __init__(
+        self, cache: Cache, names: Iterable[str], controllers: Callable[[], Sequence[Controller]]
+    ) -> None:
+        self._cache, self._names, self._controllers = cache, list(names), controllers
+
+    def collect(self) -> Iterator[Metric]:
+        """Called by prometheus_client."""
+        yield self._objects()
+        yield self._watches()
+        yield from self._queues()
+
+    def _objects(self) -> Metric:
+        objects = GaugeMetricFamily(
+            "kopfstand_objects", "Objects by their Ready condition.", labels=("kind", "ready")
+        )
+        for kind, store in self._cache.handled.items():
+            counts = {"True": 0, "False": 0, "Unknown": 0}
+            for obj in store.objects.values():
+                counts[obj.ready.status if obj.ready and obj.ready.status in counts else "Unknown"] += 1
+            for ready, count in counts.items():
+                objects.add_metric((kind.resource, ready), count)
+        return objects
+
+    def _watches(self) -> Metric:
+        watches = GaugeMetricFamily(
+            "kopfstand_watch_up", "1 while every watch of a kind is healthy.", labels=("kind",)
+        )
+        down = {store.kind for store in self._cache if any(p.problem for p in store.partitions.values())}
+        for kind in sorted({store.kind for store in self._cache}):
+            watches.add_metric((kind.resource,), kind not in down)
+        return watches
+
+    def _queues(self) -> Iterator[Metric]:
+        labels = ("name", "controller")
+        depth = GaugeMetricFamily("workqueue_depth", "Objects waiting for a worker.", labels=labels)
+        longest = GaugeMetricFamily(
+            "workqueue_longest_running_processor_seconds",
+            "The age of the oldest running pass.",
+            labels=labels,
+        )
+        slow = GaugeMetricFamily(
+            "kopfstand_oldest_pass_seconds",
+            "The same, with the object, once that pass is slow.",
+            labels=("controller", "object"),
+        )
+        running = {controller.handler.name: controller for controller in self._controllers()}
+        for name in dict.fromkeys(self._names):
+            controller = running.get(name)
+            oldest = controller.workers.oldest if controller else None
+            depth.add_metric((name, name), len(controller.queue) if controller else 0)
+            longest.add_metric((name, name), oldest.age if oldest else 0)
+            if oldest and oldest.age >= _SLOW:
+                slow.add_metric((name, "/".join(filter(None, oldest.key))), oldest.age)
+        yield from (depth, longest, slow)

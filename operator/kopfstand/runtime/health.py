@@ -1,0 +1,61 @@
+"""What the probes say. Each function lists what is wrong, and an empty list is good news."""
+
+from collections.abc import Iterator
+
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.informers import Informers
+from kopfstand.cache.partition import Sync
+from kopfstand.cache.store import Store
+from kopfstand.declarations.settings import Settings
+from kopfstand.runtime.election import LeaderElector
+from kopfstand.runtime.leadership import Leadership
+from kopfstand.runtime.supervisor import Supervisor
+
+
+class Health:
+    """Judges one replica by the state of its parts."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        informers: Informers,
+        elector: LeaderElector | None,
+        leadership: Leadership,
+        supervisor: Supervisor,
+        settings: Settings,
+    ) -> None:
+        self._cache, self._informers, self._elector = cache, informers, elector
+        self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
+
+    def dead(self) -> list[str]:
+        """What only a restart can mend. An outage is not among it."""
+        problems = [failure.reason] if (failure := self._supervisor.failure) else []
+        problems += [
+            f"the watch of {informer.subject} is stuck" for informer in self._informers if informer.stuck
+        ]
+        return problems + [
+            f"every worker of {controller.handler.name} is held by a pass that ignores its timeout"
+            for controller in self._leadership.controllers
+            if controller.workers.all_older_than(2 * self._settings.pass_timeout + 60)
+        ]
+
+    def unready(self) -> list[str]:
+        """What keeps this replica from all of some work: a kind that it needs and can watch nowhere."""
+        problems = [*self.dead(), *self._watch_problems(total=True)]
+        if self._elector and self._elector.problem:
+            problems.append(f"the Lease: {self._elector.problem}")
+        return problems
+
+    def degraded(self) -> list[str]:
+        """What keeps it from only a part: one namespace, or an optional kind that the cluster lacks."""
+        return list(self._watch_problems(total=False))
+
+    def _watch_problems(self, total: bool) -> Iterator[str]:
+        lost = {store for store in self._cache if self._is_lost(store)}
+        for informer in self._informers:
+            if informer.partition.problem and (informer.store in lost) == total:
+                yield f"{informer.subject}: {informer.partition.problem}"
+
+    def _is_lost(self, store: Store) -> bool:
+        optional = store not in self._cache.handled.values()
+        return all(p.problem and not (optional and p.sync is Sync.ABSENT) for p in store.partitions.values())

@@ -1,0 +1,119 @@
+"""The succession of terms: win the Lease, work, lose it, and stand by again.
+
+Rule 9 says that an object has one pass at a time in the whole install. Three things here uphold it:
+
+- A new term starts by listing everything again, so it knows all that the last leader did.
+- A term ends when the Lease has gone unrenewed, which is before any standby may take it.
+- If a cancelled pass has still not ended by the time a standby may start, the operator fails urgently,
+  and its host ends the process.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+from kopfstand.cache.informers import Informers
+from kopfstand.client.backoff import backoff
+from kopfstand.controller.controller import Controller
+from kopfstand.declarations.settings import Settings
+from kopfstand.runtime.election import LeaderElector
+from kopfstand.runtime.supervisor import UNWIND, Failure, Supervisor
+from kopfstand.runtime.term import Term
+from kopfstand.telemetry.blocking import LoopWatch
+
+log = logging.getLogger("kopfstand.leader")
+
+# Kept in hand for the process to end, and also the least time that passes get to unwind.
+_MARGIN = 0.25
+
+
+class Leadership:
+    """Holds the present term, if there is one. With no `elector`, this replica always leads."""
+
+    def __init__(
+        self,
+        elector: LeaderElector | None,
+        make_controllers: Callable[[Mapping[str, float]], Sequence[Controller]],
+        informers: Informers,
+        supervisor: Supervisor,
+        settings: Settings,
+        on_lease_lost: Callable[[], None],
+    ) -> None:
+        """`make_controllers` is given the delay of each pass that must be held back, by its name."""
+        self.term: Term | None = None
+        self.leading = asyncio.Event()
+        self.has_cancelled_passes = False
+        self._elector, self._make_controllers, self._informers = elector, make_controllers, informers
+        self._supervisor, self._settings, self._on_lease_lost = supervisor, settings, on_lease_lost
+        self._loop_watch = LoopWatch(tick=min(0.5, settings.lease_renew_deadline / 10))
+        # How often each pass has blocked the loop at the cost of the Lease. This alone outlives a term.
+        self._strikes: dict[str, int] = {}
+        self._stopping = False
+
+    @property
+    def controllers(self) -> Sequence[Controller]:
+        """The controllers of the present term. A standby has none."""
+        return self.term.controllers if self.term else ()
+
+    async def run(self) -> None:
+        """Lead whenever possible, until cancelled."""
+        self._loop_watch.start()
+        try:
+            if self._elector:
+                await self._take_turns(self._elector)
+            else:
+                self._begin_term({})
+            await asyncio.Event().wait()
+        finally:
+            self._loop_watch.stop()
+
+    async def finish(self) -> bool:
+        """Drain and end the term at shutdown. Return whether every pass has ended.
+
+        `run` goes on renewing the Lease meanwhile, so nobody else starts before we have finished.
+        """
+        self._stopping = True
+        if not (term := self.term):
+            return True
+        await term.drain(self._settings.drain_timeout)
+        if remaining := await self._end_term(term, UNWIND):
+            log.error("Giving up on %s, which did not end when it was cancelled.", ", ".join(remaining))
+        return not remaining
+
+    async def _take_turns(self, elector: LeaderElector) -> None:
+        held_back: Mapping[str, float] = {}
+        while not self._stopping:
+            await elector.acquire()
+            if self._stopping:
+                return
+            self._informers.catch_up()
+            term = self._begin_term(held_back)
+            await elector.hold()
+            self.leading.clear()
+            held_back = self._blame_blockers()
+            self._on_lease_lost()
+            if remaining := await self._end_term(term, max(elector.time_to_expiry - _MARGIN, _MARGIN)):
+                reason = f"the Lease was lost, and {', '.join(remaining)} did not end when it was cancelled"
+                self._supervisor.fail(Failure(reason, urgent=True))
+                return
+            self.term = None
+            del term
+
+    def _begin_term(self, held_back: Mapping[str, float]) -> Term:
+        self.term = Term(self._make_controllers(held_back), self._supervisor)
+        self.leading.set()
+        return self.term
+
+    async def _end_term(self, term: Term, seconds: float) -> list[str]:
+        remaining = await term.end(seconds)
+        self.has_cancelled_passes |= term.has_cancelled_passes
+        return remaining
+
+    def _blame_blockers(self) -> dict[str, float]:
+        """Return how long each pass that has cost us the Lease must wait, so that the others can finish."""
+        settings = self._settings
+        for name in self._loop_watch.blockers_within(settings.lease_renew_deadline):
+            log.error("The Lease could not be renewed while %s blocked the event loop.", name)
+            self._strikes[name] = self._strikes.get(name, 0) + 1
+        least, most = settings.lease_duration, max(settings.backoff_max, settings.lease_duration)
+        return {name: backoff(strikes, least, most) for name, strikes in self._strikes.items()}

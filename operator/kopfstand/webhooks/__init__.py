@@ -1,0 +1,1 @@
+"""Answering the API server's calls to the operator."""

@@ -1,0 +1,103 @@
+"""Typed admission: from an AdmissionReview to its answer."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import jsonpatch
+import orjson
+
+from kopfstand.client import chain
+from kopfstand.client.api import Api
+from kopfstand.client.client import Client, client_on
+from kopfstand.declarations.operator import Webhook
+from kopfstand.model.codec.convert import load, to_dict
+from kopfstand.model.errors import InvalidObject
+from kopfstand.model.json import Json
+
+log = logging.getLogger("kopfstand.admission")
+
+T = TypeVar("T")
+
+
+class Admission(Generic[T]):
+    """The request that an admission handler is asked about. The framework makes it."""
+
+    def __init__(self, request: Json, old: T | None, client: Client) -> None:
+        self.old = old
+        """The stored object on an update; None on a create."""
+        self.user: str = request.get("userInfo", {}).get("username", "")
+        self.dry_run: bool = bool(request.get("dryRun"))
+        self.client = client
+        """For reading. Admission has no side effects, so its writes are dry runs."""
+        self._denials: list[tuple[str, str]] = []
+        self._warnings: list[str] = []
+
+    def deny(self, field: str, message: str) -> None:
+        """Refuse the request because of a field, like `spec.size`. Call it once for each problem."""
+        self._denials.append((field, message))
+
+    def warn(self, message: str) -> None:
+        """Show the user a warning, whether or not the request is admitted."""
+        # It travels as an HTTP header.
+        self._warnings.append(" ".join(message.split()))
+
+
+async def review(webhooks: Sequence[Webhook], api: Api, document: Json) -> Json:
+    """Run the handlers of one path, in order. A mutator sees the changes of those before it."""
+    request = document["request"]
+    response: Json = {"uid": request["uid"], "allowed": True}
+    if _concerns_handlers(request):
+        try:
+            response |= await _judge(webhooks, client_on(api.through(chain.dry_run)), request)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            log.exception("Admission of %s %r failed.", request["kind"]["kind"], request.get("name"))
+            message = f"the admission handler failed with {type(error).__name__}: see the operator's log"
+            response |= {"allowed": False, "status": {"code": 500, "message": message}}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def _concerns_handlers(request: Json) -> bool:
+    """Whether the request changes anything that handlers judge.
+
+    An update of finalizers or owners alone does not, or a rule that is newer than an object could block
+    that object's deletion.
+    """
+
+    def content(obj: Json) -> Json:
+        return {**obj, "metadata": [obj["metadata"].get("labels"), obj["metadata"].get("annotations")]}
+
+    new, old = request.get("object"), request.get("oldObject")
+    return new is not None and (old is None or content(old) != content(new))
+
+
+async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json) -> Json:
+    cls, mutating = webhooks[0].cls, webhooks[0].type == "mutate"
+    old = request.get("oldObject") and load(cls, orjson.dumps(request["oldObject"]), lenient=True)
+    admission: Admission[Any] = Admission(request, old, client)
+    response: Json = {}
+    try:
+        # A mutator may be about to mend what the model would refuse.
+        obj = load(cls, orjson.dumps(request["object"]), lenient=mutating)
+    except InvalidObject as error:
+        admission._denials += error.problems
+    else:
+        for webhook in webhooks:
+            obj = await webhook.function(obj, admission) or obj
+        if mutating and (patch := jsonpatch.make_patch(request["object"], to_dict(obj)).patch):
+            response = {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
+    if admission._denials:
+        causes = [
+            {"reason": "FieldValueInvalid", "field": f, "message": text} for f, text in admission._denials
+        ]
+        details = {"kind": request["kind"]["kind"], "name": request.get("name", ""), "causes": causes}
+        message = "; ".join(f"{field}: {text}" for field, text in admission._denials)
+        response = {
+            "allowed": False,
+            "status": {"code": 422, "reason": "Invalid", "message": message, "details": details},
+        }
+    return response | {"warnings": admission._warnings}
