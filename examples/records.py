@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 import aiohttp
-from kubernetes_asyncio.client import V1Secret
+from kubernetes_asyncio.client import V1Namespace, V1Secret
 from pydantic import Field
 
 from kopfstand import Column, Context, Immutable, Model, NotReady, Operator, Resource, Stalled, Status
@@ -29,6 +29,7 @@ class Record(Resource[RecordSpec, RecordStatus], api="dns.example.com/v1"):
 
 
 app = Operator("records")
+app.allow(V1Namespace, "get")
 
 
 async def request(method: str, record: Record, ctx: Context, body: Any = None) -> Any:
@@ -62,4 +63,13 @@ async def publish(record: Record, ctx: Context) -> RecordStatus:
 
 @app.cleanup(Record)
 async def withdraw(record: Record, ctx: Context) -> None:
-    await request("DELETE", record, ctx)
+    try:
+        await request("DELETE", record, ctx)
+    except NotReady:
+        # Deleting a namespace deletes the token too, and nobody can create it there again.
+        namespace = await ctx.client.get(V1Namespace, record.metadata.namespace)
+        if not namespace.metadata.deletion_timestamp:
+            raise
+        ctx.log.warning(
+            "%s stays in the DNS service, as the token went with its namespace.", record.spec.host
+        )

@@ -66,3 +66,16 @@ async def test_a_record_follows_its_object_from_start_to_finish(sandbox, records
     await sandbox.client.delete(record)
     await sandbox.gone(record)
     assert service == {}
+
+
+async def test_a_record_does_not_hold_up_the_deletion_of_its_namespace(sandbox, records, service, caplog):
+    await sandbox.run(records.app)
+    secret = await sandbox.apply(token("right"))
+    record = await sandbox.ready(await sandbox.apply(shop(records)))
+    # In this order a cluster's namespace controller would do it, at worst.
+    await sandbox.client.delete(await sandbox.client.get("namespaces", sandbox.namespace))
+    await sandbox.client.delete(secret)
+    await sandbox.idle()
+    await sandbox.client.delete(record)
+    await sandbox.gone(record)
+    assert "shop.example.com stays in the DNS service" in caplog.text

@@ -5,7 +5,11 @@ from hypothesis import settings
 
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import declarations_of
+from kopfstand.manifests.crd.definition import crd_of
+from kopfstand.manifests.yaml import to_yaml
+from kopfstand.testing import ControlPlane
 from kopfstand.testing.running import Running
+from kopfstand.testing.sandbox import opened
 from tests.support.process import BIN, ROOT, Process
 from tests.support.proxy import Proxy
 from tests.support.widgets import Widget
@@ -44,6 +48,22 @@ async def box(sandbox):
     """A sandbox in which Widgets can be made."""
     await sandbox.install(Widget)
     return sandbox
+
+
+@pytest.fixture(scope="session")
+def collecting_plane():
+    with ControlPlane() as plane:
+        plane.run("kubectl", "apply", "-f", "-", input=to_yaml(crd_of(Widget)))
+        plane.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+        plane.start_controllers()
+        yield plane
+
+
+@pytest.fixture
+async def collected(collecting_plane, tmp_path):
+    """A sandbox with the real garbage collector and namespace controller."""
+    async with opened(collecting_plane, tmp_path) as box:
+        yield box
 
 
 @pytest.fixture

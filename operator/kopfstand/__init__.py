@@ -26,7 +26,7 @@ from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
-from kopfstand.status.outcome import NotReady, Stalled
+from kopfstand.status.outcome import ChildNotOwned, NotReady, Paused, Stalled
 from kopfstand.status.ownership import FieldOwner, field_owners
 from kopfstand.status.reporter import StatusReporter
 from kopfstand.webhooks.admission import Admission
@@ -37,6 +37,7 @@ __all__ = [
     "ApiError",
     "ApiResource",
     "Atomic",
+    "ChildNotOwned",
     "Client",
     "Column",
     "Condition",
@@ -58,6 +59,7 @@ __all__ = [
     "NotReady",
     "ObjectMeta",
     "Operator",
+    "Paused",
     "Resource",
     "Rule",
     "Scale",

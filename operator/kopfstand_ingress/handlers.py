@@ -4,7 +4,7 @@ import asyncio
 
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret, V1Service
 
-from kopfstand import Admission, Context, NotReady, Stalled
+from kopfstand import Admission, Context, Stalled
 from kopfstand_ingress import traefik, workload
 from kopfstand_ingress.indexes import app as app
 from kopfstand_ingress.models import GatewayStatus, HTTPProxy, IngressGateway, LoadBalancer, ProxyStatus
@@ -92,9 +92,9 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
         largest = ", ".join(host.name for host in sorted(hosts, key=lambda host: -len(host.branches))[:3])
         fix = f"the last that fitted stay until some roots shrink or move elsewhere. The largest: {largest}"
         raise Stalled("RoutesTooLarge", f"{why}: {fix}.", status)
+    # One available pod serves every route, so this does not wait for a whole rollout.
     if not workload.is_available(deployment):
-        # The Deployment wakes us when that changes.
-        raise NotReady("DeploymentUnavailable", "No Traefik pod is available yet.", after=3600, status=status)
+        ctx.not_ready("DeploymentUnavailable", "No Traefik pod is available yet.")
     return status
 
 

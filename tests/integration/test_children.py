@@ -13,11 +13,8 @@ from kubernetes_asyncio.client import (
     V1Service,
 )
 
-from kopfstand import Client, NotReady, Operator, Resource, Status, field_owners, to_dict
-from kopfstand.manifests.crd.definition import crd_of
-from kopfstand.manifests.yaml import to_yaml
-from kopfstand.testing import ControlPlane, Sandbox, until
-from kopfstand.testing.sandbox import close
+from kopfstand import NotReady, Operator, Resource, Status, field_owners, to_dict
+from kopfstand.testing import until
 from tests.support.widgets import Widget, WidgetSpec, WidgetStatus, widget
 from tests.support.workloads import deployment
 
@@ -224,26 +221,15 @@ async def test_a_pass_sees_its_own_writes_while_the_watch_lags(box, proxy, run_b
 
 
 @pytest.mark.parametrize("propagation", ["Background", "Foreground"])
-async def test_children_are_collected_with_their_owner(collecting_plane, tmp_path, propagation):
-    async with Client(collecting_plane.kubeconfig) as client:
-        box = Sandbox(collecting_plane, client, "default", tmp_path)
-        await box.run(operator(one_child))
-        obj = await box.ready(await box.apply(widget()))
-        await client.delete(obj, propagation=propagation)
-        await box.gone(CHILD)
-        await box.gone(obj)
-        await box.idle()
-        assert await names(box) == []
-        await close(box)
-
-
-@pytest.fixture(scope="module")
-def collecting_plane():
-    with ControlPlane() as plane:
-        plane.run("kubectl", "apply", "-f", "-", input=to_yaml(crd_of(Widget)))
-        plane.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
-        plane.start_controllers()
-        yield plane
+async def test_children_are_collected_with_their_owner(collected, propagation):
+    box = collected
+    await box.run(operator(one_child))
+    obj = await box.ready(await box.apply(widget()))
+    await box.client.delete(obj, propagation=propagation)
+    await box.gone(CHILD)
+    await box.gone(obj)
+    await box.idle()
+    assert await names(box) == []
 
 
 async def test_a_child_that_lost_our_label_is_still_found_by_its_handler(box):
@@ -323,20 +309,16 @@ async def test_a_change_between_reading_and_applying_a_child_is_not_lost(box):
     await box.wait(await box.apply(widget(mode="race")), lambda live: live.status.text == "new")
 
 
-async def test_a_child_orphaned_during_a_pass_is_not_taken_back(collecting_plane, tmp_path):
+async def test_a_child_orphaned_during_a_pass_is_not_taken_back(collected):
     async def handler(obj, ctx):
         if obj.spec.mode:
-            await client.delete(obj, propagation="Orphan")
+            await box.client.delete(obj, propagation="Orphan")
             await box.gone(obj)
         await ctx.apply(V1ConfigMap(metadata={"name": "orphan"}))
 
-    async with Client(collecting_plane.kubeconfig) as client:
-        box = Sandbox(collecting_plane, client, "default", tmp_path)
-        await box.run(operator(handler))
-        await box.ready(await box.apply(widget()))
-        await box.gone(await box.apply(widget(mode="orphan")))
-        await box.idle()
-        orphan = await client.get(V1ConfigMap, "orphan")
-        assert orphan.metadata.owner_references is None
-        await client.delete(orphan)
-        await close(box)
+    box = collected
+    await box.run(operator(handler))
+    await box.ready(await box.apply(widget()))
+    await box.gone(await box.apply(widget(mode="orphan")))
+    await box.idle()
+    assert (await box.client.get(V1ConfigMap, "orphan")).metadata.owner_references is None

@@ -135,3 +135,39 @@ def test_a_failed_start_shows_the_servers_own_error_and_reaps_etcd(tmp_path):
     )
     assert done.returncode == 1 and "unknown flag: --no-such-flag" in done.stderr
     assert processes_in(tmp_path) == []
+
+
+PLANNED_REPAIRS = """
+from kubernetes_asyncio.client import V1Deployment, V1Job
+from tests.support.workloads import job, workload
+app = Operator("planned")
+
+@app.reconcile(Widget, owns=[V1Deployment, V1Job])
+async def reconcile(obj, ctx):
+    if obj.spec.mode == "pause":
+        raise Paused("by hand")
+    await ctx.apply(job(image=f"image-{obj.spec.size}"), update="recreate")
+    strategy = {"type": "Recreate"} if obj.spec.mode else {}
+    ctx.require_ready(await ctx.apply(workload(strategy=strategy)))
+"""
+
+
+async def test_plan_shows_a_recreation_a_cleared_field_and_a_pause(box, kopf_run, tmp_path):
+    process = kopf_run("-n", box.namespace, file := script(tmp_path, PLANNED_REPAIRS))
+    await box.not_ready(await box.apply(widget()))
+    await process.stop()
+    before = [await box.client.get(kind, "w") for kind in ("jobs", "deployments")]
+
+    async def plan(**spec):
+        await box.apply(widget(**spec))
+        command = KOPFSTAND, "plan", file, "widgets.test.example.com/w", "-n", box.namespace
+        return box.cluster.run("env", f"PYTHONPATH={ROOT}", *command)
+
+    shown = await plan(size=2, mode="disk")
+    assert (
+        f"! Job {box.namespace}/w (delete, and create anew)" in shown
+        and "planned: DeploymentNotReady" in shown
+    )
+    assert re.search(r"- +rollingUpdate:", shown) and re.search(r"\+ +type: Recreate", shown)
+    assert "type: Paused" in await plan(mode="pause")
+    assert [await box.client.get(kind, "w") for kind in ("jobs", "deployments")] == before

@@ -1,12 +1,14 @@
 """The test kit fails when it should, and says why."""
 
 import itertools
+import uuid
 
 import pytest
-from kubernetes_asyncio.client import V1ConfigMap
+from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret
 
 from kopfstand import Operator
 from tests.support.widgets import Widget, WidgetStatus, widget
+from tests.support.workloads import deployment, roll_out
 
 
 def operator(handler):
@@ -46,3 +48,51 @@ async def test_a_child_that_is_not_stated_again_does_not_converge(box):
     await box.run(operator(handler))
     with pytest.raises(AssertionError, match="is not recreated"):
         await box.assert_converges(await box.apply(widget()), timeout=2)
+
+
+async def test_a_failure_names_its_phase(box):
+    async def handler(obj, ctx):
+        known = await ctx.get(V1ConfigMap, "w")
+        await ctx.apply(V1ConfigMap())
+        if obj.status and not known:
+            broken.append(obj)
+        if broken:
+            ctx.not_ready("Broken")
+
+    broken = []
+    await box.run(operator(handler))
+    with pytest.raises(AssertionError, match=f"after deleting ConfigMap {box.namespace}/w: .*not Ready"):
+        await box.assert_converges(await box.apply(widget()), timeout=3)
+
+
+async def test_it_is_steady_when_ready_follows_a_childs_status_and_keeps_generated_passwords(box):
+    app = Operator("stateful")
+
+    @app.reconcile(Widget, owns=[V1Deployment, V1Secret])
+    async def handler(obj, ctx):
+        known = await ctx.get(V1Secret, "w")
+        await ctx.apply(V1Secret(data=known.data) if known else V1Secret(string_data={"a": uuid.uuid4().hex}))
+        await ctx.apply(
+            V1Secret(metadata={"name": "once"}, string_data={"a": uuid.uuid4().hex}), update="never"
+        )
+        ctx.require_ready(await ctx.apply(deployment()))
+
+    await box.run(app)
+    obj = await box.not_ready(await box.apply(widget()))
+    await roll_out(box, "w")
+    passwords = [secret.data for secret in await box.client.list(V1Secret, box.namespace)]
+    for _ in range(5):
+        await box.assert_converges(obj)
+    assert [secret.data for secret in await box.client.list(V1Secret, box.namespace)] == passwords
+
+
+async def test_another_tests_object_is_not_blamed(box):
+    numbers, other = itertools.count(), f"{box.namespace}-2"
+
+    async def handler(obj, ctx):
+        return WidgetStatus(size=next(numbers) if obj.spec.mode else 0)
+
+    await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other}})
+    await box.apply(Widget(metadata={"name": "w", "namespace": other}, spec={"mode": "restless"}))
+    await box.run(operator(handler), namespaces=[box.namespace, other])
+    await box.assert_converges(await box.apply(widget()))

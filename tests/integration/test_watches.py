@@ -159,8 +159,7 @@ async def test_what_an_outage_failed_runs_at_once_afterwards_though_no_watch_bro
     objects = [await box.apply(widget(f"w{number}")) for number in range(20)]
     await until(lambda: len(proxy.refused) >= 20)
     proxy.fault = None
-    for obj in objects:
-        await box.ready(obj)
+    await asyncio.gather(*map(box.ready, objects))
     assert len(calls) <= 42
 
 

@@ -29,3 +29,12 @@ def refusals(cluster, user):
         for entry in cluster.audit()
         if entry["user"].get("username") == user and entry.get("responseStatus", {}).get("code") == 403
     ]
+
+
+async def events(box):
+    """The type, reason and message of each Event, once the operator has stopped and so has sent them all."""
+    await box.stop()
+    return [
+        (e["type"], e["reason"], e.get("message", ""))
+        for e in await box.client.list("v1/Event", box.namespace)
+    ]

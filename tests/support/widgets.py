@@ -82,3 +82,8 @@ def stated(obj):
 
 def conditions(obj):
     return {c["type"]: c["status"] for c in (to_dict(obj).get("status") or {}).get("conditions", ())}
+
+
+def verdict(obj):
+    """The message of the Ready condition."""
+    return obj.status.condition("Ready").message

@@ -19,3 +19,21 @@ def deployment(**container):
 def job(**container):
     pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a", **container}]}
     return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}}
+
+
+async def roll_out(box, name, ready=None):
+    """Write the status that a Deployment has with `ready` of its pods up, or all."""
+    live = await box.client.get("deployments", name)
+    count = live["spec"]["replicas"]
+    ready = count if ready is None else ready
+    status = {
+        "observedGeneration": live["metadata"]["generation"],
+        "replicas": count,
+        "updatedReplicas": count,
+    }
+    conditions = [
+        {"type": "Available", "status": str(ready == count)},
+        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+    ]
+    status |= {"readyReplicas": ready, "availableReplicas": ready, "conditions": conditions}
+    await box.client.patch(live, {"status": status}, subresource="status")

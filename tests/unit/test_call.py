@@ -1,11 +1,14 @@
 """Calling a handler with no server."""
 
-import pytest
-from kubernetes_asyncio.client import V1ConfigMap
+import datetime
 
-from kopfstand import Operator, Stalled, UsageError
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1Job
+
+from kopfstand import Operator, Paused, Stalled, UsageError
 from kopfstand.testing import call
 from tests.support.widgets import Widget, WidgetStatus, widget
+from tests.support.workloads import job
 
 app = Operator("offline")
 
@@ -34,3 +37,65 @@ async def test_a_verdict_is_a_result_and_the_client_is_not_imitated():
     assert (result.outcome, result.reason, result.message) == ("stalled", "Lonely", "no peers")
     with pytest.raises(UsageError, match="needs a server"):
         await call(app, reconcile, widget(mode="client"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "given", "expected"),
+    [
+        ("pause", [], ("paused", "ReconciliationPaused", 60)),
+        ("", [], ("not_ready", "JobNotReady", 60)),
+        (
+            "",
+            [
+                job()
+                | {
+                    "metadata": {"name": "w"},
+                    "status": {"conditions": [{"type": "Complete", "status": "True"}]},
+                }
+            ],
+            ("ready", "Reconciled", 60),
+        ),
+        (
+            "",
+            [
+                job()
+                | {
+                    "metadata": {"name": "w"},
+                    "status": {"conditions": [{"type": "Failed", "status": "True"}]},
+                }
+            ],
+            ("stalled", "JobFailed", 60),
+        ),
+        (
+            "",
+            [job() | {"metadata": {"name": "w", "deletionTimestamp": "2030-01-01T00:00:00Z"}}],
+            ("not_ready", "ChildTerminating", 60),
+        ),
+        (
+            "",
+            [
+                job()
+                | {
+                    "metadata": {
+                        "name": "w",
+                        "ownerReferences": [{"kind": "CronJob", "name": "c", "uid": "u", "controller": True}],
+                    }
+                }
+            ],
+            ("not_ready", "ChildNotOwned", 60),
+        ),
+    ],
+)
+async def test_each_way_to_end_a_pass_works_with_no_server(mode, given, expected):
+    runner = Operator("runner")
+
+    @runner.reconcile(Widget, owns=[V1Job])
+    async def run(obj, ctx):
+        ctx.run_again(after=600)
+        ctx.run_again(after=datetime.timedelta(minutes=1))
+        if obj.spec.mode:
+            raise Paused
+        ctx.require_ready(await ctx.apply(job(), update="never", adopt=True))
+
+    result = await call(runner, run, widget(mode=mode), given)
+    assert (result.outcome, result.reason, result.after) == expected

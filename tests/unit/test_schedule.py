@@ -35,6 +35,21 @@ def test_the_next_run(outcome, failures, every, expected):
     assert (run and (round(run.delay, 6), run.trigger)) == expected
 
 
+@pytest.mark.parametrize(
+    ("state", "keywords", "expected"),
+    [
+        (State.UNREADY, {}, None),
+        (State.PAUSED, {}, None),
+        (State.UNREADY, {"child_failed": True}, (4, RETRY)),
+        (State.STALLED, {"asked": 9}, (9, TIMER)),
+        (State.WAITING, {"asked": 9}, (4, RETRY)),
+        (State.WAITING, {"asked": 2}, (2, TIMER)),
+    ],
+)
+def test_waiting_and_pausing_do_not_poll_and_the_earliest_request_wins(state, keywords, expected):
+    assert next_run(Outcome(state, "Why"), 3, Timing(None, 1, 300), luck=1, **keywords) == expected
+
+
 def delays(rounds):
     """Each round is what was rewritten, and how long after the last wait it came."""
     fight, found = None, []

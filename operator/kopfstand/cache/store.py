@@ -35,6 +35,10 @@ class Term(NamedTuple):
     value: str
 
 
+# The term of each object on which an index failed.
+UNINDEXED = Term("unindexed", "")
+
+
 class Change(NamedTuple):
     """One object has appeared, changed or gone."""
 
@@ -233,8 +237,9 @@ class Store:
                 keys = index.function(load(index.cls, snapshot.body))
                 terms += [Term(index, str(key)) for key in ([keys] if isinstance(keys, str) else keys or ())]
             except InvalidObject:
-                pass  # Lists leave it out too.
+                terms.append(UNINDEXED)
             except BaseException:
+                terms.append(UNINDEXED)
                 log.exception(
                     "The index %s failed on %s.", index.function.__name__, self.kind.describe(snapshot.key)
                 )

@@ -67,6 +67,8 @@ def _show(plan: PassResult) -> None:
     sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
     for kind, key, before, after, *_ in plan.children:
         action = "~ {}" if before and after else "+ {} (create)" if after else "- {} (prune)"
+        if before and after and before.uid != after.uid:
+            action = "! {} (delete, and create anew)"
         old, new = (child.parse() if child else None for child in (before, after))
         sections.append((action.format(kind.describe(key)), old, new))
     changed = False

@@ -11,13 +11,14 @@ from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import Discovery
 from kopfstand.client.errors import (
     ApiError,
+    Forbidden,
     Invalid,
     NoSuchKind,
     NoSuchSubresource,
     NotFound,
     error_for,
-    without_values,
 )
+from kopfstand.client.redaction import redacted
 from kopfstand.client.retry import Retry
 from kopfstand.client.transport import Transport
 from kopfstand.model.json import Json
@@ -114,8 +115,11 @@ class Api:
         request = Request(method, path, params, body, content_type, JSON, kind, key, subresource, dry_run)
         try:
             return await self._ask(request, kind)
-        except Invalid as error:
-            raise (without_values(error) if kind == SECRET else error) from None
+        except (Invalid, Forbidden) as error:
+            if kind != SECRET:
+                raise
+            sent = body if isinstance(body, dict) else {"patch": [step.get("value") for step in body]}
+            raise redacted(error, "a Secret", {**sent, "kind": kind.name}) from None
 
     async def delete(
         self,

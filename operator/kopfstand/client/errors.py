@@ -16,6 +16,8 @@ class ApiError(Exception):
     """A request failed. If `permanent`, sending it again unchanged cannot help."""
 
     permanent = False
+    # Whether the text has been cleared of the refused object's values, and so may be shown in a status.
+    _is_redacted = False
 
     def __init__(
         self, message: str, *, code: int = 0, details: Json | None = None, retry_after: float | None = None
@@ -129,15 +131,6 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
         float(retry_after) if retry_after and retry_after.isdecimal() else details.get("retryAfterSeconds")
     )
     return cls(message, code=code, details=details, retry_after=delay)
-
-
-def without_values(error: Invalid) -> Invalid:
-    """The refusal of a Secret, with the fields named but not quoted."""
-    fields = [cause.get("field", "") for cause in error.details.get("causes", ())]
-    fields = fields or re.findall(r"\): (\.[-\w.]+): ", str(error))
-    reason = "its fields are immutable" if "immutable" in str(error) else "it is invalid or too large"
-    where = f" at {', '.join(fields)}" if fields else ""
-    return Invalid(f"the server refused a Secret{where}: {reason} (values withheld)", code=error.code)
 
 
 def is_outage(error: BaseException | None) -> bool:

@@ -33,21 +33,26 @@ class Announcer:
         """Announce how a pass ended. `retry` is from the pass before, and `waiting` is the queue's length."""
         obj = result.first
         before = (retry.reason, retry.message) if retry else self._stored_failure(obj)
+        is_news = before != (outcome.reason, cut(outcome.message))
+        text = ": ".join(filter(None, (outcome.reason, cut(outcome.message, 2000))))
         if outcome.state is State.READY:
-            if before:
+            # The end of a rollout or of a pause is no recovery, as nothing was wrong.
+            if before and (not retry or retry.state.is_failure):
                 reason, _ = before
                 self._log(obj).info("Recovered from %s.", reason)
                 self._event(obj, "Recovered", f"Recovered from {reason}.", warning=False)
             elif result.statuses_sent and waiting < _CROWD:
                 self._log(obj).info("Reconciled.")
+        elif not outcome.state.is_failure:
+            if is_news and result.statuses_sent:
+                self._log(obj).info("%s", text)
         elif (error := outcome.error) is not None:
             # The server's refusal says it all, and a traceback would only show our own frames.
             trace = None if isinstance(outcome.raised, ApiError) else outcome.raised
             self._log(obj).error("%s: %s", outcome.reason, text_of(error) or outcome.message, exc_info=trace)
             self._event(obj, outcome.reason, outcome.message, warning=True)
-        elif before != (outcome.reason, cut(outcome.message)):
-            level = logging.ERROR if outcome.state is State.STALLED else logging.INFO
-            self._log(obj).log(level, ": ".join(filter(None, (outcome.reason, cut(outcome.message, 2000)))))
+        elif is_news:
+            self._log(obj).log(logging.ERROR if outcome.state is State.STALLED else logging.INFO, "%s", text)
             self._event(obj, outcome.reason, outcome.message, warning=True)
 
     def _stored_failure(self, obj: Snapshot) -> tuple[str, str] | None:

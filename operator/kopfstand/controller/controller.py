@@ -173,7 +173,15 @@ class Controller:
         if not outcome or not cached or cached.uid != result.first.uid:
             return None
         self._announcer.outcome(result, outcome, self._retries.state_of(key), len(self.queue))
-        upcoming = next_run(outcome, self._retries.note(key, outcome), self._timing, random.random())
+        failures = self._retries.note(key, outcome, counts=outcome.state.is_failure or result.child_failed)
+        upcoming = next_run(
+            outcome,
+            failures,
+            self._timing,
+            random.random(),
+            asked=result.run_again,
+            child_failed=result.child_failed,
+        )
         if upcoming:
             self.queue.add(key, Cause(upcoming.trigger), upcoming.delay)
         return upcoming

@@ -24,6 +24,7 @@ _RECOVERY = Cause(Trigger.RECOVERY)
 class RetryState(NamedTuple):
     """What is kept of a pass that did not succeed. It is text, so that it holds on to nothing of the pass."""
 
+    state: State
     failures: int
     reason: str
     message: str
@@ -46,8 +47,8 @@ class Retries:
         """How an object's last pass ended, unless it succeeded."""
         return self._states.get(key)
 
-    def note(self, key: Key, outcome: Outcome) -> int:
-        """Record how a pass ended, and return how many have not succeeded in a row."""
+    def note(self, key: Key, outcome: Outcome, counts: bool) -> int:
+        """Record how a pass ended. Return how many have failed in a row, if this one `counts` as failed."""
         before, was_cut_off = self._states.get(key), key in self._cut_off
         self.forget(key)
         error = outcome.error
@@ -58,9 +59,9 @@ class Retries:
             self._end_outage()
         if outcome.state is State.READY:
             return 0
-        failures = (before.failures if before else 0) + 1
+        failures = (before.failures if before else 0) + 1 if counts else 0
         self._states[key] = RetryState(
-            failures, outcome.reason, cut(outcome.message), isinstance(error, ApiError)
+            outcome.state, failures, outcome.reason, cut(outcome.message), isinstance(error, ApiError)
         )
         return failures
 

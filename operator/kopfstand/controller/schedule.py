@@ -7,6 +7,8 @@ from kopfstand.client.errors import ApiError
 from kopfstand.controller.cause import Trigger
 from kopfstand.status.outcome import Outcome, State
 
+_RETRIED = (State.WAITING, State.FAILED, State.FINISHED)
+
 
 class Timing(NamedTuple):
     """A handler's `every=`, and the limits of its backoff. All are in seconds."""
@@ -23,18 +25,29 @@ class NextRun(NamedTuple):
     trigger: Trigger
 
 
-def next_run(outcome: Outcome, failures: int, timing: Timing, luck: float) -> NextRun | None:
+def next_run(
+    outcome: Outcome,
+    failures: int,
+    timing: Timing,
+    luck: float,
+    *,
+    asked: float | None = None,
+    child_failed: bool = False,
+) -> NextRun | None:
     """When an object is due after a pass, or None if only a change can wake it.
 
     `failures` counts the passes in a row that did not succeed, this one included. `luck`, from 0 to 1,
-    spreads out objects that would otherwise all be due together.
+    spreads out objects that would otherwise all be due together. `asked` is the delay from
+    `ctx.run_again`, and `child_failed` says that the handler went on past a child that was not applied.
     """
     due = []
     if timing.every:
         due.append(NextRun(timing.every * (0.9 + 0.2 * luck), Trigger.TIMER))
+    if asked is not None:
+        due.append(NextRun(asked, Trigger.TIMER))
     if outcome.after is not None:
         due.append(NextRun(outcome.after, Trigger.RETRY))
-    elif outcome.state not in (State.READY, State.STALLED):
+    elif outcome.state in _RETRIED or (child_failed and outcome.state is State.UNREADY):
         due.append(NextRun(backoff(failures, timing.backoff_min, timing.backoff_max, luck), Trigger.RETRY))
     if not due:
         return None

@@ -27,7 +27,9 @@ from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import Timing
 from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.finalizer import release_command
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
 from kopfstand.status.intent import Stored
@@ -130,6 +132,8 @@ class Wakeups:
         key, old, new = change.key, change.old, change.new
         if old and (not new or new.uid != old.uid):
             self._forget(key, old.uid)
+        if old and not new and self._store.selector.text and not (old.deleting and key in self._held):
+            self._warn_if_stranded(old)
         if not new or self._is_first_list(self._store, key):
             return
         if not old or not change.is_status_only or self._lost_finalizer(old, new):
@@ -141,6 +145,17 @@ class Wakeups:
             self._held[key].of_status.append(change)
         else:
             self._restore_if_lost(change)
+
+    def _warn_if_stranded(self, obj: Snapshot) -> None:
+        """An object cannot be deleted while it has our finalizer, so this one has left the selector."""
+        operator = self._reconciler.operator
+        if self._handler.cleanup and operator.finalizer in obj.finalizers:
+            message = (
+                f"It no longer matches the label selector {self._store.selector.text!r}, but may still have "
+                f"the finalizer {operator.finalizer}. If no other install serves it, put its labels back, or "
+                f"free it without cleanup: `{release_command(operator, self._handler.kind, *obj.key)}`."
+            )
+            self._announcer.warn(obj, "FinalizerStranded", message)
 
     def _lost_finalizer(self, old: Snapshot, new: Snapshot) -> bool:
         name = self._reconciler.operator.finalizer
@@ -157,7 +172,7 @@ class Wakeups:
         if not change:
             self._queue.add(key, Cause(Trigger.RECOVERY))
         else:
-            is_child = kind in self._handler.owns and self._owner_of(change.new or change.old) == key
+            is_child = kind in self._handler.owns and self._may_be_child_of(key, change.new or change.old)
             self._on_other(key, Cause(Trigger.CHILD if is_child else Trigger.READ, kind, change.key), change)
 
     def _on_other(self, key: Key, cause: Cause, change: Change) -> None:
@@ -175,6 +190,11 @@ class Wakeups:
         if not child or not child.owner or child.owner.kind != kind.name:
             return None
         return Key(child.key.namespace if kind.namespaced else "", child.owner.name)
+
+    def _may_be_child_of(self, key: Key, obj: Snapshot | None) -> bool:
+        if obj and not obj.owner:
+            return (obj.labels or {}).get(OPERATOR_LABEL) == self._reconciler.operator.slug
+        return self._owner_of(obj) == key
 
     @staticmethod
     def _is_first_list(store: Store, key: Key) -> bool:

@@ -11,6 +11,9 @@ import orjson
 
 from kopfstand.model.json import Json, canonical, same
 
+# The steps from the root of a field set to one of its nodes.
+Path = tuple[str, ...]
+
 
 def _identity(step: str) -> Any:
     return orjson.loads(step[2:])
@@ -23,21 +26,41 @@ class ItemIndex:
         self._members = {canonical(_identity(step)): step for step in node if step[0] == "v"}
         self._keys = {step: _identity(step) for step in node if step[0] == "k"}
         self._key_names = sorted({name for key in self._keys.values() for name in key})
-        self._tables: dict[tuple[str, ...], dict[Hashable, str]] = {}
+        self._tables: dict[tuple[str, ...], dict[Hashable, list[str]]] = {}
+
+    def has_whole_key(self, item: Any) -> bool:
+        """Whether an item states each of the fields by which the list is keyed."""
+        return not isinstance(item, dict) or all(name in item for name in self._key_names)
 
     def step_for(self, item: Any) -> str | None:
         """The step that names `item`, or None if the node does not have it."""
+        return next(iter(self._candidates(item)), None)
+
+    def steps_for(self, items: list[Any]) -> list[str | None]:
+        """The step of each stated item.
+
+        One that leaves a key field out gets none that another spells in full.
+        """
+        spelled = {self.step_for(item) for item in items if self.has_whole_key(item)}
+        return [
+            self.step_for(item)
+            if self.has_whole_key(item)
+            else next((step for step in self._candidates(item) if step not in spelled), None)
+            for item in items
+        ]
+
+    def _candidates(self, item: Any) -> list[str]:
         if self._members:
-            return self._members.get(canonical(item))
+            return [step] if (step := self._members.get(canonical(item))) else []
         if not isinstance(item, dict):
-            return None
+            return []
         # An item may leave out key fields that the server fills in with a default, like a port's protocol.
         names = tuple(name for name in self._key_names if name in item)
         if names not in self._tables:
-            self._tables[names] = {
-                canonical([key.get(name) for name in names]): step for step, key in self._keys.items()
-            }
-        return self._tables[names].get(canonical([item[name] for name in names]))
+            table = self._tables[names] = {}
+            for step, key in self._keys.items():
+                table.setdefault(canonical([key.get(name) for name in names]), []).append(step)
+        return self._tables[names].get(canonical([item[name] for name in names]), [])
 
 
 def _owned_items(items: list[Any], node: Json) -> list[tuple[Any, Json]]:
@@ -81,7 +104,7 @@ def holds(intent: Any, live: Any, node: Json) -> bool:
 
 
 def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
-    """Whether `node` still owns every field of `intent`.
+    """Whether `node` still owns every field of `intent`, and its list items are in the same order.
 
     Values are not compared, as the server normalises them. Whoever changes a field takes it from its owner.
     """
@@ -96,9 +119,11 @@ def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
     if node and isinstance(intent, list):
         index = ItemIndex(node)
         stored = {index.step_for(item): item for item in live or ()}
-        steps = [index.step_for(item) for item in intent]
-        return all(
-            step is not None and covers(item, stored.get(step), node[step], custom)
+        steps = index.steps_for(intent)
+        # Order matters in some keyed lists, such as init containers, and no change of it shows in `node`.
+        stated = set(steps)
+        return [step for step in stored if step in stated] == steps and all(
+            step is not None and covers(item, stored[step], node[step], custom)
             for item, step in zip(intent, steps, strict=True)
         )
     # An empty node is also what remains of a map or keyed list whose last entry was taken away.
@@ -133,6 +158,31 @@ def without_emptied(intent: Json, node: Json) -> Json:
 def union(a: Json, b: Json) -> Json:
     """The field set that has all that either has."""
     return {step: union(a.get(step, {}), b.get(step, {})) for step in {**a, **b}}
+
+
+def node_at(node: Json, path: Path) -> Json:
+    """The node at the end of `path`. It is empty for a whole value, and where there is none."""
+    for step in path:
+        node = node.get(step, {})
+    return node
+
+
+def with_path(node: Json, path: Path) -> Json:
+    """The field set that also has the value at `path`, as a whole."""
+    step, rest = path[0], path[1:]
+    return {**node, step: with_path(node.get(step, {}), rest) if rest else {}}
+
+
+def without_path(node: Json, path: Path) -> Json:
+    """The field set that has nothing at or below `path`."""
+    step, rest = path[0], path[1:]
+    if rest and not node.get(step):
+        return node
+    below = without_path(node[step], rest) if rest else None
+    # An empty node would mean the whole value, so one that has lost its last member goes too.
+    return (
+        {**node, step: below} if below else {other: child for other, child in node.items() if other != step}
+    )
 
 
 def paths(node: Json, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

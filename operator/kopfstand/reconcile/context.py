@@ -1,19 +1,24 @@
 """`Context`: what a handler is given beside its object."""
 
 import builtins
+import datetime
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol, TypeVar
 
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
 from kopfstand.declarations.operator import Index
+from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.status import stated
+from kopfstand.reconcile.children.intent import Options, Update
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
-from kopfstand.status.outcome import Outcome, State
+from kopfstand.status.outcome import Outcome, Seconds, State, seconds
+from kopfstand.status.readiness import unreadiness
 
 T = TypeVar("T")
 
@@ -21,7 +26,7 @@ T = TypeVar("T")
 class StatesChildren(Protocol):
     """Where `ctx.apply` goes: to the server, or into the result of a unit test."""
 
-    async def apply(self, obj: Any, keep: bool) -> Any: ...
+    async def apply(self, obj: Any, options: Options) -> Any: ...
 
 
 class ShowsProgress(Protocol):
@@ -56,13 +61,96 @@ class Context:
         """True under `kopfstand plan`, where the handler should skip its effects outside the cluster."""
         return bool(self._api and self._api.dry_run)
 
-    async def apply(self, child: T, *, keep: bool = False) -> T:
+    async def apply(
+        self,
+        child: T,
+        *,
+        keep: bool = False,
+        adopt: bool = False,
+        orphan: bool = False,
+        update: Update = "apply",
+    ) -> T:
         """State a child, of a kind in `owns=`, and return the live object.
 
-        Name and namespace default to the owner's. With `keep`, it is not pruned when no longer stated.
+        Its name and namespace default to the owner's. It is created if it is absent, repaired if it was
+        changed, and deleted once a complete pass no longer states it.
+
+        Args:
+            child: A kubernetes_asyncio model, a `Resource` or a dict, with only the fields that you want.
+            keep: Do not delete it when it is no longer stated. It still goes with its owner.
+            adopt: Also take over an object of this name that someone else made, if it has no controller.
+            orphan: Never delete it, not even with its owner. It is still watched and repaired.
+            update: With "never", an existing object is returned as it is. With "recreate", one that the
+                server will not change is deleted and made anew, if a dry run shows that this will work.
+
+        Raises:
+            ChildNotOwned: The name is taken by an object that this owner may not have.
+            ApiError: The server refused the child. The text names its fields, and never their values.
+
+        Example:
+            config = await ctx.apply(V1ConfigMap(data={"text": "Hello"}))
         """
-        live: T = await self._children.apply(child, keep)
+        live: T = await self._children.apply(child, Options(keep, adopt, orphan, update))
         return live
+
+    def not_ready(self, reason: str, message: str = "") -> None:
+        """Say that the object is not ready yet, and go on with the pass.
+
+        The pass still counts as complete: its status is written whole, and it prunes. It ends with
+        Ready=False, posts no Warning, and runs again only when woken. The first reason stands.
+
+        Example:
+            ctx.not_ready("WarmingUp", "The cache is being filled.")
+        """
+        self._journal.not_ready(checked_reason(reason), str(message))
+
+    def require_ready(self, obj: Any) -> bool:
+        """Return whether `obj` is ready by the rules of kstatus, and call `not_ready` with the cause if not.
+
+        A Job is ready when it has completed. If `obj` has failed for good, the pass goes on but ends
+        Stalled. Give it what `apply` or `get` returned, so that a change of `obj` wakes this object.
+
+        Example:
+            if ctx.require_ready(await ctx.get(V1Secret, "token")):
+                ctx.log.info("The token is there.")
+        """
+        if obj is None:
+            self.not_ready("DependencyMissing", "An object that is required does not exist.")
+            return False
+        body = to_dict(obj)
+        if not (unready := unreadiness(body, datetime.datetime.now(datetime.UTC))):
+            return True
+        kind, metadata = body.get("kind", "Object"), body.get("metadata", {})
+        subject = f"{kind} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"
+        reason, verb = (
+            (f"{kind}Failed", "has failed") if unready.failed else (f"{kind}NotReady", "is not ready")
+        )
+        self._journal.not_ready(reason.replace("-", ""), f"{subject} {verb}: {unready.why}", unready.failed)
+        if unready.changes_in:
+            self.run_again(after=unready.changes_in)
+        return False
+
+    def run_again(self, *, after: Seconds | None = None, at: datetime.datetime | None = None) -> None:
+        """Ask for another pass `after` a duration or `at` a time, however this pass ends.
+
+        The earliest request wins, and any pass in between replaces it. Nothing is stored, since a restart
+        runs every object anyway.
+
+        Example:
+            ctx.run_again(after=600)
+        """
+        if (after is None) == (at is None):
+            raise UsageError("run_again takes one of after= and at=, like ctx.run_again(after=60)")
+        if after is not None:
+            if not isinstance(after, int | float | datetime.timedelta) or not math.isfinite(seconds(after)):
+                raise UsageError(
+                    f"after={after!r} must be a number of seconds or a timedelta: for a time, use at="
+                )
+            self._journal.run_after(seconds(after))
+        elif isinstance(at, datetime.datetime) and at.tzinfo:
+            self._journal.run_at(at.timestamp())
+        else:
+            raise UsageError(f"at={at!r} must be a datetime with a time zone, like datetime.now(UTC) + delay")
 
     async def get(
         self, kind: type[T], name: str, namespace: str | None = None, *, status: bool = True

@@ -1,7 +1,9 @@
 """The record that a pass keeps while it runs, and from which its result is made."""
 
 import functools
+import time
 from collections.abc import Callable
+from typing import Any
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.operator import Handler
@@ -9,15 +11,20 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.result import ChildChange, Write
+from kopfstand.status.outcome import Outcome, State, outcome_of_return
 from kopfstand.telemetry.events import Event
 from kopfstand.telemetry.logs import ObjectLog
+
+_SOONEST = 0.05
 
 
 class Journal:
     """What the handler has said, and what has been done, so far. `post` sends an Event on its way."""
 
-    def __init__(self, handler: Handler, obj: Snapshot, post: Callable[[Event], None]) -> None:
-        self._handler, self._obj, self._post = handler, obj, post
+    def __init__(
+        self, handler: Handler, obj: Snapshot, post: Callable[[Event], None], dry_run: bool = False
+    ) -> None:
+        self._handler, self._obj, self._post, self._dry_run = handler, obj, post, dry_run
         self.conditions: dict[str, Json] = {}
         self.events: list[Event] = []
         self.writes: list[Write] = []
@@ -26,6 +33,11 @@ class Journal:
         self.statuses_sent = self.statuses_skipped = 0
         # Each reason why the pass may not have seen all that it asked about. With any, nothing is pruned.
         self.unknowns: list[str] = []
+        # Whether the apply of some child has failed, which the handler may have caught.
+        self.child_failed = False
+        self._unready: Outcome | None = None
+        self._run_after: list[float] = []
+        self._run_at: list[float] = []
         self._open = True
 
     @functools.cached_property
@@ -41,9 +53,34 @@ class Journal:
             self.events.append(event)
 
     def announce(self, reason: str, message: str) -> None:
-        """Leave both a log line and an Event, as every deletion must."""
-        self.log.info("%s", message)
-        self.event(reason, message)
+        """Leave both a log line and an Event, as every deletion must. A plan has nothing to announce."""
+        if not self._dry_run:
+            self.log.info("%s", message)
+            self.event(reason, message)
+
+    def not_ready(self, reason: str, message: str, stalled: bool = False) -> None:
+        """Note why the object is not ready. The first reason stands, unless a later one stalls the pass."""
+        if not self._unready or (stalled and self._unready.state is not State.STALLED):
+            self._unready = Outcome(State.STALLED if stalled else State.UNREADY, reason, message)
+
+    def outcome_of_return(self, status: Any) -> Outcome:
+        """How the pass ends now that its handler has returned `status`."""
+        outcome = outcome_of_return(status)
+        return self._unready._replace(fields=outcome.fields) if self._unready else outcome
+
+    def run_after(self, seconds: float) -> None:
+        """Ask for another pass, this long after the present one ends."""
+        self._run_after.append(seconds)
+
+    def run_at(self, timestamp: float) -> None:
+        """Ask for another pass at a time on the wall clock."""
+        self._run_at.append(timestamp)
+
+    def run_again_in(self) -> float | None:
+        """In how many seconds the earliest pass that was asked for is due."""
+        # A time that has passed, asked for on every pass, must not make a busy loop.
+        due = [*self._run_after, *(at - time.time() for at in self._run_at)]
+        return max(min(due), _SOONEST) if due else None
 
     def note_child(self, change: ChildChange) -> None:
         """Record what became of a child. If it is applied twice, the first `before` stands."""
@@ -54,7 +91,7 @@ class Journal:
     async def record_write(self, request: Request, send: Send) -> Response:
         """The link that notes each write of this pass."""
         response = await send(request)
-        if request.is_write and self._open:
+        if request.is_write and not request.dry_run and self._open:
             self.writes.append(Write(request.method, request.path))
         return response
 

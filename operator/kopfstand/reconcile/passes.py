@@ -13,13 +13,13 @@ from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.declarations.operator import Function, Handler
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import InvalidObject
-from kopfstand.reconcile.children import Children
+from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.status import RECHECK, PassStatus
 from kopfstand.reconcile.subject import Subject
-from kopfstand.status.outcome import Outcome, State, outcome_of_error, outcome_of_return
+from kopfstand.status.outcome import Outcome, State, outcome_of_error
 
 
 class Pass:
@@ -112,12 +112,12 @@ class Pass:
     async def _call(self, function: Function, obj: Any, prune: bool) -> Outcome:
         try:
             async with (timeout := asyncio.timeout(self._timeout)):
-                outcome = outcome_of_return(await function(obj, self._context))
+                outcome = self._journal.outcome_of_return(await function(obj, self._context))
                 # A handler that swallowed its cancellation may have skipped children that it still wants.
                 if timeout.expired() or self._is_ending():
                     raise asyncio.CancelledError
-                if prune:
-                    await self._children.prune()
+                if prune and outcome.state.is_complete and (deferred := await self._children.prune()):
+                    outcome = Outcome(State.WAITING, "PruneDeferred", deferred, outcome.fields)
         # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
         except BaseException as error:
             # We cancel a pass only at shutdown or when the Lease is lost. Any other CancelledError came

@@ -6,7 +6,6 @@ may be behind or in part, that is noted in the journal, and the pass will not pr
 """
 
 import builtins
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -16,7 +15,7 @@ from kopfstand.cache.bodies import fetch
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tracker
-from kopfstand.cache.store import Store, Term
+from kopfstand.cache.store import UNINDEXED, Store, Term
 from kopfstand.client.api import Api
 from kopfstand.declarations.operator import Handler, Index
 from kopfstand.model.codec.convert import kind_of, load
@@ -27,8 +26,6 @@ from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.journal import Journal
 from kopfstand.status.outcome import NotReady, Stalled
-
-log = logging.getLogger("kopfstand.cache")
 
 T = TypeVar("T")
 
@@ -63,6 +60,10 @@ class Reads:
         await self._require_list(tracker, key.namespace)
         return tracker.store.objects.get(key)
 
+    def track_child(self, kind: Kind, key: Key) -> None:
+        """Run again when the child of this name changes, whether or not it refers to its owner."""
+        self._depend(self._cache.owned[kind], Query(key.namespace, key.name))
+
     def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
         """The cached children of one kind whose controller has this uid."""
         return self._cache.owned[kind].store.find(Term("owner", uid))
@@ -85,6 +86,7 @@ class Reads:
         try:
             return _typed(cls, found[0], status)
         except InvalidObject as error:
+            self._journal.unknowns.append(str(error))
             raise NotReady("InvalidReference", str(error)) from None
 
     async def list(
@@ -110,9 +112,19 @@ class Reads:
             try:
                 objects.append(_typed(cls, snapshot, status))
             except InvalidObject as error:
-                # One object's bad data must not hold up the others.
-                log.warning("Left out of a list: %r", str(error))
+                self._leave_out(str(error))
+        if index:
+            # An object that could not be indexed might have had this key.
+            unindexed = query._replace(indexed=UNINDEXED)
+            if found := tracker.answer(unindexed):
+                self._depend(tracker, unindexed)
+                self._leave_out(_why_unindexed(cls, found[0]))
         return objects
+
+    def _leave_out(self, problem: str) -> None:
+        """One object's bad data must not hold up the others, nor be taken for its absence."""
+        self._journal.log.warning("Left out of a list: %s", problem)
+        self._journal.unknowns.append(problem)
 
     async def _ask(self, tracker: Tracker, query: Query) -> builtins.list[Snapshot]:
         await self._require_list(tracker, query.namespace)
@@ -187,6 +199,14 @@ class Reads:
     def _namespace(self, store: Store, namespace: str | None) -> str | None:
         """Where to look. None is everywhere, which is the default for a cluster-scoped reader."""
         return (namespace or self._reader.namespace or None) if store.kind.namespaced else ""
+
+
+def _why_unindexed(cls: type, snapshot: Snapshot) -> str:
+    try:
+        load(cls, snapshot.body)
+    except InvalidObject as error:
+        return str(error)
+    return f"an index function failed on {kind_of(cls).describe(snapshot.key)}"
 
 
 def _typed(cls: type[T], snapshot: Snapshot, status: bool) -> T:

@@ -9,7 +9,7 @@ from kopfstand.client.api import Api
 from kopfstand.client.client import client_on
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.children import Children
+from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.journal import Journal
@@ -52,10 +52,10 @@ class Reconciler:
     ) -> PassResult:
         """Run one pass. `track` hears of each read before it is answered."""
         operator, handler, started = self.operator, self.handler, time.perf_counter()
-        subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post)
+        subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post, self._api.dry_run)
         api = self._api.through(journal.record_write)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
-        children = Children(operator, handler, subject, journal, reads, api)
+        children = Children(operator, handler, subject, journal, reads, self._cache, api)
         status = PassStatus(handler, subject, journal, self._reporter, api, prompted)
         current = Pass(
             handler,
@@ -78,6 +78,8 @@ class Reconciler:
             first=obj,
             latest=subject.latest,
             outcome=outcome,
+            run_again=journal.run_again_in(),
+            child_failed=journal.child_failed,
             seconds=time.perf_counter() - started,
             writes=tuple(journal.writes),
             children=tuple(journal.children.values()),

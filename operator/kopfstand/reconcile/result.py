@@ -34,6 +34,8 @@ class ChildChange(NamedTuple):
     # The digest of what was stated, if that had to be written.
     written: str | None = None
     rivals: tuple[Rival, ...] = ()
+    # Whether it was applied with update="never", so that its content may exist nowhere else.
+    created_once: bool = False
 
 
 class PassResult(NamedTuple):
@@ -45,6 +47,10 @@ class PassResult(NamedTuple):
     latest: Snapshot
     # None if there was nothing to do, or the object went away.
     outcome: Outcome | None
+    # In how many seconds the handler asked to run again.
+    run_again: float | None
+    # Whether the apply of some child failed, even if the handler went on.
+    child_failed: bool
     seconds: float
     writes: tuple[Write, ...]
     children: tuple[ChildChange, ...]

@@ -83,7 +83,7 @@ class PassStatus:
         return outcome
 
     def _log_unreported(self, outcome: Outcome) -> None:
-        if outcome.state is not State.READY:
+        if outcome.state.is_failure:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
     async def _write(self, outcome: Outcome, conditions: bool = True) -> None:

@@ -10,6 +10,8 @@ from kopfstand.model.status import well_formed
 
 READY, RECONCILING, STALLED = "Ready", "Reconciling", "Stalled"
 FRAMEWORK_TYPES = (READY, RECONCILING, STALLED)
+# An author may have a condition of this type too. Its reason tells ours apart.
+PAUSED, PAUSE_REASON = "Paused", "ReconciliationPaused"
 
 # The limits of metav1.Condition.
 STATUSES = ("True", "False", "Unknown")

@@ -8,7 +8,7 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import extract, holds, without_remnants
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, stamped
+from kopfstand.status.conditions import FRAMEWORK_TYPES, PAUSE_REASON, PAUSED, checked_condition, stamped
 from kopfstand.status.outcome import Outcome, State, conditions_for
 
 
@@ -21,6 +21,8 @@ class Intent(NamedTuple):
     keep: bool = False
     # Made by a pass, so `conditions` and `observedGeneration` may be left out where the schema lacks them.
     from_pass: bool = False
+    # With `keep`, the last verdict stays too, since this intent has none to put in its place.
+    keep_verdict: bool = False
 
 
 class Stored(NamedTuple):
@@ -62,12 +64,13 @@ def intent_for(
     fields = dict(outcome.fields or {})
     fields.pop("observedGeneration", None)
     returned = _returned_conditions(fields.pop("conditions"), seen, manager) if "conditions" in fields else []
+    paused = outcome.state is State.PAUSED
     conditions = [*(conditions_for(outcome) if verdict else ()), *returned, *own]
     if seen.generation is not None:
         conditions = [{**condition, "observedGeneration": seen.generation} for condition in conditions]
-        if verdict:
+        if verdict and not paused:
             fields["observedGeneration"] = seen.generation
-    return Intent(fields, conditions, keep=outcome.state is not State.READY, from_pass=True)
+    return Intent(fields, conditions, keep=not outcome.state.is_complete, from_pass=True, keep_verdict=paused)
 
 
 def _returned_conditions(conditions: object, seen: Snapshot, manager: str) -> list[Json]:
@@ -78,9 +81,17 @@ def _returned_conditions(conditions: object, seen: Snapshot, manager: str) -> li
     return [
         checked_condition(condition)
         for condition in conditions_in({"conditions": conditions})
-        if condition["type"] not in FRAMEWORK_TYPES
+        if not _is_verdict(condition)
         and not ("lastTransitionTime" in condition and (condition["type"], condition.get("status")) in theirs)
     ]
+
+
+def _is_verdict(condition: Json) -> bool:
+    """Whether a condition is one with which the framework says how a pass ended."""
+    return condition["type"] in FRAMEWORK_TYPES or (condition["type"], condition.get("reason")) == (
+        PAUSED,
+        PAUSE_REASON,
+    )
 
 
 def compose(intent: Intent, stored: Stored, now: str) -> Json:
@@ -88,7 +99,9 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
     status, conditions = dict(intent.fields), intent.conditions
     if intent.keep:
         kept = stored.owned()
-        earlier = [c for c in conditions_in(kept) if c["type"] not in FRAMEWORK_TYPES and "status" in c]
+        earlier = [
+            c for c in conditions_in(kept) if "status" in c and (intent.keep_verdict or not _is_verdict(c))
+        ]
         conditions = earlier + conditions
         kept.pop("conditions", None)
         status = {key: value for key, value in kept.items() if value not in ({}, None)} | status

@@ -5,10 +5,20 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
+from kopfstand.client.redaction import is_redacted
 from kopfstand.model.errors import UsageError, text_of
 from kopfstand.model.json import Json
 from kopfstand.model.status import stated
-from kopfstand.status.conditions import READY, REASON, RECONCILING, STALLED, checked_reason, cut
+from kopfstand.status.conditions import (
+    PAUSE_REASON,
+    PAUSED,
+    READY,
+    REASON,
+    RECONCILING,
+    STALLED,
+    checked_reason,
+    cut,
+)
 
 Seconds = float | datetime.timedelta
 
@@ -40,15 +50,46 @@ class Stalled(_Verdict):
     """Trying again cannot help. Runs again only when woken."""
 
 
+class ChildNotOwned(NotReady):
+    """The name of a child is taken by an object that this owner may not have, and that was left alone."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__("ChildNotOwned", message)
+
+
+class Paused(_Verdict):
+    """Leave everything as it is: the status fields, Ready and the children. Runs again when woken.
+
+    The condition `Paused=True` shows, with `message`, until a pass ends in another way.
+    """
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(PAUSE_REASON, message)
+
+
 class State(Enum):
     """The ways in which a pass can end."""
 
     READY = "ready"
+    # The handler has stated everything and returned, but called `ctx.not_ready`.
+    UNREADY = "unready"
+    # The handler has raised NotReady part of the way through.
     WAITING = "not_ready"
+    PAUSED = "paused"
     STALLED = "stalled"
     FAILED = "error"
     # Cleanup has finished, and other finalizers still hold the object.
     FINISHED = "finished"
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the handler got to state everything, so that what it left out can go."""
+        return self is State.READY or self is State.UNREADY
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether something has gone wrong that deserves a Warning."""
+        return not self.is_complete and self is not State.PAUSED
 
 
 class Outcome(NamedTuple):
@@ -76,6 +117,8 @@ def outcome_of_error(error: BaseException) -> Outcome:
         decisive = min(_leaves(error), key=lambda leaf: isinstance(leaf, _Verdict))
         outcome = outcome_of_error(decisive)
         return outcome._replace(raised=error) if outcome.error else outcome
+    if isinstance(error, Paused):
+        return Outcome(State.PAUSED, error.reason, error.message)
     if isinstance(error, _Verdict):
         try:
             fields = stated(error.status)
@@ -88,7 +131,7 @@ def outcome_of_error(error: BaseException) -> Outcome:
     # Anyone who may read the object reads its status, and an exception's text may hold a secret.
     message = (
         text_of(error)
-        if isinstance(error, UsageError)
+        if isinstance(error, UsageError) or is_redacted(error)
         else f"The pass failed with {name}: see the operator's log."
     )
     return Outcome(
@@ -104,12 +147,19 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-_ABNORMAL = {State.WAITING: RECONCILING, State.FAILED: RECONCILING, State.STALLED: STALLED}
+_ABNORMAL = {
+    State.UNREADY: RECONCILING,
+    State.WAITING: RECONCILING,
+    State.FAILED: RECONCILING,
+    State.STALLED: STALLED,
+}
 
 
 def conditions_for(outcome: Outcome) -> list[Json]:
     """By the kstatus convention, Reconciling and Stalled are absent unless true."""
     why = {"reason": outcome.reason, "message": cut(outcome.message)}
+    if outcome.state is State.PAUSED:
+        return [{"type": PAUSED, "status": "True", **why}]
     conditions = [{"type": READY, "status": str(outcome.state is State.READY), **why}]
     if abnormal := _ABNORMAL.get(outcome.state):
         conditions.append({"type": abnormal, "status": "True", **why})

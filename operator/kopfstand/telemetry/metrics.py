@@ -83,7 +83,7 @@ class PassMetrics:
 
 
 def _result_of(outcome: Outcome | None) -> _Result:
-    if not outcome or outcome.state is State.READY:
+    if not outcome or not outcome.state.is_failure:
         return "success"
     if outcome.state is State.WAITING:
         return "requeue" if outcome.after is None else "requeue_after"

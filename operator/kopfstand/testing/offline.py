@@ -16,22 +16,38 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
-from kopfstand.reconcile.child import child_for, fold_string_data, state_once
+from kopfstand.reconcile.children.children import note_terminating
+from kopfstand.reconcile.children.intent import (
+    Options,
+    child_for,
+    fold_string_data,
+    state_once,
+)
+from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.subject import Subject
 from kopfstand.status.intent import intent_for
-from kopfstand.status.outcome import NotReady, Outcome, Stalled, outcome_of_error, outcome_of_return
+from kopfstand.status.outcome import (
+    NotReady,
+    Outcome,
+    Paused,
+    Stalled,
+    State,
+    outcome_of_error,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
     """How one call of a handler ended."""
 
-    outcome: Literal["ready", "not_ready", "stalled"]
+    outcome: Literal["ready", "not_ready", "stalled", "paused"]
     reason: str
     message: str
     after: float | None
+    """In how many seconds it asked to run again, through `NotReady` or `ctx.run_again`."""
     status: Any
     """What it returned, or gave as `status=`."""
     conditions: dict[str, Condition]
@@ -44,19 +60,36 @@ class _Offline:
     """Stands where a pass has its children and its status, and sends nothing."""
 
     def __init__(
-        self, operator: Declarations, handler: Handler, obj: Snapshot, journal: Journal, reads: Reads
+        self,
+        operator: Declarations,
+        handler: Handler,
+        owner: Subject,
+        journal: Journal,
+        reads: Reads,
+        cache: Cache,
     ) -> None:
-        self._operator, self._handler, self._obj = operator, handler, obj
+        self._operator, self._handler, self._owner = operator, handler, owner
         self._journal, self._reads = journal, reads
+        self._ownership = Ownership(operator, owner, cache, None)
         self._stated: dict[Any, Json] = {}
         self.children: list[Any] = []
 
-    async def apply(self, obj: Any, keep: bool) -> Any:
-        child = child_for(obj, self._obj, self._handler, self._operator, keep)
+    async def apply(self, obj: Any, options: Options) -> Any:
+        child = child_for(obj, self._owner.seen, self._handler, self._operator, options)
         state_once(self._stated, child)
         cls = dict if isinstance(obj, dict) else type(obj)
-        self.children.append(load(cls, orjson.dumps(child.body), lenient=True))
         given = await self._reads.cached_child(child.kind, child.key)
+        # A given object stands for the child itself, unless it names a controller that is not this owner.
+        owner = self._owner
+        if (
+            given
+            and given.owner
+            and (given.owner.kind, given.owner.name) != (owner.kind.name, owner.seen.key.name)
+        ):
+            await self._ownership.require_free(child, given.parse())
+        if given and given.deleting:
+            note_terminating(self._journal, self._owner, child)
+        self.children.append(load(cls, orjson.dumps(child.body), lenient=True))
         return load(cls, given.body if given else orjson.dumps(child.body), lenient=True)
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
@@ -75,12 +108,14 @@ async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] 
     cache = _cache_of(operator, [subject.parse(), *map(to_dict, given)], subject.key.namespace or "default")
     journal = Journal(declared, subject, lambda _: None)
     reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
-    backend = _Offline(operator, declared, subject, journal, reads)
+    backend = _Offline(
+        operator, declared, Subject(cache.handled[declared.kind], subject), journal, reads, cache
+    )
     context = Context(journal, reads, backend, backend, None)
     try:
         status = await function(load(declared.cls, subject.body), context)
-        outcome = outcome_of_return(status)
-    except (NotReady, Stalled) as verdict:
+        outcome = journal.outcome_of_return(status)
+    except (NotReady, Stalled, Paused) as verdict:
         status, outcome = verdict.status, outcome_of_error(verdict)
     if outcome.error:
         raise outcome.error
@@ -88,12 +123,12 @@ async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] 
         outcome, journal.conditions.values(), subject, declared.field_manager, verdict=declared.gives_verdict
     )
     conditions = {condition["type"]: Condition.model_validate(condition) for condition in intent.conditions}
-    state: Any = outcome.state.value
+    state: Any = (State.WAITING if outcome.state is State.UNREADY else outcome.state).value
     return Result(
         state,
         outcome.reason,
         outcome.message,
-        outcome.after,
+        min((delay for delay in (outcome.after, journal.run_again_in()) if delay is not None), default=None),
         status,
         conditions,
         backend.children,

@@ -1,12 +1,11 @@
 """An operator inside the test's own process."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kopfstand.cache.informer import Informer
 from kopfstand.cache.partition import Sync
-from kopfstand.cache.store import Term
 from kopfstand.client.chain import Link, Request, Response, Send
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import Forbidden, NoSuchKind
@@ -15,7 +14,6 @@ from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.schedule import NextRun
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
-from kopfstand.model.json import Json
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.manager import Manager
@@ -39,6 +37,8 @@ class Running:
         self.writes: list[str] = []
         self.manager: Manager | None = None
         self._settings, self._namespaces, self._links = settings, namespaces, links
+        # Each of these is called with the result of every pass.
+        self.listeners: list[Callable[[PassResult], None]] = []
         # Counts the passes that were more than an idle tick of a timer.
         self._passes = 0
         # For each object and field manager, what its last pass ran into.
@@ -107,11 +107,6 @@ class Running:
             if controller.handler.kind == kind:
                 controller.queue.add(key, Cause(Trigger.TIMER))
 
-    def children_of(self, uid: str) -> list[Json]:
-        """The cached children of the object with this uid."""
-        trackers = self.manager.cache.owned.values() if self.manager else ()
-        return [child.parse() for tracker in trackers for child in tracker.store.find(Term("owner", uid))]
-
     def errors_of(self, kind: Kind, key: Key) -> str:
         """What the last pass of each handler ran into. A status would show only an exception's type."""
         lines = [*self._errors.get((kind, key), {}).values()]
@@ -125,6 +120,8 @@ class Running:
     def _record_pass(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
         handler, outcome = result.handler, result.outcome
         self._passes += cause.trigger not in (Trigger.TIMER, Trigger.RETRY) or bool(result.writes)
+        for listener in self.listeners:
+            listener(result)
         errors = self._errors.setdefault((handler.kind, result.first.key), {})
         errors.pop(handler.field_manager, None)
         if outcome and outcome.state is not State.READY:

@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import orjson
 
 from kopfstand.client.client import Client, api_of
-from kopfstand.client.errors import NotFound
+from kopfstand.client.errors import Conflict, NotFound
 from kopfstand.client.target import Target, target_of
-from kopfstand.controlplane.cluster import Cluster, connection_of
+from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
 from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.declarations.settings import Settings
@@ -23,8 +24,7 @@ from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.child import is_kept
-from kopfstand.testing.conventions import violations
+from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
 from kopfstand.testing.waiting import TIMEOUT, until
@@ -136,39 +136,16 @@ class Sandbox:
         )
 
     async def assert_converges(self, obj: T, timeout: float = TIMEOUT) -> T:
-        """Assert that the object becomes Ready by the conventions, that a second pass and a restart write
-        nothing, and that each child comes back when deleted."""
+        """Assert that the object comes to rest and stays there, and return it.
+
+        It must become Ready by the conventions, a second pass and a restart must write nothing, and each
+        child must come back when it is deleted. A child that may hold generated data is not deleted.
+        """
         __tracebackhide__ = True
-        running, target = self._operator(), await target_of(api_of(self.client), obj)
-        await self.ready(obj, timeout)
-        await self.idle(timeout)
-        live = await api_of(self.client).get(target.kind, target.key)
-        if broken := list(violations(live, running.declared.name)):
-            raise AssertionError(f"the status breaks the conventions: {'; '.join(broken)}")
-
-        before = len(running.writes)
-        running.wake(target.kind, target.key)
-        await self.idle(timeout)
-        if len(running.writes) > before:
-            raise AssertionError(f"a second pass wrote: {running.writes[before:]}")
-        await self.restart()
-        if len(running.writes) > before:
-            raise AssertionError(f"a restart wrote: {running.writes[before:]}")
-
-        for child in running.children_of(live["metadata"]["uid"]):
-            # The controller that would finish deleting it may not be running.
-            lingers = child["kind"] == "Namespace" or child["metadata"].get("finalizers")
-            if not is_kept(child) and not lingers:
-                await self._assert_returns(child, timeout)
-        return await self.ready(obj, timeout)
-
-    async def _assert_returns(self, child: Json, timeout: float) -> None:
-        __tracebackhide__ = True
-        await self.client.delete(child)
-        target = await target_of(api_of(self.client), child)
-        await self._poll(
-            target, lambda live: live and live["metadata"]["uid"] != target.uid, "recreated", timeout
+        await Convergence(self, self._operator(), await target_of(api_of(self.client), obj), timeout).check(
+            obj
         )
+        return await self.ready(obj, timeout)
 
     async def _verdict(self, obj: T, status: str, reason: str | None, timeout: float) -> T:
         __tracebackhide__ = True
@@ -217,6 +194,22 @@ class Sandbox:
 
 def _typed(target: Target[T], live: Json) -> T:
     return load(target.cls, orjson.dumps(live), lenient=True)
+
+
+@contextlib.asynccontextmanager
+async def opened(cluster: Cluster, folder: Path) -> AsyncIterator[Sandbox]:
+    """A sandbox in a fresh namespace, which is deleted afterwards. It keeps its files in `folder`."""
+    name, kubeconfig = f"test-{uuid.uuid4().hex[:10]}", folder / "kubeconfig"
+    kubeconfig.write_text(kubeconfig_for(connection_of(cluster), user_of(cluster), name))
+    async with Client(kubeconfig) as client:
+        namespace = await client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        box = Sandbox(cluster, client, name, folder)
+        try:
+            yield box
+        finally:
+            await close(box)
+            with contextlib.suppress(NotFound, Conflict):  # The test may have deleted it.
+                await client.delete(namespace)
 
 
 async def close(sandbox: Sandbox) -> None:

@@ -1,0 +1,135 @@
+"""The server's refusals, without the values that they quote.
+
+A refusal repeats the value that it objects to, and that can be a whole pod template with its passwords.
+Two things are done about it. The quoted value is cut out of each cause, by the server's fixed phrasing.
+Then any text of the refused object that still shows is masked, since a policy's message can hold anything.
+Names of fields and keys of list items remain, as they are what a reader needs.
+"""
+
+import base64
+import binascii
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from kopfstand.client.errors import ApiError
+from kopfstand.model.json import Json
+
+E = TypeVar("E", bound=ApiError)
+
+_MASK = "<withheld>"
+# Anything shorter is no secret, and masking it would only garble the words around it.
+_SHORTEST = 4
+_MOST_CAUSES, _LONGEST_TEXT = 10, 600
+_QUOTING = re.compile("(Invalid value|Unsupported value|Duplicate value|Not found|Too many): ")
+_TYPED_PATCH = re.compile(r"failed to create typed patch object \([^)]*\): (?:errors:)?")
+_ITEM_KEY = re.compile(r"(\[\w+=[^\]]*\])")
+
+
+def redacted(error: E, subject: str, *objects: Json) -> E:
+    """An error of the same class that says why `subject` was refused, without any value of `objects`."""
+    values = sorted({text for obj in objects for text in _texts_of(obj)}, key=len, reverse=True)
+    causes = [
+        {**cause, "message": _masked(_without_value(cause.get("message", "")), values)}
+        for cause in error.details.get("causes", ())
+    ]
+    if any(map(_field_of, causes)):
+        lines = [": ".join(filter(None, (_field_of(cause), cause["message"]))) for cause in causes]
+    else:
+        lines = [_masked(_without_value(_headline(str(error))), values)]
+    text = "; ".join(list(dict.fromkeys(lines))[:_MOST_CAUSES])
+    details = {**error.details, "causes": causes} if causes else error.details
+    safe = type(error)(
+        f"the server refused {subject}: {text}",
+        code=error.code,
+        details=details,
+        retry_after=error.retry_after,
+    )
+    safe._is_redacted = True
+    return safe
+
+
+def is_redacted(error: BaseException) -> bool:
+    """Whether an error came from `redacted`."""
+    return isinstance(error, ApiError) and error._is_redacted
+
+
+def _field_of(cause: Json) -> str:
+    return "" if cause.get("field") in (None, "<nil>") else str(cause["field"])
+
+
+def _headline(message: str) -> str:
+    """A refusal's own words, without what we or the server put before them, and without a Go value."""
+    message = re.sub(
+        r'^the server refused [^:]*: |^\S+ "[^"]*" is (invalid|forbidden): (<nil>: )?', "", message
+    )
+    return " ".join(re.sub(", got .*", "", _TYPED_PATCH.sub("", message)).split())
+
+
+def _without_value(message: str) -> str:
+    if not (quoting := _QUOTING.search(message)):
+        # The refusal of a change to a Pod goes on with a diff.
+        return message.partition("\n")[0]
+    rest = message[quoting.end() :]
+    try:
+        detail = rest[json.JSONDecoder().raw_decode(rest)[1] :]
+    except ValueError:
+        # Older servers print a Go value, which ends at its last brace.
+        detail = rest[rest.rindex("}") + 1 :] if "}" in rest else "".join(rest.partition(": ")[1:])
+    # The comma keeps a second redaction from taking the explanation for a value.
+    detail = detail.partition("\n")[0].removeprefix(": ")
+    return message[: quoting.end(1)] + (f", {detail}" if detail else "")
+
+
+def _masked(text: str, values: list[str]) -> str:
+    def mask(piece: str) -> str:
+        for value in values:
+            if value in piece:
+                piece = re.sub(
+                    rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])"
+                    if len(value) < 8
+                    else re.escape(value),
+                    _MASK,
+                    piece,
+                )
+        return piece
+
+    # The odd pieces are the keys of list items.
+    pieces = _ITEM_KEY.split(text)
+    return "".join(piece if at % 2 else mask(piece) for at, piece in enumerate(pieces))[:_LONGEST_TEXT]
+
+
+def _texts_of(obj: Json) -> Iterator[str]:
+    """Each value of an object that could be a secret, in each form in which a message might quote it."""
+    metadata = obj.get("metadata") or {}
+    content = {
+        key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")
+    }
+    texts = [*_leaves(content), *_leaves(metadata.get("annotations"))]
+    if obj.get("kind") == "Secret":
+        texts += [*filter(None, map(_decoded, _leaves(obj.get("data"))))]
+    for text in texts:
+        if text not in (metadata.get("name"), metadata.get("namespace")):
+            forms = (
+                text,
+                json.dumps(text, ensure_ascii=False)[1:-1],
+                *text.splitlines(),
+                " ".join(text.split()),
+            )
+            yield from (form for form in forms if len(form) >= _SHORTEST)
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _decoded(data: str) -> str:
+    try:
+        return base64.b64decode(data).decode(errors="replace")
+    except (binascii.Error, ValueError):
+        return ""

@@ -1,0 +1,208 @@
+"""What we ask for when we apply a child, and whether the server already has that. Pure.
+
+The server normalises what it stores, so a child cannot be compared with what was stated. Instead it
+carries a digest of its intent, and `managedFields` shows whether anyone has touched a field since. The
+digest is a stored format: the same handler must give the same one in every release.
+"""
+
+import base64
+from typing import Any, Literal, NamedTuple, get_args
+
+import orjson
+
+from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.model.codec.builtin import is_builtin
+from kopfstand.model.codec.convert import body_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import covers
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION, digest
+from kopfstand.model.snapshot import Snapshot
+
+Update = Literal["apply", "never", "recreate"]
+
+
+class Options(NamedTuple):
+    """The keywords of `ctx.apply`."""
+
+    keep: bool = False
+    adopt: bool = False
+    orphan: bool = False
+    update: Update = "apply"
+
+
+class Child(NamedTuple):
+    """A child as it is stated: the body of its apply, with our marks on it."""
+
+    kind: Kind
+    key: Key
+    body: Json
+    options: Options
+    # Whether the kind is a custom resource, whose values the server stores as they were sent.
+    is_custom: bool
+    # The digest of the body before its nulls were left out, which children that are stored may still have.
+    earlier_digest: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """The hash of what is stated."""
+        return str(self.body["metadata"]["annotations"][INTENT_ANNOTATION])
+
+    def disowned(self, owner_uid: str) -> "Child":
+        """The same child, without the reference to its owner."""
+        metadata = dict(self.body["metadata"])
+        if others := [ref for ref in metadata.pop("ownerReferences", ()) if ref.get("uid") != owner_uid]:
+            metadata["ownerReferences"] = others
+        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k != INTENT_ANNOTATION}
+        body = {**self.body, "metadata": metadata}
+        metadata["annotations"][INTENT_ANNOTATION] = _digest_of(body)
+        return self._replace(body=body, earlier_digest=None)
+
+    def was_last_stated_of(self, live: Json) -> bool:
+        """Whether the last apply of the stored object stated the same."""
+        stored = annotation_of(live, INTENT_ANNOTATION)
+        return stored is not None and stored in (self.digest, self.earlier_digest)
+
+    def is_current(self, live: Json, owned: Json) -> bool:
+        """Whether the same was stated last time, and nobody has changed, removed or reordered any of it."""
+        return (
+            bool(owned)
+            and self.was_last_stated_of(live)
+            and covers(ownable(self.body), live, owned, self.is_custom)
+        )
+
+
+def ownable(body: Json) -> Json:
+    """A body without the fields that identify the object, which no field manager owns."""
+    intent = {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
+    intent["metadata"] = {k: v for k, v in intent["metadata"].items() if k not in ("name", "namespace")}
+    return intent
+
+
+def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declarations, options: Options) -> Child:
+    """Turn what a handler passed to `ctx.apply` into a child of `owner`, or raise `UsageError`."""
+    if options.update not in get_args(Update):
+        raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
+    body = body_of(obj, "stated")
+    kind = _declared_kind(obj, body, handler)
+    metadata = body["metadata"] = body.get("metadata") or {}
+    if not _is_blank(body.pop("status", None)) or any(
+        map(metadata.get, ("uid", "resourceVersion", "generateName"))
+    ):
+        raise UsageError(
+            f"a child {kind.name} states no status, uid, resourceVersion or generateName: "
+            "build a new object with a fixed name and only the fields that you want"
+        )
+    for name in ("uid", "resourceVersion", "generateName", "creationTimestamp", "generation"):
+        metadata.pop(name, None)
+    key = _place(kind, metadata, owner)
+    if kind == SECRET:
+        # The server moves stringData into data, where we would own nothing and so miss an edit.
+        fold_string_data(body)
+
+    if not options.orphan:
+        reference = {
+            "apiVersion": handler.kind.api_version,
+            "kind": handler.kind.name,
+            "name": owner.key.name,
+        }
+        control = {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
+        metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), {**reference, **control}]
+    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: operator.slug}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: owner.uid}
+    if options.keep or options.orphan:
+        metadata["annotations"][KEEP_ANNOTATION] = "true"
+
+    is_custom = not is_builtin(handler.owns[kind])
+    encoded = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
+    stated, earlier = digest(encoded, 32), None
+    if b":null" in encoded:
+        body = _without_nulls(body, everywhere=not is_custom)
+        stated, earlier = _digest_of(body), stated
+    body["metadata"]["annotations"][INTENT_ANNOTATION] = stated
+    return Child(kind, key, body, options, is_custom, earlier)
+
+
+def _digest_of(body: Json) -> str:
+    return digest(orjson.dumps(body, option=orjson.OPT_SORT_KEYS), 32)
+
+
+def _is_blank(status: Any) -> bool:
+    """Whether a status holds only the zero values that Go's tools print for an object that has none."""
+    return all(map(_is_blank, status.values())) if isinstance(status, dict) else not status
+
+
+def _without_nulls(value: Any, everywhere: bool) -> Any:
+    """To a built-in kind a null means that the field is absent.
+
+    To a custom one that holds only of metadata.
+    """
+    if isinstance(value, dict):
+        return {
+            key: _without_nulls(item, everywhere or key == "metadata")
+            for key, item in value.items()
+            if item is not None or not everywhere
+        }
+    return [_without_nulls(item, everywhere) for item in value] if isinstance(value, list) else value
+
+
+def _place(kind: Kind, metadata: Json, owner: Snapshot) -> Key:
+    """Fill in the name and the namespace, which default to the owner's."""
+    name = metadata["name"] = metadata.get("name") or owner.key.name
+    if not kind.namespaced:
+        return Key("", name)
+    namespace = metadata["namespace"] = metadata.get("namespace") or owner.key.namespace
+    if not namespace:
+        raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
+    if owner.key.namespace not in ("", namespace):
+        raise UsageError(
+            f"{kind.describe(Key(namespace, name))} cannot have an owner in another namespace: "
+            "create it with ctx.client and remove it in @app.cleanup, or make the owner cluster-scoped"
+        )
+    return Key(namespace, name)
+
+
+def state_once(stated: dict[tuple[Kind, Key], Json], child: Child) -> None:
+    """Note that a child is stated. Raises `UsageError` if this pass has stated it differently."""
+    if stated.setdefault((child.kind, child.key), child.body) != child.body:
+        raise UsageError(
+            f"{child.kind.describe(child.key)} was applied twice in one pass, differently, and each would "
+            "undo the other: apply it once, or give each child its own metadata.name"
+        )
+
+
+def fold_string_data(secret: Json) -> None:
+    """Move a Secret's `stringData` into its `data`, as the server does."""
+    text = secret.pop("stringData", None) or {}
+    if not all(isinstance(value, str) for value in text.values()):
+        raise UsageError(f"the stringData of Secret {secret['metadata']['name']} must hold only strings")
+    if encoded := {key: base64.b64encode(value.encode()).decode() for key, value in text.items()}:
+        secret["data"] = {**(secret.get("data") or {}), **encoded}
+
+
+def _declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
+    for kind in handler.owns:
+        if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
+            return kind
+    if not body.get("apiVersion") or not body.get("kind"):
+        raise UsageError(
+            "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
+        )
+    cls = (
+        f"<the class of {body['apiVersion']} {body['kind']}>" if isinstance(obj, dict) else type(obj).__name__
+    )
+    raise UsageError(
+        f"{body['kind']} is not declared: add owns=[{cls}] to @app.reconcile({handler.cls.__name__})"
+    )
+
+
+def annotation_of(live: Json, name: str) -> str | None:
+    """One annotation of an object in its wire form."""
+    value: str | None = live["metadata"].get("annotations", {}).get(name)
+    return value
+
+
+def is_kept(live: Json) -> bool:
+    """Whether a child was applied with `keep=True` or `orphan=True`."""
+    return annotation_of(live, KEEP_ANNOTATION) == "true"

@@ -1,0 +1,252 @@
+"""Making the server have one child as it was stated.
+
+Most calls end at the first check, with no request: the cached child is current. A new child, or a plain
+change of one, takes one apply. Only when something is amiss is the whole object read and examined: whose
+it is, what is in the way, and whether it has to be made anew.
+
+Each write carries the version that it was decided on. So it cannot land on an object that has changed
+hands, and its answer cannot hide someone else's change from the owner.
+"""
+
+import contextlib
+import functools
+
+from kopfstand.client.api import Api
+from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, is_outage
+from kopfstand.client.redaction import redacted
+from kopfstand.model.fields import Path, contested, without_emptied
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children import refusals
+from kopfstand.reconcile.children.intent import Child, ownable
+from kopfstand.reconcile.children.merge import Merge, Part, departures
+from kopfstand.reconcile.children.obstacles import Obstacles, claimed
+from kopfstand.reconcile.children.ownership import Ownership, marks_patch
+from kopfstand.reconcile.children.replicas import with_replicas_kept
+from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.result import ChildChange, Rival
+from kopfstand.reconcile.subject import Subject
+from kopfstand.status.outcome import NotReady
+
+# No object has this version. An apply that states it can create an object, but never change one.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
+_ATTEMPTS = 10
+
+
+class ChildWriter:
+    """One call of `ctx.apply`. `cls` is the class under which the child's kind was declared."""
+
+    def __init__(
+        self,
+        child: Child,
+        cls: type,
+        owner: Subject,
+        ownership: Ownership,
+        journal: Journal,
+        api: Api,
+        field_manager: str,
+    ) -> None:
+        self._child, self._cls, self._owner, self._ownership = child, cls, owner, ownership
+        self._journal, self._api, self._field_manager = journal, api, field_manager
+        self._live: Json | None = None
+
+    async def converge(self, cached: Snapshot | None) -> ChildChange:
+        """Raises `ChildNotOwned`, or an `ApiError` that names the refused fields and none of their values."""
+        try:
+            if change := await self._from_cache(cached):
+                return change
+            for _ in range(_ATTEMPTS - 1):
+                with contextlib.suppress(Conflict):
+                    return await self._from_server()
+            return await self._from_server()
+        except ApiError as error:
+            if is_outage(error):
+                raise
+            child = self._child
+            raise redacted(error, child.kind.describe(child.key), child.body, self._live or {}) from None
+
+    async def _from_cache(self, cached: Snapshot | None) -> ChildChange | None:
+        """The change, if the cache shows all that is needed to make it."""
+        if not cached:
+            with contextlib.suppress(Conflict):
+                return await self._create()
+            return None
+        live = self._live = cached.parse()
+        if not self._ownership.is_ours(live):
+            return None
+        child, owned = self._as_stated_of(cached), cached.applied_by(self._field_manager)
+        if self._needs_nothing(child, cached, live, owned):
+            return self._change(cached, cached)
+        is_plain = cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
+        if is_plain and not any(departures(live, child.body, owned)):
+            await self._ownership.require_owner()
+            with contextlib.suppress(Conflict, Invalid):
+                return self._change(cached, await self._apply(child.body, cached), child.digest)
+        return None
+
+    async def _from_server(self) -> ChildChange:
+        try:
+            live = self._live = await self._api.get(self._child.kind, self._child.key)
+        except NotFound:
+            return await self._create()
+        before, is_ours = Snapshot(live, self._field_manager), self._ownership.is_ours(live)
+        child, owned = self._as_stated_of(before), before.applied_by(self._field_manager)
+        if not is_ours:
+            await self._ownership.require_free(child, live)
+        if (is_ours or before.deleting) and self._needs_nothing(child, before, live, owned):
+            return self._change(before, before)
+        # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
+        await self._ownership.require_owner(ask_server=not before.owner)
+        if child.options.update == "never":
+            metadata = {
+                **marks_patch(child, live, self._owner.seen.uid),
+                "resourceVersion": str(before.version),
+            }
+            after = await self._write("merge", {"metadata": metadata})
+        else:
+            after = await self._update(child, before, live)
+        if not is_ours:
+            self._journal.announce(
+                "Adopted", f"Took over {child.kind.describe(child.key)}, which had no owner."
+            )
+        rivals = tuple(
+            Rival(entry.get("manager", ""), field)
+            for entry in live["metadata"].get("managedFields", ())
+            for field in contested(ownable(child.body), entry.get("fieldsV1", {}), owned)
+        )
+        return self._change(before, after, child.digest, rivals)
+
+    def _as_stated_of(self, existing: Snapshot) -> Child:
+        """Cleanup may change a child that the user has chosen to orphan, but must not claim it again."""
+        if self._owner.seen.deleting and not existing.owner:
+            return self._child.disowned(self._owner.seen.uid)
+        return self._child
+
+    def _needs_nothing(self, child: Child, existing: Snapshot, live: Json, owned: Json) -> bool:
+        if existing.deleting and not self._owner.seen.deleting:
+            return True  # It is made anew once it has gone.
+        if child.options.update == "never":
+            return not marks_patch(child, live, self._owner.seen.uid)
+        return child.is_current(live, owned)
+
+    async def _create(self, replacing: Snapshot | None = None) -> ChildChange:
+        owner, child = await self._ownership.require_owner(), self._child
+        if "foregroundDeletion" in owner.finalizers and owner.deleting and not child.options.orphan:
+            waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
+            raise NotReady("Deleting", waiting, after=1)
+        body = {**child.body, "metadata": {**child.body["metadata"], **_ONLY_IF_ABSENT}}
+        return self._change(replacing, await self._write("apply", body), child.digest)
+
+    async def _update(self, child: Child, before: Snapshot, live: Json) -> Snapshot:
+        owned = before.applied_by(self._field_manager)
+        body = await with_replicas_kept(self._api, child, self._cls, live, owned)
+        obstacles = Obstacles(self._api, child, Merge(live, body, self._field_manager), self._field_manager)
+        leaving = list(departures(live, body, owned))
+        dropped = [departure.path for departure in leaving if departure.dropped]
+        apply_without = functools.partial(self._apply_without, obstacles, body, dropped)
+        try:
+            return await apply_without(await obstacles.twins(leaving), live)
+        except Invalid as error:
+            if refusals.is_about_size(error):
+                raise
+            # If the child would be refused even as a new object, then that is the refusal to report.
+            is_valid_as_new = await self._try_as_new(child, error)
+            if not refusals.says_immutable(error):
+                if self._live is not live:
+                    raise Conflict("its managedFields have changed", code=409) from None
+                if parts := await obstacles.behind_refusal():
+                    return await apply_without(parts + await obstacles.twins(leaving, parts), live)
+            if is_valid_as_new and child.options.update == "recreate" and refusals.is_about_the_change(error):
+                return await self._recreate(before, error)
+            raise
+
+    async def _apply_without(
+        self, obstacles: Obstacles, body: Json, dropped: list[Path], parts: list[Part], live: Json
+    ) -> Snapshot:
+        entries = claimed(live, self._field_manager, [part.path for part in parts], dropped)
+        if entries != live["metadata"].get("managedFields", []):
+            if self._api.dry_run:
+                return Snapshot(await obstacles.preview(parts))
+            metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
+            live = self._live = await self._send("merge", {"metadata": metadata})
+        after = await self._apply(body, Snapshot(live, self._field_manager))
+        if parts:
+            fields, child = ", ".join(part.field for part in parts), self._child
+            message = f"Removed {fields} from {child.kind.describe(child.key)}, as that was in the way."
+            self._journal.announce("FieldsCleared", message)
+        return after
+
+    async def _try_as_new(self, child: Child, refusal: Invalid) -> bool:
+        """Whether a dry run shows that the child could be created.
+
+        Raises if it shows a fault of the child.
+        """
+        try:
+            await self._api.write(
+                "create", child.kind, child.key, child.body, manager=self._field_manager, dry_run=True
+            )
+        except (AlreadyExists, Invalid) as error:
+            if not refusals.is_name_taken(error):
+                raise
+        except ApiError as error:
+            # A quota that the present object fills, say. It matters only if that object is about to go.
+            if is_outage(error) or (child.options.update == "recreate" and refusals.says_immutable(refusal)):
+                raise
+            return False
+        return True
+
+    async def _recreate(self, before: Snapshot, refusal: Invalid) -> Snapshot:
+        child = self._child
+        if before.deleting:
+            raise refusal
+        if self._api.dry_run:
+            return Snapshot(child.body)
+        owner = await self._ownership.require_owner(ask_server=True)
+        if owner.inputs != self._owner.seen.inputs or self._journal.unknowns:
+            raise refusal  # What is stated may be out of date, and nothing is deleted on such knowledge.
+        await self._api.delete(child.kind, child.key, uid=before.uid, version=before.version)
+        self._journal.echoes.add((before.uid, None))
+        self._journal.announce(
+            "Recreated", f"Deleted {child.kind.describe(child.key)} to make it anew, as it cannot be changed."
+        )
+        with contextlib.suppress(Conflict):
+            created = await self._create()
+            assert created.after
+            return created.after
+        # Finalizers still hold it. Its going wakes the owner, and that pass creates it.
+        self._journal.echoes.remove((before.uid, None))
+        raise Conflict("it is being deleted", code=409)
+
+    async def _apply(self, body: Json, onto: Snapshot) -> Snapshot:
+        if self._child.is_custom:
+            body = without_emptied(body, onto.applied_by(self._field_manager))
+        guard = {"uid": onto.uid, "resourceVersion": str(onto.version)}
+        return await self._write("apply", {**body, "metadata": {**body["metadata"], **guard}})
+
+    async def _write(self, how: str, body: Json) -> Snapshot:
+        return Snapshot(await self._send(how, body))
+
+    async def _send(self, how: str, body: Json) -> Json:
+        child = self._child
+        answer = await self._api.write(
+            how, child.kind, child.key, body, manager=self._field_manager, force=how == "apply"
+        )
+        # A write that changed nothing answers with the version that it was given, which is not ours.
+        if (version := answer["metadata"].get("resourceVersion")) not in (
+            None,
+            body["metadata"]["resourceVersion"],
+        ):
+            self._journal.echoes.add((answer["metadata"]["uid"], int(version)))
+        return answer
+
+    def _change(
+        self,
+        before: Snapshot | None,
+        after: Snapshot,
+        written: str | None = None,
+        rivals: tuple[Rival, ...] = (),
+    ) -> ChildChange:
+        child = self._child
+        return ChildChange(
+            child.kind, child.key, before, after, written, rivals, child.options.update == "never"
+        )

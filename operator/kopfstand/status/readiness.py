@@ -1,0 +1,210 @@
+"""Whether an object has reached what its spec asks for, by the rules of kstatus. Pure.
+
+kstatus is the library with which Helm, Flux and kpt wait for objects. These rules follow its own, with
+one difference: kstatus calls a Job current as soon as it runs, and here a Job must have completed.
+"""
+
+import datetime
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import conditions_in
+
+# An unschedulable Pod counts as failed from this age on.
+SCHEDULING_WINDOW = datetime.timedelta(seconds=15)
+# The value of progressDeadlineSeconds that turns a Deployment's Progressing condition off.
+_NO_DEADLINE = 2**31 - 1
+
+
+class Unready(NamedTuple):
+    """Why an object is not ready. If it has `failed`, waiting alone will not help."""
+
+    why: str
+    failed: bool = False
+    # The verdict changes after this many seconds even if the object does not.
+    changes_in: float | None = None
+
+
+class _View(NamedTuple):
+    metadata: Json
+    spec: Json
+    status: Json
+    conditions: dict[str, Json]
+    now: datetime.datetime
+
+    def holds(self, type: str, status: str = "True") -> bool:
+        return self.conditions.get(type, {}).get("status") == status
+
+    def says(self, type: str) -> str:
+        condition = self.conditions[type]
+        return (
+            ": ".join(str(condition[member]) for member in ("reason", "message") if condition.get(member))
+            or f"{type} is {condition.get('status')}"
+        )
+
+    def short_of(self, wanted: int, **words: str) -> Unready | None:
+        """The first of some counts in the status that is below `wanted`. Each keyword names one."""
+        for field, word in words.items():
+            if (count := self.status.get(field, 0)) < wanted:
+                return Unready(f"{count} of {wanted} replicas {word}")
+        return None
+
+    @property
+    def replicas(self) -> int:
+        return int(self.spec.get("replicas", 1))
+
+    def surplus(self) -> Unready | None:
+        extra = self.status.get("replicas", 0) - self.replicas
+        return Unready(f"{extra} old replicas have yet to end") if extra > 0 else None
+
+
+def unreadiness(obj: Json, now: datetime.datetime) -> Unready | None:
+    """Why an object in its wire form is not ready, or None if it is."""
+    metadata, spec, status = (_mapping(obj.get(part)) for part in ("metadata", "spec", "status"))
+    view = _View(metadata, spec, status, {c["type"]: c for c in conditions_in(status)}, now)
+    generation = metadata.get("generation")
+    if metadata.get("deletionTimestamp"):
+        return Unready("it is being deleted")
+    if generation is not None and status.get("observedGeneration", generation) != generation:
+        return Unready(f"its controller has not yet seen generation {generation}")
+    for type in view.conditions:
+        if type in ("Reconciling", "Stalled") and view.holds(type):
+            return Unready(view.says(type), failed=type == "Stalled")
+    group = obj.get("apiVersion", "").rpartition("/")[0]
+    return _RULES.get((group, obj.get("kind", "")), _any_other)(view)
+
+
+def _mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _any_other(view: _View) -> Unready | None:
+    return (
+        Unready(view.says("Ready"))
+        if view.holds("Ready", "False") or view.holds("Ready", "Unknown")
+        else None
+    )
+
+
+def _deployment(view: _View) -> Unready | None:
+    reason = view.conditions.get("Progressing", {}).get("reason")
+    if reason == "ProgressDeadlineExceeded":
+        return Unready("its rollout has passed its progress deadline", failed=True)
+    rolled_out = view.spec.get("progressDeadlineSeconds", _NO_DEADLINE) == _NO_DEADLINE or (
+        view.holds("Progressing") and reason == "NewReplicaSetAvailable"
+    )
+    return (
+        view.short_of(view.replicas, replicas="exist", updatedReplicas="are up to date")
+        or view.surplus()
+        or view.short_of(view.status.get("updatedReplicas", 0), availableReplicas="are available")
+        or view.short_of(view.replicas, readyReplicas="are ready")
+        or (None if rolled_out else Unready("its new ReplicaSet is not available yet"))
+        or (None if view.holds("Available") else Unready("it is not available yet"))
+    )
+
+
+def _stateful_set(view: _View) -> Unready | None:
+    strategy = view.spec.get("updateStrategy", {})
+    if strategy.get("type") == "OnDelete":
+        return None
+    if short := view.short_of(view.replicas, replicas="exist", readyReplicas="are ready") or view.surplus():
+        return short
+    if (partition := strategy.get("rollingUpdate", {}).get("partition")) is not None:
+        return view.short_of(view.replicas - partition, updatedReplicas="are up to date")
+    settled = view.status.get("currentRevision") == view.status.get("updateRevision")
+    return view.short_of(view.replicas, currentReplicas="are current") or (
+        None if settled else Unready("its new revision is not the current one yet")
+    )
+
+
+def _daemon_set(view: _View) -> Unready | None:
+    if not {"observedGeneration", "desiredNumberScheduled"} <= view.status.keys():
+        return Unready("its controller has not seen it yet")
+    return view.short_of(
+        view.status["desiredNumberScheduled"],
+        currentNumberScheduled="are scheduled",
+        updatedNumberScheduled="are up to date",
+        numberAvailable="are available",
+        numberReady="are ready",
+    )
+
+
+def _replica_set(view: _View) -> Unready | None:
+    if view.holds("ReplicaFailure"):
+        return Unready(view.says("ReplicaFailure"))
+    words = {
+        "fullyLabeledReplicas": "exist",
+        "availableReplicas": "are available",
+        "readyReplicas": "are ready",
+    }
+    return view.short_of(view.replicas, **words) or view.surplus()
+
+
+def _pod(view: _View) -> Unready | None:
+    phase = view.status.get("phase")
+    if phase in ("Succeeded", "Failed") or (phase == "Running" and view.holds("Ready")):
+        return None
+    if phase == "Running":
+        crashing = [
+            container["name"]
+            for container in view.status.get("containerStatuses", ())
+            if container.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
+        ]
+        return (
+            Unready(f"{', '.join(crashing)} keeps crashing", failed=True)
+            if crashing
+            else Unready("it is running, but not ready")
+        )
+    if (
+        view.holds("PodScheduled", "False")
+        and view.conditions["PodScheduled"].get("reason") == "Unschedulable"
+    ):
+        created = view.metadata.get("creationTimestamp")
+        left = (
+            (datetime.datetime.fromisoformat(created) + SCHEDULING_WINDOW - view.now).total_seconds()
+            if created
+            else 0
+        )
+        return Unready("it cannot be scheduled", failed=left <= 0, changes_in=left if left > 0 else None)
+    return Unready(f"its phase is {phase or 'not known yet'}")
+
+
+def _claim(view: _View) -> Unready | None:
+    return None if view.status.get("phase") == "Bound" else Unready("it is not bound to a volume")
+
+
+def _service(view: _View) -> Unready | None:
+    waiting = view.spec.get("type") == "LoadBalancer" and not view.spec.get("clusterIP")
+    return Unready("it has no cluster IP yet") if waiting else None
+
+
+def _job(view: _View) -> Unready | None:
+    if view.holds("Complete"):
+        return None
+    return (
+        Unready(view.says("Failed"), failed=True)
+        if view.holds("Failed")
+        else Unready("it has not completed yet")
+    )
+
+
+def _crd(view: _View) -> Unready | None:
+    if view.holds("NamesAccepted", "False"):
+        return Unready(view.says("NamesAccepted"), failed=True)
+    if view.holds("Established", "False") and view.conditions["Established"].get("reason") != "Installing":
+        return Unready(view.says("Established"), failed=True)
+    return None if view.holds("Established") else Unready("it is not established yet")
+
+
+_RULES: dict[tuple[str, str], Callable[[_View], Unready | None]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("", "Pod"): _pod,
+    ("", "PersistentVolumeClaim"): _claim,
+    ("", "Service"): _service,
+    ("batch", "Job"): _job,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): _crd,
+}
