@@ -230,3 +230,5 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1

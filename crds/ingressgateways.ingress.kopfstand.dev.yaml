@@ -143,3 +143,5 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1

@@ -269,6 +269,8 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -420,6 +422,8 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -46,14 +46,15 @@ def kopf_run(cluster, spawn):
 @pytest.fixture
 async def box(sandbox):
     """A sandbox in which Widgets can be made."""
-    await sandbox.install(Widget)
+    # It has the CRD that a reconciler would give it, as a change would make the server restart its storage.
+    await sandbox.install(crd_of(Widget, judged=True))
     return sandbox
 
 
 @pytest.fixture(scope="session")
 def collecting_plane():
     with ControlPlane() as plane:
-        plane.run("kubectl", "apply", "-f", "-", input=to_yaml(crd_of(Widget)))
+        plane.run("kubectl", "apply", "-f", "-", input=to_yaml(crd_of(Widget, judged=True)))
         plane.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
         plane.start_controllers()
         yield plane

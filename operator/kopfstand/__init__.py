@@ -22,7 +22,7 @@ from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
 from kopfstand.model.codec.convert import from_dict, merge_patch, to_dict
 from kopfstand.model.errors import InvalidObject, UsageError
-from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule
+from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, SharedList
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
@@ -64,6 +64,7 @@ __all__ = [
     "Rule",
     "Scale",
     "Settings",
+    "SharedList",
     "Stalled",
     "Status",
     "StatusReporter",

@@ -47,11 +47,9 @@ async def judge(proxy: HTTPProxy, ctx: Context) -> ProxyStatus:
     return ProxyStatus(current_status="valid", description="Valid HTTPProxy")
 
 
-@app.report(HTTPProxy, manager="kopfstand-ingress-address", reads=[HTTPProxy, IngressGateway])
+@app.report(HTTPProxy, manager="kopfstand-ingress-address", reads=[IngressGateway], on_status=True)
 async def publish_address(proxy: HTTPProxy, ctx: Context) -> ProxyStatus | None:
-    # Read, because a change of status alone wakes only those who read it.
-    judged = await ctx.get(HTTPProxy, proxy.metadata.name) if host_of(proxy) else None
-    if not judged or not judged.status or judged.status.current_status != "valid":
+    if not host_of(proxy) or not proxy.status or proxy.status.current_status != "valid":
         return None
     balancers = [gateway.status.load_balancer for gateway in await ctx.list(IngressGateway) if gateway.status]
     addresses = [address for balancer in balancers if balancer for address in balancer.ingress]

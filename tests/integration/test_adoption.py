@@ -4,7 +4,7 @@ import yaml
 
 from kopfstand import field_owners
 from tests.support import audit
-from tests.support.process import ROOT, script
+from tests.support.process import ROOT, SIZER, script
 
 EXAMPLE = ROOT / "examples" / "adoption"
 CRD = yaml.safe_load((EXAMPLE / "crd.yaml").read_text())
@@ -101,3 +101,51 @@ async def test_each_kind_of_kopf_handler_reports_and_kopf_itself_writes_no_statu
     to_status = [entry for entry in writes if entry["objectRef"].get("subresource") == "status"]
     assert {entry["userAgent"] for entry in to_status} == {"kopfstand/mixed"}
     assert sum("=timer" in e["requestURI"] and e["responseStatus"]["code"] == 200 for e in to_status) == 1
+
+
+SUBHANDLER = """
+app = Operator("nested")
+
+@kopf.on.create("backups")
+async def created(**_):
+    @kopf.subhandler(id="inner")
+    @app.reporting()
+    async def inner(name, **_):
+        return {"phase": name}
+"""
+
+
+async def test_a_subhandler_reports_for_every_object(sandbox, kopf_run, tmp_path):
+    await sandbox.install(CRD)
+    kopf_run("--standalone", "-n", sandbox.namespace, script(tmp_path, SUBHANDLER))
+    for name in ("first", "second"):
+        await sandbox.wait(await sandbox.apply(backup(name)), status_is({"phase": name}))
+
+
+async def test_credentials_from_a_login_handler_alone_are_refused_with_the_reason(kopf_run, tmp_path):
+    login = "@kopf.on.login()\ndef login(**_): return kopf.ConnectionInfo(server='https://127.0.0.1:1')"
+    process = kopf_run("-A", script(tmp_path, SIZER + login), KUBECONFIG="absent")
+    assert await process.exit_code() == 1
+    assert "What @kopf.on.login returns serves plain kopf handlers only" in process.log
+
+
+THROUGH_THE_MAIN_OBJECT = """
+from kubernetes_asyncio import client, config
+
+@kopf.on.create("backups")
+async def created(name, namespace, patch, **_):
+    await config.load_kube_config()
+    async with client.ApiClient() as connection:
+        api = client.CustomObjectsApi(connection)
+        where = ("adoption.example.com", "v1", namespace, "backups", name)
+        merge = {"_content_type": "application/merge-patch+json"}
+        await api.patch_namespaced_custom_object(*where, {"status": {"dropped": True}}, **merge)
+        await api.patch_namespaced_custom_object_status(*where, {"status": {"direct": True}}, **merge)
+    patch.status["byKopf"] = True
+"""
+
+
+async def test_the_guides_ways_out_work_where_the_subresource_drops_a_patch(sandbox, kopf_run, tmp_path):
+    await sandbox.install(CRD)
+    kopf_run("--standalone", "-n", sandbox.namespace, script(tmp_path, THROUGH_THE_MAIN_OBJECT))
+    await sandbox.wait(await sandbox.apply(backup()), status_is({"direct": True, "byKopf": True}))

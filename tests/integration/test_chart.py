@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import yaml
 
+import greeter
 from kopfstand import Client, Invalid
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import ControlPlane, Sandbox
@@ -218,3 +219,25 @@ def test_crd_copy_takes_the_other_charts_labels_and_a_switch(cluster, tmp_path):
     original = yaml.safe_load(cluster.run(BIN / "kopfstand", "crds", tmp_path / "notes.py"))
     assert copied["Note"]["spec"] == original["spec"]
     assert crds("--set=crds.install=false") == {}
+
+
+async def test_helm_waits_for_one_of_our_objects_until_the_operator_has_made_it_ready(own, spawn, tmp_path):
+    own.cluster.run(
+        "kubectl",
+        "apply",
+        "-f",
+        "-",
+        input=own.cluster.run(BIN / "kopfstand", "crds", ROOT / "examples/greeter.py"),
+    )
+    own.cluster.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    (tmp_path / "chart" / "templates").mkdir(parents=True)
+    (tmp_path / "chart" / "Chart.yaml").write_text("apiVersion: v2\nname: user\nversion: 1.0.0\n")
+    (tmp_path / "chart/templates/greeting.yaml").write_text((ROOT / "examples/greeting.yaml").read_text())
+    install = "helm", "upgrade", "--install", "user", tmp_path / "chart", "--wait"
+    with pytest.raises(AssertionError, match="InProgress"):
+        own.cluster.run(*install, "--timeout=3s")
+
+    helm = spawn(install, own.cluster.environment())
+    await own.run(greeter.app)
+    assert await helm.exit_code() == 0
+    assert (await own.client.get(greeter.Greeting, "hello")).status.condition("Ready").status == "True"

@@ -11,6 +11,8 @@ import yaml
 import kopfstand_ingress
 from kopfstand.controlplane.cluster import connection_of, user_of
 from kopfstand.controlplane.plane import kubeconfig_for
+from kopfstand.manifests.crd.definition import crd_of
+from kopfstand.model.resource import definition_of
 from tests.support.process import BIN, ROOT
 
 COPIED = {
@@ -46,10 +48,25 @@ async def test_a_pages_operator_converges_and_its_scripts_run(sandbox, tmp_path,
     assert scripts or objects(page)
 
     for obj in objects(page):
-        await sandbox.run(names["app"])
-        await sandbox.assert_converges(await sandbox.apply(obj))
+        cls = names.get(obj["kind"])
+        if cls and definition_of(cls).external:
+            await assert_reports_on_a_stand_in(sandbox, names["app"], cls, obj)
+        else:
+            await sandbox.run(names["app"])
+            await sandbox.assert_converges(await sandbox.apply(obj))
     for function in scripts:
         await function(*[sandbox] * function.__code__.co_argcount)
+
+
+async def assert_reports_on_a_stand_in(sandbox, app, cls, obj):
+    """The CRD is someone else's, so one that is made from the page's own model stands in for it."""
+    crd = crd_of(cls)
+    crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
+    await sandbox.install(crd)
+    await sandbox.run(app)
+    await sandbox.wait(await sandbox.apply(obj), lambda live: live.get("status"))
+    await sandbox.restart()
+    assert len(sandbox.writes) == 1
 
 
 async def test_the_ingress_example_is_admitted_and_lacks_only_what_it_refers_to(sandbox):

@@ -25,7 +25,7 @@ async def test_release_removes_what_only_this_manager_stated(box):
     await StatusReporter(box.client, "one").release(obj)
     assert stated(await box.client.get(Widget, "w")) == {"text": "shared"}
     await two.release(obj)
-    assert "status" not in to_dict(await box.client.get(Widget, "w"))
+    assert to_dict(await box.client.get(Widget, "w"))["status"] == {"observedGeneration": -1}
 
 
 async def test_without_force_a_conflict_names_each_field_and_manager(box):
@@ -105,6 +105,9 @@ def random_status(rng, manager):
     return {key: value for key, value in status.items() if rng.random() < 0.7}
 
 
+UNOBSERVED = ("observedGeneration",), "-1"
+
+
 def leaves(value, path=()):
     """An object without leaves states nothing."""
     if isinstance(value, dict):
@@ -136,7 +139,7 @@ async def test_the_stored_status_is_the_union_of_the_intents_and_a_repeat_sends_
             await reporters[manager].report(obj, intent)
             obj = await box.client.get(Widget, "w")
             union = set().union(*map(leaves, intents.values()))
-            assert leaves(to_dict(obj).get("status", {})) == union, f"step {step}"
+            assert leaves(to_dict(obj)["status"]) - {UNOBSERVED} == union, f"step {step}"
 
             sent = len(proxy.seen)
             await reporters[manager].report(obj, intent)

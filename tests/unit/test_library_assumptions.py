@@ -13,7 +13,7 @@ import pytest
 from kubernetes_asyncio.client import V1Deployment, V1EnvVar, V1Namespace
 
 from kopfstand import Model, UsageError, from_dict, to_dict
-from kopfstand.host.kopf_internals import has_plain_handlers, stop_kopf
+from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
 from kopfstand.manifests.crd.factories import is_constant
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.kinds import Kind
@@ -36,6 +36,14 @@ def test_kopfs_registry_shows_its_handlers(decorator, keywords):
     assert not has_plain_handlers(registry)
     decorator("things", registry=registry, **keywords)(lambda **_: None)
     assert has_plain_handlers(registry)
+
+
+def test_kopfs_registry_shows_an_authors_login_handler_apart_from_its_own():
+    registry = type(kopf.get_default_registry())()
+    kopf.on.login(registry=registry, id="kopfstand/ours")(lambda **_: None)
+    assert not has_own_login(registry)
+    kopf.on.login(registry=registry)(lambda **_: None)
+    assert has_own_login(registry)
 
 
 async def test_kopf_stops_in_order_when_one_root_task_ends_and_runs_its_hooks_in_one_task():

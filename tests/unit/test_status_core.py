@@ -92,14 +92,17 @@ STORED = Stored(
         (Intent({}, []), {}),
         (Intent({"b": 1}, [condition("Ready")]), {"b": 1, "conditions": [condition("Ready", since="then")]}),
         (
-            Intent({"b": 1}, [condition("Ready", "False")], keep=True),
+            Intent({"b": 1}, [condition("Ready", "False")], keep=True, gives_verdict=True),
             {
                 "a": 1,
                 "b": 1,
                 "conditions": [condition("Own", since="then"), condition("Ready", "False", "now")],
             },
         ),
-        (Intent({"a": 5}, [], keep=True), {"a": 5, "conditions": [condition("Own", since="then")]}),
+        (
+            Intent({"a": 5}, [], keep=True, gives_verdict=True),
+            {"a": 5, "conditions": [condition("Own", since="then")]},
+        ),
     ],
 )
 def test_success_replaces_our_status_and_failure_is_laid_over_it(intent, status):

@@ -50,7 +50,8 @@ class Loaded:
 
     def crds(self) -> list[Json]:
         """The CRDs of all resource classes that were found."""
-        return crds_of([*self.classes, *(cls for operator in self.operators for cls in operator.classes())])
+        classes = [*self.classes, *(cls for operator in self.operators for cls in operator.classes())]
+        return crds_of(classes, {kind for operator in self.operators for kind in operator.judged_kinds()})
 
 
 def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:

@@ -85,6 +85,10 @@ class Api:
         path = kind.path(*key, subresource)
         return await self._ask(Request("GET", path, kind=kind, key=key, subresource=subresource), kind)
 
+    async def document(self, path: str) -> Json:
+        """Any JSON document that the server serves."""
+        return (await self._send(Request("GET", path))).body
+
     async def get_same(self, kind: Kind, key: Key, uid: str) -> Json:
         """The object with this uid. Another one under its name is as good as none."""
         obj = await self.get(kind, key)

@@ -21,6 +21,7 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same
 from kopfstand.model.names import checked_manager
 from kopfstand.model.selector import selector_of
+from kopfstand.model.status import UNOBSERVED
 
 T = TypeVar("T")
 Labels = Mapping[str, str] | str | None
@@ -261,7 +262,7 @@ class Client:
 
     async def _refuse_lost_status(self, target: Target[Any], obj: Any, exists: bool = True) -> None:
         """The server drops a main-resource write's status without a word. Refuse if the caller changed it."""
-        status = target.body.get("status") or None
+        status = _written_status(target.body)
         if source := source_of(obj):
             before = orjson.loads(source)
         elif status is None:
@@ -277,10 +278,15 @@ class Client:
                 return  # The write is about to fail as a Conflict.
         if (
             (status or exists)
-            and not same(status, before.get("status") or None)
+            and not same(status, _written_status(before))
             and await self._has_status(target)
         ):
             raise _lost_status(target)
+
+
+def _written_status(obj: Json) -> Any:
+    status = obj.get("status")
+    return None if status == {"observedGeneration": UNOBSERVED} else status or None
 
 
 def _patches_status(body: Mapping[str, Any] | list[Json]) -> bool:

@@ -16,8 +16,7 @@ from kopfstand.client.chain import Request, Response
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import Unavailable, error_for
 from kopfstand.model.codec.depth import parse
-from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, serialised
 
 log = logging.getLogger("kopfstand.client")
 
@@ -29,10 +28,7 @@ _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 def encode(body: Any) -> bytes:
     """A request body as JSON that is also valid YAML with the same meaning."""
-    try:
-        data = orjson.dumps(body)
-    except orjson.JSONEncodeError as error:
-        raise UsageError(f"the body cannot be sent as JSON: {error}") from None
+    data = serialised(body)
     if data.isascii() and b"\x7f" not in data:
         return data
     return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from kopfstand.client.errors import ApiError
 from kopfstand.controller.retries import RetryState
+from kopfstand.controller.schedule import QUICK_RERUNS
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.errors import text_of
 from kopfstand.model.snapshot import Snapshot
@@ -43,6 +44,9 @@ class Announcer:
                 self._event(obj, "Recovered", f"Recovered from {reason}.", warning=False)
             elif result.statuses_sent and waiting < _CROWD:
                 self._log(obj).info("Reconciled.")
+        elif outcome.state is State.OVERTAKEN:
+            if retry and retry.state is State.OVERTAKEN and retry.failures >= QUICK_RERUNS:
+                self.warn(obj, outcome.reason, outcome.message)
         elif not outcome.state.is_failure:
             if is_news and result.statuses_sent:
                 self._log(obj).info("%s", text)

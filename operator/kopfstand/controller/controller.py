@@ -25,6 +25,7 @@ from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
+from kopfstand.status.outcome import State
 from kopfstand.telemetry.blocking import PASS_PREFIX
 from kopfstand.telemetry.metrics import Metrics, PassMetrics
 
@@ -173,7 +174,11 @@ class Controller:
         if not outcome or not cached or cached.uid != result.first.uid:
             return None
         self._announcer.outcome(result, outcome, self._retries.state_of(key), len(self.queue))
-        failures = self._retries.note(key, outcome, counts=outcome.state.is_failure or result.child_failed)
+        failures = self._retries.note(
+            key,
+            outcome,
+            counts=outcome.state.is_failure or result.child_failed or outcome.state is State.OVERTAKEN,
+        )
         upcoming = next_run(
             outcome,
             failures,

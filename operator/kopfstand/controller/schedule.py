@@ -7,7 +7,9 @@ from kopfstand.client.errors import ApiError
 from kopfstand.controller.cause import Trigger
 from kopfstand.status.outcome import Outcome, State
 
-_RETRIED = (State.WAITING, State.FAILED, State.FINISHED)
+_RETRIED = (State.WAITING, State.FAILED, State.FINISHED, State.OVERTAKEN)
+# A pass that another writer has overtaken runs again at once and without a word, this many times in a row.
+QUICK_RERUNS = 3
 
 
 class Timing(NamedTuple):
@@ -47,6 +49,8 @@ def next_run(
         due.append(NextRun(asked, Trigger.TIMER))
     if outcome.after is not None:
         due.append(NextRun(outcome.after, Trigger.RETRY))
+    elif outcome.state is State.OVERTAKEN and failures <= QUICK_RERUNS:
+        due.append(NextRun(0, Trigger.RETRY))
     elif outcome.state in _RETRIED or (child_failed and outcome.state is State.UNREADY):
         due.append(NextRun(backoff(failures, timing.backoff_min, timing.backoff_max, luck), Trigger.RETRY))
     if not due:

@@ -28,11 +28,12 @@ from kopfstand.controller.schedule import Timing
 from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
-from kopfstand.model.snapshot import Snapshot
+from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.reconcile.finalizer import release_command
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
-from kopfstand.status.intent import Stored
+from kopfstand.status.conditions import is_verdict
+from kopfstand.status.intent import status_of
 
 _START, _OBJECT, _STATUS = Cause(Trigger.START), Cause(Trigger.OBJECT), Cause(Trigger.STATUS)
 
@@ -107,6 +108,8 @@ class Wakeups:
             # The pass has compared its status with every version up to the latest that it knew of.
             if change.new and change.new.version > result.latest.version:
                 self._restore_if_lost(change)
+            if change.identity not in result.echoes:
+                self._wake_on_status(change)
 
     def _subscribe(self, listeners: list[Any], listener: Any) -> None:
         listeners.append(listener)
@@ -145,6 +148,7 @@ class Wakeups:
             self._held[key].of_status.append(change)
         else:
             self._restore_if_lost(change)
+            self._wake_on_status(change)
 
     def _warn_if_stranded(self, obj: Snapshot) -> None:
         """An object cannot be deleted while it has our finalizer, so this one has left the selector."""
@@ -214,9 +218,19 @@ class Wakeups:
                 change = max(rewritten, key=lambda change: fight.rounds[change.kind, change.key])
                 self._announcer.warn(result.latest, "ChildContested", fights.describe_child_fight(change))
 
+    def _wake_on_status(self, change: Change) -> None:
+        if self._handler.on_status and not same(status_of(change.old), status_of(change.new)):
+            fight = self._status_fights.get(change.key)
+            self._queue.add(change.key, _STATUS, fight.not_before - time.monotonic() if fight else 0)
+
+    def _our_part(self, obj: Snapshot) -> list[Any]:
+        # A verdict that someone else has put there is as wrong as one that is missing.
+        conditions = conditions_in(status_of(obj)) if self._handler.gives_verdict else ()
+        return [self._reconciler.our_part(obj), [c["type"] for c in conditions if is_verdict(c)]]
+
     def _restore_if_lost(self, change: Change) -> None:
         key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
-        if not old or not new or same(Stored.of(old, manager).owned(), Stored.of(new, manager).owned()):
+        if not old or not new or same(self._our_part(old), self._our_part(new)):
             return
         fight = self._status_fights[key] = fights.next_round(
             self._status_fights.get(key), fights.STATUS_STAKES, time.monotonic(), self._timing

@@ -8,8 +8,10 @@ from kopfstand.declarations.settings import Settings
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of, slug
-from kopfstand.model.resource import Resource, model_of
+from kopfstand.model.resource import is_foreign, status_model_of
+from kopfstand.model.shape import shape_of
 from kopfstand.model.status import Status
+from kopfstand.status.intent import Writer
 
 T = TypeVar("T")
 Function = Callable[[Any, Any], Awaitable[Any]]
@@ -30,14 +32,16 @@ class Handler:
     owns: dict[Kind, type[Any]] = field(default_factory=dict)
     reads: dict[Kind, type[Any]] = field(default_factory=dict)
     every: float | None = None
+    on_status: bool = False
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.cls)
         # The label of this handler's metrics.
         self.name = self.kind.name.lower() + (f"/{self.field_manager}" if self.is_report else "")
         # Built-in kinds have controllers of their own, which own their conditions.
-        status = model_of(self.cls, "status") if issubclass(self.cls, Resource) else None
-        self.gives_verdict = not self.is_report and status is not None and issubclass(status, Status)
+        status = status_model_of(self.cls)
+        self.kind_has_verdict = status is not None and issubclass(status, Status)
+        self.gives_verdict = self.kind_has_verdict and not self.is_report
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,23 @@ class Declarations:
         writers = [other for other in self.handlers if other.kind == handler.kind and other.function]
         heir = min(writers, key=lambda other: other.is_report, default=None)
         return self.migrate_from if heir is handler else ()
+
+    def writer_of(self, handler: Handler) -> Writer:
+        """How the outcomes of a handler become a status."""
+        is_sole = not any(other.kind == handler.kind and other is not handler for other in self.handlers)
+        shape = shape_of(status_model_of(handler.cls))
+        return Writer(
+            handler.field_manager,
+            handler.kind_has_verdict,
+            handler.gives_verdict,
+            is_foreign(handler.cls),
+            is_sole,
+            shape,
+        )
+
+    def judged_kinds(self) -> set[Kind]:
+        """The kinds of which a reconciler says whether each object is Ready."""
+        return {handler.kind for handler in self.handlers if handler.gives_verdict and handler.function}
 
     def classes(self) -> Iterator[type[Any]]:
         """Every class that the declarations mention, some of them more than once."""

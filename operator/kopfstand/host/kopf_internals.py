@@ -1,4 +1,4 @@
-"""The two things that we need of kopf and that its public API does not offer.
+"""The few things that we need of kopf and that its public API does not offer.
 
 Nothing else in Kopfstand relies on kopf's internals. Each function here has a test in
 `test_library_assumptions.py` that fails if a release of kopf changes what it relies on.
@@ -15,6 +15,17 @@ _STOPPER = "stop-flag checker"
 def has_plain_handlers(registry: kopf.OperatorRegistry) -> bool:
     """Whether any of kopf's own handlers, timers or daemons react to objects."""
     return any(getattr(registry, name).get_all_handlers() for name in _RESOURCE_HANDLERS)
+
+
+def has_own_login(registry: kopf.OperatorRegistry) -> bool:
+    """Whether the author has a `@kopf.on.login` handler. kopf's built-in ones and ours do not count."""
+    return any(
+        handler.activity
+        and handler.activity.value == "authentication"
+        and not handler._fallback
+        and not handler.id.startswith("kopfstand/")
+        for handler in registry._activities.get_all_handlers()
+    )
 
 
 def stop_kopf() -> None:

@@ -25,7 +25,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import with_environment
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served, own_process
-from kopfstand.host.kopf_internals import has_plain_handlers, stop_kopf
+from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
 from kopfstand.host.peering import configure_kopf, warn_if_unguarded
 from kopfstand.host.session import kopf_session
 from kopfstand.model.errors import UsageError
@@ -34,6 +34,12 @@ from kopfstand.runtime.supervisor import Failure
 from kopfstand.status.reporter import StatusReporter
 
 log = logging.getLogger("kopfstand")
+
+
+_OWN_LOGIN = (
+    "What @kopf.on.login returns serves plain kopf handlers only, since kopf does not pass it on. "
+    "Kopfstand needs a kubeconfig or the pod's service account."
+)
 
 
 class Host:
@@ -48,6 +54,11 @@ class Host:
         kopf.on.cleanup(id=hook, errors=kopf.ErrorsMode.PERMANENT)(self._stop)
 
     @property
+    def has_started(self) -> bool:
+        """Whether kopf has started this operator."""
+        return self._run is not None
+
+    @property
     def run(self) -> "Run":
         """The run that is under way."""
         if not self._run:
@@ -55,7 +66,7 @@ class Host:
         return self._run
 
     async def _start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
-        self._run = Run(self._operator, settings, has_plain_handlers(self._registry))
+        self._run = Run(self._operator, settings, self._registry)
         await self._run.start()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
@@ -68,9 +79,12 @@ class Host:
 class Run:
     """One operator under one start of kopf."""
 
-    def __init__(self, operator: Declarations, theirs: kopf.OperatorSettings, plain_handlers: bool) -> None:
+    def __init__(
+        self, operator: Declarations, theirs: kopf.OperatorSettings, registry: kopf.OperatorRegistry
+    ) -> None:
         self.loop = asyncio.get_running_loop()
-        self._operator, self._theirs, self._plain_handlers = operator, theirs, plain_handlers
+        self._operator, self._theirs, self._plain_handlers = operator, theirs, has_plain_handlers(registry)
+        self._own_login = has_own_login(registry)
         self._command = own_process()
         self._manager: Manager | None = None
         self._reporters: dict[str, StatusReporter] = {}
@@ -105,10 +119,18 @@ class Run:
             )
             await self._manager.start()
         except (LoginError, UsageError) as error:
-            self._fail(Failure(str(error)))
+            self._fail(
+                Failure(
+                    f"{error}. {_OWN_LOGIN}"
+                    if self._own_login and isinstance(error, LoginError)
+                    else str(error)
+                )
+            )
             if not self._command:
                 await self.stop()  # This raises, and kopf then runs no cleanup hook.
             return
+        if self._own_login:
+            log.warning("%s So make sure that both reach the same cluster.", _OWN_LOGIN)
         configure_kopf(self._theirs, operator, ours)
         if self._command:
             # What was imported lives for good, and is most of what a collection would walk.

@@ -55,6 +55,7 @@ class Operator:
         owns: Sequence[type] = (),
         reads: Sequence[type] = (),
         every: Seconds | None = None,
+        on_status: bool = False,
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
         """Declare `async (obj, ctx) -> Status | None`, which states the object's status and children."""
         where, owned, read, period = (
@@ -77,13 +78,20 @@ class Operator:
                 handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
             )
             handler.function, handler.owns, handler.every = checked, owned, period
+            handler.on_status = on_status
             handler.reads |= read
             return function
 
         return declare
 
     def report(
-        self, kind: type[T], *, manager: str, reads: Sequence[type] = (), every: Seconds | None = None
+        self,
+        kind: type[T],
+        *,
+        manager: str,
+        reads: Sequence[type] = (),
+        every: Seconds | None = None,
+        on_status: bool = False,
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
         """Declare a further status writer, with its own manager, fields and condition types."""
         where, read, period = kind_of(kind), _kinds("reads", reads), _period(every)
@@ -99,6 +107,7 @@ class Operator:
                 handler.function, f"{manager!r} reports on {where.name}", "give each its own manager="
             )
             handler.function, handler.reads, handler.every = checked, read, period
+            handler.on_status = on_status
             return function
 
         return declare
@@ -143,12 +152,15 @@ class Operator:
 
         def declare(function: F) -> F:
             taken = self._declared.reporting.get(name)
+            # A subhandler is declared anew on each call of the handler that it is in.
+            if taken == function.__qualname__ and self._host.has_started:
+                return reported(function, name, self._host)
             if taken or any(handler.field_manager == name for handler in self._declared.handlers):
                 raise UsageError(
                     f"{function.__name__} would erase what {taken or 'another handler'} reports as {name!r}: "
                     "give each function its own manager="
                 )
-            self._declared.reporting[name] = function.__name__
+            self._declared.reporting[name] = function.__qualname__
             return reported(function, name, self._host)
 
         return declare

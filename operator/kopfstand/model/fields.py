@@ -128,15 +128,16 @@ def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
         )
     # An empty node is also what remains of a map or keyed list whose last entry was taken away.
     if custom and isinstance(intent, dict):
-        return _within(intent, live)  # A custom resource's values are defaulted, but never normalised.
+        return within(intent, live)  # A custom resource's values are defaulted, but never normalised.
     return not isinstance(intent, dict | list) or not intent or bool(live)
 
 
-def _within(intent: Any, live: Any) -> bool:
+def within(intent: Any, live: Any) -> bool:
+    """Whether `live` has all that `intent` does. Its maps may have more."""
     if isinstance(intent, dict) and isinstance(live, dict):
-        return all(value is None or _within(value, live.get(key)) for key, value in intent.items())
+        return all(value is None or within(value, live.get(key)) for key, value in intent.items())
     if isinstance(intent, list) and isinstance(live, list):
-        return len(intent) == len(live) and all(map(_within, intent, live))
+        return len(intent) == len(live) and all(map(within, intent, live))
     return same(intent, live)
 
 

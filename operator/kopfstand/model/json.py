@@ -1,10 +1,12 @@
 """JSON values: comparing them, and the difference between two of them."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import orjson
+
+from kopfstand.model.errors import UsageError
 
 Json = dict[str, Any]
 
@@ -12,6 +14,35 @@ Json = dict[str, Any]
 def pack(value: Any) -> bytes:
     """JSON to keep for long. orjson's own result holds on to a buffer several times its length."""
     return bytes(memoryview(orjson.dumps(value)))
+
+
+def fits_64_bits(number: int) -> bool:
+    """Whether an integer can be sent at all. The server itself names a field that needs the 64th bit."""
+    return -(2**63) <= number < 2**64
+
+
+def oversized_integers(value: Any, path: str = "") -> Iterator[str]:
+    """The path of each integer that cannot be sent."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from oversized_integers(item, f"{path}.{key}".lstrip("."))
+    elif isinstance(value, list):
+        for at, item in enumerate(value):
+            yield from oversized_integers(item, f"{path}[{at}]")
+    elif isinstance(value, int) and not fits_64_bits(value):
+        yield path
+
+
+def serialised(body: Any, sort_keys: bool = False) -> bytes:
+    """A request body as JSON.
+
+    Raises `UsageError`, naming the field where it can, if there is no such JSON.
+    """
+    try:
+        return orjson.dumps(body, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+    except orjson.JSONEncodeError as error:
+        where = next(oversized_integers(body), None) if "64-bit" in str(error) else None
+        raise UsageError(f"{where or 'the body'} cannot be sent as JSON: {error}") from None
 
 
 def same(a: Any, b: Any) -> bool:

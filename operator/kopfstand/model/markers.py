@@ -79,3 +79,22 @@ class Atomic(_Marker):
 
     def _keywords(self, schema: Json) -> Json:
         return {"x-kubernetes-map-type": "atomic"}
+
+
+@dataclass(frozen=True)
+class SharedList(_Marker):
+    """An atomic list in a status that several controllers write. Our entries are those whose `key` is
+    `value`.
+
+    State only those. They are merged with the others' entries, which keep their places.
+
+    Example:
+        class RouteStatus(Model):
+            parents: Annotated[list[dict[str, str]], SharedList("controllerName", "example.com/edge")] = []
+    """
+
+    key: str
+    value: str
+
+    def _keywords(self, schema: Json) -> Json:
+        return {}

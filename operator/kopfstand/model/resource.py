@@ -146,3 +146,13 @@ def model_of(cls: type[BaseModel], field: str) -> type[BaseModel] | None:
     annotation = getattr(annotation, "__default__", annotation)
     is_class = isinstance(annotation, type) and not get_origin(annotation)
     return annotation if is_class and issubclass(annotation, BaseModel) else None
+
+
+def status_model_of(cls: type) -> type[BaseModel] | None:
+    """The model of a resource class's status. Built-in kinds and dicts have none."""
+    return model_of(cls, "status") if issubclass(cls, Resource) else None
+
+
+def is_foreign(cls: type) -> bool:
+    """Whether the schema of a kind is not one that we generate from its class."""
+    return not issubclass(cls, Resource) or definition_of(cls).external

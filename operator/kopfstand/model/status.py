@@ -4,7 +4,7 @@ import datetime
 import difflib
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -12,17 +12,23 @@ from kopfstand.model.base import Model
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.dump import dump, fields_of, is_stated
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, fits_64_bits
 from kopfstand.model.markers import ListMap
 
 # The server parses an apply as YAML, where a key ends within 1,024 characters.
 MAX_KEY_LENGTH = 1000
 
 
+# The default of `observedGeneration` in a generated CRD, by which kstatus sees that no pass has run yet.
+UNOBSERVED = -1
+
+
 class Condition(Model):
     """One entry of `status.conditions`. Lenient, as other projects' conditions have more or fewer fields."""
 
     model_config = ConfigDict(extra="allow")
+    # A subclass keeps its own members even in a field that is declared to hold this class.
+    __dumps_subclasses__: ClassVar[bool] = True
 
     type: str
     status: str
@@ -88,7 +94,11 @@ def _clean(value: Any, path: str, in_list: bool) -> Any:
                 result[well_formed(key)] = item
         return result
     if isinstance(value, list):
-        return [_clean(item, path, in_list=True) for item in value]
+        return [_clean(item, f"{path}[{at}]", in_list=True) for at, item in enumerate(value)]
+    if isinstance(value, int) and not fits_64_bits(value):
+        raise UsageError(
+            f"{path} is an integer of more than 64 bits, which the server cannot hold: state it as text"
+        )
     if isinstance(value, float) and not math.isfinite(value):
         raise UsageError(f"{path} is {value}, which JSON cannot hold: state a finite number, or None")
     return value

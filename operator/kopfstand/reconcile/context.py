@@ -12,6 +12,8 @@ from kopfstand.client.client import Client, client_on
 from kopfstand.declarations.operator import Index
 from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
+from kopfstand.model.resource import is_foreign
+from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
 from kopfstand.reconcile.children.intent import Options, Update
 from kopfstand.reconcile.journal import Journal
@@ -179,10 +181,11 @@ class Context:
         self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""
     ) -> None:
         """State a condition of your own. It goes when a successful pass no longer states it."""
-        if type in FRAMEWORK_TYPES:
+        handler = self._journal.handler
+        if type in FRAMEWORK_TYPES and handler.kind_has_verdict:
             raise UsageError(f"{type} follows from how the pass ends: return, or raise NotReady or Stalled")
         condition = {"type": type, "status": status, "reason": reason, "message": message}
-        self._journal.conditions[type] = checked_condition(condition)
+        self._journal.conditions[type] = checked_condition(condition, any_reason=is_foreign(handler.cls))
 
     async def progress(
         self, reason: str = "Progressing", message: str = "", status: Any = None, *, always: bool = False
@@ -192,7 +195,9 @@ class Context:
         Unless `always`, a generation that has been reported on shows it only if a change woke this pass
         and the pass goes on for another second.
         """
-        outcome = Outcome(State.WAITING, checked_reason(reason), message, stated(status))
+        outcome = Outcome(
+            State.WAITING, checked_reason(reason), message, stated(status), shape=shape_of(type(status))
+        )
         await self._status.progress(outcome, always)
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:

@@ -24,7 +24,7 @@ class Journal:
     def __init__(
         self, handler: Handler, obj: Snapshot, post: Callable[[Event], None], dry_run: bool = False
     ) -> None:
-        self._handler, self._obj, self._post, self._dry_run = handler, obj, post, dry_run
+        self.handler, self._obj, self._post, self._dry_run = handler, obj, post, dry_run
         self.conditions: dict[str, Json] = {}
         self.events: list[Event] = []
         self.writes: list[Write] = []
@@ -43,11 +43,11 @@ class Journal:
     @functools.cached_property
     def log(self) -> ObjectLog:
         """The logger for lines about this object."""
-        return ObjectLog(self._handler.kind, self._obj, self._handler.field_manager)
+        return ObjectLog(self.handler.kind, self._obj, self.handler.field_manager)
 
     def event(self, reason: str, message: str, warning: bool = False) -> None:
         """Post an Event about this object at once, since the pass may go on for long."""
-        event = Event.about(self._handler.kind, self._obj, reason, message, warning)
+        event = Event.about(self.handler.kind, self._obj, reason, message, warning)
         self._post(event)
         if self._open:
             self.events.append(event)
@@ -66,7 +66,9 @@ class Journal:
     def outcome_of_return(self, status: Any) -> Outcome:
         """How the pass ends now that its handler has returned `status`."""
         outcome = outcome_of_return(status)
-        return self._unready._replace(fields=outcome.fields) if self._unready else outcome
+        return (
+            self._unready._replace(fields=outcome.fields, shape=outcome.shape) if self._unready else outcome
+        )
 
     def run_after(self, seconds: float) -> None:
         """Ask for another pass, this long after the present one ends."""

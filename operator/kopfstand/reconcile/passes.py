@@ -102,7 +102,9 @@ class Pass:
                 return outcome
             if len(self._subject.newest().finalizers) > 1:
                 message = "Cleanup has finished. Other finalizers still hold the object."
-                await status.report(Outcome(State.FINISHED, "CleanedUp", message, outcome.fields))
+                await status.report(
+                    outcome._replace(state=State.FINISHED, reason="CleanedUp", message=message)
+                )
         try:
             await self._finalizer.set(False)
         except Forbidden:
@@ -117,7 +119,7 @@ class Pass:
                 if timeout.expired() or self._is_ending():
                     raise asyncio.CancelledError
                 if prune and outcome.state.is_complete and (deferred := await self._children.prune()):
-                    outcome = Outcome(State.WAITING, "PruneDeferred", deferred, outcome.fields)
+                    outcome = outcome._replace(state=State.WAITING, reason="PruneDeferred", message=deferred)
         # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
         except BaseException as error:
             # We cancel a pass only at shutdown or when the Lease is lost. Any other CancelledError came

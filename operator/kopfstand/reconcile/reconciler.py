@@ -8,6 +8,7 @@ from kopfstand.cache.queries import Dependency
 from kopfstand.client.api import Api
 from kopfstand.client.client import client_on
 from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.context import Context
@@ -18,7 +19,7 @@ from kopfstand.reconcile.reads import Reads
 from kopfstand.reconcile.result import PassResult
 from kopfstand.reconcile.status import PassStatus
 from kopfstand.reconcile.subject import Subject
-from kopfstand.status.reporter import StatusReporter, forget_object
+from kopfstand.status.reporter import StatusReporter, forget_object, our_part
 from kopfstand.telemetry.events import Event
 
 
@@ -38,6 +39,7 @@ class Reconciler:
         self.operator, self.handler = operator, handler
         self._api, self._cache, self._post, self._timeout = api, cache, post, timeout
         self._store = cache.handled[handler.kind]
+        self._writer = operator.writer_of(handler)
         self._reporter = StatusReporter(
             client_on(api), handler.field_manager, migrate_from=operator.legacy_of(handler)
         )
@@ -56,7 +58,7 @@ class Reconciler:
         api = self._api.through(journal.record_write)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
         children = Children(operator, handler, subject, journal, reads, self._cache, api)
-        status = PassStatus(handler, subject, journal, self._reporter, api, prompted)
+        status = PassStatus(self._writer, subject, journal, self._reporter, api, prompted)
         current = Pass(
             handler,
             subject,
@@ -89,6 +91,10 @@ class Reconciler:
             statuses_sent=journal.statuses_sent,
             statuses_skipped=journal.statuses_skipped,
         )
+
+    def our_part(self, obj: Snapshot) -> Json:
+        """The part of an object's status that this handler is responsible for."""
+        return our_part(self._reporter, self.handler.kind, obj)
 
     def forget(self, uid: str) -> None:
         """Drop what is remembered of an object that is gone."""

@@ -1,17 +1,19 @@
 """The status writes of one pass: progress on the way, and the outcome at the end."""
 
+import contextlib
+
 from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError, Invalid, NotFound
-from kopfstand.declarations.operator import Handler
 from kopfstand.model.errors import UsageError
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.progress import DeferredProgress
 from kopfstand.reconcile.subject import Subject
-from kopfstand.status.intent import intent_for
+from kopfstand.status.applying import Destination
+from kopfstand.status.intent import Writer, intent_for
 from kopfstand.status.outcome import Outcome, State, outcome_of_error
-from kopfstand.status.refusals import AtomicConditions
-from kopfstand.status.reporter import Destination, StatusReporter, report_intent
+from kopfstand.status.refusals import AtomicConditions, Overtaken
+from kopfstand.status.reporter import StatusReporter, report_intent
 
 # No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
 RECHECK = 60.0
@@ -22,18 +24,18 @@ class PassStatus:
 
     def __init__(
         self,
-        handler: Handler,
+        writer: Writer,
         subject: Subject,
         journal: Journal,
         reporter: StatusReporter,
         api: Api,
         prompted: bool,
     ) -> None:
-        self._handler, self._subject, self._journal = handler, subject, journal
+        self._writer, self._subject, self._journal = writer, subject, journal
         self._reporter, self._prompted = reporter, prompted
         # A dry run answers with the old version, for which the store would hand back what it has.
         self._destination = Destination(
-            api, handler.kind, Snapshot if api.dry_run else subject.store.snapshot_of
+            api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of
         )
         self._deferred: DeferredProgress | None = None
 
@@ -41,18 +43,20 @@ class PassStatus:
     def is_settled(self) -> bool:
         """Whether an earlier pass has reported on this generation."""
         seen = self._subject.seen
-        if self._handler.gives_verdict:
+        if self._writer.gives_verdict:
             return seen.ready is not None and seen.ready.generation == seen.generation
-        return bool(seen.applied_by(self._handler.field_manager, "status"))
+        return bool(seen.applied_by(self._writer.field_manager, "status"))
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
         """Show that work is under way, unless that would only make Ready flap."""
-        if always or not self.is_settled:
-            await self._write(outcome)
-        elif self._deferred:
-            await self._deferred.update(outcome)
-        elif self._prompted:
-            self._deferred = DeferredProgress(self._write, outcome)
+        # The last write of the pass meets the same list, and has the pass run again.
+        with contextlib.suppress(Overtaken):
+            if always or not self.is_settled:
+                await self._write(outcome)
+            elif self._deferred:
+                await self._deferred.update(outcome)
+            elif self._prompted:
+                self._deferred = DeferredProgress(self._write, outcome)
 
     async def end_progress(self) -> None:
         """Make sure that no progress is written after this point."""
@@ -75,6 +79,9 @@ class PassStatus:
                 await self._write(outcome)
         except NotFound:
             raise
+        except Overtaken as error:
+            self._log_unreported(outcome)
+            return Outcome(State.OVERTAKEN, "StatusOvertaken", str(error))
         except ApiError as error:
             # If the handler failed on a request too, it met the same outage, and there is nothing to add.
             if not isinstance(outcome.error, ApiError):
@@ -87,16 +94,10 @@ class PassStatus:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
     async def _write(self, outcome: Outcome, conditions: bool = True) -> None:
-        handler, subject, journal = self._handler, self._subject, self._journal
-        intent = intent_for(
-            outcome,
-            journal.conditions.values(),
-            subject.seen,
-            handler.field_manager,
-            verdict=handler.gives_verdict,
-        )
+        subject, journal = self._subject, self._journal
+        intent = intent_for(outcome, journal.conditions.values(), subject.seen, self._writer)
         if not conditions:
-            intent = intent._replace(conditions=[])
+            intent = intent._replace(conditions=[], gives_verdict=False)
         subject.latest, sent = await report_intent(
             self._reporter, self._destination, subject.newest(), intent
         )

@@ -35,8 +35,18 @@ def cut(text: str, limit: int = MAX_MESSAGE) -> str:
     return well_formed(text[:limit]).encode()[:limit].decode(errors="ignore")
 
 
-def checked_condition(condition: Json) -> Json:
-    """With every member present, since a member left out would keep another manager's value."""
+def is_verdict(condition: Json) -> bool:
+    """Whether a condition is one with which the framework says how a pass ended."""
+    type = condition["type"]
+    return type in FRAMEWORK_TYPES or (type, condition.get("reason")) == (PAUSED, PAUSE_REASON)
+
+
+def checked_condition(condition: Json, any_reason: bool = False) -> Json:
+    """A condition with every member present, since one left out would keep another manager's value.
+
+    Raises `UsageError` if it breaks the usual rules. With `any_reason`, the server is left to judge its
+    reason.
+    """
     type_, status = condition.get("type"), condition.get("status")
     if not isinstance(type_, str) or len(type_) > MAX_TYPE or not TYPE.fullmatch(type_):
         raise UsageError(f"{type_!r:.80} is not a condition type: use one CamelCase word, like 'Available'")
@@ -44,7 +54,7 @@ def checked_condition(condition: Json) -> Json:
         status = str(status)
     if status not in STATUSES:
         raise UsageError(f"condition {type_} has status {status!r:.80}: use True, False or 'Unknown'")
-    if "reason" in condition:
+    if "reason" in condition and not any_reason:
         checked_reason(condition["reason"])
     return {**condition, "status": status, "message": cut(str(condition.get("message", "")))}
 

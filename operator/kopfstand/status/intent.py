@@ -1,15 +1,18 @@
-"""What one manager wants the status to say, and whether the server already has that. Pure."""
+"""What one field manager wants the status to say, and whether the server already has that. Pure."""
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import extract, holds, without_remnants
 from kopfstand.model.json import Json
+from kopfstand.model.shape import Shape
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.status.conditions import FRAMEWORK_TYPES, PAUSE_REASON, PAUSED, checked_condition, stamped
+from kopfstand.status.conditions import checked_condition, is_verdict, stamped
+from kopfstand.status.nested import with_nested_stamped
 from kopfstand.status.outcome import Outcome, State, conditions_for
+from kopfstand.status.shared import SharedLists, only_our_entries, with_all_entries, with_our_entries
 
 
 class Intent(NamedTuple):
@@ -21,12 +24,31 @@ class Intent(NamedTuple):
     keep: bool = False
     # Made by a pass, so `conditions` and `observedGeneration` may be left out where the schema lacks them.
     from_pass: bool = False
-    # With `keep`, the last verdict stays too, since this intent has none to put in its place.
-    keep_verdict: bool = False
+    # It holds the framework's verdict, so no other verdict may stay in the status.
+    gives_verdict: bool = False
+    shape: Shape = Shape()
+    # The object as the author saw it, if a particular version was read. Nested conditions report on it.
+    seen: Snapshot | None = None
+    # No other writer of ours could have made our entries in a shared list, so leaving it out removes them.
+    is_sole_writer: bool = False
+
+
+class Writer(NamedTuple):
+    """What decides how the outcome of a handler's pass becomes a status."""
+
+    field_manager: str
+    # Whether Ready and observedGeneration of this kind are the framework's, and whether this handler writes
+    # them.
+    kind_has_verdict: bool
+    gives_verdict: bool
+    # Whether the schema is someone else's, with its own rule for reasons.
+    is_foreign: bool
+    is_sole_writer: bool
+    shape: Shape
 
 
 class Stored(NamedTuple):
-    """A status, and the field set in it of one manager."""
+    """A status, with the field sets in it of one manager and of each of the others."""
 
     status: Json
     node: Json
@@ -37,77 +59,107 @@ class Stored(NamedTuple):
         """An object's status, from the point of view of one field manager."""
         nodes = {(name, how, to): fields.get("f:status", {}) for name, how, to, fields in snapshot.entries()}
         node = nodes.pop((manager, "Apply", "status"), {})
-        return cls(snapshot.parse().get("status") or {}, node, tuple(nodes.values()))
+        return cls(status_of(snapshot), node, tuple(nodes.values()))
 
-    def owned(self) -> Json:
-        """The part of the status that the manager owns."""
+    def owned(self, shared: SharedLists | None = None) -> Json:
+        """The part of the status that is the manager's. Of the `shared` lists, that is its own entries."""
         node = functools.reduce(without_remnants, self.others, self.node)
         owned: Json = extract(self.status, node) if node else {}
-        return owned
+        return with_our_entries(owned, self.status, shared) if shared else owned
 
 
-def intent_of(fields: Json) -> Intent:
-    """From what a caller stated, conditions included."""
+def status_of(snapshot: Snapshot | None) -> Json:
+    """An object's status, which is empty if it has none."""
+    return (snapshot and snapshot.parse().get("status")) or {}
+
+
+def intent_of(fields: Json, shape: Shape, seen: Snapshot | None, is_foreign: bool) -> Intent:
+    """What a caller of the reporter states, conditions included."""
     conditions = fields.get("conditions", [])
     if not isinstance(conditions, list) or not all(isinstance(condition, dict) for condition in conditions):
         raise UsageError("status.conditions must be a list of conditions")
-    checked = [checked_condition(condition) for condition in conditions]
+    checked = [checked_condition(condition, any_reason=is_foreign) for condition in conditions]
     if len({condition["type"] for condition in checked}) < len(checked):
         raise UsageError("status.conditions holds one type twice: keep one condition of each type")
-    return Intent({key: value for key, value in fields.items() if key != "conditions"}, checked)
+    rest = {key: value for key, value in fields.items() if key != "conditions"}
+    if shape.shared:
+        rest = only_our_entries(rest, status_of(seen), shape.shared)
+    return Intent(rest, checked, shape=shape, seen=seen, is_sole_writer=not fields)
 
 
-def intent_for(
-    outcome: Outcome, own: Iterable[Json], seen: Snapshot, manager: str, *, verdict: bool
-) -> Intent:
-    """What a pass states. With `verdict`, that includes Ready and observedGeneration."""
-    fields = dict(outcome.fields or {})
-    fields.pop("observedGeneration", None)
-    returned = _returned_conditions(fields.pop("conditions"), seen, manager) if "conditions" in fields else []
-    paused = outcome.state is State.PAUSED
-    conditions = [*(conditions_for(outcome) if verdict else ()), *returned, *own]
+def intent_for(outcome: Outcome, own: Iterable[Json], seen: Snapshot, writer: Writer) -> Intent:
+    """What a pass states. `own` are the conditions from `ctx.set_condition`."""
+    fields, shape = dict(outcome.fields or {}), writer.shape.overlaid(outcome.shape)
+    if writer.kind_has_verdict:
+        fields.pop("observedGeneration", None)
+    returned = _returned_conditions(fields.pop("conditions"), seen, writer) if "conditions" in fields else []
+    conditions = [*(conditions_for(outcome) if writer.gives_verdict else ()), *returned, *own]
+    gives_verdict = writer.gives_verdict and outcome.state is not State.PAUSED
     if seen.generation is not None:
         conditions = [{**condition, "observedGeneration": seen.generation} for condition in conditions]
-        if verdict and not paused:
+        if gives_verdict:
             fields["observedGeneration"] = seen.generation
-    return Intent(fields, conditions, keep=not outcome.state.is_complete, from_pass=True, keep_verdict=paused)
+    if shape.shared:
+        fields = only_our_entries(fields, status_of(seen), shape.shared)
+    keep = not outcome.state.is_complete
+    return Intent(fields, conditions, keep, True, gives_verdict, shape, seen, writer.is_sole_writer)
 
 
-def _returned_conditions(conditions: object, seen: Snapshot, manager: str) -> list[Json]:
+def _returned_conditions(conditions: object, seen: Snapshot, writer: Writer) -> list[Json]:
     """A handler that returns a copy of `obj.status` does not mean to claim other writers' conditions."""
-    stored = Stored.of(seen, manager)
+    stored = Stored.of(seen, writer.field_manager)
     ours = {condition["type"] for condition in conditions_in(stored.owned())}
     theirs = {(c["type"], c.get("status")) for c in conditions_in(stored.status) if c["type"] not in ours}
     return [
-        checked_condition(condition)
+        checked_condition(condition, any_reason=writer.is_foreign)
         for condition in conditions_in({"conditions": conditions})
-        if not _is_verdict(condition)
+        if not (writer.kind_has_verdict and is_verdict(condition))
         and not ("lastTransitionTime" in condition and (condition["type"], condition.get("status")) in theirs)
     ]
 
 
-def _is_verdict(condition: Json) -> bool:
-    """Whether a condition is one with which the framework says how a pass ended."""
-    return condition["type"] in FRAMEWORK_TYPES or (condition["type"], condition.get("reason")) == (
-        PAUSED,
-        PAUSE_REASON,
-    )
-
-
 def compose(intent: Intent, stored: Stored, now: str) -> Json:
     """The status to apply."""
-    status, conditions = dict(intent.fields), intent.conditions
+    status, conditions, shape = dict(intent.fields), intent.conditions, intent.shape
+    if shape.conditions:
+        generation = intent.seen.generation if intent.seen and intent.from_pass else None
+        status = with_nested_stamped(status, stored.status, shape, generation, now)
     if intent.keep:
-        kept = stored.owned()
+        kept = stored.owned(shape.shared)
         earlier = [
-            c for c in conditions_in(kept) if "status" in c and (intent.keep_verdict or not _is_verdict(c))
+            c for c in conditions_in(kept) if "status" in c and not (intent.gives_verdict and is_verdict(c))
         ]
         conditions = earlier + conditions
         kept.pop("conditions", None)
         status = {key: value for key, value in kept.items() if value not in ({}, None)} | status
     if conditions:
         status["conditions"] = stamped(conditions, conditions_in(stored.status), now)
-    return status
+    return with_all_entries(status, stored.status, stored.node, shape.shared) if shape.shared else status
+
+
+def stray_verdicts(status: Json, stored: Stored) -> list[int]:
+    """The indexes of stored conditions that contradict our verdict, and that our apply would not remove.
+
+    They are there when a restore has copied the status of a failing object, under its own field manager.
+    """
+    if stored.node.get("f:conditions") == {} or not isinstance(
+        conditions := stored.status.get("conditions"), list
+    ):
+        return []
+    stated = {condition["type"] for condition in conditions_in(status)}
+
+    def is_stray(condition: Any) -> bool:
+        if (
+            not conditions_in({"conditions": [condition]})
+            or not is_verdict(condition)
+            or condition["type"] in stated
+        ):
+            return False
+        step = f'k:{{"type":"{condition["type"]}"}}'
+        held = [step in node.get("f:conditions", ()) for node in (stored.node, *stored.others)]
+        return not held[0] or any(held[1:])
+
+    return [at for at, condition in enumerate(conditions) if is_stray(condition)] if stated else []
 
 
 def needs_write(status: Json, stored: Stored) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kopfstand.client.redaction import is_redacted
 from kopfstand.model.errors import UsageError, text_of
 from kopfstand.model.json import Json
+from kopfstand.model.shape import Shape, shape_of
 from kopfstand.model.status import stated
 from kopfstand.status.conditions import (
     PAUSE_REASON,
@@ -78,6 +79,8 @@ class State(Enum):
     PAUSED = "paused"
     STALLED = "stalled"
     FAILED = "error"
+    # The status was not written, because a list in it changed during the pass. Another pass follows.
+    OVERTAKEN = "overtaken"
     # Cleanup has finished, and other finalizers still hold the object.
     FINISHED = "finished"
 
@@ -89,7 +92,7 @@ class State(Enum):
     @property
     def is_failure(self) -> bool:
         """Whether something has gone wrong that deserves a Warning."""
-        return not self.is_complete and self is not State.PAUSED
+        return not self.is_complete and self not in (State.PAUSED, State.OVERTAKEN)
 
 
 class Outcome(NamedTuple):
@@ -103,11 +106,13 @@ class Outcome(NamedTuple):
     # The error that failed the pass, and what the handler raised, which may be a group that holds it.
     error: BaseException | None = None
     raised: BaseException | None = None
+    # The shape of the model from which `fields` came.
+    shape: Shape = Shape()
 
 
 def outcome_of_return(status: Any) -> Outcome:
     """How a pass ends when its handler returns `status`."""
-    return Outcome(State.READY, "Reconciled", fields=stated(status))
+    return Outcome(State.READY, "Reconciled", fields=stated(status), shape=shape_of(type(status)))
 
 
 def outcome_of_error(error: BaseException) -> Outcome:
@@ -121,12 +126,12 @@ def outcome_of_error(error: BaseException) -> Outcome:
         return Outcome(State.PAUSED, error.reason, error.message)
     if isinstance(error, _Verdict):
         try:
-            fields = stated(error.status)
+            fields, shape = stated(error.status), shape_of(type(error.status))
         except ValueError as mistake:
             return outcome_of_error(mistake)
         if isinstance(error, NotReady):
-            return Outcome(State.WAITING, error.reason, error.message, fields, error.after)
-        return Outcome(State.STALLED, error.reason, error.message, fields)
+            return Outcome(State.WAITING, error.reason, error.message, fields, error.after, shape=shape)
+        return Outcome(State.STALLED, error.reason, error.message, fields, shape=shape)
     name = type(error).__name__
     # Anyone who may read the object reads its status, and an exception's text may hold a secret.
     message = (

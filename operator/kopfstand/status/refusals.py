@@ -1,6 +1,6 @@
 """Ways in which a kind's schema stands in the way of a status, and the advice for each. Pure."""
 
-from kopfstand.client.errors import Invalid
+from kopfstand.client.errors import Conflict, Invalid
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.model.snapshot import Snapshot, conditions_in
@@ -9,6 +9,10 @@ from kopfstand.status.intent import Stored
 
 class AtomicConditions(Invalid):
     """Writing our conditions would erase someone else's."""
+
+
+class Overtaken(Conflict):
+    """An atomic list has changed since the author read it, so only the author can say what it should be."""
 
 
 def atomic_advice(kind: Kind) -> str:

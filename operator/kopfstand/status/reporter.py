@@ -11,36 +11,42 @@ A script calls `report` with an object and a status. A pass has already turned i
 import asyncio
 import contextlib
 import logging
+import math
 import random
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+import time
+from collections.abc import Collection
+from typing import Any, TypeVar
 
 import orjson
 
-from kopfstand.client.api import Api
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import Conflict, Invalid, NotFound
 from kopfstand.client.target import target_of
-from kopfstand.model.codec.convert import load
+from kopfstand.model.codec.convert import load, source_of
 from kopfstand.model.errors import UsageError
-from kopfstand.model.fields import extract
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import checked_manager
-from kopfstand.model.snapshot import Snapshot, conditions_in
+from kopfstand.model.resource import is_foreign, status_model_of
+from kopfstand.model.shape import shape_of
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import stated
-from kopfstand.status.conditions import timestamp
-from kopfstand.status.gaps import Gaps
-from kopfstand.status.intent import Intent, Stored, compose, intent_of, lacks_empty_list, needs_write
+from kopfstand.status.applying import Attempt, Destination, KindMemory, Reported
+from kopfstand.status.intent import Intent, Stored, intent_of
 from kopfstand.status.migration import has_legacy_status, migrated
 from kopfstand.status.recent import RecentWrites
-from kopfstand.status.refusals import AtomicConditions, atomic_advice, conditions_at_risk, with_advice
+from kopfstand.status.refusals import (
+    Overtaken,
+    with_advice,
+)
 
 log = logging.getLogger("kopfstand.status")
 
 T = TypeVar("T")
 
 _ATTEMPTS = 30
+# A status that has met nothing but conflicts for this many seconds gets a warning.
+_PATIENCE = 5.0
 
 
 def checked_legacy(migrate_from: Collection[str]) -> tuple[str, ...]:
@@ -48,21 +54,6 @@ def checked_legacy(migrate_from: Collection[str]) -> tuple[str, ...]:
     if isinstance(migrate_from, str):
         raise UsageError(f"migrate_from takes a list of managers: write migrate_from=[{migrate_from!r}]")
     return tuple(map(checked_manager, migrate_from))
-
-
-class Destination(NamedTuple):
-    """Where a status goes. `snapshot_of` lets a cache share the snapshot that it has made of an answer."""
-
-    api: Api
-    kind: Kind
-    snapshot_of: Callable[[Json], Snapshot] = Snapshot
-
-
-class Reported(NamedTuple):
-    """The object after a report, and whether anything had to be sent."""
-
-    snapshot: Snapshot
-    sent: bool
 
 
 class StatusReporter:
@@ -78,20 +69,24 @@ class StatusReporter:
         self._api, self._manager, self._force = api_of(client), checked_manager(manager), force
         self._legacy = frozenset(checked_legacy(migrate_from))
         self._recent = RecentWrites(self._forget)
-        self._gaps = Gaps()
-        self._warned: set[Kind] = set()
+        self._memories: dict[Kind, KindMemory] = {}
         self._migrated: set[str] = set()
-        # Where the server stored something other than it was sent, a hash of the two, by uid.
-        self._normalised: dict[str, int] = {}
 
     async def report(self, obj: T, status: Any) -> T:
         """Make `status` all that this manager owns of the object's status, and return the object.
 
         Sends nothing if `obj`, or our own last write if that is newer, already has it.
-        Raises `NotFound` if the object is gone, even if another now has its name.
+        Raises `NotFound` if the object is gone, even if another now has its name. Raises `Conflict` if
+        `status` has an atomic list that someone has changed since `obj` was read, and that is no
+        `SharedList`.
         """
-        api, intent = self._api, intent_of(stated(status))
+        api, fields = self._api, stated(status)
         target = await target_of(api, obj)
+        shape = shape_of(status_model_of(target.cls)).overlaid(shape_of(type(status)))
+        # The source is what was read, whereas `obj.status` may have been edited into the status to report.
+        read = orjson.loads(source) if (source := source_of(obj)) else target.body
+        seen = Snapshot(read) if read["metadata"].get("resourceVersion") else None
+        intent = intent_of(fields, shape, seen, is_foreign(target.cls))
         newest = self._recent.newest(target) or Snapshot(
             await api.get_same(target.kind, target.key, target.uid)
         )
@@ -109,73 +104,37 @@ class StatusReporter:
                 self._recent.remember(Snapshot(await self._api.get_same(target.kind, target.key, target.uid)))
             await self.report(obj, None)
 
+    def _memory_of(self, kind: Kind) -> KindMemory:
+        if kind not in self._memories:
+            self._memories[kind] = KindMemory(kind)
+        return self._memories[kind]
+
     def _forget(self, uid: str) -> None:
         self._migrated.discard(uid)
-        self._normalised.pop(uid, None)
+        for memory in self._memories.values():
+            memory.normalised.pop(uid, None)
 
     async def _write(self, to: Destination, snapshot: Snapshot, intent: Intent) -> Reported:
-        attempt = 0
+        memory, attempts, warn_at = self._memory_of(to.kind), 0, time.monotonic() + _PATIENCE
         while True:
-            attempt += 1
+            attempts += 1
             try:
                 if self._must_migrate(snapshot):
                     snapshot = await self._migrate(to, snapshot)
-                return await self._apply(to, snapshot, intent)
+                return await Attempt(to, snapshot, self._manager, self._force, memory).run(intent)
+            except Overtaken:
+                raise
             except Conflict:
-                if attempt >= _ATTEMPTS:
-                    raise
-                await asyncio.sleep(random.uniform(0, 0.005 * (attempt - 1)))
+                if attempts >= _ATTEMPTS:
+                    raise Conflict(_starved(to.kind, snapshot, self._manager, attempts), code=409) from None
+                if attempts >= 3 and time.monotonic() > warn_at:
+                    warn_at = math.inf
+                    log.warning("Still trying: %s.", _starved(to.kind, snapshot, self._manager, attempts))
+                await asyncio.sleep(random.uniform(0, 0.005 * (attempts - 1)))
                 snapshot = Snapshot(await to.api.get_same(to.kind, snapshot.key, snapshot.uid))
             except Invalid as error:
-                if attempt >= _ATTEMPTS or not self._gaps.learn(to.kind, error, intent.from_pass):
+                if attempts >= _ATTEMPTS or not memory.gaps.learn(error, intent):
                     raise with_advice(error, snapshot) from None
-
-    async def _apply(self, to: Destination, snapshot: Snapshot, intent: Intent) -> Reported:
-        stored = Stored.of(snapshot, self._manager)
-        status = self._gaps.trim(to.kind, compose(intent, stored, timestamp()), intent.from_pass)
-        if not needs_write(status, stored) or (
-            snapshot.uid in self._normalised
-            and self._normalised[snapshot.uid] == _fingerprint(status, stored)
-        ):
-            return Reported(snapshot, sent=False)
-
-        if at_risk := conditions_at_risk(snapshot, stored, status):
-            trial = await self._send(to, snapshot, status, dry_run=True)
-            if at_risk - {condition["type"] for condition in conditions_in(trial.get("status"))}:
-                raise AtomicConditions(atomic_advice(to.kind))
-        answer = await self._send(to, snapshot, status)
-        if lacks_empty_list(status, answer.get("status")) and not to.api.dry_run:
-            # Emptying a keyed list removes it, and the next apply stores `[]`: better now than on restart.
-            answer = await self._send(to, to.snapshot_of(answer), status)
-
-        written, before = to.snapshot_of(answer), stored
-        stored = Stored(
-            answer.get("status") or {}, written.applied_by(self._manager, "status").get("f:status", {})
-        )
-        changed_as_sent = before.status != stored.status == status
-        if not changed_as_sent and needs_write(status, stored):
-            self._normalised[written.uid] = _fingerprint(status, stored)
-        if stored.node.get("f:conditions") == {} and to.kind not in self._warned:
-            self._warned.add(to.kind)
-            log.warning("%s", atomic_advice(to.kind))
-        return Reported(written, sent=True)
-
-    async def _send(self, to: Destination, onto: Snapshot, status: Json, dry_run: bool = False) -> Json:
-        body = to.kind.stub(onto.key)
-        body["metadata"]["resourceVersion"] = str(onto.version)
-        # Leaving out the `status` key is the only way to release: an empty one is a 422.
-        if status:
-            body["status"] = status
-        return await to.api.write(
-            "apply",
-            to.kind,
-            onto.key,
-            body,
-            subresource="status",
-            manager=self._manager,
-            force=self._force,
-            dry_run=dry_run,
-        )
 
     def _must_migrate(self, snapshot: Snapshot) -> bool:
         return (
@@ -214,5 +173,16 @@ def forget_object(reporter: StatusReporter, uid: str) -> None:
     reporter._forget(uid)
 
 
-def _fingerprint(status: Json, stored: Stored) -> int:
-    return hash(orjson.dumps([status, extract(stored.status, stored.node)], option=orjson.OPT_SORT_KEYS))
+def our_part(reporter: StatusReporter, kind: Kind, snapshot: Snapshot) -> Json:
+    """The part of an object's status that is the reporter's. If it changes, it has to be restored."""
+    return Stored.of(snapshot, reporter._manager).owned(reporter._memory_of(kind).shared)
+
+
+def _starved(kind: Kind, snapshot: Snapshot, field_manager: str, attempts: int) -> str:
+    others = sorted({repr(entry.manager) for entry in snapshot.entries() if entry.manager != field_manager})
+    return (
+        f"the status of {kind.describe(snapshot.key)} has not landed in {attempts} attempts, because the "
+        "object "
+        "changes more often than the server answers"
+        + (f": its status is also written by {', '.join(others)}" if others else "")
+    )

@@ -119,9 +119,7 @@ async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] 
         status, outcome = verdict.status, outcome_of_error(verdict)
     if outcome.error:
         raise outcome.error
-    intent = intent_for(
-        outcome, journal.conditions.values(), subject, declared.field_manager, verdict=declared.gives_verdict
-    )
+    intent = intent_for(outcome, journal.conditions.values(), subject, operator.writer_of(declared))
     conditions = {condition["type"]: Condition.model_validate(condition) for condition in intent.conditions}
     state: Any = (State.WAITING if outcome.state is State.UNREADY else outcome.state).value
     return Result(

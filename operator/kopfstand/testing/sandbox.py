@@ -71,7 +71,7 @@ class Sandbox:
         await self.stop()
         declared = declarations_of(app)
         served = [self.namespace] if namespaces is None else namespaces
-        await self.install(*declared.classes())
+        await self.install(*crds_of(declared.classes(), declared.judged_kinds()))
         token, made = await install_account(self.client, declared, self.namespace, served)
         self._leftovers += made
         kubeconfig = self._folder / "operator.kubeconfig"

@@ -236,4 +236,6 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1
 {{- end }}

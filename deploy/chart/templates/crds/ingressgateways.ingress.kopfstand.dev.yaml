@@ -149,4 +149,6 @@ spec:
                           type: string
                 required:
                 - ingress
+            default:
+              observedGeneration: -1
 {{- end }}

@@ -1,14 +1,16 @@
 """The CustomResourceDefinition of a resource class: its names, schema, subresources and columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from kopfstand.manifests.crd.schema import LIST_TYPE, structural_schema
+from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind
 from kopfstand.model.markers import COLUMN, IMMUTABLE, RULES
 from kopfstand.model.resource import Resource, definition_of, model_of
-from kopfstand.model.status import Status
+from kopfstand.model.status import UNOBSERVED, Status
 from kopfstand.status import conditions
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -42,8 +44,11 @@ def _conditions_schema() -> Json:
     }
 
 
-def crds_of(classes: Iterable[type[Any]]) -> list[Json]:
-    """The CRDs of these classes, in order of name. Built-in and external kinds have none."""
+def crds_of(classes: Iterable[type[Any]], judged: Collection[Kind] = ()) -> list[Json]:
+    """The CRDs of these classes, in order of name. Built-in and external kinds have none.
+
+    `judged` are the kinds of which a reconciler says whether each object is Ready.
+    """
     found: dict[str, type[Any]] = {}
     for cls in classes:
         if issubclass(cls, Resource) and cls.__definition__ and not cls.__definition__.external:
@@ -52,10 +57,10 @@ def crds_of(classes: Iterable[type[Any]]) -> list[Json]:
                 raise UsageError(
                     f"{found[name].__name__} and {cls.__name__} both define {name}: keep one version"
                 )
-    return [crd_of(found[name]) for name in sorted(found)]
+    return [crd_of(found[name], judged=kind_of(found[name]) in judged) for name in sorted(found)]
 
 
-def crd_of(cls: type[Resource[Any, Any]]) -> Json:
+def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
     """The CRD of one resource class.
 
     Raises `UsageError`, naming the field, if a CRD cannot hold the model.
@@ -63,6 +68,8 @@ def crd_of(cls: type[Resource[Any, Any]]) -> Json:
     definition = definition_of(cls)
     kind = definition.kind
     schema = _root_schema(cls)
+    if judged:
+        _start_unobserved(schema)
     columns = list(_columns(schema, ""))
     if "conditions" in schema["properties"]["status"].get("properties", {}):
         columns += [
@@ -125,6 +132,19 @@ def _root_schema(cls: type[Resource[Any, Any]]) -> Json:
         if model.model_fields["conditions"].annotation == Status.model_fields["conditions"].annotation:
             status["properties"]["conditions"] = _conditions_schema()
     return whole
+
+
+def _start_unobserved(schema: Json) -> None:
+    """Make an object that no operator has seen look in progress.
+
+    To kstatus, one with no status is healthy.
+    """
+    status = schema["properties"]["status"]
+    # A rule about status was written for one that a handler has stated, and might refuse every new object.
+    if not status.keys() & _MAY_REFUSE_EMPTY and not any(
+        "status" in rule["rule"] for rule in schema.get(RULES, ())
+    ):
+        status["default"] = {"observedGeneration": UNOBSERVED}
 
 
 def _fit_to_status(schema: Json) -> None:

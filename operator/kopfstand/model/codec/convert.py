@@ -19,8 +19,11 @@ from kopfstand.model.errors import InvalidObject, UsageError, problems_in
 from kopfstand.model.json import Json, difference, rebase
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.resource import Resource, Source, definition_of, model_of
+from kopfstand.model.status import UNOBSERVED, Status
 
 T = TypeVar("T")
+
+_UNOBSERVED = b'"observedGeneration":%d' % UNOBSERVED
 
 
 def kind_of(cls: Any) -> Kind:
@@ -53,12 +56,23 @@ def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
             # pydantic lets through whatever a validator raises, other than a ValueError.
             problems = [("", f"a validator raised {type(error).__name__}")]
             obj = _load_failing(cls, orjson.loads(source), problems, lenient, error)
+        if _UNOBSERVED in source:
+            _hide_unobserved(obj, orjson.loads(source).get("status"))
     elif is_builtin(cls):
         obj = load_builtin(cls, orjson.loads(source))
     else:
         return orjson.loads(source)  # type: ignore[no-any-return]
     obj._source = Source(source)
     return obj  # type: ignore[no-any-return]
+
+
+def _hide_unobserved(obj: Resource[Any, Any], status: Any) -> None:
+    """The default that a CRD gives `observedGeneration` is for kstatus. To an author, nothing was written."""
+    if isinstance(obj.status, Status) and obj.status.observed_generation == UNOBSERVED:
+        if len(status) == 1:
+            obj.status = None
+        else:
+            obj.status.observed_generation = None
 
 
 def _load_failing(

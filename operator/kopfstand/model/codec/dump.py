@@ -92,6 +92,8 @@ def _refine(value: Any, dumped: Any, mode: Mode) -> Any:
     if isinstance(value, RootModel):
         return _refine(value.root, dumped, mode)
     if isinstance(value, BaseModel) and isinstance(dumped, dict):
+        if hasattr(value, "__dumps_subclasses__"):
+            dumped = value.model_dump(mode="json", by_alias=True, warnings=False)
         return _refine_model(value, dumped, mode)
     if isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
         pairs = zip(value.values(), dumped.items(), strict=True)

@@ -8,14 +8,12 @@ digest is a stored format: the same handler must give the same one in every rele
 import base64
 from typing import Any, Literal, NamedTuple, get_args
 
-import orjson
-
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import covers
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import SECRET, Key, Kind
 from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION, digest
 from kopfstand.model.snapshot import Snapshot
@@ -115,7 +113,7 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
         metadata["annotations"][KEEP_ANNOTATION] = "true"
 
     is_custom = not is_builtin(handler.owns[kind])
-    encoded = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
+    encoded = serialised(body, sort_keys=True)
     stated, earlier = digest(encoded, 32), None
     if b":null" in encoded:
         body = _without_nulls(body, everywhere=not is_custom)
@@ -125,7 +123,7 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
 
 
 def _digest_of(body: Json) -> str:
-    return digest(orjson.dumps(body, option=orjson.OPT_SORT_KEYS), 32)
+    return digest(serialised(body, sort_keys=True), 32)
 
 
 def _is_blank(status: Any) -> bool:
