@@ -26,6 +26,7 @@ from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, Sh
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
+from kopfstand.runtime.background import BackgroundContext
 from kopfstand.status.outcome import ChildNotOwned, NotReady, Paused, Stalled
 from kopfstand.status.ownership import FieldOwner, field_owners
 from kopfstand.status.reporter import StatusReporter
@@ -37,6 +38,7 @@ __all__ = [
     "ApiError",
     "ApiResource",
     "Atomic",
+    "BackgroundContext",
     "ChildNotOwned",
     "Client",
     "Column",

@@ -241,3 +241,16 @@ async def test_helm_waits_for_one_of_our_objects_until_the_operator_has_made_it_
     await own.run(greeter.app)
     assert await helm.exit_code() == 0
     assert (await own.client.get(greeter.Greeting, "hello")).status.condition("Ready").status == "True"
+
+
+@pytest.mark.parametrize(
+    ("value", "roles", "cluster_wide"),
+    [("namespaces={a,!team-*}", [], True), ("namespaces={a},settings.namespaceSelector=x", ["a"], False)],
+)
+def test_patterns_and_a_namespace_selector_get_the_rights_that_they_need(cluster, value, roles, cluster_wide):
+    objects = rendered(cluster, "--set", value, "-n", "system")
+    [cluster_role] = [obj for obj in objects if obj["kind"] == "ClusterRole"]
+    granted = [resource for rule in cluster_role["rules"] for resource in rule["resources"]]
+    assert "namespaces" in granted and ("httpproxies" in granted) == cluster_wide
+    assert [obj["metadata"]["namespace"] for obj in objects if obj["kind"] == "Role"] == [*roles, "system"]
+    assert ("--namespace=!team-*" in str(objects)) == cluster_wide

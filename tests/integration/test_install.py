@@ -10,7 +10,7 @@ import venv
 
 import pytest
 
-from tests.support.process import ROOT
+from tests.support.process import BIN, ROOT
 
 
 def run(*command, **keywords):
@@ -72,3 +72,18 @@ async def test_the_example_runs_and_a_new_project_passes_its_tests(sandbox, spaw
     [dependency] = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
     assert dependency.startswith("kopfstand @ ")
     install(environment_in(tmp_path / "another"), dependency)
+
+
+def test_a_new_package_passes_its_tests_installs_and_its_models_start_nothing(tmp_path):
+    run(BIN / "kopfstand", "new", "web-site", "--package", cwd=tmp_path)
+    project = tmp_path / "web-site"
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "MAKE"))}
+    assert "2 passed" in run(
+        "make", "test", cwd=project, env=variables | {"PATH": f"{BIN}:{variables['PATH']}"}
+    )
+    python = environment_in(tmp_path / "venv")
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", project)
+    code = (
+        "import sys, web_site.models; print([name for name in sys.modules if name.startswith('web_site.')])"
+    )
+    assert run(python, "-c", code, env={"PYTHONPATH": str(ROOT / "operator")}) == "['web_site.models']\n"

@@ -137,10 +137,10 @@ async def test_locally_no_port_opens_unless_asked_for(box, kopf_run, tmp_path):
     [
         (["-A"], {"KUBECONFIG": "absent"}, "no kubeconfig at absent"),
         (["-A"], {"KUBECONFIG": __file__}, "cannot log in with the kubeconfig"),
-        (["-n", "team-*"], {}, "patterns are not supported"),
+        (["-n", "Team/*"], {}, "is neither a namespace nor a pattern"),
         (["-A"], {"KOPFSTAND_WORKERS": "many"}, "bad setting: KOPFSTAND_WORKERS"),
     ],
-    ids=["no kubeconfig", "bad kubeconfig", "glob", "bad setting"],
+    ids=["no kubeconfig", "bad kubeconfig", "bad pattern", "bad setting"],
 )
 async def test_what_cannot_work_is_one_line_and_exit_1(kopf_run, tmp_path, flags, variables, line):
     process = kopf_run(*flags, script(tmp_path, SIZER), **variables)

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from kopfstand import ApiError, Client
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.host.operator import declarations_of
 from kopfstand.testing import ControlPlane, Sandbox, until
 from kopfstand.testing.install import install_account
@@ -38,7 +39,7 @@ async def soak(count, seconds, seed, **settings):
             plane.start_controllers()
             await client.create(DOOMED)
             await client.create(Widget(metadata={"name": "w", "namespace": "doomed"}))
-            token, _ = await install_account(client, declarations_of(app), "default", NAMESPACES)
+            token, _ = await install_account(client, declarations_of(app), "default", Namespaces(NAMESPACES))
             world = World(client, random.Random(seed), count)
             await in_batches(world.put, range(count))
             replicas = Replicas(plane, client, token, as_variables(leader_election=True, **settings), folder)

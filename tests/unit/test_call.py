@@ -99,3 +99,22 @@ async def test_each_way_to_end_a_pass_works_with_no_server(mode, given, expected
 
     result = await call(runner, run, widget(mode=mode), given)
     assert (result.outcome, result.reason, result.after) == expected
+
+
+async def test_lifespans_absent_kinds_and_filters_with_no_server():
+    outside = Operator("outside")
+
+    @outside.lifespan
+    async def pool():
+        raise AssertionError("a unit test opens nothing")
+        yield
+
+    @outside.reconcile(Widget, reads=[V1Job], when=lambda obj: not obj.spec.mode)
+    async def run(obj, ctx):
+        return WidgetStatus(text=ctx.use(pool), on=ctx.serves(V1Job))
+
+    assert (await call(outside, run, widget(), using={pool: "p"})).status == WidgetStatus(text="p", on=True)
+    assert (await call(outside, run, widget(), using={pool: "p"}, without=[V1Job])).status.on is False
+    assert (await call(outside, run, widget(mode="other"))).outcome == "skipped"
+    with pytest.raises(UsageError, match=r"using=\{pool: "):
+        await call(outside, run, widget())

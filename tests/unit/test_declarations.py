@@ -41,6 +41,17 @@ def twice(decorator):
         (lambda app: app.reconcile(Widget, owns=V1Secret), "write owns=[V1Secret]"),
         (lambda app: app.reconcile(Widget, owns=[V1Namespace]), "cannot own a cluster-scoped Namespace"),
         (lambda app: app.reconcile(Widget, every=0), "positive number of seconds"),
+        (lambda app: app.reconcile(Widget, workers=0), "at least 1"),
+        (lambda app: app.reconcile(Widget, when=handler), "remove `async`"),
+        (lambda app: app.reconcile(Widget, when=blocking), "must be a function of the object"),
+        (lambda app: app.report(Widget, manager="m", labels=["a"]), "takes a dict of labels"),
+        (lambda app: app.reconcile(Widget, reads="v1/Secret"), "write reads=['v1/Secret']"),
+        (lambda app: app.reconcile(Widget, reads=["secrets"]), "like 'apps/v1/Deployment'"),
+        (lambda app: app.reconcile(Widget, owns=["v1/Deployment"]), "is not a built-in kind"),
+        (lambda app: app.lifespan(handler), "is an async generator with no arguments"),
+        (lambda app: app.background(handler), "write `async def handler(ctx)`"),
+        (lambda app: app.wake(Widget, "w"), "add @app.reconcile(Widget)"),
+        (lambda app: (app.reconcile(Widget)(handler), app.wake(Widget, key="k")), "either a name, or index="),
         (lambda app: app.allow(V1Pod, "*"), "name each verb"),
         (lambda app: Operator("é" * 65), "use 1 to 128 bytes"),
         (lambda app: Operator("a\nb"), "printable text"),
@@ -78,6 +89,13 @@ def test_each_declaration_adds_only_its_own_rights():
         "pods/eviction": "create",
         "events": "create patch",
     }
+
+
+def test_a_kind_by_name_and_a_namespace_selector_get_their_rights():
+    app = Operator("x", settings=Settings(namespace_selector="a=b"))
+    app.reconcile(Widget, reads=["v1/Endpoints", "monitoring.example.com/v1/Policy"])(handler)
+    expected = {"endpoints": "get list watch", "policies": "get list watch", "namespaces": "list watch"}
+    assert expected.items() <= rights(app).items()
 
 
 def test_the_environment_overrides_settings_in_code():

@@ -19,7 +19,7 @@ from kopfstand.telemetry.metrics import Metrics
 from tests.support.process import ROOT
 
 # The framework makes these, so their constructors are not public.
-GIVEN = {"Admission", "Context", "Result", "Sandbox"}
+GIVEN = {"Admission", "BackgroundContext", "Context", "Result", "Sandbox"}
 VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
 
 

@@ -42,3 +42,7 @@ labels:
 {{- define "kopfstand-ingress.hasWebhook" -}}
 {{ if and .Values.webhook.enabled (.Files.Get "operator.yaml" | fromYaml).webhooks }}true{{ end }}
 {{- end }}
+
+{{- define "kopfstand-ingress.hasPatterns" -}}
+{{ if regexMatch "[*?!,]" (join "" .Values.namespaces) }}true{{ end }}
+{{- end }}

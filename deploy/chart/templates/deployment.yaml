@@ -72,7 +72,7 @@ spec:
             - --standalone
             - --log-format={{ .Values.logFormat }}
             {{- range .Values.namespaces }}
-            - --namespace={{ . }}
+            - {{ printf "--namespace=%s" . | quote }}
             {{- else }}
             - --all-namespaces
             {{- end }}

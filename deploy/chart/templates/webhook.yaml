@@ -81,7 +81,7 @@ webhooks:
         namespace: {{ $.Release.Namespace | quote }}
         port: {{ $.Values.settings.webhookPort }}
         path: {{ .path }}
-    {{- with $.Values.namespaces }}
+    {{- with include "kopfstand-ingress.hasPatterns" $ | empty | ternary $.Values.namespaces list }}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

@@ -9,7 +9,7 @@ from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
+from kopfstand.model.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.selector import Selector, selector_of
 
@@ -18,10 +18,12 @@ class Cache:
     """One store for each kind and selector, so a kind that is both handled and read is watched once.
 
     `handled` has the objects that get passes, `owned` has the operator's children, and `read` has every
-    object of the kinds in `reads=`.
+    object of the kinds in `reads=`. `namespaces` has all of those, if they are served by pattern or label.
     """
 
-    def __init__(self, operator: Declarations, label_selector: str = "") -> None:
+    def __init__(
+        self, operator: Declarations, label_selector: str = "", follows_namespaces: bool = False
+    ) -> None:
         self._operator = operator
         self._stores: dict[Kind, dict[Selector, Store]] = {}
         self._trackers: dict[Store, Tracker] = {}
@@ -31,7 +33,13 @@ class Cache:
             kind: self._tracker(self._store(kind, ours, operator.name)) for h in handlers for kind in h.owns
         }
         self.read = {kind: self._tracker(self._read_store(kind)) for h in handlers for kind in h.reads}
+        self.namespaces = (
+            self._store(NAMESPACE, Selector(), metadata_only=True) if follows_namespaces else None
+        )
         self.bodies = Bodies()
+        for store in self.handled.values():
+            if store.indexes:
+                store.make_searchable()  # For `app.wake`.
 
     def __iter__(self) -> Iterator[Store]:
         return (store for stores in self._stores.values() for store in stores.values())
@@ -39,7 +47,8 @@ class Cache:
     def needed_by(self, handler: Handler) -> set[Store]:
         """The stores that a handler's passes can look at."""
         trackers = [self.owned[kind] for kind in handler.owns] + [self.read[kind] for kind in handler.reads]
-        return {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
+        stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
+        return stores | {self.namespaces} if self.namespaces else stores
 
     async def echo(self, request: Request, send: Send) -> Response:
         """The link that puts each answer into the stores, so that they need not wait for their watches."""
@@ -65,8 +74,15 @@ class Cache:
         stores = self._stores.setdefault(kind, {})
         if selector not in stores:
             indexes = [index for index in self._operator.indexes if kind_of(index.cls) == kind]
+            handlers = self._operator.handlers
             stores[selector] = Store(
-                kind, selector, field_manager=field_manager, metadata_only=metadata_only, indexes=indexes
+                kind,
+                selector,
+                field_manager=field_manager,
+                metadata_only=metadata_only,
+                indexes=indexes,
+                is_optional=all(handler.kind != kind for handler in handlers),
+                is_guessed=any((handler.owns | handler.reads).get(kind) is dict for handler in handlers),
             )
         return stores[selector]
 

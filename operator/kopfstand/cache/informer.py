@@ -11,6 +11,7 @@ from where that one stopped. It never gives up, and it lists again when resuming
 
 import asyncio
 import contextlib
+import logging
 import time
 
 from kopfstand.cache.partition import Partition, Sync
@@ -20,6 +21,8 @@ from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, Unavailable, is_outage
 from kopfstand.declarations.settings import Settings
 from kopfstand.telemetry.outages import OutageLog
+
+log = logging.getLogger("kopfstand.watch")
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.25, 8.0
 # The least time between two watches, however the first one ends.
@@ -81,6 +84,8 @@ class Informer:
         """Make the partition equal to a new, consistent list."""
         store, partition = self.store, self.partition
         self._must_list = True
+        if store.is_guessed:
+            await self._api.require_as_declared(store.kind)
         store.before_list(partition)
         snapshots, version = [], "0"
         async for items, version in self._api.pages(self.scope):  # noqa: B007
@@ -127,7 +132,10 @@ class Informer:
         never_opened = partition.problem is not None
         self._failures += 1
         partition.problem = str(error)
-        self._outages.report(self.subject, partition.problem, everywhere=is_outage(error))
+        if not (isinstance(error, NoSuchKind) and store.is_optional):
+            self._outages.report(self.subject, partition.problem, everywhere=is_outage(error))
+        elif partition.sync is not Sync.ABSENT:
+            log.info("Passes that need %s will wait: %s", self.subject, error)
         if isinstance(error, NoSuchKind):
             # A CRD that was deleted has taken its objects, and their history, with it.
             self._must_list = True

@@ -51,6 +51,8 @@ class Interest(Enum):
 
     # The pass could not do without it, and should run again when its state changes.
     RECOVERY = "recovery"
+    # The pass asked whether the cluster has the kind at all.
+    PRESENCE = "presence"
 
 
 class StateQuery(NamedTuple):
@@ -117,10 +119,12 @@ class Tracker:
                         reader.wake(reader.key, self.store.kind, change)
 
     def _on_sync(self, partition: Partition, before: Sync) -> None:
-        for query, readers in self._readers.get(Interest.RECOVERY, {}).items():
-            if not partition.namespace or query.namespace in (None, partition.namespace):
-                for reader in readers:
-                    reader.wake(reader.key, self.store.kind, None)
+        came_or_went = Sync.ABSENT in (before, partition.sync)
+        for interest in Interest if came_or_went else [Interest.RECOVERY]:
+            for query, readers in self._readers.get(interest, {}).items():
+                if not partition.namespace or query.namespace in (None, partition.namespace):
+                    for reader in readers:
+                        reader.wake(reader.key, self.store.kind, None)
 
 
 class Dependency(NamedTuple):

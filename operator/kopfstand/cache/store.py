@@ -80,8 +80,15 @@ class Store:
         field_manager: str | None = None,
         metadata_only: bool = False,
         indexes: Sequence[Index[Any]] = (),
+        is_optional: bool = False,
+        is_guessed: bool = False,
     ) -> None:
-        """Snapshots keep the `managedFields` of `field_manager`, beside those of the writers of status."""
+        """Snapshots keep the `managedFields` of `field_manager`, beside those of the writers of status.
+
+        The operator can run without a kind that `is_optional`. The plural and scope of one that `is_guessed`
+        were not declared.
+        """
+        self.is_optional, self.is_guessed = is_optional, is_guessed
         self.kind, self.selector, self.metadata_only, self.indexes = kind, selector, metadata_only, indexes
         self.objects: dict[Key, Snapshot] = {}
         # By namespace. A partition named "" covers them all.
@@ -120,9 +127,9 @@ class Store:
 
     def remove_partition(self, partition: Partition) -> None:
         """Stop serving a namespace, and forget its objects."""
+        del self.partitions[partition.namespace]
         self.before_list(partition)
         self.on_list(partition, [], 0)
-        del self.partitions[partition.namespace]
         self.set_sync(partition, Sync.REMOVED)
 
     def set_sync(self, partition: Partition, sync: Sync) -> None:

@@ -11,6 +11,7 @@ from kopfstand.cli.new import new
 from kopfstand.cli.owners import owners
 from kopfstand.cli.plan import plan
 from kopfstand.cli.release import release
+from kopfstand.cli.why import why
 from kopfstand.client.errors import ApiError, LoginError
 from kopfstand.controlplane.binaries import ControlPlaneError
 from kopfstand.model.errors import UsageError
@@ -32,5 +33,5 @@ def main() -> None:
     """Build, ship and inspect Kopfstand operators. To run one, use `kopf run`."""
 
 
-for _command in (new, cluster, crds, generate, crd_copy, crd_check, plan, owners, release):
+for _command in (new, cluster, crds, generate, crd_copy, crd_check, plan, why, owners, release):
     main.add_command(_command)

@@ -16,6 +16,7 @@ from kopfstand.cli.generate import generate
 from kopfstand.model.errors import UsageError
 
 _TEMPLATE = Path(__file__).with_name("project")
+_LAYOUTS = Path(__file__).with_name("layouts")
 # Names that the new module imports.
 _IMPORTED = (
     "Annotated",
@@ -39,8 +40,9 @@ class _Template(string.Template):
 @click.argument("name")
 @click.option("--kind", help="The resource's kind. By default, NAME in CamelCase.")
 @click.option("--group", help="Its API group. By default, NAME.example.com.")
+@click.option("--package", is_flag=True, help="Lay it out as a package of several modules.")
 @click.pass_context
-def new(context: click.Context, name: str, kind: str | None, group: str | None) -> None:
+def new(context: click.Context, name: str, kind: str | None, group: str | None, package: bool) -> None:
     """Start an operator in ./NAME, with tests, a Dockerfile, its CRD and a chart."""
     if not re.fullmatch("[a-z]([-_a-z0-9]{0,38}[a-z0-9])?", name):
         raise UsageError(f"{name!r} cannot name a project: use up to 40 of a-z, 0-9 and '-', like 'web-site'")
@@ -61,16 +63,37 @@ def new(context: click.Context, name: str, kind: str | None, group: str | None) 
         raise UsageError(f"{project} already exists: choose another name, or empty it")
 
     values = {"name": slug, "module": module, "kind": kind, "group": group, "source": _origin()}
-    for source in sorted(_TEMPLATE.rglob("*.in")):
-        relative = str(source.relative_to(_TEMPLATE).with_suffix(""))
-        path = project / relative.replace("MODULE", module).replace("DOT", ".")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_Template(source.read_text(encoding="utf-8")).substitute(values), encoding="utf-8")
+    values |= _layout(module, package)
+    for folder in (_TEMPLATE, _LAYOUTS / ("package" if package else "module")):
+        for source in sorted(folder.rglob("*.in")):
+            relative = str(source.relative_to(folder).with_suffix(""))
+            path = project / relative.replace("MODULE", module).replace("DOT", ".")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(
+                _Template(source.read_text(encoding="utf-8")).substitute(values), encoding="utf-8"
+            )
+    sys.path.insert(0, str(project.resolve()))
+    code = {"modules": (f"{module}.handlers",)} if package else {"files": (f"{module}.py",)}
     with contextlib.chdir(project), contextlib.redirect_stdout(io.StringIO()):
-        context.invoke(generate, files=(f"{module}.py",), crd_folder=Path("crds"), chart=Path("chart"))
+        context.invoke(generate, **code, crd_folder=Path("crds"), chart=Path("chart"))
     click.echo(
-        f"Created {project}/. The operator is {module}.py. Next:\n\n  cd {project}\n  pytest\n  make run"
+        f"Created {project}/. The operator is {values['main']}. Next:\n\n  cd {project}\n  pytest\n  make run"
     )
+
+
+def _layout(module: str, package: bool) -> dict[str, str]:
+    """What the files that both layouts share have to say about the source."""
+    run = ["-m", f"{module}.handlers"] if package else [f"{module}.py"]
+    return {
+        "run": " ".join(run),
+        "arguments": ", ".join(f'"{word}"' for word in run),
+        "main": f"{module}/" if package else f"{module}.py",
+        "sources": module if package else "*.py",
+        "copy": f"{module} {module}" if package else "*.py ./",
+        "packaging": f'[tool.setuptools.packages.find]\ninclude = ["{module}*"]'
+        if package
+        else f'[tool.setuptools]\npy-modules = ["{module}"]',
+    }
 
 
 def _origin() -> str:

@@ -79,6 +79,8 @@ def _show(plan: PassResult) -> None:
             click.echo("\n".join(f"    {line}" for line in lines[1:]))
     for event in plan.events:
         click.echo(f"Event {event.reason}: {event.message}")
+    if plan.run_again is not None:
+        click.echo(f"Runs again in {plan.run_again:.0f} s.")
     if not changed:
         click.echo("No changes.")
 

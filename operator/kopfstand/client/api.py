@@ -8,7 +8,7 @@ import orjson
 
 from kopfstand.client.chain import JSON, Link, Request, Response, chained, dry_run
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.discovery import Discovery
+from kopfstand.client.discovery import ApiResource, Discovery, kind_for
 from kopfstand.client.errors import (
     ApiError,
     Forbidden,
@@ -198,6 +198,11 @@ class Api:
             fix = f': add "subresources: {{{subresource}: {value}}}" to version {kind.version} of its CRD'
         raise NoSuchSubresource(f"{kind.resource} has no {subresource} subresource{fix}", code=404)
 
+    async def require_as_declared(self, kind: Kind) -> None:
+        """Raise `NoSuchKind` unless the server has the kind, with the plural and the scope that we think."""
+        if kind_for(served := await self.discovery.find(kind.api_version, kind.name)) != kind:
+            raise _misdeclared(kind, served)
+
     async def _ask(self, request: Request, kind: Kind) -> Json:
         try:
             return (await self._send(request)).body
@@ -222,16 +227,20 @@ class Api:
             ),
             None,
         )
-        if served and (served.plural, served.namespaced) != (kind.plural, kind.namespaced):
-            scope = "Namespaced" if served.namespaced else "Cluster"
-            fix = f"declare it with plural={served.plural!r}, scope={scope!r}"
-            return NoSuchKind(f"{kind.name} is not served as {kind.resource}: {fix}", code=404)
+        if served and kind_for(served) != kind:
+            return _misdeclared(kind, served)
         if served and subresource:
             if subresource not in served.subresources:
                 await self.require(kind, subresource)
             return error
         fix = "install its CRD (`kopfstand crds FILE | kubectl apply -f -`)"
         return NoSuchKind(f"the server does not serve {kind.resource} at {kind.version}: {fix}", code=404)
+
+
+def _misdeclared(kind: Kind, served: ApiResource) -> NoSuchKind:
+    scope = "Namespaced" if served.namespaced else "Cluster"
+    fix = f"declare it with plural={served.plural!r}, scope={scope!r}, as keywords of a Resource class"
+    return NoSuchKind(f"{kind.name} is not served as {kind.resource}: {fix}", code=404)
 
 
 def _collection(scope: Scope, params: Mapping[str, str | int], form: str) -> Request:

@@ -20,11 +20,10 @@ from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same
 from kopfstand.model.names import checked_manager
-from kopfstand.model.selector import selector_of
+from kopfstand.model.selector import Labels, selector_of
 from kopfstand.model.status import UNOBSERVED
 
 T = TypeVar("T")
-Labels = Mapping[str, str] | str | None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 
 from kopfstand.client.errors import ApiError
+from kopfstand.controller.cause import Cause
 from kopfstand.controller.retries import RetryState
-from kopfstand.controller.schedule import QUICK_RERUNS
+from kopfstand.controller.schedule import QUICK_RERUNS, NextRun
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.errors import text_of
 from kopfstand.model.snapshot import Snapshot
@@ -13,7 +14,7 @@ from kopfstand.reconcile.result import PassResult
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import Outcome, State
 from kopfstand.telemetry.events import Event
-from kopfstand.telemetry.logs import ObjectLog
+from kopfstand.telemetry.logs import ObjectLog, is_verbose
 
 # With this many objects waiting, a line for each success would bury the failures.
 _CROWD = 100
@@ -58,6 +59,18 @@ class Announcer:
         elif is_news:
             self._log(obj).log(logging.ERROR if outcome.state is State.STALLED else logging.INFO, "%s", text)
             self._event(obj, outcome.reason, outcome.message, warning=True)
+
+    def summary(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+        """The one line about each pass that `--verbose` shows."""
+        if is_verbose():
+            self._log(result.first).debug(
+                "Pass for %s took %.0f ms and ended %s. Writes: %s. Next run: %s.",
+                cause,
+                result.seconds * 1000,
+                result.outcome.reason if result.outcome else "with nothing to report",
+                ", ".join(f"{write.method} {write.path}" for write in result.writes) or "none",
+                f"in {upcoming.delay:.1f} s, for {upcoming.trigger.value}" if upcoming else "when woken",
+            )
 
     def _stored_failure(self, obj: Snapshot) -> tuple[str, str] | None:
         """The reason and message of a failure from before this term, as the status has them."""

@@ -8,7 +8,7 @@ arrived or failed. Until then the object is parked, so that it holds no worker.
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Partition, Sync
@@ -18,6 +18,7 @@ from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.queue import Queue, Work
 from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import NextRun, Timing, next_run
+from kopfstand.controller.spans import traced
 from kopfstand.controller.wakeups import Wakeups
 from kopfstand.controller.workers import Workers
 from kopfstand.declarations.settings import Settings
@@ -28,6 +29,7 @@ from kopfstand.reconcile.result import PassResult
 from kopfstand.status.outcome import State
 from kopfstand.telemetry.blocking import PASS_PREFIX
 from kopfstand.telemetry.metrics import Metrics, PassMetrics
+from kopfstand.telemetry.traces import Tracing
 
 log = logging.getLogger("kopfstand")
 
@@ -51,16 +53,18 @@ class Controller:
         may_work: Callable[[], bool],
         held_back: Mapping[str, float],
         observers: Sequence[Observer] = (),
+        tracing: Tracing | None = None,
     ) -> None:
         """`may_work` says whether the Lease is held. `held_back` delays first passes, by their names."""
         self.handler = handler = reconciler.handler
         self.queue = Queue()
-        self.workers = Workers(settings.workers, self._on_pass_done)
+        self.workers = Workers(handler.workers or settings.workers, self._on_pass_done)
         self._reconciler, self._announcer, self._observers = reconciler, announcer, observers
         self._may_work, self._held_back = may_work, held_back
+        self._tracing, self._namespaces = tracing, cache.namespaces
         self._shuffle = settings.leader_election
         self._store, self._needed = cache.handled[handler.kind], cache.needed_by(handler)
-        self._metrics = PassMetrics(metrics, handler.name, settings.workers)
+        self._metrics = PassMetrics(metrics, handler.name, self.workers.limit)
         self._timing = Timing(handler.every, settings.backoff_min, settings.backoff_max)
         self._retries = Retries(self.queue)
         self._wakeups = Wakeups(reconciler, cache, self.queue, self._retries, announcer, self._timing)
@@ -111,8 +115,12 @@ class Controller:
         own = self._store.partition_of(namespace)
         if own and not own.sync.has_list:
             return False
+        if self._namespaces and not self._namespaces.partitions[""].sync.has_list:
+            return False
         # What a pass reads in other namespaces cannot be known in advance, so that read itself waits.
-        partitions = (store.partition_of(namespace) for store in self._needed)
+        partitions: Iterable[Partition | None] = (store.partition_of(namespace) for store in self._needed)
+        if not namespace:
+            partitions = (partition for store in self._needed for partition in store.partitions.values())
         return not any(partition and partition.sync is Sync.LISTING for partition in partitions)
 
     def _on_sync(self, store: Store, partition: Partition, before: Sync) -> None:
@@ -153,13 +161,17 @@ class Controller:
             await asyncio.sleep(0.05)
         if not (obj := self._store.objects.get(key)):
             return
-        result = await self._reconciler.run(
+        running = self._reconciler.run(
             obj,
             prompted=work.cause.prompted,
             track=self._wakeups.begin_pass(key),
             is_ending=lambda: self._cancelling,
         )
+        result = await (
+            traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running
+        )
         upcoming = self._schedule(result)
+        self._announcer.summary(work.cause, result, upcoming)
         self._wakeups.end_pass(key, work.cause, result)
         outcome = result.outcome
         self._metrics.observe(outcome, waited, result.seconds, result.statuses_sent, result.statuses_skipped)
@@ -172,6 +184,7 @@ class Controller:
         key, outcome = result.first.key, result.outcome
         cached = self._store.objects.get(key)
         if not outcome or not cached or cached.uid != result.first.uid:
+            self._retries.forget(key)
             return None
         self._announcer.outcome(result, outcome, self._retries.state_of(key), len(self.queue))
         failures = self._retries.note(

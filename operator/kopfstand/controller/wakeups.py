@@ -29,6 +29,7 @@ from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot, conditions_in
+from kopfstand.reconcile.filtering import selection_differs
 from kopfstand.reconcile.finalizer import release_command
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
@@ -135,7 +136,7 @@ class Wakeups:
         key, old, new = change.key, change.old, change.new
         if old and (not new or new.uid != old.uid):
             self._forget(key, old.uid)
-        if old and not new and self._store.selector.text and not (old.deleting and key in self._held):
+        if old and not new and not (old.deleting and key in self._held):
             self._warn_if_stranded(old)
         if not new or self._is_first_list(self._store, key):
             return
@@ -151,12 +152,18 @@ class Wakeups:
             self._wake_on_status(change)
 
     def _warn_if_stranded(self, obj: Snapshot) -> None:
-        """An object cannot be deleted while it has our finalizer, so this one has left the selector."""
-        operator = self._reconciler.operator
-        if self._handler.cleanup and operator.finalizer in obj.finalizers:
+        """An object cannot be deleted while it has our finalizer, so this one has left what we serve."""
+        operator, selector = self._reconciler.operator, self._store.selector.text
+        is_served = self._store.partition_of(obj.key.namespace)
+        if self._handler.cleanup and operator.finalizer in obj.finalizers and (selector or not is_served):
+            left = (
+                f"It no longer matches the label selector {selector!r}"
+                if is_served
+                else "Its namespace is no longer served"
+            )
             message = (
-                f"It no longer matches the label selector {self._store.selector.text!r}, but may still have "
-                f"the finalizer {operator.finalizer}. If no other install serves it, put its labels back, or "
+                f"{left}, but it may still have "
+                f"the finalizer {operator.finalizer}. If no other install serves it, put the labels back, or "
                 f"free it without cleanup: `{release_command(operator, self._handler.kind, *obj.key)}`."
             )
             self._announcer.warn(obj, "FinalizerStranded", message)
@@ -219,7 +226,15 @@ class Wakeups:
                 self._announcer.warn(result.latest, "ChildContested", fights.describe_child_fight(change))
 
     def _wake_on_status(self, change: Change) -> None:
-        if self._handler.on_status and not same(status_of(change.old), status_of(change.new)):
+        handler, old, new = self._handler, change.old, change.new
+        if (
+            not old
+            or not new
+            or not (handler.on_status or handler.when)
+            or same(status_of(old), status_of(new))
+        ):
+            return
+        if handler.on_status or selection_differs(handler, old, new):
             fight = self._status_fights.get(change.key)
             self._queue.add(change.key, _STATUS, fight.not_before - time.monotonic() if fight else 0)
 

@@ -4,11 +4,14 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.settings import Settings
+from kopfstand.declarations.wakes import WakeListener
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of, slug
 from kopfstand.model.resource import is_foreign, status_model_of
+from kopfstand.model.selector import Selector
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import Status
 from kopfstand.status.intent import Writer
@@ -33,6 +36,9 @@ class Handler:
     reads: dict[Kind, type[Any]] = field(default_factory=dict)
     every: float | None = None
     on_status: bool = False
+    labels: Selector = field(default_factory=Selector)
+    when: Callable[[Any], object] | None = None
+    workers: int | None = None
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.cls)
@@ -85,6 +91,10 @@ class Declarations:
     handlers: list[Handler] = field(default_factory=list)
     indexes: list[Index[Any]] = field(default_factory=list)
     webhooks: list[Webhook] = field(default_factory=list)
+    lifespans: list[Lifespan[Any]] = field(default_factory=list)
+    background: list[Callable[[Any], Awaitable[None]]] = field(default_factory=list)
+    # One for each runtime that is running this operator now.
+    wake_listeners: list[WakeListener] = field(default_factory=list)
     grants: list[Grant] = field(default_factory=list)
     # The plain kopf functions under `@app.reporting`, by field manager.
     reporting: dict[str, str] = field(default_factory=dict)

@@ -31,13 +31,12 @@ class Settings(BaseModel):
     namespaces: tuple[str, ...] = Field(
         default=(), description="The namespaces to serve where `kopf run -n` names none, as when embedded."
     )
+    namespace_selector: str = Field(default="", description="Serve only the namespaces whose labels match.")
     label_selector: str = Field(default="", description="Handle only the objects that match.")
     events: bool = Field(default=True, description="Whether to post Kubernetes Events.")
 
     leader_election: bool = Field(default=False, description="Run handlers only while holding a Lease.")
-    lease_name: str = Field(
-        default="", description="By default, from the operator's name and label selector."
-    )
+    lease_name: str = Field(default="", description="By default, from the operator's name and selectors.")
     lease_namespace: str = Field(default="", description="By default, the credentials' namespace.")
     lease_duration: float = Field(default=15, ge=1, description="How long standbys wait for a silent leader.")
     lease_renew_deadline: float = Field(
@@ -59,9 +58,14 @@ class Settings(BaseModel):
     @field_validator("namespaces", mode="before")
     @classmethod
     def _split(cls, given: object) -> object:
-        return given.replace(",", " ").split() if isinstance(given, str) else given
+        if not isinstance(given, str):
+            return given
+        # In a pattern that excludes something, the commas are part of the pattern.
+        return [
+            name for word in given.split() for name in ([word] if "!" in word else word.split(",")) if name
+        ]
 
-    @field_validator("label_selector")
+    @field_validator("label_selector", "namespace_selector")
     @classmethod
     def _parses(cls, text: str) -> str:
         return selector_of(text).text

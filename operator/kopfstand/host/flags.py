@@ -6,9 +6,9 @@ import threading
 import click
 import kopf
 
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.errors import UsageError
-from kopfstand.model.names import DNS_LABEL
 
 
 def _run_command() -> click.Context | None:
@@ -25,7 +25,7 @@ def own_process() -> click.Context | None:
     return _run_command() if threading.current_thread() is threading.main_thread() else None
 
 
-def namespaces_served(theirs: kopf.OperatorSettings, ours: Settings) -> list[str]:
+def namespaces_served(theirs: kopf.OperatorSettings, ours: Settings) -> Namespaces:
     """The namespaces that `kopf run` was given, or else those in our settings. None at all is the cluster."""
     flagged: list[str] = []
     if command := _run_command():
@@ -37,10 +37,4 @@ def namespaces_served(theirs: kopf.OperatorSettings, ours: Settings) -> list[str
             "kopf does not pass on the namespaces that it is embedded with: give them to Kopfstand too, "
             "as Operator(..., settings=Settings(namespaces=[...])) or in KOPFSTAND_NAMESPACES"
         )
-    for namespace in namespaces:
-        if not DNS_LABEL.fullmatch(namespace):
-            raise UsageError(
-                f"{namespace!r} is not a namespace, and patterns are not supported: "
-                "repeat -n for each namespace, or use -A"
-            )
-    return sorted(set(namespaces))
+    return Namespaces.of(namespaces, ours.namespace_selector)

@@ -131,14 +131,16 @@ class Run:
             return
         if self._own_login:
             log.warning("%s So make sure that both reach the same cluster.", _OWN_LOGIN)
-        configure_kopf(self._theirs, operator, ours)
+        configure_kopf(
+            self._theirs, operator, ours, must_scan=self._plain_handlers and namespaces.has_wildcards
+        )
         if self._command:
             # What was imported lives for good, and is most of what a collection would walk.
             gc.freeze()
         log.info(
             "%s serves %s at %s.",
             operator.name,
-            ", ".join(namespaces) or "all namespaces",
+            namespaces,
             credentials.server,
         )
 

@@ -1,23 +1,24 @@
 """`Operator`, and the decorators that declare what it does."""
 
-import functools
-import inspect
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, TypeVar
 
-import kopf
-
+from kopfstand.declarations import checks
+from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
 from kopfstand.declarations.settings import Settings
+from kopfstand.declarations.wakes import Wake
+from kopfstand.host.kopf_errors import with_kopf_errors
 from kopfstand.host.lifecycle import Host
 from kopfstand.host.reporting import reported
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
-from kopfstand.model.kinds import Kind
 from kopfstand.model.names import checked_manager
+from kopfstand.model.selector import Labels, selector_of
 from kopfstand.reconcile.context import Context
-from kopfstand.status.outcome import NotReady, Seconds, Stalled, seconds
+from kopfstand.runtime.background import BackgroundContext
+from kopfstand.status.outcome import Seconds
 from kopfstand.status.reporter import checked_legacy
 from kopfstand.webhooks.admission import Admission
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 HandlerFn = Callable[[T, Context], Awaitable[Any]]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
+BackgroundFn = Callable[[BackgroundContext], Awaitable[None]]
 
 _VERBS = re.compile("get|list|watch|create|update|patch|delete(collection)?|use|bind|escalate|approve|sign")
 
@@ -32,8 +34,13 @@ _VERBS = re.compile("get|list|watch|create|update|patch|delete(collection)?|use|
 class Operator:
     """An operator. Making one is enough for `kopf run` to run it.
 
-    `name` is its field manager, and part of its finalizer and its children's label, so keep it for good.
-    `migrate_from` names earlier status writers to take over from, like `["kopf"]`.
+    Args:
+        name: Its field manager, and part of its finalizer and of its children's label. Keep it for good.
+        migrate_from: Earlier writers of status to take over from, like `["kopf"]`.
+        settings: How it runs. The environment overrides each setting.
+
+    Example:
+        app = Operator("greeter")
     """
 
     def __init__(
@@ -46,40 +53,58 @@ class Operator:
 
     @property
     def name(self) -> str:
+        """The name that the operator was given."""
         return self._declared.name
 
     def reconcile(
         self,
         kind: type[T],
         *,
-        owns: Sequence[type] = (),
-        reads: Sequence[type] = (),
+        owns: Sequence[type | str] = (),
+        reads: Sequence[type | str] = (),
         every: Seconds | None = None,
         on_status: bool = False,
+        labels: Labels = None,
+        when: Callable[[T], object] | None = None,
+        workers: int | None = None,
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare `async (obj, ctx) -> Status | None`, which states the object's status and children."""
-        where, owned, read, period = (
-            kind_of(kind),
-            _kinds("owns", owns),
-            _kinds("reads", reads),
-            _period(every),
-        )
+        """Declare the handler that states an object's status and children. A kind has one.
+
+        It is `async (obj, ctx)` and returns the status, or None. It runs at start-up, and whenever the
+        object, a child or anything that it read changes.
+
+        Args:
+            kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
+            owns: The kinds of its children, as classes or like "apps/v1/Deployment".
+            reads: The kinds that it looks up with `ctx.get` and `ctx.list`.
+            every: Also run at this interval, give or take a tenth.
+            on_status: Also run when someone else changes the object's status.
+            labels: Handle only objects that match this selector. One that stops matching is let go.
+            when: The same, for a plain function of the object.
+            workers: How many of its passes may run at once, in place of the setting.
+
+        Example:
+            @app.reconcile(Greeting, owns=[V1ConfigMap])
+            async def greet(greeting: Greeting, ctx: Context) -> GreetingStatus:
+                await ctx.apply(V1ConfigMap(data={"who": greeting.spec.who}))
+                return GreetingStatus(text="Hello")
+        """
+        where, owned = kind_of(kind), checks.checked_kinds("owns", owns)
         for child in owned:
             if where.namespaced and not child.namespaced:
                 raise UsageError(
                     f"a namespaced {where.name} cannot own a cluster-scoped {child.name}: create it with "
                     "ctx.client and remove it in @app.cleanup, or give the owner scope='Cluster'"
                 )
+        configure = _options(reads, every, on_status, labels, when, workers)
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
-            checked = _with_kopf_errors(_checked(function))
-            handler = self._handler(kind, self.name, is_report=False)
+            checked, handler = _checked(function), self._handler(kind, self.name, is_report=False)
             _refuse_second(
                 handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
             )
-            handler.function, handler.owns, handler.every = checked, owned, period
-            handler.on_status = on_status
-            handler.reads |= read
+            handler.function, handler.owns = checked, owned
+            configure(handler)
             return function
 
         return declare
@@ -89,36 +114,56 @@ class Operator:
         kind: type[T],
         *,
         manager: str,
-        reads: Sequence[type] = (),
+        reads: Sequence[type | str] = (),
         every: Seconds | None = None,
         on_status: bool = False,
+        labels: Labels = None,
+        when: Callable[[T], object] | None = None,
+        workers: int | None = None,
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare a further status writer, with its own manager, fields and condition types."""
-        where, read, period = kind_of(kind), _kinds("reads", reads), _period(every)
+        """Declare a further writer of an object's status, with its own fields and condition types.
+
+        `manager` is its field manager. It has no children, and leaves the reconciler's Ready alone. The
+        other options are those of `reconcile`.
+
+        Example:
+            @app.report(Greeting, manager="greeter-text")
+            async def spell(greeting: Greeting, ctx: Context) -> GreetingStatus:
+                return GreetingStatus(text=greeting.spec.who.upper())
+        """
+        where, configure = kind_of(kind), _options(reads, every, on_status, labels, when, workers)
         if checked_manager(manager) == self.name:
             raise UsageError(
                 f"{manager!r} is the reconciler's manager: give the report another, like '{manager}-x'"
             )
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
-            checked = _with_kopf_errors(_checked(function))
-            handler = self._handler(kind, manager, is_report=True)
+            checked, handler = _checked(function), self._handler(kind, manager, is_report=True)
             _refuse_second(
                 handler.function, f"{manager!r} reports on {where.name}", "give each its own manager="
             )
-            handler.function, handler.reads, handler.every = checked, read, period
-            handler.on_status = on_status
+            handler.function = checked
+            configure(handler)
             return function
 
         return declare
 
-    def cleanup(self, kind: type[T], *, reads: Sequence[type] = ()) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare `async (obj, ctx)`, which must return before the object can go. It may run twice."""
-        where, read = kind_of(kind), _kinds("reads", reads)
+    def cleanup(
+        self, kind: type[T], *, reads: Sequence[type | str] = ()
+    ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
+        """Declare `async (obj, ctx)`, which must return before an object can go. It may run more than once.
+
+        With it, each object gets the operator's finalizer before its first pass.
+
+        Example:
+            @app.cleanup(Greeting)
+            async def farewell(greeting: Greeting, ctx: Context) -> None:
+                ctx.log.info("Goodbye, %s.", greeting.spec.who)
+        """
+        where, read = kind_of(kind), checks.checked_kinds("reads", reads)
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
-            checked = _with_kopf_errors(_checked(function))
-            handler = self._handler(kind, self.name, is_report=False)
+            checked, handler = _checked(function), self._handler(kind, self.name, is_report=False)
             _refuse_second(handler.cleanup, f"{where.name} has a cleanup handler", "merge the two")
             handler.cleanup = checked
             handler.reads |= read
@@ -127,27 +172,121 @@ class Operator:
         return declare
 
     def index(self, kind: type[T]) -> Callable[[Callable[[T], Iterable[str] | str | None]], Index[T]]:
-        """Declare a plain function from an object to its keys, for `ctx.list(index=, key=)`."""
+        """Declare a plain function from an object to its keys, for `ctx.list` and `app.wake` to search by.
+
+        Example:
+            @app.index(Greeting)
+            def by_who(greeting: Greeting) -> str:
+                return greeting.spec.who
+        """
         kind_of(kind)
 
         def declare(function: Callable[[T], Iterable[str] | str | None]) -> Index[T]:
-            if inspect.iscoroutinefunction(function):
-                raise UsageError(f"the index {function.__name__} must be a plain function: remove `async`")
+            checks.require_plain(function, f"the index {getattr(function, '__name__', '')}")
             self._declared.indexes.append(index := Index(kind, function))
             return index
 
         return declare
 
+    def lifespan(self, function: Callable[[], AsyncIterator[T]]) -> Lifespan[T]:
+        """Declare something that handlers share, such as a pool: an async generator that yields it once.
+
+        Lifespans are opened on every replica before any handler runs, in the order of their declaration,
+        and closed after the last pass. One that fails to open is tried again, and the replica is unready
+        meanwhile. A handler gets the value with `ctx.use`.
+
+        Example:
+            @app.lifespan
+            async def session() -> AsyncIterator[aiohttp.ClientSession]:
+                async with aiohttp.ClientSession() as opened:
+                    yield opened
+        """
+        checks.require_generator(function)
+        self._declared.lifespans.append(lifespan := Lifespan(function))
+        return lifespan
+
+    def background(self, function: BackgroundFn) -> BackgroundFn:
+        """Declare `async (ctx)`, which runs for as long as this replica handles objects.
+
+        Use it to follow an outside system, and call `wake` when that changes. If it raises, it is started
+        again on backoff. If it returns, it is done until this replica next takes the Lease.
+
+        Example:
+            @app.background
+            async def follow(ctx: BackgroundContext) -> None:
+                while True:
+                    await asyncio.sleep(60)
+                    app.wake(Greeting, "hello")
+        """
+        checks.require_async(function, "ctx")
+        self._declared.background.append(function)
+        return function
+
+    def wake(
+        self,
+        kind: type[T],
+        name: str | None = None,
+        namespace: str | None = None,
+        *,
+        index: Index[T] | None = None,
+        key: str | None = None,
+    ) -> None:
+        """Give a pass to the object with this `name`, or to each that has `key` in an `index`.
+
+        Without a `namespace`, objects in any namespace are woken. This sends no request and is safe from
+        any thread. Calls in quick succession count as one. Nothing happens if there is no such object, or
+        if this replica does not handle objects.
+
+        Example:
+            app.wake(Greeting, "hello", "default")
+        """
+        where = kind_of(kind)
+        if not any(handler.kind == where for handler in self._declared.handlers):
+            raise UsageError(f"{where.name} has no handler to wake: add @app.reconcile({kind.__name__})")
+        by_index = index in self._declared.indexes and kind_of(index.cls) == where and key is not None
+        if not (by_index and name is None) and not (isinstance(name, str) and index is None and key is None):
+            raise UsageError(
+                "wake takes either a name, or index= and key= with a function under "
+                f"@app.index({kind.__name__})"
+            )
+        wake = Wake(where, namespace if where.namespaced else None, name, index, str(key))
+        for listener in tuple(self._declared.wake_listeners):
+            listener(wake)
+
     def validate(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
-        """Declare `async (obj, admission)` for creates and updates. The model's own validators run first."""
+        """Declare `async (obj, admission)`, which can refuse a create or an update.
+
+        The model's own validators run first.
+
+        Example:
+            @app.validate(Greeting)
+            async def check(greeting: Greeting, admission: Admission[Greeting]) -> None:
+                if not greeting.spec.who.strip():
+                    admission.deny("spec.who", "must not be blank")
+        """
         return self._webhook("validate", kind)
 
     def mutate(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
-        """Declare `async (obj, admission)`, which changes `obj` before it is stored."""
+        """Declare `async (obj, admission)`, which changes `obj` before it is stored.
+
+        Example:
+            @app.mutate(Greeting)
+            async def tidy(greeting: Greeting, admission: Admission[Greeting]) -> None:
+                greeting.spec.who = greeting.spec.who.strip()
+        """
         return self._webhook("mutate", kind)
 
     def reporting(self, *, manager: str | None = None) -> Callable[[F], F]:
-        """Under a plain kopf decorator: what the function returns is this manager's whole status."""
+        """Put this under a plain kopf decorator, and what the function returns is its manager's whole status.
+
+        `manager` is the operator's name by default. Each function needs its own.
+
+        Example:
+            @kopf.on.create("backups")
+            @app.reporting(manager="backups-phase")
+            def schedule(**_: object) -> dict[str, str]:
+                return {"phase": "Scheduled"}
+        """
         name = checked_manager(self.name if manager is None else manager)
 
         def declare(function: F) -> F:
@@ -168,9 +307,13 @@ class Operator:
     def allow(
         self, kind: type | str, *verbs: str, subresource: str | None = None, names: Sequence[str] = ()
     ) -> None:
-        """Add rights to the generated RBAC, for `ctx.client` or plain kopf handlers.
+        """Add rights to the generated RBAC, for `ctx.client` or for plain kopf handlers.
 
-        A namespaced kind that has no class is given as `plural.group`.
+        A namespaced kind that has no class is given as "plural.group". `names` limits the right to those
+        objects.
+
+        Example:
+            app.allow(V1Secret, "get", names=["license"])
         """
         if not verbs or not all(map(_VERBS.fullmatch, verbs)) or isinstance(names, str):
             raise UsageError("name each verb, and give names= as a list: app.allow(V1Pod, 'get', 'delete')")
@@ -184,21 +327,20 @@ class Operator:
         resource = f"{plural}/{subresource}" if subresource else plural
         self._declared.grants.append(Grant(group, resource, verbs, namespaced, tuple(names)))
 
-    def _handler(self, cls: type, manager: str, is_report: bool) -> Handler:
-        if manager in self._declared.reporting:
-            raise UsageError(
-                f"{self._declared.reporting[manager]} reports as {manager!r}: give it its own manager="
-            )
-        handler = self._declared.handler_for(kind_of(cls), manager)
+    def _handler(self, cls: type, field_manager: str, is_report: bool) -> Handler:
+        if taken := self._declared.reporting.get(field_manager):
+            raise UsageError(f"{taken} reports as {field_manager!r}: give it its own manager=")
+        handler = self._declared.handler_for(kind_of(cls), field_manager)
         if not handler:
-            self._declared.handlers.append(handler := Handler(cls, manager, is_report))
+            self._declared.handlers.append(handler := Handler(cls, field_manager, is_report))
         return handler
 
     def _webhook(self, type: Literal["validate", "mutate"], cls: Any) -> Callable[[F], F]:
         kind_of(cls)
 
         def declare(function: F) -> F:
-            self._declared.webhooks.append(Webhook(type, cls, _checked(function, "obj, admission")))
+            checks.require_async(function, "obj", "admission")
+            self._declared.webhooks.append(Webhook(type, cls, function))
             return function
 
         return declare
@@ -209,42 +351,37 @@ def declarations_of(operator: Operator) -> Declarations:
     return operator._declared
 
 
-def _kinds(keyword: str, classes: Sequence[type]) -> dict[Kind, type[Any]]:
-    if isinstance(classes, type):
-        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{classes.__name__}]")
-    return {kind_of(cls): cls for cls in classes}
+def _options(
+    reads: Sequence[type | str],
+    every: Seconds | None,
+    on_status: bool,
+    labels: Labels,
+    when: Callable[[Any], object] | None,
+    workers: int | None,
+) -> Callable[[Handler], None]:
+    """Check the options that reconcilers and reports share, and return what sets them on a handler."""
+    read, period, selector = (
+        checks.checked_kinds("reads", reads),
+        checks.checked_period(every),
+        selector_of(labels),
+    )
+    count = checks.checked_workers(workers)
+    if when is not None:
+        checks.require_plain(when, "when=")
+
+    def configure(handler: Handler) -> None:
+        handler.reads |= read
+        handler.every, handler.on_status, handler.workers = period, on_status, count
+        handler.labels, handler.when = selector, when
+
+    return configure
 
 
-def _period(every: Seconds | None) -> float | None:
-    if every is not None and (isinstance(every, str) or not seconds(every) > 0):
-        raise UsageError(f"every={every!r} must be a positive number of seconds, or a timedelta")
-    return None if every is None else seconds(every)
-
-
-def _checked(function: Function, parameters: str = "obj, ctx") -> Function:
-    name = getattr(function, "__name__", "the handler")
-    if not inspect.iscoroutinefunction(function):
-        raise UsageError(f"{name} would block every other pass: write `async def {name}({parameters})`")
-    try:
-        inspect.signature(function).bind(None, None)
-    except TypeError:
-        raise UsageError(f"{name} must take two arguments: write `async def {name}({parameters})`") from None
-    return function
+def _checked(function: Function) -> Function:
+    checks.require_async(function, "obj", "ctx")
+    return with_kopf_errors(function)
 
 
 def _refuse_second(first: Function | None, what: str, fix: str) -> None:
     if first:
         raise UsageError(f"{what} already, {first.__name__}: {fix}")
-
-
-def _with_kopf_errors(function: Function) -> Function:
-    @functools.wraps(function)
-    async def translated(obj: Any, ctx: Context) -> Any:
-        try:
-            return await function(obj, ctx)
-        except kopf.TemporaryError as error:
-            raise NotReady("TemporaryError", error.args[0] or "", after=error.delay) from error
-        except kopf.PermanentError as error:
-            raise Stalled("PermanentError", str(error)) from error
-
-    return translated

@@ -21,14 +21,17 @@ _UNPAUSED = (
 )
 
 
-def configure_kopf(theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings) -> None:
-    """Make kopf need no rights of its own, and outlast an outage."""
+def configure_kopf(
+    theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings, must_scan: bool
+) -> None:
+    """Make kopf need no rights of its own, and outlast an outage, unless it `must_scan` for namespaces."""
     # A kopf operator that is adopting us keeps its peering and scanning, until the Lease replaces them.
     if operator.reporting and not ours.leader_election:
         return
-    theirs.scanning.disabled = True
-    # With scanning on, this would retry a 403 for ever.
-    theirs.networking.error_backoffs = itertools.repeat(5)
+    if not must_scan:
+        theirs.scanning.disabled = True
+        # With scanning on, this would retry a 403 for ever.
+        theirs.networking.error_backoffs = itertools.repeat(5)
     if not theirs.peering.mandatory:
         theirs.peering.standalone = True
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kopfstand.declarations.operator import Declarations, Grant
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import EVENT, Kind
+from kopfstand.model.kinds import EVENT, NAMESPACE, Kind
 from kopfstand.model.resource import Resource
 
 _READ = ("get", "list", "watch")
@@ -37,6 +37,8 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         yield from (_grant(read, *_READ) for read in handler.reads)
         # Events about a cluster-scoped object go to `default`, which we may not be serving.
         yield _grant(EVENT, "create", "patch")._replace(namespaced=kind.namespaced)
+    if operator.settings.namespace_selector:
+        yield _grant(NAMESPACE, "list", "watch")
     yield from operator.grants
 
 

@@ -9,6 +9,8 @@ OPERATOR_LABEL = "kopfstand.dev/operator"
 OWNER_ANNOTATION = "kopfstand.dev/owner"
 INTENT_ANNOTATION = "kopfstand.dev/intent"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
+# On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
+KINDS_ANNOTATION = "kopfstand.dev/kinds"
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 

@@ -4,15 +4,17 @@ import builtins
 import datetime
 import logging
 import math
-from collections.abc import Mapping
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, overload
 
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
+from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Index
 from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
 from kopfstand.model.resource import is_foreign
+from kopfstand.model.selector import Labels
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
 from kopfstand.reconcile.children.intent import Options, Update
@@ -41,10 +43,16 @@ class Context:
     """One pass's way to the cluster. The framework makes it."""
 
     def __init__(
-        self, journal: Journal, reads: Reads, children: StatesChildren, status: ShowsProgress, api: Api | None
+        self,
+        journal: Journal,
+        reads: Reads,
+        children: StatesChildren,
+        status: ShowsProgress,
+        api: Api | None,
+        values: Values,
     ) -> None:
         self._journal, self._reads, self._children = journal, reads, children
-        self._status, self._api = status, api
+        self._status, self._api, self._values = status, api, values
 
     @property
     def client(self) -> Client:
@@ -154,28 +162,96 @@ class Context:
         else:
             raise UsageError(f"at={at!r} must be a datetime with a time zone, like datetime.now(UTC) + delay")
 
+    @overload
     async def get(
         self, kind: type[T], name: str, namespace: str | None = None, *, status: bool = True
-    ) -> T | None:
-        """An object from the cache, by default in our own namespace. We run again when the answer changes.
+    ) -> T | None: ...
+    @overload
+    async def get(
+        self, kind: str, name: str, namespace: str | None = None, *, status: bool = True
+    ) -> Json | None: ...
+    async def get(
+        self, kind: type | str, name: str, namespace: str | None = None, *, status: bool = True
+    ) -> Any:
+        """Return an object of a kind in `reads=` or `owns=`, or None. This pass runs again if that changes.
 
-        With `status=False` the answer has no status, so a change of status alone does not count.
+        Args:
+            kind: A class, or a name like "apps/v1/Deployment", which gives a dict.
+            name: The object's name.
+            namespace: Where to look. The default is the namespace of the object being handled.
+            status: With False the answer has no status, so a change of status alone wakes nothing.
+
+        Raises:
+            NotReady: The object fails its model, or the operator cannot list its kind.
+
+        Example:
+            secret = await ctx.get(V1Secret, "token")
         """
         return await self._reads.get(kind, name, namespace, status)
 
+    @overload
     async def list(
         self,
         kind: type[T],
         namespace: str | None = None,
         *,
         all_namespaces: bool = False,
-        labels: Mapping[str, str] | str | None = None,
+        labels: Labels = None,
         index: Index[T] | None = None,
         key: str | None = None,
         status: bool = True,
-    ) -> builtins.list[T]:
-        """Like `get`, for every match, in order of namespace and name."""
+    ) -> builtins.list[T]: ...
+    @overload
+    async def list(
+        self,
+        kind: str,
+        namespace: str | None = None,
+        *,
+        all_namespaces: bool = False,
+        labels: Labels = None,
+        status: bool = True,
+    ) -> builtins.list[Json]: ...
+    async def list(
+        self,
+        kind: type | str,
+        namespace: str | None = None,
+        *,
+        all_namespaces: bool = False,
+        labels: Labels = None,
+        index: Index[Any] | None = None,
+        key: str | None = None,
+        status: bool = True,
+    ) -> builtins.list[Any]:
+        """Like `get`, but return every match, in order of namespace and name.
+
+        An object that fails its model is left out, and the pass then prunes nothing.
+
+        Args:
+            all_namespaces: Look in every namespace that the operator serves.
+            labels: A dict of labels, a LabelSelector as a model or a dict, or text as kubectl takes it.
+            index: A function under `@app.index`. Only objects for which it gives `key` are returned.
+
+        Example:
+            tokens = await ctx.list(V1Secret, labels={"purpose": "token"})
+        """
         return await self._reads.list(kind, namespace, all_namespaces, labels, index, key, status)
+
+    def serves(self, kind: type | str) -> bool:
+        """Return whether the cluster has a kind in `reads=` or `owns=`. This pass runs again if that changes.
+
+        Example:
+            if ctx.serves("monitoring.coreos.com/v1/ServiceMonitor"):
+                ctx.log.info("The Prometheus Operator is installed.")
+        """
+        return self._reads.serves(kind)
+
+    def use(self, lifespan: Lifespan[T]) -> T:
+        """Return the value that a function under `@app.lifespan` has yielded.
+
+        Example:
+            http = ctx.use(session)
+        """
+        return value_of(lifespan, self._values)
 
     def set_condition(
         self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""

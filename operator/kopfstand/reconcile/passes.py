@@ -2,7 +2,9 @@
 
 For a living object: settle the finalizer, call the handler, prune the children that it no longer
 states, and write the status. For an object that is being deleted: call the cleanup handler, and remove
-the finalizer once that has returned. Whatever the handler raises becomes the outcome of the pass.
+the finalizer once that has returned. An object that the handler's filter no longer selects is let go:
+it is cleaned up, and loses its children, our status and our finalizer. Whatever the handler raises becomes
+the outcome of the pass.
 """
 
 import asyncio
@@ -12,14 +14,15 @@ from typing import Any
 from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.declarations.operator import Function, Handler
 from kopfstand.model.codec.convert import load
-from kopfstand.model.errors import InvalidObject
+from kopfstand.model.errors import InvalidObject, text_of
 from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.filtering import is_selected
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.status import RECHECK, PassStatus
 from kopfstand.reconcile.subject import Subject
-from kopfstand.status.outcome import Outcome, State, outcome_of_error
+from kopfstand.status.outcome import NotReady, Outcome, State, outcome_of_error
 
 
 class Pass:
@@ -46,7 +49,7 @@ class Pass:
         """Return the outcome, or None if there was nothing to do or the object went away."""
         try:
             try:
-                outcome = await (self._clean_up() if self._subject.seen.deleting else self._reconcile())
+                outcome = await (self._clean_up() if self._subject.seen.deleting else self._handle_living())
             except NotFound:
                 raise
             except ApiError as error:
@@ -57,6 +60,57 @@ class Pass:
         except Exception as error:
             # Whatever it is about this object that we did not foresee, it must not hold up the others.
             return outcome_of_error(error)
+
+    async def _handle_living(self) -> Outcome | None:
+        try:
+            selected = is_selected(self._handler, self._subject.seen)
+        except BaseException as error:
+            # An object that cannot be judged is neither let go nor taken on.
+            if not self._has_our_marks():
+                self._journal.log.error(
+                    "Left alone, as when= failed on it: %s",
+                    text_of(error),
+                    exc_info=not isinstance(error, InvalidObject),
+                )
+                return None
+            if not isinstance(error, InvalidObject):
+                return outcome_of_error(error)
+            selected = True
+        return await (self._reconcile() if selected else self._let_go())
+
+    def _has_our_marks(self) -> bool:
+        return (
+            self._status.is_written
+            or (not self._handler.is_report and self._finalizer.is_held)
+            or self._children.any_to_prune()
+        )
+
+    async def _let_go(self) -> Outcome | None:
+        """Undo all that we did for an object that is no longer selected. The finalizer goes last."""
+        handler = self._handler
+        if not self._has_our_marks():
+            # Our entries in a shared list leave no mark, once someone else has written the list.
+            await self._status.release()
+            return None
+        has_finalizer = not handler.is_report and self._finalizer.is_held
+        if has_finalizer and handler.cleanup:
+            outcome = await self._call(
+                handler.cleanup, load(handler.cls, self._subject.seen.body, lenient=True), prune=False
+            )
+            if outcome.state is not State.READY:
+                return outcome
+        try:
+            if deferred := await self._children.prune(everything=True):
+                return Outcome(State.WAITING, "PruneDeferred", deferred)
+        except NotReady as verdict:
+            return outcome_of_error(verdict)
+        if self._subject.newest().inputs != self._subject.seen.inputs:
+            return None  # It has changed again, and the next pass judges it anew.
+        await self._status.release()
+        if has_finalizer:
+            await self._finalizer.set(False)
+        self._journal.log.info("Let go, as it is no longer selected.")
+        return None
 
     async def _reconcile(self) -> Outcome | None:
         handler, subject = self._handler, self._subject

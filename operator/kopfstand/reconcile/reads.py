@@ -6,7 +6,7 @@ may be behind or in part, that is noted in the journal, and the pass will not pr
 """
 
 import builtins
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import orjson
@@ -17,12 +17,13 @@ from kopfstand.cache.partition import Sync
 from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tracker
 from kopfstand.cache.store import UNINDEXED, Store, Term
 from kopfstand.client.api import Api
+from kopfstand.client.target import class_for
 from kopfstand.declarations.operator import Handler, Index
-from kopfstand.model.codec.convert import kind_of, load
+from kopfstand.model.codec.convert import kind_and_class, kind_of, load
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OWNER_ANNOTATION
-from kopfstand.model.selector import selector_of
+from kopfstand.model.selector import Labels, selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.journal import Journal
 from kopfstand.status.outcome import NotReady, Stalled
@@ -58,7 +59,11 @@ class Reads:
         """
         tracker = self._cache.owned[kind]
         await self._require_list(tracker, key.namespace)
-        return tracker.store.objects.get(key)
+        found = tracker.store.objects.get(key)
+        if not found and tracker.store.is_optional:
+            # While a CRD is being deleted its kind is still listed, and creating an object is refused.
+            self._depend(tracker, StateQuery(key.namespace or None, Interest.PRESENCE))
+        return found
 
     def track_child(self, kind: Kind, key: Key) -> None:
         """Run again when the child of this name changes, whether or not it refers to its owner."""
@@ -68,9 +73,28 @@ class Reads:
         """The cached children of one kind whose controller has this uid."""
         return self._cache.owned[kind].store.find(Term("owner", uid))
 
-    async def get(self, cls: type[T], name: str, namespace: str | None, status: bool) -> T | None:
+    def serves(self, declared: type | str) -> bool:
+        """What `ctx.serves` returns."""
+        tracker = self._tracker_for(declared)
+        store = tracker.store
+        own = store.partition_of(self._reader.namespace)
+        partitions = [own] if own else list(store.partitions.values())
+        where = (own and own.namespace) or None
+        self._depend(tracker, StateQuery(where, Interest.PRESENCE))
+        if any(partition.sync.has_list for partition in partitions):
+            return True
+        if any(partition.sync is Sync.ABSENT for partition in partitions):
+            return False
+        self._depend(tracker, StateQuery(where, Interest.RECOVERY))
+        problem = (
+            f"the operator cannot tell whether the cluster has {store.kind.resource}, as it cannot list them"
+        )
+        self._journal.unknowns.append(problem)
+        raise NotReady("CacheNotSynced", problem)
+
+    async def get(self, declared: type | str, name: str, namespace: str | None, status: bool) -> Any:
         """What `ctx.get` returns."""
-        tracker = self._tracker_for(cls)
+        tracker, cls = self._tracker_for(declared), class_for(declared)
         kind = tracker.store.kind
         where = self._namespace(tracker.store, namespace)
         if where is None:
@@ -80,7 +104,7 @@ class Reads:
         found = await self._ask(tracker, Query(where, name, status=status))
         if not found and kind not in self._handler.reads and self._api and name:
             # A child that has lost our label is not in the cache, and a handler would take it for gone.
-            found = self._if_child(cls, await fetch(self._api, kind, Key(where, name)))
+            found = self._if_child(declared, kind, await fetch(self._api, kind, Key(where, name)))
         if not found:
             return None
         try:
@@ -91,19 +115,19 @@ class Reads:
 
     async def list(
         self,
-        cls: type[T],
+        declared: type | str,
         namespace: str | None,
         all_namespaces: bool,
-        labels: Mapping[str, str] | str | None,
+        labels: Labels,
         index: Index[Any] | None,
         key: str | None,
         status: bool,
-    ) -> builtins.list[T]:
+    ) -> builtins.list[Any]:
         """What `ctx.list` returns."""
-        tracker = self._tracker_for(cls)
+        tracker, cls = self._tracker_for(declared), class_for(declared)
         if (index is None) != (key is None) or (index and index not in tracker.store.indexes):
             raise UsageError(
-                f"pass index= and key= together, with a function under @app.index({cls.__name__})"
+                f"pass index= and key= together, with a function under @app.index({tracker.store.kind.name})"
             )
         where = None if all_namespaces else self._namespace(tracker.store, namespace)
         query = Query(where, None, selector_of(labels), Term(index, str(key)) if index else None, status)
@@ -118,7 +142,7 @@ class Reads:
             unindexed = query._replace(indexed=UNINDEXED)
             if found := tracker.answer(unindexed):
                 self._depend(tracker, unindexed)
-                self._leave_out(_why_unindexed(cls, found[0]))
+                self._leave_out(_why_unindexed(index.cls, found[0]))
         return objects
 
     def _leave_out(self, problem: str) -> None:
@@ -152,15 +176,11 @@ class Reads:
         for partition in partitions:
             if partition.sync is Sync.LISTING:
                 await partition.settled()
-            if partition.sync is Sync.CURRENT:
+            if partition.sync is Sync.CURRENT or (partition.sync is Sync.REMOVED and namespace is None):
                 continue
             self._depend(tracker, StateQuery(partition.namespace or None, Interest.RECOVERY))
             if partition.sync is Sync.ABSENT:
-                raise NotReady(
-                    "KindNotInstalled",
-                    f"The cluster does not serve {store.kind.resource} at {store.kind.version}: install "
-                    "its CRD.",
-                )
+                raise NotReady("KindNotInstalled", f"{store.kind.name} is not available: {partition.problem}")
             where = f" in {partition.namespace}" if partition.namespace else ""
             problem = f"the operator cannot watch {store.kind.resource}{where}: {partition.problem}"
             self._journal.unknowns.append(problem)
@@ -174,27 +194,30 @@ class Reads:
             self.dependencies.add(dependency)
             self._track(dependency)
 
-    def _tracker_for(self, cls: type[Any]) -> Tracker:
-        kind = kind_of(cls)
-        if kind in self._handler.reads:
-            return self._cache.read[kind]
-        if kind in self._handler.owns:
-            return self._cache.owned[kind]
-        raise UsageError(f"{kind.name} is not declared: {self._fix(cls)}")
+    def _tracker_for(self, declared: type | str) -> Tracker:
+        wanted, _ = kind_and_class(declared)
+        for kinds, trackers in (
+            (self._handler.reads, self._cache.read),
+            (self._handler.owns, self._cache.owned),
+        ):
+            for kind in kinds:
+                if (kind.api_version, kind.name) == (wanted.api_version, wanted.name):
+                    return trackers[kind]
+        raise UsageError(f"{wanted.name} is not declared: {self._fix(declared)}")
 
-    def _if_child(self, cls: type[Any], found: Snapshot | None) -> builtins.list[Snapshot]:
+    def _if_child(self, declared: type | str, kind: Kind, found: Snapshot | None) -> builtins.list[Snapshot]:
         """With `owns=` alone only our children are cached, so None would be a lie about any other object."""
         if found and OWNER_ANNOTATION not in found.parse()["metadata"].get("annotations", {}):
             raise UsageError(
-                f"{kind_of(cls).describe(found.key)} is not our child, so to read it {self._fix(cls)}"
+                f"{kind.describe(found.key)} is not our child, so to read it {self._fix(declared)}"
             )
         return [found] if found else []
 
-    def _fix(self, cls: type[Any]) -> str:
-        decorator = (
-            "report" if self._handler.is_report else "reconcile" if self._handler.function else "cleanup"
-        )
-        return f"add reads=[{cls.__name__}] to @app.{decorator}({self._handler.cls.__name__})"
+    def _fix(self, declared: type | str) -> str:
+        handler = self._handler
+        decorator = "report" if handler.is_report else "reconcile" if handler.function else "cleanup"
+        spelled = repr(declared) if isinstance(declared, str) else declared.__name__
+        return f"add reads=[{spelled}] to @app.{decorator}({handler.cls.__name__})"
 
     def _namespace(self, store: Store, namespace: str | None) -> str | None:
         """Where to look. None is everywhere, which is the default for a cluster-scoped reader."""

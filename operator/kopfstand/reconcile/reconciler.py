@@ -7,6 +7,7 @@ from kopfstand.cache.cache import Cache
 from kopfstand.cache.queries import Dependency
 from kopfstand.client.api import Api
 from kopfstand.client.client import client_on
+from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
@@ -34,8 +35,10 @@ class Reconciler:
         cache: Cache,
         post: Callable[[Event], None],
         timeout: float,
+        values: Values,
     ) -> None:
-        """`post` sends an Event, and `timeout` limits each call of the handler."""
+        """`post` sends an Event, `timeout` limits each handler call, and `values` are for `ctx.use`."""
+        self._values = values
         self.operator, self.handler = operator, handler
         self._api, self._cache, self._post, self._timeout = api, cache, post, timeout
         self._store = cache.handled[handler.kind]
@@ -63,7 +66,7 @@ class Reconciler:
             handler,
             subject,
             journal,
-            context=Context(journal, reads, children, status, api),
+            context=Context(journal, reads, children, status, api, self._values),
             children=children,
             finalizer=Finalizer(operator, subject, journal, api),
             status=status,

@@ -10,7 +10,7 @@ from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.progress import DeferredProgress
 from kopfstand.reconcile.subject import Subject
 from kopfstand.status.applying import Destination
-from kopfstand.status.intent import Writer, intent_for
+from kopfstand.status.intent import Intent, Writer, intent_for
 from kopfstand.status.outcome import Outcome, State, outcome_of_error
 from kopfstand.status.refusals import AtomicConditions, Overtaken
 from kopfstand.status.reporter import StatusReporter, report_intent
@@ -45,7 +45,18 @@ class PassStatus:
         seen = self._subject.seen
         if self._writer.gives_verdict:
             return seen.ready is not None and seen.ready.generation == seen.generation
-        return bool(seen.applied_by(self._writer.field_manager, "status"))
+        return self.is_written
+
+    @property
+    def is_written(self) -> bool:
+        """Whether our field manager owns any of the object's status."""
+        return bool(self._subject.seen.applied_by(self._writer.field_manager, "status"))
+
+    async def release(self) -> None:
+        """Remove all of our status."""
+        writer = self._writer
+        if self.is_written or writer.shape.shared:
+            await self._send(Intent({}, [], shape=writer.shape, is_sole_writer=writer.is_sole_writer))
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
         """Show that work is under way, unless that would only make Ready flap."""
@@ -94,10 +105,11 @@ class PassStatus:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
     async def _write(self, outcome: Outcome, conditions: bool = True) -> None:
+        intent = intent_for(outcome, self._journal.conditions.values(), self._subject.seen, self._writer)
+        await self._send(intent if conditions else intent._replace(conditions=[], gives_verdict=False))
+
+    async def _send(self, intent: Intent) -> None:
         subject, journal = self._subject, self._journal
-        intent = intent_for(outcome, journal.conditions.values(), subject.seen, self._writer)
-        if not conditions:
-            intent = intent._replace(conditions=[], gives_verdict=False)
         subject.latest, sent = await report_intent(
             self._reporter, self._destination, subject.newest(), intent
         )

@@ -6,6 +6,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kopfstand.cache.cache import Cache
+from kopfstand.cache.partition import Sync
 from kopfstand.controller.controller import Controller
 
 # A pass is named in a label only from this age on, which keeps the number of series small.
@@ -46,7 +47,13 @@ class Census(Collector):
             "kopfstand_watch_up", "1 while every watch of a kind is healthy.", labels=("kind",)
         )
         down = {store.kind for store in self._cache if any(p.problem for p in store.partitions.values())}
-        for kind in sorted({store.kind for store in self._cache}):
+        # An optional kind that the cluster lacks has no watch, and that is nothing to raise an alarm about.
+        lacking = {
+            s.kind
+            for s in self._cache
+            if s.is_optional and any(p.sync is Sync.ABSENT for p in s.partitions.values())
+        }
+        for kind in sorted({store.kind for store in self._cache} - lacking):
             watches.add_metric((kind.resource,), kind not in down)
         return watches
 

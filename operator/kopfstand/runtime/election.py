@@ -14,6 +14,7 @@ import math
 import socket
 import time
 import uuid
+from collections.abc import Iterable
 
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Request, Response, Send, reserve
@@ -21,8 +22,8 @@ from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, NotFound,
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import LEASE, Key
-from kopfstand.model.names import digest
+from kopfstand.model.kinds import LEASE, Key, Kind
+from kopfstand.model.names import KINDS_ANNOTATION, digest
 from kopfstand.telemetry.outages import OutageLog
 
 log = logging.getLogger("kopfstand.leader")
@@ -30,14 +31,20 @@ log = logging.getLogger("kopfstand.leader")
 
 def lease_key(operator: Declarations, settings: Settings, default_namespace: str) -> Key:
     """Which Lease an install uses. Installs that divide the objects by labels each need their own."""
-    suffix = f"-{digest(settings.label_selector.encode())}" if settings.label_selector else ""
+    selectors = settings.label_selector + (
+        settings.namespace_selector and f" in {settings.namespace_selector}"
+    )
+    suffix = f"-{digest(selectors.encode())}" if selectors else ""
     return Key(settings.lease_namespace or default_namespace, settings.lease_name or operator.slug + suffix)
 
 
 class LeaderElector:
     """One replica's claim on one Lease. `problem` says why the Lease cannot be reached, if it cannot."""
 
-    def __init__(self, api: Api, key: Key, settings: Settings, outages: OutageLog) -> None:
+    def __init__(
+        self, api: Api, key: Key, settings: Settings, outages: OutageLog, kinds: Iterable[Kind] = ()
+    ) -> None:
+        self._annotations = {KINDS_ANNOTATION: ",".join(sorted({kind.resource for kind in kinds}))}
         self.key = key
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self.problem: str | None = None
@@ -158,7 +165,13 @@ class LeaderElector:
 
     async def _write(self, spec: Json) -> None:
         how, lease = ("update", self._lease) if self._lease else ("create", LEASE.stub(self.key))
-        self._observe(await self._api.write(how, LEASE, self.key, {**lease, "spec": spec}))
+        metadata = {
+            **lease["metadata"],
+            "annotations": lease["metadata"].get("annotations", {}) | self._annotations,
+        }
+        self._observe(
+            await self._api.write(how, LEASE, self.key, {**lease, "metadata": metadata, "spec": spec})
+        )
 
     def _observe(self, lease: Json) -> None:
         self._lease, spec = lease, lease.get("spec", {})

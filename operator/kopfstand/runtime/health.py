@@ -9,6 +9,7 @@ from kopfstand.cache.store import Store
 from kopfstand.declarations.settings import Settings
 from kopfstand.runtime.election import LeaderElector
 from kopfstand.runtime.leadership import Leadership
+from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.runtime.supervisor import Supervisor
 
 
@@ -23,7 +24,9 @@ class Health:
         leadership: Leadership,
         supervisor: Supervisor,
         settings: Settings,
+        lifespans: Lifespans,
     ) -> None:
+        self._lifespans = lifespans
         self._cache, self._informers, self._elector = cache, informers, elector
         self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
 
@@ -42,6 +45,8 @@ class Health:
     def unready(self) -> list[str]:
         """What keeps this replica from all of some work: a kind that it needs and can watch nowhere."""
         problems = [*self.dead(), *self._watch_problems(total=True)]
+        if self._lifespans.problem:
+            problems.append(self._lifespans.problem)
         if self._elector and self._elector.problem:
             problems.append(f"the Lease: {self._elector.problem}")
         return problems
@@ -57,5 +62,6 @@ class Health:
                 yield f"{informer.subject}: {informer.partition.problem}"
 
     def _is_lost(self, store: Store) -> bool:
-        optional = store not in self._cache.handled.values()
-        return all(p.problem and not (optional and p.sync is Sync.ABSENT) for p in store.partitions.values())
+        return all(
+            p.problem and not (store.is_optional and p.sync is Sync.ABSENT) for p in store.partitions.values()
+        )

@@ -33,17 +33,17 @@ class Leadership:
     def __init__(
         self,
         elector: LeaderElector | None,
-        make_controllers: Callable[[Mapping[str, float]], Sequence[Controller]],
+        make_term: Callable[[Mapping[str, float]], Term],
         informers: Informers,
         supervisor: Supervisor,
         settings: Settings,
         on_lease_lost: Callable[[], None],
     ) -> None:
-        """`make_controllers` is given the delay of each pass that must be held back, by its name."""
+        """`make_term` is given the delay of each pass that must be held back, by its name."""
         self.term: Term | None = None
         self.leading = asyncio.Event()
         self.has_cancelled_passes = False
-        self._elector, self._make_controllers, self._informers = elector, make_controllers, informers
+        self._elector, self._make_term, self._informers = elector, make_term, informers
         self._supervisor, self._settings, self._on_lease_lost = supervisor, settings, on_lease_lost
         self._loop_watch = LoopWatch(tick=min(0.5, settings.lease_renew_deadline / 10))
         # How often each pass has blocked the loop at the cost of the Lease. This alone outlives a term.
@@ -100,7 +100,7 @@ class Leadership:
             del term
 
     def _begin_term(self, held_back: Mapping[str, float]) -> Term:
-        self.term = Term(self._make_controllers(held_back), self._supervisor)
+        self.term = self._make_term(held_back)
         self.leading.set()
         return self.term
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.informers import Informers
+from kopfstand.cache.namespaces import serve_namespaces
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link
 from kopfstand.client.transport import Transport
@@ -14,21 +15,28 @@ from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.cause import Cause
 from kopfstand.controller.controller import Controller, Observer
 from kopfstand.controller.schedule import NextRun
+from kopfstand.controller.wakes import WakeInbox
+from kopfstand.declarations.lifespans import Values
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.errors import UsageError
 from kopfstand.reconcile.containment import contain_exits
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
+from kopfstand.runtime.background import BackgroundTask
 from kopfstand.runtime.census import Census
 from kopfstand.runtime.election import LeaderElector, lease_key
 from kopfstand.runtime.health import Health
 from kopfstand.runtime.leadership import Leadership
+from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.runtime.supervisor import Failure, Supervisor
+from kopfstand.runtime.term import Term
 from kopfstand.telemetry.events import Events
 from kopfstand.telemetry.metrics import Metrics
 from kopfstand.telemetry.outages import OutageLog
 from kopfstand.telemetry.probes import serve_probes
+from kopfstand.telemetry.traces import Tracing, start_tracing
 from kopfstand.webhooks.server import WebhookServer
 
 # This is short because a standby is waiting for the Lease meanwhile.
@@ -43,19 +51,19 @@ class Manager:
         operator: Declarations,
         settings: Settings,
         transport: Transport,
-        namespaces: Sequence[str],
+        namespaces: Namespaces,
         *,
+        using: Values | None = None,
         links: Sequence[Link] = (),
         observers: Sequence[Observer] = (),
         on_failure: Callable[[Failure], None] = lambda _: None,
         on_lease_lost: Callable[[], None] = lambda: None,
     ) -> None:
-        """With no `namespaces`, all are served.
-
-        `links` see every request last, and `observers` every pass.
-        """
+        """`links` see every request last, and `observers` every pass. `using` has stand-ins for lifespans."""
         self._operator, self._settings, self._observers = operator, settings, observers
-        self._namespaces = namespaces or [""]
+        self._namespaces = namespaces
+        self._lifespans = Lifespans(operator.lifespans, using or {}, settings.pass_timeout)
+        self._tracing: Tracing | None = None
         self._metrics = Metrics(urlsplit(transport.credentials.server).netloc)
         self._servers = contextlib.AsyncExitStack()
         self._begun = self._stopping = self._timed_out = False
@@ -64,13 +72,15 @@ class Manager:
         # For watches, the Lease and admission, which every replica has.
         self.api = Api(transport, [self._metrics.count_request, *links])
         self.supervisor = Supervisor(on_failure)
-        self.cache = Cache(operator, settings.label_selector)
+        # Lifespans outlast every other task, since a webhook may use them until its server has stopped.
+        self._lifespan_tasks = Supervisor(self.supervisor.fail)
+        self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic)
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
         elector = None
         fenced = self.api
         if settings.leader_election:
             key = lease_key(operator, settings, transport.credentials.namespace)
-            elector = LeaderElector(self.api, key, settings, outages)
+            elector = LeaderElector(self.api, key, settings, outages, self.cache.handled)
             self._metrics.leading.labels(key.name).set_function(self._may_work)
             fenced = fenced.through(elector.fence)
         self._elector = elector
@@ -78,9 +88,12 @@ class Manager:
         self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
         self._events = Events(fenced, operator.name, settings.events)
         self.leadership = Leadership(
-            elector, self._make_controllers, self.informers, self.supervisor, settings, on_lease_lost
+            elector, self._make_term, self.informers, self.supervisor, settings, on_lease_lost
         )
-        self._health = Health(self.cache, self.informers, elector, self.leadership, self.supervisor, settings)
+        self._health = Health(
+            self.cache, self.informers, elector, self.leadership, self.supervisor, settings, self._lifespans
+        )
+        self.wakes = WakeInbox(self.cache, lambda: self.leadership.controllers)
         names = [handler.name for handler in operator.handlers]
         self._metrics.registry.register(Census(self.cache, names, lambda: self.leadership.controllers))
 
@@ -88,10 +101,18 @@ class Manager:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
         contain_exits()
-        self.informers.serve(self._namespaces)
+        serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
+        self._operator.wake_listeners.append(self.wakes.post)
+        self._servers.callback(self._operator.wake_listeners.remove, self.wakes.post)
         self.supervisor.spawn("the Event sender", self._events.run())
         if settings.webhook_port and self._operator.webhooks:
-            server = WebhookServer(self._operator, self.api, settings.webhook_cert_dir)
+            server = WebhookServer(
+                self._operator,
+                self.api,
+                settings.webhook_cert_dir,
+                self._lifespans.opened,
+                self._lifespans.values,
+            )
             with _naming_port("webhooks", settings.bind_address, settings.webhook_port):
                 await server.start(settings.bind_address, settings.webhook_port)
             self._servers.push_async_callback(server.stop)
@@ -101,7 +122,7 @@ class Manager:
             serve = functools.partial(serve_probes, settings.bind_address, settings.http_port)
             with _naming_port("probes", settings.bind_address, settings.http_port):
                 probes = await serve(
-                    self._health.dead, self.unready, self._health.degraded, self._metrics.registry
+                    self._health.dead, self.unready, self._health.degraded, self._metrics.exposition
                 )
             self._servers.push_async_callback(probes.cleanup)
 
@@ -109,7 +130,10 @@ class Manager:
         """Let handlers run, as soon as this replica leads."""
         if not self._begun:
             self._begun = True
-            self.supervisor.spawn("leader election", self.leadership.run())
+            # Both come after kopf's start-up handlers, in which an author may set up what they need.
+            self._tracing = start_tracing(self._operator.name)
+            self._lifespan_tasks.spawn("the lifespans", self._lifespans.run())
+            self.supervisor.spawn("leader election", self._lead())
 
     def unready(self) -> list[str]:
         """Why /readyz fails. It is empty if the replica is ready."""
@@ -130,6 +154,10 @@ class Manager:
             # While a pass is still running, a standby must not start. The Lease then runs out by itself.
             await self._elector.resign(release=all_ended)
         await self._servers.aclose()
+        await self._lifespans.close()
+        await self._lifespan_tasks.stop()
+        if self._tracing:
+            await self._tracing.flush()
         await self.api.transport.close()
 
     def _note_timeout(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
@@ -138,11 +166,18 @@ class Manager:
     def _may_work(self) -> bool:
         return not self._elector or self._elector.leading
 
-    def _make_controllers(self, held_back: Mapping[str, float]) -> list[Controller]:
+    async def _lead(self) -> None:
+        # A replica that cannot open its lifespans must not take the Lease from one that can.
+        await self._lifespans.opened.wait()
+        await self.leadership.run()
+
+    def _make_term(self, held_back: Mapping[str, float]) -> Term:
         operator, settings, post = self._operator, self._settings, self._events.record
-        return [
+        values, tracing = self._lifespans.values, self._tracing
+        api = self.handler_api.through(tracing.trace_request) if tracing else self.handler_api
+        controllers = [
             Controller(
-                Reconciler(operator, handler, self.handler_api, self.cache, post, settings.pass_timeout),
+                Reconciler(operator, handler, api, self.cache, post, settings.pass_timeout, values),
                 self.cache,
                 settings,
                 Announcer(handler, post),
@@ -150,9 +185,13 @@ class Manager:
                 may_work=self._may_work,
                 held_back=held_back,
                 observers=[self._note_timeout, *self._observers],
+                tracing=tracing,
             )
             for handler in operator.handlers
         ]
+        return Term(
+            controllers, [BackgroundTask(task, api, values) for task in operator.background], self.supervisor
+        )
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
+from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.telemetry.outages import OutageLog
 
 
@@ -31,14 +32,18 @@ async def plan(
     if not (obj := cache.handled[kind].objects.get(key)):
         raise NotFound(f"{kind.describe(key)} does not exist", code=404)
     dry = api.through(chain.dry_run)
-    return [
-        await Reconciler(operator, handler, dry, cache, lambda _: None, settings.pass_timeout).run(obj)
-        for handler in handlers
-    ]
+    async with Lifespans(operator.lifespans, {}, settings.pass_timeout).opened_once() as values:
+        return [
+            await Reconciler(
+                operator, handler, dry, cache, lambda _: None, settings.pass_timeout, values
+            ).run(obj)
+            for handler in handlers
+        ]
 
 
 async def _list_once(informer: Informer) -> None:
     try:
         await informer.list()
-    except NoSuchKind:
+    except NoSuchKind as error:
+        informer.partition.problem = str(error)
         informer.store.set_sync(informer.partition, Sync.ABSENT)

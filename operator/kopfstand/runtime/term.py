@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 
 from kopfstand.controller.controller import Controller
+from kopfstand.runtime.background import BackgroundTask
 from kopfstand.runtime.supervisor import Supervisor
 
 log = logging.getLogger("kopfstand")
@@ -21,10 +22,12 @@ _REMINDER = 60.0
 
 
 class Term:
-    """Runs controllers, from the moment it is made."""
+    """Runs controllers from the moment it is made, and ends them together with the background tasks."""
 
-    def __init__(self, controllers: Sequence[Controller], supervisor: Supervisor) -> None:
-        self.controllers = controllers
+    def __init__(
+        self, controllers: Sequence[Controller], background: Sequence[BackgroundTask], supervisor: Supervisor
+    ) -> None:
+        self.controllers, self._background = controllers, background
         self._stops = [supervisor.spawn(f"the controller of {c.handler.name}", c.run()) for c in controllers]
         self._stops.append(supervisor.spawn("the report of slow passes", self._warn_of_slow_passes()))
         self._cancelled: list[asyncio.Task[None]] | None = None
@@ -45,6 +48,7 @@ class Term:
         if self._cancelled is None:
             self._stop_dispatch()
             self._cancelled = [task for controller in self.controllers for task in controller.cancel()]
+            self._cancelled += [task.cancel() for task in self._background]
         if self._cancelled:
             await asyncio.wait(self._cancelled, timeout=seconds)
         return [task.get_name() for task in self._cancelled if not task.done()]

@@ -9,7 +9,17 @@ from kopfstand.telemetry.events import reference_to
 
 _LOGGER = logging.getLogger("kopfstand.objects")
 # A line break in a user's text must not start what looks like another log line.
-_ONE_LINE = {code: repr(chr(code))[1:-1] for code in (*range(32), 127, 0x85, 0x2028, 0x2029)}
+_ONE_LINE = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160), 0x2028, 0x2029)}
+
+
+def is_verbose() -> bool:
+    """Whether debug lines about objects are shown, as under `kopf run --verbose`."""
+    return _LOGGER.isEnabledFor(logging.DEBUG)
+
+
+def on_one_line(text: str) -> str:
+    """Someone's text with its line breaks and other control characters escaped."""
+    return text.translate(_ONE_LINE)
 
 
 class ObjectLog(logging.LoggerAdapter[logging.Logger]):
@@ -29,7 +39,7 @@ class ObjectLog(logging.LoggerAdapter[logging.Logger]):
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
         """Write one line, with any line break in the message escaped."""
         if self.isEnabledFor(level):
-            text = (str(msg) % args if args else str(msg)).translate(_ONE_LINE)
+            text = on_one_line(str(msg) % args if args else str(msg))
             kwargs["extra"] = {**self._context, **(kwargs.get("extra") or {})}
             context = self._context["manager"], self._context["generation"]
             self.logger.log(level, "%s (manager=%s generation=%s)", text, *context, **kwargs)

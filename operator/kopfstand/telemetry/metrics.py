@@ -4,16 +4,30 @@ Metrics that describe a state, such as the depth of a queue, are computed on a s
 """
 
 import functools
+import logging
+from collections.abc import Iterable
 from typing import Literal, get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import ApiError
 from kopfstand.status.outcome import Outcome, State
 
+log = logging.getLogger("kopfstand")
+
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _Result = Literal["success", "error", "requeue", "requeue_after"]
+
+
+class _Collected(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
 
 
 class Metrics:
@@ -21,7 +35,6 @@ class Metrics:
 
     def __init__(self, host: str = "") -> None:
         registry = self.registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(name, text, labels, registry=registry)
@@ -45,6 +58,18 @@ class Metrics:
         self._requests = functools.cache(
             lambda code, method: requests.labels(code or "<error>", method, host)
         )
+
+    def exposition(self) -> bytes:
+        """The page for Prometheus: ours, and the default registry with the process's and the author's
+        metrics.
+        """
+        families = {family.name: family for family in self.registry.collect()}
+        try:
+            for family in REGISTRY.collect():
+                families.setdefault(family.name, family)
+        except Exception:
+            log.exception("A collector in prometheus_client's default registry failed.")
+        return generate_latest(_Collected(families.values()))
 
     async def count_request(self, request: Request, send: Send) -> Response:
         """The link that counts each request by its answer."""

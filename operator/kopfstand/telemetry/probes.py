@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 # Lists what is wrong, one line for each problem.
 Check = Callable[[], list[str]]
 
 
 async def serve_probes(
-    host: str, port: int, dead: Check, unready: Check, degraded: Check, registry: CollectorRegistry
+    host: str, port: int, dead: Check, unready: Check, degraded: Check, exposition: Callable[[], bytes]
 ) -> web.AppRunner:
     """Start the server, and return what stops it.
 
@@ -27,7 +27,7 @@ async def serve_probes(
         return answer
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        return web.Response(body=exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()
     app.add_routes(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kopfstand.client.client import Client, api_of
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.rbac import rules_of
 from kopfstand.manifests.webhooks import webhooks_of
@@ -33,12 +34,15 @@ async def install_crds(client: Client, crds: Sequence[Json]) -> None:
 
 
 async def install_account(
-    client: Client, operator: Declarations, home: str, namespaces: Sequence[str]
+    client: Client, operator: Declarations, home: str, served: Namespaces
 ) -> tuple[str, list[Json]]:
     """A token with the operator's generated rights, and the cluster-scoped objects made for it."""
     name = f"{operator.slug}.{home}"
     await client.apply(_ACCOUNT.stub(Key(home, operator.slug)), manager=MANAGER)
     rules = rules_of(operator)
+    namespaces = () if served.has_wildcards else served.patterns
+    if served.is_dynamic:
+        rules.cluster.append({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]})
     lease = [{"apiGroups": [LEASE.group], "resources": [LEASE.plural], "verbs": ["create", "get", "update"]}]
     roles = [
         ("ClusterRole", name, "", [_ANY_OWNER, *rules.cluster, *([] if namespaces else rules.namespaced)])

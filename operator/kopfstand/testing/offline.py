@@ -9,9 +9,10 @@ import orjson
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
+from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
-from kopfstand.model.codec.convert import load, to_dict
+from kopfstand.model.codec.convert import kind_and_class, load, to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
@@ -25,6 +26,7 @@ from kopfstand.reconcile.children.intent import (
 )
 from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.filtering import is_selected
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
 from kopfstand.reconcile.subject import Subject
@@ -43,7 +45,7 @@ from kopfstand.status.outcome import (
 class Result:
     """How one call of a handler ended."""
 
-    outcome: Literal["ready", "not_ready", "stalled", "paused"]
+    outcome: Literal["ready", "not_ready", "stalled", "paused", "skipped"]
     reason: str
     message: str
     after: float | None
@@ -96,22 +98,40 @@ class _Offline:
         self._journal.log.info("%s: %s", outcome.reason, outcome.message)
 
 
-async def call(app: Operator, handler: Function, obj: Any, given: Iterable[Any] = ()) -> Result:
+async def call(
+    app: Operator,
+    handler: Function,
+    obj: Any,
+    given: Iterable[Any] = (),
+    *,
+    using: Values | None = None,
+    without: Iterable[type | str] = (),
+) -> Result:
     """Call one of `app`'s reconcile, report or cleanup handlers on `obj`.
 
     `ctx.get` and `ctx.list` find `given`. `ctx.apply` returns the given object of that name, else its
     argument. Objects without a namespace are in `obj`'s, or `default`. Unexpected exceptions propagate.
+
+    No lifespan is opened: `using` gives the value of each that the handler uses. The cluster has every
+    kind but those in `without`. If the handler's filter does not select `obj`, the outcome is "skipped".
     """
     operator = declarations_of(app)
     declared, function = _declared(operator, handler)
     subject = Snapshot(_placed(to_dict(obj), declared.kind.namespaced, "default"))
     cache = _cache_of(operator, [subject.parse(), *map(to_dict, given)], subject.key.namespace or "default")
+    absent = {kind_and_class(kind)[0] for kind in without}
+    for store in cache:
+        if store.kind in absent:
+            store.partitions[""].problem = "the test says that the cluster lacks it"
+            store.set_sync(store.partitions[""], Sync.ABSENT)
+    if function is declared.function and not is_selected(declared, subject):
+        return Result("skipped", "", "", None, None, {}, [], [])
     journal = Journal(declared, subject, lambda _: None)
     reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
     backend = _Offline(
         operator, declared, Subject(cache.handled[declared.kind], subject), journal, reads, cache
     )
-    context = Context(journal, reads, backend, backend, None)
+    context = Context(journal, reads, backend, backend, None, using or {})
     try:
         status = await function(load(declared.cls, subject.body), context)
         outcome = journal.outcome_of_return(status)

@@ -12,6 +12,8 @@ from kopfstand.client.errors import Forbidden, NoSuchKind
 from kopfstand.client.transport import Transport
 from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.schedule import NextRun
+from kopfstand.declarations.lifespans import Values
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
@@ -31,12 +33,14 @@ class Running:
         kubeconfig: Path,
         namespaces: Sequence[str],
         links: Sequence[Link] = (),
+        using: Values | None = None,
     ) -> None:
         self.declared, self.kubeconfig = declared, kubeconfig
         # Each write that was sent, but for Events and the Lease.
         self.writes: list[str] = []
         self.manager: Manager | None = None
         self._settings, self._namespaces, self._links = settings, namespaces, links
+        self._using = using
         # Each of these is called with the result of every pass.
         self.listeners: list[Callable[[PassResult], None]] = []
         # Counts the passes that were more than an idle tick of a timer.
@@ -54,7 +58,8 @@ class Running:
             self.declared,
             self._settings,
             transport,
-            self._namespaces,
+            Namespaces.of(self._namespaces, self._settings.namespace_selector),
+            using=self._using,
             links=[self._record_write, *self._links],
             observers=[self._record_pass],
         )
@@ -83,6 +88,8 @@ class Running:
         def busy() -> list[str]:
             if not manager.leadership.term:
                 return ["it does not lead"]
+            if manager.wakes.busy:
+                return ["app.wake"]
             return [
                 controller.handler.name for controller in manager.leadership.controllers if controller.busy
             ]

@@ -16,6 +16,8 @@ from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
 from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
 from kopfstand.controlplane.processes import free_ports
+from kopfstand.declarations.lifespans import Values
+from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of
@@ -60,24 +62,30 @@ class Sandbox:
         *,
         namespaces: Sequence[str] | None = None,
         webhooks: bool = True,
+        using: Values | None = None,
         **settings: Any,
     ) -> None:
         """Install `app`'s CRDs and run it in this process, with its generated rights and nothing more.
 
         It serves the sandbox's namespace, or `namespaces` (empty for all), in place of any earlier operator.
         Its admission handlers are called too, on the embedded control plane, unless `webhooks` is false.
+        Its lifespans are opened, but for those that `using` has a stand-in for. Further keywords are
+        settings.
         """
         __tracebackhide__ = True
         await self.stop()
         declared = declarations_of(app)
-        served = [self.namespace] if namespaces is None else namespaces
+        chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
+        selector = chosen["namespace_selector"]
+        served = namespaces if namespaces is not None else [] if selector else [self.namespace]
         await self.install(*crds_of(declared.classes(), declared.judged_kinds()))
-        token, made = await install_account(self.client, declared, self.namespace, served)
+        token, made = await install_account(
+            self.client, declared, self.namespace, Namespaces.of(served, selector)
+        )
         self._leftovers += made
         kubeconfig = self._folder / "operator.kubeconfig"
         kubeconfig.write_text(kubeconfig_for(connection_of(self.cluster), {"token": token}, self.namespace))
 
-        chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
         if webhooks and declared.webhooks and isinstance(self.cluster, ControlPlane):
             certificate, key = serving_certificate(self.cluster)
             shutil.copy(certificate, self._folder / "tls.crt")
@@ -87,7 +95,7 @@ class Sandbox:
                 self.client, declared, self.namespace, port, certificate
             )
             await asyncio.sleep(_WEBHOOK_LAG)
-        self._running = Running(declared, Settings(**chosen), kubeconfig, served)
+        self._running = Running(declared, Settings(**chosen), kubeconfig, served, using=using)
         await self._running.start()
 
     async def stop(self) -> None:

@@ -12,6 +12,7 @@ import orjson
 from kopfstand.client import chain
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
+from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Webhook
 from kopfstand.model.codec.convert import load, to_dict
 from kopfstand.model.errors import InvalidObject
@@ -20,12 +21,14 @@ from kopfstand.model.json import Json
 log = logging.getLogger("kopfstand.admission")
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 
 class Admission(Generic[T]):
     """The request that an admission handler is asked about. The framework makes it."""
 
-    def __init__(self, request: Json, old: T | None, client: Client) -> None:
+    def __init__(self, request: Json, old: T | None, client: Client, values: Values) -> None:
+        self._values = values
         self.old = old
         """The stored object on an update; None on a create."""
         self.user: str = request.get("userInfo", {}).get("username", "")
@@ -34,6 +37,10 @@ class Admission(Generic[T]):
         """For reading. Admission has no side effects, so its writes are dry runs."""
         self._denials: list[tuple[str, str]] = []
         self._warnings: list[str] = []
+
+    def use(self, lifespan: Lifespan[V]) -> V:
+        """The value that a function under `@app.lifespan` has yielded."""
+        return value_of(lifespan, self._values)
 
     def deny(self, field: str, message: str) -> None:
         """Refuse the request because of a field, like `spec.size`. Call it once for each problem."""
@@ -45,13 +52,13 @@ class Admission(Generic[T]):
         self._warnings.append(" ".join(message.split()))
 
 
-async def review(webhooks: Sequence[Webhook], api: Api, document: Json) -> Json:
+async def review(webhooks: Sequence[Webhook], api: Api, document: Json, values: Values) -> Json:
     """Run the handlers of one path, in order. A mutator sees the changes of those before it."""
     request = document["request"]
     response: Json = {"uid": request["uid"], "allowed": True}
     if _concerns_handlers(request):
         try:
-            response |= await _judge(webhooks, client_on(api.through(chain.dry_run)), request)
+            response |= await _judge(webhooks, client_on(api.through(chain.dry_run)), request, values)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -75,10 +82,10 @@ def _concerns_handlers(request: Json) -> bool:
     return new is not None and (old is None or content(old) != content(new))
 
 
-async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json) -> Json:
+async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json, values: Values) -> Json:
     cls, mutating = webhooks[0].cls, webhooks[0].type == "mutate"
     old = request.get("oldObject") and load(cls, orjson.dumps(request["oldObject"]), lenient=True)
-    admission: Admission[Any] = Admission(request, old, client)
+    admission: Admission[Any] = Admission(request, old, client, values)
     response: Json = {}
     try:
         # A mutator may be about to mend what the model would refuse.

@@ -12,6 +12,7 @@ import orjson
 from aiohttp import web
 
 from kopfstand.client.api import Api
+from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.codec.depth import parse
 from kopfstand.model.errors import UsageError
@@ -27,7 +28,11 @@ _CERTIFICATE_CHECK = 1.0
 class WebhookServer:
     """Serves an operator's admission handlers, with the `tls.crt` and `tls.key` in `folder`."""
 
-    def __init__(self, operator: Declarations, api: Api, folder: str) -> None:
+    def __init__(
+        self, operator: Declarations, api: Api, folder: str, opened: asyncio.Event, values: Values
+    ) -> None:
+        """Handlers run once the lifespans, whose `values` they may use, are `opened`."""
+        self._opened, self._values = opened, values
         self._operator, self._api = operator, api
         self._files = Path(folder, "tls.crt"), Path(folder, "tls.key")
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -81,5 +86,7 @@ class WebhookServer:
             document["request"]["uid"]
         except (orjson.JSONDecodeError, KeyError, TypeError):
             raise web.HTTPBadRequest(text="expected an AdmissionReview") from None
-        answer = await review(handlers, self._api, document)
+        if not self._opened.is_set():
+            raise web.HTTPServiceUnavailable(text="the operator's lifespans are not open yet")
+        answer = await review(handlers, self._api, document, self._values)
         return web.Response(body=orjson.dumps(answer), content_type="application/json")

@@ -5,6 +5,7 @@ edits that were made to the object, so fields that the model lacks survive a rea
 """
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -17,12 +18,13 @@ from kopfstand.model.codec.dump import Mode, dump
 from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import InvalidObject, UsageError, problems_in
 from kopfstand.model.json import Json, difference, rebase
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.kinds import Key, Kind, plural_of
 from kopfstand.model.resource import Resource, Source, definition_of, model_of
 from kopfstand.model.status import UNOBSERVED, Status
 
 T = TypeVar("T")
 
+_KIND_NAME = re.compile(r"(?:([a-z0-9][-a-z0-9.]*)/)?([a-z][a-z0-9]*)/([A-Z][A-Za-z0-9]*)")
 _UNOBSERVED = b'"observedGeneration":%d' % UNOBSERVED
 
 
@@ -40,6 +42,27 @@ def kind_of(cls: Any) -> Kind:
     # Not its repr, which for a Secret holds the data.
     name = cls.__name__ if isinstance(cls, type) else f"an instance of {type(cls).__name__}"
     raise UsageError(f"{name} is not a kind: use a Resource class, or a kubernetes_asyncio one like V1Secret")
+
+
+def kind_and_class(kind: type | str) -> tuple[Kind, type[Any]]:
+    """A kind that is given as a class or like "apps/v1/Deployment", and its class, which may be `dict`.
+
+    RBAC is generated with no server to ask, so a custom kind that has only a name is taken to be
+    namespaced and to have the regular plural. Its informer checks that.
+    """
+    if not isinstance(kind, str):
+        return kind_of(kind), kind
+    if not (parts := _KIND_NAME.fullmatch(kind)):
+        raise UsageError(
+            f"{kind!r} is not a kind: write its group, version and name, like 'apps/v1/Deployment'"
+        )
+    group, version, name = parts.groups("")
+    for cls, known in builtin_kinds().items():
+        if (known.group, known.version, known.name) == (group, version, name):
+            return known, cls
+    if "." not in group:
+        raise UsageError(f"{kind!r} is not a built-in kind: check its group and version, like 'batch/v1/Job'")
+    return Kind(group, version, name, plural_of(name), namespaced=True), dict
 
 
 def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:

@@ -74,15 +74,18 @@ class Children:
             self._journal.child_failed |= not change.after.owner
         return load(dict if isinstance(obj, dict) else type(obj), change.after.body, lenient=True)
 
-    async def prune(self) -> str | None:
-        """Delete the children that this pass did not state. If that is not safe, return why."""
-        unwanted = [
-            (kind, child)
-            for kind in self._handler.owns
-            for child in self._reads.children_of(kind, self._owner.seen.uid)
-            if (kind, child.key) not in self._stated and self._may_prune(child)
-        ]
-        if not unwanted:
+    def any_to_prune(self) -> bool:
+        """Whether the owner has any child that could be pruned."""
+        return bool(self._unwanted())
+
+    async def prune(self, everything: bool = False) -> str | None:
+        """Delete the children that this pass did not state, or `everything`.
+
+        If that is not safe, return why.
+        """
+        if everything:
+            self._stated.clear()
+        if not (unwanted := self._unwanted()):
             return None
         if self._journal.unknowns:
             kind, child = unwanted[0]
@@ -118,6 +121,14 @@ class Children:
             command = release_command(self._operator, owner.kind, *owner.seen.key)
             message += f" So cleanup cannot finish. Do its work by hand, and then run `{command}`."
         raise NotReady("NamespaceTerminating", message)
+
+    def _unwanted(self) -> list[tuple[Kind, Snapshot]]:
+        return [
+            (kind, child)
+            for kind in self._handler.owns
+            for child in self._reads.children_of(kind, self._owner.seen.uid)
+            if (kind, child.key) not in self._stated and self._may_prune(child)
+        ]
 
     def _may_prune(self, child: Snapshot) -> bool:
         """A user's copy of a child has all our marks, but no entry of ours in its `managedFields`."""

@@ -187,9 +187,7 @@ def _declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
         raise UsageError(
             "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
         )
-    cls = (
-        f"<the class of {body['apiVersion']} {body['kind']}>" if isinstance(obj, dict) else type(obj).__name__
-    )
+    cls = repr(f"{body['apiVersion']}/{body['kind']}") if isinstance(obj, dict) else type(obj).__name__
     raise UsageError(
         f"{body['kind']} is not declared: add owns=[{cls}] to @app.reconcile({handler.cls.__name__})"
     )

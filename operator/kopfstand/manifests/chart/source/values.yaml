@@ -11,7 +11,8 @@ imagePullSecrets: []
 # One leads; the others keep warm caches and serve admission.
 replicas: 2
 
-# The namespaces to serve, each with a Role. Empty is the whole cluster.
+# The namespaces to serve, each with a Role. Empty is the whole cluster. A pattern, like team-*, takes a
+# ClusterRole. To choose them by their labels, set settings.namespaceSelector.
 namespaces: []
 
 # Whether this chart installs and upgrades the CRDs. Uninstalling keeps them either way.

@@ -41,3 +41,7 @@ labels:
 {{- define "OPERATOR.hasWebhook" -}}
 {{ if and .Values.webhook.enabled (.Files.Get "operator.yaml" | fromYaml).webhooks }}true{{ end }}
 {{- end }}
+
+{{- define "OPERATOR.hasPatterns" -}}
+{{ if regexMatch "[*?!,]" (join "" .Values.namespaces) }}true{{ end }}
+{{- end }}

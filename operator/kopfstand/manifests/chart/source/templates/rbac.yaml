@@ -47,10 +47,17 @@ metadata:
 {{- if .Values.rbac.create }}
 {{- $rules := (.Files.Get "operator.yaml" | fromYaml).rules }}
 {{- $name := include "OPERATOR.clustername" . }}
-{{- with empty .Values.namespaces | ternary (concat $rules.namespaced $rules.cluster) $rules.cluster }}
+{{- /* A namespace that a pattern will match tomorrow cannot be given a Role today. */}}
+{{- $patterns := include "OPERATOR.hasPatterns" . }}
+{{- $named := $patterns | empty | ternary .Values.namespaces list }}
+{{- $everywhere := empty $named | ternary (concat $rules.namespaced $rules.cluster) $rules.cluster }}
+{{- if or $patterns .Values.settings.namespaceSelector }}
+{{- $everywhere = append $everywhere (dict "apiGroups" (list "") "resources" (list "namespaces") "verbs" (list "list" "watch")) }}
+{{- end }}
+{{- with $everywhere }}
 {{- include "OPERATOR.role" (dict "root" $ "kind" "ClusterRole" "name" $name "rules" .) }}
 {{- end }}
-{{- range $namespace := .Values.namespaces }}
+{{- range $namespace := $named }}
 {{- with $rules.namespaced }}
 {{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" $name "namespace" $namespace "rules" .) }}
 {{- end }}

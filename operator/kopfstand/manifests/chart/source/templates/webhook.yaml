@@ -80,7 +80,7 @@ webhooks:
         namespace: {{ $.Release.Namespace | quote }}
         port: {{ $.Values.settings.webhookPort }}
         path: {{ .path }}
-    {{- with $.Values.namespaces }}
+    {{- with include "OPERATOR.hasPatterns" $ | empty | ternary $.Values.namespaces list }}
     namespaceSelector:
       matchExpressions:
         - key: kubernetes.io/metadata.name

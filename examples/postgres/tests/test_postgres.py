@@ -1,0 +1,164 @@
+import base64
+import subprocess
+from pathlib import Path
+
+import asyncpg
+import pytest
+import yaml
+from kubernetes_asyncio.client import V1Job, V1Secret
+
+from kopfstand.testing import until
+from postgres_operator.main import app
+from postgres_operator.models import Backup, Database, Role
+
+
+@pytest.fixture
+async def box(sandbox, admin):
+    await sandbox.run(app)
+    return sandbox
+
+
+def role(box, name="r", **spec):
+    return Role(metadata={"name": name}, spec={"login": f"{box.namespace}-{name}", **spec})
+
+
+def database(box, **spec):
+    return Database(metadata={"name": "d"}, spec={"name": box.namespace, "owner": "r", **spec})
+
+
+async def credentials(box, name="r"):
+    data = (await box.client.get(V1Secret, name)).data
+    return {
+        "user": base64.b64decode(data["username"]).decode(),
+        "password": base64.b64decode(data["password"]).decode(),
+    }
+
+
+async def can_log_in(dsn, login, **more):
+    try:
+        await (await asyncpg.connect(dsn, **login, **more)).close()
+    except asyncpg.PostgresError:
+        return False
+    return True
+
+
+async def has_role(admin, obj):
+    return await admin.fetchval("SELECT true FROM pg_roles WHERE rolname = $1", obj.spec.login)
+
+
+async def has_database(admin, obj):
+    return await admin.fetchval("SELECT true FROM pg_database WHERE datname = $1", obj.spec.name)
+
+
+async def test_the_sample_converges_in_any_order_and_can_log_in(box, dsn):
+    role, database = yaml.safe_load_all((Path(__file__).parents[1] / "sample.yaml").read_text())
+    await box.not_ready(await box.apply(database), "DependencyMissing")
+    await box.assert_converges(await box.apply(role))
+    await box.assert_converges(database)
+    assert await can_log_in(dsn, await credentials(box, "shop"), database="shop")
+
+
+async def test_a_password_survives_a_restart_and_a_restore(box, dsn):
+    obj = await box.ready(await box.apply(role(box, deletion_policy="Delete")))
+    login = await credentials(box)
+    await box.restart()
+    await box.stop()
+    for kind in ("secrets", "postgresroles"):
+        saved = await box.client.patch(await box.client.get(kind, "r"), {"metadata": {"finalizers": None}})
+        await box.client.delete(saved)
+        saved.pop("status", None)
+        kept = {
+            key: saved["metadata"][key]
+            for key in ("name", "labels", "annotations")
+            if key in saved["metadata"]
+        }
+        await box.client.create(saved | {"metadata": kept}, manager="velero")
+    await box.restart()
+    assert (await box.ready(obj)).status.rotated_at == obj.status.rotated_at
+    assert await credentials(box) == login and await can_log_in(dsn, login)
+
+
+async def test_a_password_is_rotated_on_schedule_until_the_role_is_paused(box, dsn):
+    obj = await box.ready(await box.apply(role(box, rotate_every=2)))
+    old = await credentials(box)
+    await box.wait(obj, lambda live: live.status.rotated_at > obj.status.rotated_at)
+    await box.wait(
+        await box.apply(role(box, rotate_every=2, paused=True)), lambda live: live.status.condition("Paused")
+    )
+    await box.restart()
+    new = await credentials(box)
+    assert new != old and await can_log_in(dsn, new) and not await can_log_in(dsn, old)
+
+
+async def test_what_is_dropped_by_hand_comes_back_with_no_pass_for_the_others(box, admin, dsn, caplog):
+    for obj in (role(box), role(box, "dropped"), database(box)):
+        await box.ready(await box.apply(obj))
+    await box.idle()
+    caplog.set_level("DEBUG", "kopfstand.objects")
+    await admin.execute(f'DROP ROLE "{box.namespace}-dropped"')
+    login = await credentials(box, "dropped")
+    await until(lambda: can_log_in(dsn, login))
+    await box.idle()
+    assert [record.k8s_ref["name"] for record in caplog.records if record.message.startswith("Pass for")] == [
+        "dropped"
+    ]
+    await admin.execute(f'DROP DATABASE "{box.namespace}"')
+    await until(lambda: has_database(admin, database(box)))
+
+
+async def test_a_role_goes_after_its_databases(box, admin):
+    owner = await box.ready(await box.apply(role(box, deletion_policy="Delete")))
+    owned = await box.ready(await box.apply(database(box, deletion_policy="Delete")))
+    await box.client.delete(owner)
+    await box.not_ready(owner, "OwnsDatabases")
+    assert await has_role(admin, owner)
+    await box.client.delete(owned)
+    await box.gone(owner)
+    assert not await has_role(admin, owner) and not await has_database(admin, owned)
+
+
+async def test_what_is_retained_stays_and_is_taken_up_again(box, dsn):
+    objects = [await box.ready(await box.apply(obj)) for obj in (role(box), database(box))]
+    login = await credentials(box)
+    for obj in reversed(objects):
+        await box.client.delete(obj)
+        await box.gone(obj)
+    assert (await box.client.get(V1Secret, "r")).metadata.owner_references is None
+    for obj in (role(box), database(box)):
+        await box.ready(await box.apply(obj))
+    assert await credentials(box) == login and await can_log_in(dsn, login, database=box.namespace)
+
+
+async def test_a_role_or_database_that_is_not_ours_is_neither_changed_nor_dropped(box, admin, dsn):
+    await box.ready(await box.apply(role(box)))
+    for obj in (
+        role(box, "a", login="admin", deletion_policy="Delete"),
+        database(box, name="postgres", deletion_policy="Delete"),
+    ):
+        await box.client.delete(await box.not_ready(await box.apply(obj), "NameTaken"))
+        await box.gone(obj)
+    assert await can_log_in(dsn, {})
+
+
+async def test_a_backup_runs_once_and_names_stay_text(box, admin, programs, tmp_path):
+    hostile = f"""{box.namespace[-6:]}"; DROP ROLE admin; --'%s$(A) é"""
+    await box.ready(await box.apply(role(box, login=hostile)))
+    await box.ready(await box.apply(database(box, name=hostile)))
+    backup = await box.apply(Backup(metadata={"name": "b"}, spec={"database": "d", "claim": "c"}))
+    await box.not_ready(backup, "JobNotReady")
+
+    # No kubelet runs here, so the Job's command is run by hand.
+    job = await box.client.get(V1Job, "b")
+    [container], login = job.spec.template.spec.containers, await credentials(box)
+    variables = {item.name: item.value.replace("$$", "$") for item in container.env if item.value}
+    variables |= {"PGUSER": login["user"], "PGPASSWORD": login["password"]}
+    command = [word.replace("/backups", str(tmp_path)) for word in container.command]
+    subprocess.run(command, env=variables | {"PATH": str(programs)}, check=True, timeout=60)
+    times = dict.fromkeys(("startTime", "completionTime"), "2030-01-01T00:00:00Z")
+    conditions = [{"type": type, "status": "True"} for type in ("SuccessCriteriaMet", "Complete")]
+    await box.client.patch(job, {"status": {**times, "conditions": conditions}}, subresource="status")
+    assert (tmp_path / (await box.ready(backup)).status.file).read_bytes().startswith(b"PGDMP")
+
+    await box.client.delete(job)
+    await box.restart()
+    assert await box.client.list(V1Job, box.namespace) == []

@@ -1,0 +1,151 @@
+"""Gathering from the API server all that explains an object's state."""
+
+import asyncio
+import datetime
+from collections import defaultdict
+
+from kopfstand.client.api import Api, Scope
+from kopfstand.client.client import Client, api_of
+from kopfstand.client.discovery import kind_for
+from kopfstand.client.errors import ApiError, NotFound
+from kopfstand.client.target import key_in, resolve
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
+from kopfstand.model.names import KINDS_ANNOTATION, OWNER_ANNOTATION, slug
+from kopfstand.model.snapshot import conditions_in
+from kopfstand.status.readiness import unreadiness
+
+_RECENT_EVENTS = 10
+_REQUESTS_AT_ONCE = 8
+
+
+async def diagnose(spelled: str, name: str, namespace: str | None) -> Json:
+    """The report that `kopfstand why` prints."""
+    async with Client() as client:
+        api = api_of(client)
+        kind = await resolve(api, spelled)
+        key = key_in(api, kind, namespace, name)
+        return await _Diagnosis(api).report(kind, await api.get(kind, key))
+
+
+class _Diagnosis:
+    def __init__(self, api: Api) -> None:
+        self._api, self._now = api, datetime.datetime.now(datetime.UTC)
+        self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._dependents: dict[str, list[tuple[Kind, Json]]] = defaultdict(list)
+        self._unreadable: set[str] = set()
+
+    async def report(self, kind: Kind, obj: Json) -> Json:
+        metadata, key = obj["metadata"], key_of(obj)
+        await self._find_dependents(key.namespace)
+        generation = metadata.get("generation")
+        return {
+            **await self._node(kind, obj, frozenset()),
+            "generation": generation,
+            "deleting": "deletionTimestamp" in metadata,
+            "conditions": [
+                {**condition, "stale": condition.get("observedGeneration", generation) != generation}
+                for condition in conditions_in(obj.get("status"))
+            ],
+            "finalizers": metadata.get("finalizers", []),
+            "events": await self._events(key, metadata["uid"]),
+            "leases": await self._leases(kind, obj),
+            "unreadable": sorted(self._unreadable),
+        }
+
+    async def _list(self, scope: Scope) -> list[Json]:
+        try:
+            async with self._turns:
+                return [item async for items, _ in self._api.pages(scope) for item in items]
+        except ApiError:
+            self._unreadable.add(scope.kind.resource + (f" in {scope.namespace}" if scope.namespace else ""))
+            return []
+
+    async def _find_dependents(self, namespace: str) -> None:
+        """No object lists its children, so the metadata of every kind that could hold one is searched."""
+        kinds: dict[str, Kind] = {}
+        for resource in await self._api.discovery.refresh():
+            if (
+                "watch" in resource.verbs
+                and resource.kind != EVENT.name
+                and (resource.namespaced or not namespace)
+            ):
+                kinds.setdefault(kind_for(resource).resource, kind_for(resource))
+        lists = await asyncio.gather(
+            *(self._list(Scope(k, namespace, metadata_only=True)) for k in kinds.values())
+        )
+        for kind, items in sorted(zip(kinds.values(), lists, strict=True), key=lambda pair: pair[0].name):
+            for item in items:
+                metadata = item["metadata"]
+                # An orphan has only our annotation. A ReplicaSet inherits that, but has a reference too.
+                owners = [reference["uid"] for reference in metadata.get("ownerReferences", ())]
+                for uid in owners or filter(None, [metadata.get("annotations", {}).get(OWNER_ANNOTATION)]):
+                    self._dependents[uid].append((kind, item))
+
+    async def _node(self, kind: Kind, obj: Json, above: frozenset[str]) -> Json:
+        key, uid = key_of(obj), obj["metadata"]["uid"]
+        unready = unreadiness(obj, self._now)
+        below = [
+            (k, item) for k, item in self._dependents[uid] if item["metadata"]["uid"] not in above | {uid}
+        ]
+        children = await asyncio.gather(*(self._child(k, item, above | {uid}) for k, item in below))
+        return {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "namespace": key.namespace,
+            "name": key.name,
+            "ready": not unready,
+            "why": unready.why if unready else None,
+            "children": [child for child in children if child],
+        }
+
+    async def _child(self, kind: Kind, listed: Json, above: frozenset[str]) -> Json | None:
+        try:
+            # These two have no status, so their data need not be fetched.
+            async with self._turns:
+                obj = listed if kind in (SECRET, CONFIG_MAP) else await self._api.get(kind, key_of(listed))
+        except NotFound:
+            return None
+        except ApiError:
+            self._unreadable.add(kind.describe(key_of(listed)))
+            return None
+        return await self._node(kind, obj, above)
+
+    async def _events(self, key: Key, uid: str) -> list[Json]:
+        events = [
+            {
+                "time": event.get("lastTimestamp")
+                or event.get("eventTime")
+                or event["metadata"]["creationTimestamp"],
+                "count": event.get("count", 1),
+                **{member: event.get(member, "") for member in ("type", "reason", "message")},
+            }
+            for event in await self._list(
+                Scope(EVENT, key.namespace or "default", fields=f"involvedObject.uid={uid}")
+            )
+        ]
+        return sorted(events, key=lambda event: event["time"])[-_RECENT_EVENTS:]
+
+    async def _leases(self, kind: Kind, obj: Json) -> list[Json]:
+        """Those that name this kind. The Lease of an earlier release is known only by its name."""
+        writers = {slug(entry.get("manager", "")) for entry in obj["metadata"].get("managedFields", ())}
+        leases = await self._list(Scope(LEASE)) or await self._list(Scope(LEASE, key_of(obj).namespace))
+        return [
+            self._lease(lease)
+            for lease in leases
+            if kind.resource in lease["metadata"].get("annotations", {}).get(KINDS_ANNOTATION, "").split(",")
+            or any(f"-{lease['metadata']['name']}".endswith(f"-{writer}") for writer in writers)
+        ]
+
+    def _lease(self, lease: Json) -> Json:
+        spec, key = lease.get("spec", {}), key_of(lease)
+        holder, renewed = spec.get("holderIdentity") or None, spec.get("renewTime")
+        age = (self._now - datetime.datetime.fromisoformat(renewed)).total_seconds() if renewed else None
+        held = bool(holder) and age is not None and age <= spec.get("leaseDurationSeconds", 0)
+        return {
+            "namespace": key.namespace,
+            "name": key.name,
+            "holder": holder,
+            "renewed": renewed,
+            "held": held,
+        }

@@ -1,0 +1,78 @@
+"""`kopfstand why`."""
+
+import asyncio
+import json
+
+import click
+from rich.console import Console
+from rich.text import Text
+from rich.tree import Tree
+
+from kopfstand.cli.diagnosis import diagnose
+from kopfstand.cli.objects import kind_and_name, namespace_option
+from kopfstand.model.json import Json
+from kopfstand.telemetry.logs import on_one_line
+
+
+@click.command()
+@click.argument("target", metavar="KIND/NAME")
+@namespace_option
+@click.option("-o", "--output", type=click.Choice(["tree", "json"]), default="tree", show_default=True)
+def why(target: str, namespace: str | None, output: str) -> None:
+    """Show why an object is, or is not, ready.
+
+    It shows the conditions, the children and theirs, the finalizers, recent Events, and whether the
+    operator holds its Lease. All of that comes from the API server, so the operator need not be running.
+    """
+    report = asyncio.run(diagnose(*kind_and_name(target), namespace))
+    if output == "json":
+        click.echo(json.dumps(report, indent=2))
+        return
+    tree = Tree(_headline(report))
+    sections = {
+        "Conditions": [_condition(condition) for condition in report["conditions"]],
+        "Finalizers": report["finalizers"],
+        "Events": [
+            f"{e['time']} {e['type']} {e['reason']} (x{e['count']}): {e['message']}" for e in report["events"]
+        ],
+        "Operator": [_lease(lease) for lease in report["leases"]] or [_NO_LEASE],
+        "Could not look at": report["unreadable"],
+    }
+    for title, lines in sections.items():
+        if lines:
+            branch = tree.add(Text(title, style="bold"))
+            for line in lines:
+                branch.add(Text(on_one_line(line)))
+        if title == "Conditions" and report["children"]:
+            _grow(tree.add(Text("Children", style="bold")), report["children"])
+    console = Console()
+    # A pipe has no width, and whoever reads it wants each line whole.
+    Console(width=None if console.is_terminal else 100_000).print(tree)
+
+
+_NO_LEASE = "No Lease was found: the operator has never run here, or it runs without leader election."
+
+
+def _headline(node: Json) -> Text:
+    verdict, colour = ("ready", "green") if node["ready"] else (f"not ready: {node['why']}", "red")
+    return Text.assemble(
+        (on_one_line(f"{node['kind']} {node['name']}"), "bold"), "  ", (on_one_line(verdict), colour)
+    )
+
+
+def _grow(tree: Tree, children: list[Json]) -> None:
+    for child in children:
+        _grow(tree.add(_headline(child)), child["children"])
+
+
+def _condition(condition: Json) -> str:
+    words = ": ".join(str(condition[member]) for member in ("reason", "message") if condition.get(member))
+    stale = f" (about generation {condition['observedGeneration']})" if condition["stale"] else ""
+    return f"{condition['type']}={condition.get('status')}{stale} {words}".rstrip()
+
+
+def _lease(lease: Json) -> str:
+    name = f"the Lease {lease['namespace']}/{lease['name']}"
+    if lease["held"]:
+        return f"{lease['holder']} holds {name}."
+    return f"Nobody holds {name}, so the operator is not running. It was last renewed at {lease['renewed']}."

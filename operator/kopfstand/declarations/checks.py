@@ -1,0 +1,73 @@
+"""Checking the arguments of the decorators, so that a mistake fails at import and names its fix."""
+
+import datetime
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kopfstand.model.codec.convert import kind_and_class
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import Kind
+from kopfstand.status.outcome import Seconds, seconds
+
+
+def checked_kinds(keyword: str, kinds: Sequence[type | str]) -> dict[Kind, type[Any]]:
+    """The kinds in `owns=` or `reads=`, each with the class in which its objects are read."""
+    if isinstance(kinds, type | str):
+        spelled = kinds.__name__ if isinstance(kinds, type) else repr(kinds)
+        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{spelled}]")
+    return dict(map(kind_and_class, kinds))
+
+
+def checked_period(every: Seconds | None) -> float | None:
+    """`every=` in seconds."""
+    if every is not None and not (isinstance(every, int | float | datetime.timedelta) and seconds(every) > 0):
+        raise UsageError(f"every={every!r} must be a positive number of seconds, or a timedelta")
+    return None if every is None else seconds(every)
+
+
+def checked_workers(workers: int | None) -> int | None:
+    """`workers=`, if it is a count."""
+    if workers is not None and (type(workers) is not int or workers < 1):
+        raise UsageError(f"workers={workers!r} must be a whole number, at least 1")
+    return workers
+
+
+def require_async(function: Callable[..., Any], *parameters: str) -> None:
+    """Raise unless `function` is a coroutine function that takes these arguments."""
+    name = getattr(function, "__name__", "the handler")
+    fix = f"write `async def {name}({', '.join(parameters)})`"
+    if not inspect.iscoroutinefunction(function):
+        raise UsageError(f"{name} would block every other pass: {fix}")
+    if not _takes(function, len(parameters)):
+        raise UsageError(
+            f"{name} must take {'two arguments' if len(parameters) == 2 else 'one argument'}: {fix}"
+        )
+
+
+def require_plain(function: Any, what: str) -> None:
+    """Raise unless `function` is a plain function of one object."""
+    if inspect.iscoroutinefunction(function):
+        raise UsageError(f"{what} must be a plain function: remove `async`")
+    if not callable(function) or not _takes(function, 1):
+        raise UsageError(f"{what} must be a function of the object, like `lambda obj: obj.spec.enabled`")
+
+
+def require_generator(function: Any) -> None:
+    """Raise unless `function` can be a lifespan."""
+    if not inspect.isasyncgenfunction(function) or not _takes(function, 0):
+        name = getattr(function, "__name__", "pool")
+        raise UsageError(
+            f"a lifespan is an async generator with no arguments and no other decorator: write "
+            f"`async def {name}():`, and `yield` its value once"
+        )
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # A built-in function may have no signature to ask.
+    return True
