@@ -6,12 +6,14 @@ RUN python3 -m venv /venv
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY operator operator
-RUN /venv/bin/pip install --no-cache-dir --compile --constraint constraints.txt .
+RUN /venv/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt .
 
 FROM ${BASE}
 # Python's own images ship the standard library without bytecode, and a read-only root cannot cache it.
-RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+# It is checked by hash, since a builder may round the files' times. Some test data does not compile.
 COPY --from=build /venv /venv
+RUN python3 -m compileall -f -qq --invalidation-mode checked-hash /venv/lib \
+    "$(python3 -c "import sysconfig; print(sysconfig.get_path('stdlib'))")" || true
 ENV PATH=/venv/bin:$PATH PYTHONUNBUFFERED=1 USER=operator
 USER 65532:65532
 ENTRYPOINT ["kopf", "run"]

@@ -609,6 +609,11 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: kopfstand-ingress
@@ -670,12 +675,6 @@ spec:
         ports:
         - name: http
           containerPort: 8080
-        startupProbe:
-          httpGet:
-            path: /healthz
-            port: http
-          periodSeconds: 2
-          failureThreshold: 60
         livenessProbe:
           httpGet:
             path: /healthz
@@ -687,6 +686,12 @@ spec:
             port: http
           periodSeconds: 5
           timeoutSeconds: 5
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: http
+          failureThreshold: 60
+          periodSeconds: 2
         resources:
           limits:
             memory: "512Mi"
@@ -699,6 +704,7 @@ spec:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+          runAsGroup: 65532
         volumeMounts:
         - name: operator-tmp
           mountPath: /tmp

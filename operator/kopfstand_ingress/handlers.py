@@ -12,7 +12,6 @@ from kopfstand_ingress.rules import host_of, key_of, own_faults, own_host_faults
 from kopfstand_ingress.surroundings import Surroundings
 from kopfstand_ingress.tree import Tree
 
-ROUTES = "routes.yaml"
 # A ConfigMap holds 1 MiB.
 MAX_ROUTES_BYTES = 1_000_000
 
@@ -64,17 +63,18 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
     around = Surroundings(ctx, *proxies)
     hosts = [host for root in proxies if host_of(root) and (host := await _served(root, around))]
     routes = await asyncio.to_thread(traefik.routes_file, hosts, around.services)
+    names = sorted({host.secret for host in hosts} - {""})
     if overflow := len(routes) > MAX_ROUTES_BYTES and len(routes):
         last = await ctx.get(V1ConfigMap, gateway.metadata.name)
-        routes = ((last and last.data) or {}).get(ROUTES) or traefik.routes_file([], {})
-    await ctx.apply(V1ConfigMap(data={ROUTES: routes}))
+        routes, names = workload.routes_in(last)
+    await ctx.apply(workload.config_map_for(routes, names))
 
     arguments, overridden = traefik.arguments(gateway.spec.config)
     if overridden:
         ctx.set_condition(
             "ConfigAccepted", False, "Overridden", f"The gateway sets {', '.join(overridden)} itself."
         )
-    secrets = {name: await ctx.get(V1Secret, name) for name in traefik.secrets_in(routes)}
+    secrets = {name: await around.secret(name) for name in names}
     certificates = {name: ((s and s.data) or {}).get("tls.crt", "") for name, s in secrets.items()}
     deployment = await ctx.apply(workload.deployment_for(gateway, arguments, certificates))
     service = await ctx.apply(workload.service_for(gateway))
@@ -97,7 +97,7 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
 
 
 async def _served(root: HTTPProxy, around: Surroundings) -> traefik.Host | None:
-    """A sound host, with the routes of each valid proxy in its tree."""
+    """A sound host, with the routes of each proxy in its tree that lacks nothing but perhaps a Service."""
     await asyncio.sleep(0)  # Cached reads never wait, and there can be thousands of roots.
     if any(own_host_faults(root)) or await around.host_faults(root):
         return None
@@ -105,7 +105,7 @@ async def _served(root: HTTPProxy, around: Surroundings) -> traefik.Host | None:
     tree, valid = Tree(root, around.proxies), set()
     for key, proxy in {key_of(branch.proxy): branch.proxy for branch in tree.branches}.items():
         await around.read_services(proxy)
-        if not (tree.faults[key] or any(own_faults(proxy)) or any(service_faults(proxy, around.services))):
+        if not (tree.faults[key] or any(own_faults(proxy))):
             valid.add(key)
     branches = [branch for branch in tree.branches if key_of(branch.proxy) in valid]
     return traefik.Host(host_of(root), secret_of(root), branches) if branches else None

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from kubernetes_asyncio.client import V1Secret, V1Service
 
-from kopfstand_ingress.models import Backend, HTTPProxy, Include, Match, Open
+from kopfstand_ingress.certificates import certificate_in
+from kopfstand_ingress.models import Backend, Header, HTTPProxy, Include, Match, Open
 
 # Namespace and name.
 Key = tuple[str, str]
@@ -62,18 +63,28 @@ def own_host_faults(proxy: HTTPProxy) -> Iterator[Fault]:
     yield from _unsupported(proxy.spec, "spec", skip=("routes", "includes"))
 
 
-def host_faults(root: HTTPProxy, same_host: Sequence[HTTPProxy], secret: V1Secret | None) -> Iterator[Fault]:
-    """What other objects make wrong with a root's host."""
+def duplicate_faults(root: HTTPProxy, same_host: Sequence[HTTPProxy]) -> Iterator[Fault]:
+    """The fault of a root whose host another root has too."""
     if rivals := ", ".join(other.metadata.name for other in same_host if key_of(other) != key_of(root)):
         yield Fault("DuplicateVhost", "spec.virtualhost.fqdn", f"{rivals} also has this host: keep one root")
-    if root.spec.virtualhost and root.spec.virtualhost.tls:
-        field, data = "spec.virtualhost.tls.secretName", (secret and secret.data) or {}
-        if not secret:
-            yield Fault("SecretNotValid", field, f"create the Secret {secret_of(root)!r} in this namespace")
-        elif not data.get("tls.crt") or not data.get("tls.key"):
-            yield Fault(
-                "SecretNotValid", field, f"give the Secret {secret_of(root)!r} a tls.crt and a tls.key"
-            )
+
+
+def secret_advice(root: HTTPProxy, secret: V1Secret | None) -> str | None:
+    """What to mend about the Secret of a root with `tls`, if anything."""
+    name, data = secret_of(root), (secret and secret.data) or {}
+    if not name:
+        return "name a Secret with this host's certificate, as TLS always ends at the gateway"
+    if "/" in name:
+        return f"copy the Secret into this namespace, and name it as {name.rpartition('/')[2]!r}"
+    if not secret:
+        return f"create the Secret {name!r} in this namespace"
+    if not data.get("tls.crt") or not data.get("tls.key"):
+        return f"give the Secret {name!r} a tls.crt and a tls.key"
+    if not (certificate := certificate_in(secret)):
+        return f"give the Secret {name!r} a PEM certificate, and the unencrypted key that belongs to it"
+    if not certificate.covers(host_of(root)):
+        return f"give the Secret {name!r} a certificate that names {host_of(root)}"
+    return None
 
 
 def service_faults(proxy: HTTPProxy, services: Mapping[Key, V1Service | None]) -> Iterator[Fault]:
@@ -126,6 +137,12 @@ def _judged_includes(proxy: HTTPProxy) -> Iterator[tuple[str, Include, list[Faul
         yield field, include, faults
 
 
+def repeats_exact(headers: Sequence[Header]) -> bool:
+    """Whether one header has two exact conditions."""
+    exact = [header.name.lower() for header in headers if header.exact]
+    return len(set(exact)) < len(exact)
+
+
 def _match_faults(matches: Sequence[Match], field: str) -> Iterator[Fault]:
     paths = [path for match in matches for path in (match.prefix, match.exact) if path]
     if len(paths) > 1:
@@ -133,8 +150,7 @@ def _match_faults(matches: Sequence[Match], field: str) -> Iterator[Fault]:
     elif paths and not paths[0].startswith("/"):
         yield Fault("PathMatchConditionsNotValid", field, "start the path with /")
     headers = [match.header for match in matches if match.header]
-    exact = [header.name.lower() for header in headers if header.exact]
-    if len(set(exact)) < len(exact):
+    if repeats_exact(headers):
         yield Fault("HeaderMatchConditionsNotValid", field, "keep one exact condition for each header")
     for header in headers:
         ways = sum(map(bool, (header.exact, header.contains, header.present)))

@@ -3,9 +3,19 @@
 from kubernetes_asyncio.client import V1Secret, V1Service
 
 from kopfstand import Context, NotReady, Stalled
-from kopfstand_ingress.indexes import by_host, by_include
+from kopfstand_ingress.certificates import Certificate, certificate_in
+from kopfstand_ingress.indexes import by_certificate_name, by_host, by_include
 from kopfstand_ingress.models import HTTPProxy
-from kopfstand_ingress.rules import Fault, Key, followed, host_faults, host_of, key_of, secret_of
+from kopfstand_ingress.rules import (
+    Fault,
+    Key,
+    duplicate_faults,
+    followed,
+    host_of,
+    key_of,
+    secret_advice,
+    secret_of,
+)
 from kopfstand_ingress.tree import MAX_DEPTH
 
 
@@ -16,6 +26,8 @@ class Surroundings:
         self._ctx = ctx
         self.proxies: dict[Key, HTTPProxy | None] = {key_of(proxy): proxy for proxy in known}
         self.services: dict[Key, V1Service | None] = {}
+        self._secrets: dict[str, V1Secret | None] = {}
+        self._rivals: dict[Certificate, list[tuple[HTTPProxy, Certificate]]] = {}
 
     async def read_above(self, proxy: HTTPProxy) -> list[HTTPProxy]:
         """Read whatever includes `proxy`, up to the roots, and return those that have a host."""
@@ -54,9 +66,48 @@ class Surroundings:
                 self.services[key] = await self._ctx.get(V1Service, name, key[0], status=False)
 
     async def host_faults(self, root: HTTPProxy) -> list[Fault]:
+        """What other objects make wrong with a root's host."""
         same_host = await self._ctx.list(HTTPProxy, index=by_host, key=host_of(root), status=False)
-        secret = await self._ctx.get(V1Secret, secret_of(root)) if secret_of(root) else None
-        return list(host_faults(root, same_host, secret))
+        faults = list(duplicate_faults(root, same_host))
+        if root.spec.virtualhost and root.spec.virtualhost.tls:
+            advice = secret_advice(root, await self.secret(secret_of(root))) or await self._rival_advice(root)
+            if advice:
+                faults.append(Fault("SecretNotValid", "spec.virtualhost.tls.secretName", advice))
+        return faults
+
+    async def secret(self, name: str) -> V1Secret | None:
+        """A Secret of the pass's own namespace."""
+        if name and "/" not in name and name not in self._secrets:
+            self._secrets[name] = await self._ctx.get(V1Secret, name)
+        return self._secrets.get(name)
+
+    async def _rival_advice(self, root: HTTPProxy) -> str | None:
+        """What to mend if the root's certificate could be served for another root's host."""
+        ours = certificate_in(await self.secret(secret_of(root)))
+        assert ours
+        for other, theirs in await self._rivals_of(ours):
+            # Where each could take the other's host, the older root keeps being served.
+            if not (theirs.competes_with(ours, host_of(root)) and _age(root) < _age(other)):
+                return (
+                    f"the certificate also covers {host_of(other)}, for which {other.metadata.name} has "
+                    "another: use one that does not, or the same Secret for both"
+                )
+        return None
+
+    async def _rivals_of(self, ours: Certificate) -> list[tuple[HTTPProxy, Certificate]]:
+        """Each root whose host could get this certificate, with the sound one that it should get."""
+        if ours not in self._rivals:
+            self._rivals[ours] = [
+                (other, theirs)
+                for name in sorted(ours.names)
+                for other in await self._ctx.list(
+                    HTTPProxy, index=by_certificate_name, key=name, status=False
+                )
+                if (theirs := certificate_in(await self.secret(secret_of(other))))
+                and theirs.covers(host_of(other))
+                and ours.competes_with(theirs, host_of(other))
+            ]
+        return self._rivals[ours]
 
     async def _proxy(self, key: Key) -> HTTPProxy | None:
         if key not in self.proxies:
@@ -66,3 +117,7 @@ class Surroundings:
                 # In a namespace that we do not serve, or unreadable: the includer's fault, and nobody else's.
                 self.proxies[key] = None
         return self.proxies[key]
+
+
+def _age(proxy: HTTPProxy) -> tuple[str, str]:
+    return str(proxy.metadata.creation_timestamp), proxy.metadata.name

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -12,6 +12,8 @@ from kopfstand_ingress.rules import Key, address_of
 from kopfstand_ingress.tree import Branch
 
 ROUTES_FOLDER, TLS_FOLDER = "/etc/gateway/routes", "/etc/gateway/tls"
+# Below the routes, where Traefik reads it and does not watch it.
+CERTIFICATES_FOLDER = f"{ROUTES_FOLDER}/certificates"
 PORTS = {"web": 8000, "websecure": 8443, "traefik": 8082}
 
 # Traefik matches a path with its escapes decoded, but for those of URLs' reserved characters.
@@ -31,11 +33,11 @@ class Host(NamedTuple):
 
 
 def routes_file(hosts: Sequence[Host], services: Mapping[Key, V1Service | None]) -> str:
+    """The dynamic configuration, but for the certificates."""
     routers: dict[str, Any] = {}
     pools: dict[tuple[tuple[str, int], ...], str] = {}
     for host in hosts:
-        # Contour's order: exact paths, then longer ones, then more headers.
-        ranked = sorted(host.branches, key=lambda b: (b.exact, len(b.path), len(b.headers)))
+        ranked = sorted(host.branches, key=lambda branch: branch.precedence)
         host_rule = _host_rule(host.name, hosts)
         for rank, branch in enumerate(ranked, 1):
             name = f"{host.name.replace('.', '_').replace('*', '')}-{rank}"
@@ -56,29 +58,34 @@ def routes_file(hosts: Sequence[Host], services: Mapping[Key, V1Service | None])
     }
     if routers:
         http["routers"] = routers
-        http["services"] = {
-            name: {"loadBalancer": {"servers": [{"url": url, "weight": weight} for url, weight in servers]}}
-            for servers, name in pools.items()
-        }
+        http["services"] = {name: {"loadBalancer": _balancer(servers)} for servers, name in pools.items()}
+    return json.dumps({"http": http}, separators=(",", ":"))
+
+
+def certificates_file(secrets: Iterable[str]) -> str:
+    """The dynamic configuration that lists the certificates of these Secrets."""
     certificates = [
         {"certFile": f"{TLS_FOLDER}/{secret}/tls.crt", "keyFile": f"{TLS_FOLDER}/{secret}/tls.key"}
-        for secret in sorted({host.secret for host in hosts} - {""})
+        for secret in secrets
     ]
-    tls = {"tls": {"certificates": certificates}} if certificates else {}
-    return json.dumps({"http": http, **tls}, separators=(",", ":"))
-
-
-def secrets_in(routes: str) -> list[str]:
-    return re.findall(f'"certFile":"{TLS_FOLDER}/([^/]+)/', routes)
+    return json.dumps({"tls": {"certificates": certificates}} if certificates else {}, separators=(",", ":"))
 
 
 def _servers(branch: Branch, services: Mapping[Key, V1Service | None]) -> tuple[tuple[str, int], ...]:
+    """The backends that exist. Traefik answers 503 for a route that is left with none."""
     backends, namespace = branch.route.services, branch.proxy.metadata.namespace
     # As in Contour, a backend without a weight gets nothing if another has one.
     return tuple(
-        (f"http://{address_of(backend, services[namespace, backend.name])}", backend.weight or 1)
+        (f"http://{address}", backend.weight or 1)
         for backend in [backend for backend in backends if backend.weight] or backends
+        if (address := address_of(backend, services[namespace, backend.name]))
     )
+
+
+def _balancer(servers: Sequence[tuple[str, int]]) -> dict[str, Any]:
+    # Traefik refuses a file with an empty element, so an empty pool states one of its defaults.
+    listed = [{"url": url, "weight": weight} for url, weight in servers]
+    return {"servers": listed} if listed else {"passHostHeader": True}
 
 
 def _host_rule(name: str, hosts: Sequence[Host]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kopfstand_ingress.models import Header, HTTPProxy, Match, Route
-from kopfstand_ingress.rules import Fault, Key, followed, key_of
+from kopfstand_ingress.rules import Fault, Key, followed, key_of, repeats_exact
 
 MAX_DEPTH = 10
 # For one root, counting each as often as it is included.
@@ -21,6 +21,15 @@ class Branch(NamedTuple):
     path: str
     exact: bool
     headers: list[Header]
+    # How many includes lie between the root and the route.
+    depth: int
+
+    @property
+    def precedence(self) -> tuple[int, ...]:
+        """Of two routes that match a request, the greater one gets it."""
+        exact = sum(bool(header.exact) for header in self.headers)
+        contains = sum(bool(header.contains) for header in self.headers)
+        return self.exact, len(self.path), len(self.headers), exact, contains, -self.depth
 
 
 class Tree:
@@ -51,7 +60,7 @@ class Tree:
         self._routes += len(proxy.spec.routes) + len(proxy.spec.includes)
         for route in proxy.spec.routes:
             if not self._too_large:
-                self._add(proxy, route, inherited + route.conditions)
+                self._add(proxy, route, inherited + route.conditions, len(above))
 
         chain = [*above, key]
         for field, target, conditions in self._followed[key]:
@@ -67,11 +76,16 @@ class Tree:
             else:
                 self._visit(included, chain, inherited + conditions)
 
-    def _add(self, proxy: HTTPProxy, route: Route, matches: list[Match]) -> None:
+    def _add(self, proxy: HTTPProxy, route: Route, matches: list[Match], depth: int) -> None:
         path = re.sub("/+", "/", "".join(match.prefix or match.exact or "" for match in matches)) or "/"
         headers = [match.header for match in matches if match.header]
         self._text += len(path) + sum(len(h.name) + len(h.exact or h.contains or "") for h in headers)
-        self.branches.append(Branch(proxy, route, path, any(match.exact for match in matches), headers))
+        if repeats_exact(headers):
+            fix = "keep one exact condition for each header, counting those of the includes above"
+            self._mark(key_of(proxy), Fault("HeaderMatchConditionsNotValid", "spec.routes", fix))
+        self.branches.append(
+            Branch(proxy, route, path, any(match.exact for match in matches), headers, depth)
+        )
 
     def _mark(self, key: Key, fault: Fault) -> None:
         self.faults[key].append(fault)

@@ -1,16 +1,12 @@
 """IngressGateway, down to requests through the real Traefik."""
 
 import collections
-import datetime
 import json
 import ssl
 
 import aiohttp
 import pytest
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Service
 
 from kopfstand import field_owners
@@ -19,6 +15,7 @@ from kopfstand.controlplane.processes import free_ports
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.testing.waiting import until
 from kopfstand_ingress import HTTPProxy, IngressGateway, app
+from tests.support.certificates import certificate_for
 from tests.support.ingress import GATEWAY, include, prefix, proxy, root, route, service, tls_secret
 from tests.support.pod import container_of
 from tests.support.process import in_batches, until_status
@@ -84,7 +81,7 @@ async def test_routes_that_outgrow_a_config_map_leave_the_last_good_ones(sandbox
     gateway = await sandbox.not_ready(GATEWAY, "RoutesTooLarge")
     assert "the last that fitted stay" in gateway.status.condition("Ready").message
     assert await routes_of(sandbox) == good and "small.example.com" in good
-    assert len((await sandbox.client.get(V1Deployment, "edge")).spec.template.spec.volumes) == 2
+    assert len((await sandbox.client.get(V1Deployment, "edge")).spec.template.spec.volumes) == 3
     await sandbox.client.delete(huge)
     await sandbox.not_ready(GATEWAY, "DeploymentUnavailable")
 
@@ -110,16 +107,6 @@ async def test_editing_one_leaf_of_two_thousand_runs_only_its_tree_and_the_gatew
     assert ran == {"t7", "t7-1", "t7-1-1", "edge"}
     written = sorted(write.split(f"{sandbox.namespace}/")[1] for write in sandbox.writes[before:])
     assert written == ["configmaps/edge", "httpproxies/t7-1-1/status"]
-
-
-def certificate_for(host):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={host}")
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return builder.sign(key, hashes.SHA256()).public_bytes(pem).decode(), private.decode()
 
 
 @pytest.fixture
@@ -162,25 +149,37 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
         to("canary", header("x-agent", contains="a.b (c)")),
         to("canary", header("x-debug", present=True)),
         to("odd", header("x-odd", exact=trick)),
+        to("exact", header("x-tier", exact="gold")),
+        to("api", header("x-tier", contains="ol")),
+        to("other", header("x-tier", present=True)),
+        to("secure", prefix("/login")),
+        route(prefix("/gone"), to="absent"),
         to("odd", prefix("/`{{")),
         to("odd", prefix("/caf%C3%A9%20a%2Fb")),
         {"conditions": [prefix("/split")], "services": weighted},
     ]
-    certificate, key = certificate_for("secure.example.com")
+    certificate, key = certificate_for("secure.example.com", "twin.example.com")
     await sandbox.run(app, webhooks=False)
     for obj in (
-        root("shop", include("blog", prefix("/blog/")), routes=shop),
+        root("shop", include("blog", prefix("/blog/")), include("intruder"), routes=shop),
         proxy("blog", routes=[to("posts", prefix("/posts"))]),
         root("other", fqdn="Other.example.com", routes=[to("other")]),
         root("wild", fqdn="*.example.com", routes=[to("wild", prefix("/wild"))]),
         root("narrow", routes=[to("api", prefix("/api"))]),
         root("secure", secret="tls", routes=[to("secure")]),
-        tls_secret("tls", certificate, key),
+        tls_secret("tls", (certificate, key)),
+        root("twin", secret="twin", routes=[to("secure")]),
+        tls_secret("twin", (certificate, key)),
+        root("thief", secret="thief", routes=[to("odd")]),
+        tls_secret("thief", certificate_for("thief.example.com", "secure.example.com")),
+        root("anyone", secret="wildcard", routes=[to("wild")]),
+        tls_secret("wildcard"),
+        proxy("intruder", routes=[to("odd", prefix("/login"))]),
         root("bad-service", routes=[route(to="absent")]),
         root("bad-host", fqdn="`{{", routes=[to("odd")]),
         root("bad-certificate", secret="junk", routes=[to("odd")]),
-        tls_secret("junk"),
-        IngressGateway(metadata={"name": "edge"}, spec={"config": {"log": {"level": "INFO"}, "api": {}}}),
+        tls_secret("junk", ("certificate", "key")),
+        IngressGateway(metadata={"name": "edge"}, spec={"config": {"log": {"level": "DEBUG"}, "api": {}}}),
     ):
         await sandbox.apply(obj)
     await sandbox.idle()
@@ -212,7 +211,10 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
             "odd",
             "home",
         ]
-        assert [await ask(host) for host in ("OTHER", "evil", "bad-service")] == ["other", 404, 404]
+        assert [await ask(host) for host in ("OTHER", "evil", "bad-service")] == ["other", 404, 503]
+        assert [await ask("shop", path) for path in ("/login", "/gone")] == ["secure", 503]
+        tiers = [await ask("shop", headers={"x-tier": tier}) for tier in ("gold", "old", "tin")]
+        assert tiers == ["exact", "api", "other"]
         assert [await ask(host, "/wild") for host in ("any", "narrow")] == ["wild", 404]
         assert await ask("shop", "/caf%C3%A9%20a%2Fb") == "odd"
 
@@ -229,3 +231,15 @@ async def test_the_real_traefik_sends_each_request_to_the_right_backend(sandbox,
         tls = {"ssl": ssl.create_default_context(cadata=certificate), "server_hostname": "secure.example.com"}
         assert await ask("secure", url=f"https://{ip}:8443", **tls) == "secure"
         assert await ask("secure") == 301
+
+        for name in ("api", "other", "light"):
+            await sandbox.apply(root("narrow", routes=[to(name)]))
+            await sandbox.idle()
+            await container_of(sandbox.client, deployment, tmp_path, ip)
+
+            async def reloaded(name=name):
+                return await ask("narrow") == name
+
+            await until(reloaded, lambda: traefik.log)
+        assert await ask("secure", url=f"https://{ip}:8443", **tls) == "secure"
+    assert "PRIVATE KEY" not in traefik.log and key.splitlines()[1] not in traefik.log

@@ -5,6 +5,7 @@ from kubernetes_asyncio.client import V1Secret, V1Service
 
 from kopfstand import Invalid, to_dict
 from kopfstand_ingress import HTTPProxy, app
+from tests.support.certificates import certificate_for
 from tests.support.ingress import include, prefix, proxy, root, route, service, tls_secret
 
 CANARY = {"header": {"name": "x-canary", "exact": "yes"}}
@@ -228,3 +229,41 @@ async def test_the_webhook_refuses_what_one_object_shows_and_nothing_else(sandbo
     with pytest.raises(Invalid, match=r"spec\.routes\[0\]\.conditions: start the path with /"):
         await sandbox.apply(root("r", routes=[route(prefix("api"))]))
     assert to_dict(await sandbox.apply(root("r", include("late"), secret="late")))["spec"]["includes"]
+
+
+async def test_each_unsound_secret_gets_advice_that_can_be_followed(sandbox):
+    own = certificate_for("victim.example.com")
+    secrets = {
+        "victim": (own, None),
+        "junk": (("certificate", "key"), "a PEM certificate"),
+        "mixed": ((certificate_for("mixed.example.com").certificate, own.key), "key that belongs to it"),
+        "stranger": (certificate_for("else.example.org"), "names stranger.example.com"),
+        "thief": (
+            certificate_for("thief.example.com", "victim.example.com"),
+            "also covers victim.example.com",
+        ),
+        "wild-1": (certificate_for("*.example.com"), None),
+        "wild-2": (certificate_for("*.example.com"), "also covers wild-1.example.com"),
+    }
+    await sandbox.apply(service("web"))
+    await sandbox.run(app, webhooks=False)
+    for name, (pair, _) in secrets.items():
+        await sandbox.apply(tls_secret(name, pair))
+        await sandbox.apply(root(name, secret=name))
+    await sandbox.apply(root("far", secret="certs/tls"))
+    await sandbox.apply(root("through", virtualhost={"fqdn": "t.example.com", "tls": {"passthrough": True}}))
+    await sandbox.idle()
+    expected = {name: advice for name, (_, advice) in secrets.items()}
+    for name, advice in (expected | {"far": "copy the Secret", "through": "TLS always ends at"}).items():
+        assert (advice or "Valid") in (await sandbox.client.get(HTTPProxy, name)).status.description
+
+
+async def test_two_exact_conditions_for_a_header_are_invalid_across_an_include(sandbox):
+    gold, tin = (
+        {"header": {"name": name, "exact": tier}} for name, tier in (("x-tier", "gold"), ("X-Tier", "tin"))
+    )
+    await sandbox.run(app)
+    for obj in (service("web"), root("r", include("child", gold)), proxy("child", routes=[route(tin)])):
+        await sandbox.apply(obj)
+    await sandbox.not_ready(proxy("child"), "HeaderMatchConditionsNotValid")
+    await sandbox.ready(root("r"))

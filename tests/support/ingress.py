@@ -4,7 +4,9 @@ from kubernetes_asyncio.client import V1Secret, V1Service
 
 from kopfstand import from_dict
 from kopfstand_ingress import HTTPProxy, IngressGateway
+from tests.support.certificates import certificate_for
 
+WILDCARD = certificate_for("*.example.com")
 GATEWAY = IngressGateway(metadata={"name": "edge"})
 
 
@@ -35,5 +37,6 @@ def service(name, port=80, **metadata):
     return V1Service(metadata={"name": name, **metadata}, spec={"ports": [{"port": port}]})
 
 
-def tls_secret(name, certificate="certificate", key="key"):
+def tls_secret(name, pair=None):
+    certificate, key = pair or WILDCARD
     return V1Secret(metadata={"name": name}, string_data={"tls.crt": certificate, "tls.key": key})

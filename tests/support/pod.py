@@ -1,8 +1,11 @@
 """What a pod gives its process, without a kubelet."""
 
+import asyncio
 import base64
 import os
 import re
+import shutil
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -34,8 +37,32 @@ def as_pod(cluster, folder, namespace, token):
     }
 
 
+async def project(volume, files):
+    """Lay files out as the kubelet does: in a dated folder, behind a link that is swapped if they change."""
+    link = volume / "..data"
+    old = link.resolve() if link.exists() else None
+    if old and all((old / name).read_text() == text for name, text in files.items()):
+        return
+    new = volume / f"..{time.time_ns()}"
+    for name, text in files.items():
+        (new / name).parent.mkdir(parents=True, exist_ok=True)
+        (new / name).write_text(text)
+    (volume / "..data_tmp").symlink_to(new.name)
+    (volume / "..data_tmp").rename(link)
+    for top in {Path(name).parts[0] for name in files}:
+        if not (volume / top).is_symlink():
+            (volume / top).symlink_to(f"..data/{top}")
+    if old:
+        # Both folders exist for a moment, which a reader must bear.
+        await asyncio.sleep(0.3)
+        shutil.rmtree(old)
+
+
 async def container_of(client, deployment, folder, pod_ip):
-    """The command and variables of a stored Deployment's container, with its volumes laid out in `folder`."""
+    """The command and variables of a stored Deployment's container, with its volumes laid out in `folder`.
+
+    Calling it again updates the volumes.
+    """
     pod = deployment["spec"]["template"]["spec"]
     [container], namespace = pod["containers"], deployment["metadata"]["namespace"]
     volumes = {volume["name"]: volume for volume in pod["volumes"] if "emptyDir" not in volume}
@@ -46,15 +73,19 @@ async def container_of(client, deployment, folder, pod_ip):
             text = re.sub(rf"(?<![\w/]){re.escape(path)}\b", f"{folder}{path}", text)
         return text
 
+    annotations = deployment["spec"]["template"]["metadata"].get("annotations", {})
     for path, volume in mounts.items():
         if "secret" in volume:
             data = (await client.get("secrets", volume["secret"]["secretName"], namespace))["data"]
             files = {name: base64.b64decode(value).decode() for name, value in data.items()}
+        elif "downwardAPI" in volume:
+            items = volume["downwardAPI"]["items"]
+            files = {item["path"]: annotations[item["fieldRef"]["fieldPath"].split("'")[1]] for item in items}
         else:
             files = (await client.get("configmaps", volume["configMap"]["name"], namespace))["data"]
-        Path(moved(path)).mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            Path(moved(path), name).write_text(moved(text))
+            if items := volume["configMap"].get("items"):
+                files = {item["path"]: files[item["key"]] for item in items}
+        await project(Path(moved(path)), {name: moved(text) for name, text in files.items()})
 
     fields = {"status.podIP": pod_ip, "metadata.name": "pod"}
     variables = {

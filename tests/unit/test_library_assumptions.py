@@ -15,6 +15,7 @@ from kubernetes_asyncio.client import V1Deployment, V1EnvVar, V1Namespace
 from kopfstand import Model, UsageError, from_dict, to_dict
 from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
 from kopfstand.manifests.crd.factories import is_constant
+from kopfstand.model.codec import builtin
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.kinds import Kind
 from tests.support.widgets import Detail, Widget, WidgetStatus
@@ -120,3 +121,8 @@ def test_pydantic_checks_an_unknown_class_with_a_schema_that_we_can_replace():
 def test_the_generated_client_shows_each_kinds_route():
     assert kind_of(V1Deployment) == Kind("apps", "v1", "Deployment", "deployments", True)
     assert kind_of(V1Namespace) == Kind("", "v1", "Namespace", "namespaces", False)
+
+
+@pytest.mark.parametrize("spelling", ["dict(str, datetime)", "dict[str, datetime]"])
+def test_both_spellings_of_a_generated_map_type_load(spelling):
+    assert builtin._load(spelling, {"a": "2020-01-01T00:00:00Z"})["a"].year == 2020

@@ -10,6 +10,9 @@
 {{- if and (gt (int .Values.replicas) 1) (not $settings.leaderElection) }}
 {{- fail "several replicas would each run every handler: set settings.leaderElection=true, or replicas=1" }}
 {{- end }}
+{{- /* Defaults stand here too, since `helm upgrade --reuse-values` does not see newer ones in values.yaml. */}}
+{{- $stopDelay := empty $webhook | ternary 0 (dig "shutdownDelaySeconds" 5 .Values.webhook | int) }}
+{{- $probeTimes := dict "startup" (dict "periodSeconds" 2 "failureThreshold" 60) "liveness" (dict "timeoutSeconds" 5) "readiness" (dict "periodSeconds" 5 "timeoutSeconds" 5) }}
 {{- /* The server refuses a repeated name, so ours give way. */}}
 {{- $given := list }}
 {{- range .Values.env }}{{ $given = append $given .name }}{{ end }}
@@ -20,10 +23,19 @@ metadata:
   {{- include "kopfstand-ingress.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  {{- if not $settings.leaderElection }}
+  {{- /* Helm 4 removes only fields that it has stated, and Recreate is refused beside the server's default of 25%.
+  So we state our own numbers. A Deployment that still has the default gets the nearest thing to Recreate, once. */}}
+  {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $fullname }}
   strategy:
+    {{- if $settings.leaderElection }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else if eq (dig "spec" "strategy" "rollingUpdate" "maxSurge" "" $live | toString) "25%" }}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+    {{- else }}
     type: Recreate
-  {{- end }}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "kopfstand-ingress.selectorLabels" . | nindent 6 }}
@@ -39,7 +51,7 @@ spec:
       serviceAccountName: {{ include "kopfstand-ingress.serviceAccountName" . | quote }}
       # A Service's variables could collide with our settings.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ dig "drainTimeout" $operator.drainTimeout $settings | ceil | add 10 }}
+      terminationGracePeriodSeconds: {{ dig "drainTimeout" $operator.drainTimeout $settings | ceil | add 10 $stopDelay }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
@@ -110,17 +122,21 @@ spec:
             - name: webhook
               containerPort: {{ $settings.webhookPort }}
             {{- end }}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            failureThreshold: 60
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
+          {{ $probe }}Probe:
+            httpGet: {path: {{ $path }}, port: http}
+            {{- mergeOverwrite (get $probeTimes $probe) (dig $probe dict ($.Values.probes | default dict)) | toYaml | nindent 12 }}
+          {{- end }}
+          {{- if $stopDelay }}
+          # The API server goes on calling a pod until it hears that the pod has left the Service.
+          lifecycle:
+            preStop:
+              {{- if semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
+              sleep: {seconds: {{ $stopDelay }}}
+              {{- else }}
+              exec: {command: [sleep, {{ quote $stopDelay }}]}
+              {{- end }}
+          {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

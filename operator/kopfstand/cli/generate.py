@@ -9,7 +9,7 @@ import click
 import yaml
 
 from kopfstand.cli.loading import load_source, source_arguments
-from kopfstand.controlplane.binaries import program
+from kopfstand.controlplane.binaries import helm
 from kopfstand.manifests.chart.contents import chart_files
 from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.files import HEADER, Files, generated, stale, write
@@ -106,7 +106,7 @@ def _rendered(name: str, chart: Path, wanted: Files) -> str:
         write({folder / path.relative_to(chart): text for path, text in wanted.items()})
         # A webhook needs a private key, which has no place in a committed file.
         command = [
-            str(program("helm")),
+            str(helm()),
             "template",
             name,
             folder,

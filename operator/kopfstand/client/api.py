@@ -59,21 +59,26 @@ class Api:
     """Turns each verb into a request, and sends it through a chain of links."""
 
     def __init__(
-        self, transport: Transport, links: Sequence[Link] = (), discovery: Discovery | None = None
+        self,
+        transport: Transport,
+        links: Sequence[Link] = (),
+        discovery: Discovery | None = None,
+        patient: bool = False,
     ) -> None:
-        self.transport, self._links = transport, links
-        self._send = chained([Retry(transport.credentials), *links], transport.send)
+        """A `patient` one waits whenever the server says to come back, as kubectl does."""
+        self.transport, self._links, self._patient = transport, links, patient
+        self._send = chained([Retry(transport.credentials, patient), *links], transport.send)
         self.discovery = discovery or Discovery(self._send)
 
     @classmethod
     async def connect(cls, credentials: Credentials, timeout: float) -> Self:
         """Log in, and open connections that the caller must close through `transport`."""
         await credentials.refresh()
-        return cls(Transport(credentials, timeout))
+        return cls(Transport(credentials, timeout), patient=True)
 
     def through(self, *links: Link) -> "Api":
         """A view on the same connections, whose requests pass `links` before those of this one."""
-        return Api(self.transport, (*links, *self._links), self.discovery)
+        return Api(self.transport, (*links, *self._links), self.discovery, self._patient)
 
     @property
     def dry_run(self) -> bool:

@@ -1,40 +1,57 @@
-"""The retries that are always safe, even for a write, because the server did not act on the request."""
+"""The retries of a request that the server did not take: after a 401, or when it says to come back."""
 
 import asyncio
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.errors import ApiError
+from kopfstand.client.errors import ApiError, Unavailable
 
+# As in client-go: a first try and ten more.
+_PATIENT_TRIES = 11
+_LONGEST_PATIENCE = 120.0
 _THROTTLED_TRIES = 3
 _LONGEST_THROTTLE = 5.0
 
 
 class Retry:
-    """The link that renews credentials, and repeats a request after a 401 or a 429.
+    """The link that renews credentials, and repeats a request after a 401 or a Retry-After.
 
     It is the first link of every chain. Each new attempt therefore passes all the others, and a write
     that waited here cannot slip past the Lease's fence.
+
+    A script is `patient`, and waits as kubectl does. An operator waits only for a short throttle, since its
+    queue retries without holding a worker, and its probes should tell of an outage at once.
     """
 
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+    def __init__(self, credentials: Credentials, patient: bool = False) -> None:
+        self._credentials, self._patient = credentials, patient
 
     async def __call__(self, request: Request, send: Send) -> Response:
-        who, tries = self._credentials, 0
+        who, tries, renewed = self._credentials, 0, False
         while True:
             tries += 1
             if who.stale:
                 await who.refresh()
-            identity = who.authorization, who.tls
+            identity = who.headers, who.tls
             try:
                 return await send(request)
             except ApiError as error:
-                if error.code == 401 and tries == 1:
-                    await who.refresh(refused=True)
-                    if identity != (who.authorization, who.tls):
+                if error.code == 401 and not renewed:
+                    renewed = True
+                    if identity == (who.headers, who.tls):
+                        await who.refresh(refused=True)
+                    if identity != (who.headers, who.tls):
                         continue
-                delay = error.retry_after or 1
-                if error.code != 429 or tries >= _THROTTLED_TRIES or delay > _LONGEST_THROTTLE:
+                if (delay := self._delay(error, tries)) is None:
                     raise
             await asyncio.sleep(delay)
+
+    def _delay(self, error: ApiError, tries: int) -> float | None:
+        """How long to wait before the next try, or None to give up."""
+        delay = 1 if error.retry_after is None else error.retry_after
+        if self._patient:
+            invited = error.code == 429 or (isinstance(error, Unavailable) and error.retry_after is not None)
+            return delay if invited and tries < _PATIENT_TRIES and delay <= _LONGEST_PATIENCE else None
+        return (
+            delay if error.code == 429 and tries < _THROTTLED_TRIES and delay <= _LONGEST_THROTTLE else None
+        )

@@ -21,6 +21,7 @@ from kopfstand.model.json import Json, serialised
 log = logging.getLogger("kopfstand.client")
 
 _CONNECT_TIMEOUT = 10.0
+_MOST_REDIRECTS = 10
 _NETWORK_ERRORS = aiohttp.ClientError, OSError, orjson.JSONDecodeError
 # The server parses an apply as YAML, which refuses or rewrites these when they are not escaped.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -64,6 +65,7 @@ class Transport:
         """Close every connection."""
         await self._pool.close()
         await self._reserved.close()
+        await self.credentials.close()
 
     async def send(self, request: Request) -> Response:
         """Send a request once. Raises the `ApiError` that fits any answer but a success."""
@@ -89,22 +91,25 @@ class Transport:
             if request.method == "DELETE":
                 # With a body, the server reads its options from there alone. The query is for the audit log.
                 body = {**body, "dryRun": ["All"]}
-        headers = {"Accept": request.accept}
+        headers = [("Accept", request.accept), *who.headers]
         if body is not None:
-            headers["Content-Type"] = request.content_type
-        if who.authorization:
-            headers["Authorization"] = who.authorization
-        response = await session.request(
-            request.method,
-            URL(who.server + request.path + (_query(*params.items()) if params else ""), encoded=True),
-            data=None if body is None else encode(body),
-            headers=headers,
-            ssl=who.tls,
-            server_hostname=who.server_name,
-            proxy=who.proxy,
-            timeout=timeout,
-            allow_redirects=False,
-        )
+            headers.append(("Content-Type", request.content_type))
+        url = URL(who.server + request.path + (_query(*params.items()) if params else ""), encoded=True)
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await session.request(
+                request.method,
+                url,
+                data=None if body is None else encode(body),
+                headers=headers,
+                ssl=who.tls,
+                server_hostname=who.server_name,
+                proxy=who.proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            )
+            if not (target := _redirected(request, response)):
+                break
+            url = target
         for warning in response.headers.getall("Warning", ()):
             _warn_once(warning)
         if response.status >= 300:
@@ -136,8 +141,26 @@ class _JsonLines:
         self._response.close()
 
 
+def _redirected(request: Request, response: aiohttp.ClientResponse) -> URL | None:
+    """Where to send the same request again. The older codes would turn a write into a read."""
+    codes = (307, 308) if request.is_write else (301, 302, 303, 307, 308)
+    if response.status not in codes or "Location" not in response.headers:
+        return None
+    target = response.url.join(URL(response.headers["Location"], encoded=True))
+    response.close()
+    if target.origin() != response.url.origin():
+        raise Unavailable(
+            f"the server redirects to {target.origin()}, and credentials are sent to no other server than "
+            "the kubeconfig's: name that one there"
+        )
+    return target
+
+
 def _unreachable(server: str, error: Exception) -> Unavailable:
     cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # Its own text has the proxy's URL, which can hold a password.
+        return Unavailable(f"cannot reach the API server at {server}: the proxy answered {error.status}")
     why = "no answer in time" if isinstance(error, TimeoutError) else str(cause) or type(cause).__name__
     return Unavailable(f"cannot reach the API server at {server}: {why}")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import fcntl
 import os
 import re
 import shutil
@@ -11,6 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 DEFAULT_VERSION = "1.34"
+_ELSE = (
+    "Put helm on the PATH, and set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl. "
+    "Tests can also use the cluster that KOPFSTAND_TEST_KUBECONFIG names."
+)
 
 
 class ControlPlaneError(Exception):
@@ -35,12 +38,22 @@ def program(name: str, version: str | None = None) -> Path:
     return fetched(f"kubernetes-{version}", packages) / name
 
 
+def helm() -> Path:
+    """The helm on the PATH, or else one that is fetched without the control plane."""
+    found = shutil.which("helm") or shutil.which("helm", path=os.environ.get("KUBEBUILDER_ASSETS", ""))
+    return Path(found) if found else fetched("helm", ["kubernetes-helm 4.*"]) / "helm"
+
+
 def fetched(label: str, packages: Sequence[str]) -> Path:
     """The `bin` folder of `packages`, in the user's cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kopfstand")
     prefix = cache / label
     complete = prefix / ".complete"
     if not complete.exists():
+        try:
+            import fcntl
+        except ImportError:
+            raise ControlPlaneError(f"{label} cannot be fetched on this platform. {_ELSE}") from None
         cache.mkdir(parents=True, exist_ok=True)
         with (cache / f"{label}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -69,5 +82,5 @@ async def _install(packages: Sequence[str], prefix: Path) -> None:
     except Exception as error:
         raise ControlPlaneError(
             f"cannot fetch {', '.join(packages)} from conda-forge: {error}\n"
-            "Set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl instead."
+            f"It may not be built for this platform. {_ELSE}"
         ) from None

@@ -1,5 +1,6 @@
 """A real kube-apiserver and etcd, on loopback."""
 
+import contextlib
 import http.client
 import json
 import secrets
@@ -14,6 +15,7 @@ from typing import Self
 from kopfstand.controlplane.binaries import ControlPlaneError, program
 from kopfstand.controlplane.cluster import Cluster
 from kopfstand.controlplane.processes import Server, free_ports
+from kopfstand.controlplane.roles import aggregated
 from kopfstand.model.json import Json
 
 _START_TIMEOUT = 90.0
@@ -106,6 +108,7 @@ class ControlPlane(Cluster):
             "--unsafe-no-fsync",
         )
         self._start_api_server()
+        self._fill_roles()
         if self._controllers:
             self.start_controllers()
 
@@ -144,17 +147,28 @@ class ControlPlane(Cluster):
     def _launch(self, name: str, *flags: str) -> None:
         self._servers[name] = Server([program(name, self._version), *flags], self._folder / f"{name}.log")
 
+    def _fill_roles(self) -> None:
+        path = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+        for role in aggregated(json.loads(self._request("GET", path))["items"]):
+            self._request("PUT", f"{path}/{role['metadata']['name']}", role)
+
     def _answers(self, path: str) -> bool:
         try:
-            tls = ssl.create_default_context(cafile=self._certificate)
-            connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=tls, timeout=2)
-            try:
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
-                return connection.getresponse().status == 200
-            finally:
-                connection.close()
-        except (OSError, http.client.HTTPException):
+            self._request("GET", path, timeout=2)
+        except (OSError, http.client.HTTPException, ControlPlaneError):
             return False
+        return True
+
+    def _request(self, method: str, path: str, body: Json | None = None, timeout: float = 30) -> bytes:
+        tls = ssl.create_default_context(cafile=self._certificate)
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=tls, timeout=timeout)
+        with contextlib.closing(connection):
+            connection.request(method, path, json.dumps(body) if body else None, headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise ControlPlaneError(f"the API server answered {method} {path} with {response.status}")
+            return response.read()
 
 
 def serving_certificate(plane: ControlPlane) -> tuple[Path, Path]:

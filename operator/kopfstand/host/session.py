@@ -13,8 +13,9 @@ def kopf_session(who: Credentials) -> kopf.AiohttpSession:
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         await who.refresh()
-        if who.authorization:
-            request.headers["Authorization"] = who.authorization
+        for name, _ in who.headers:
+            request.headers.popall(name, None)
+        request.headers.extend(who.headers)
         request.server_hostname = who.server_name
         response = await send(request)
         if response.status == 401:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kopfstand.declarations.operator import Declarations, Grant
+from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import EVENT, NAMESPACE, Kind
-from kopfstand.model.resource import Resource
+from kopfstand.model.resource import Resource, replicas_path
 
 _READ = ("get", "list", "watch")
 
@@ -37,6 +38,10 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         yield from (_grant(read, *_READ) for read in handler.reads)
         # Events about a cluster-scoped object go to `default`, which we may not be serving.
         yield _grant(EVENT, "create", "patch")._replace(namespaced=kind.namespaced)
+    for webhook in operator.webhooks:
+        if webhook.type == "validate" and replicas_path(webhook.cls):
+            # A request to scale holds only the number, so the webhook reads the object.
+            yield _grant(kind_of(webhook.cls), "get")
     if operator.settings.namespace_selector:
         yield _grant(NAMESPACE, "list", "watch")
     yield from operator.grants

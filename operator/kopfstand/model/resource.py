@@ -156,3 +156,14 @@ def status_model_of(cls: type) -> type[BaseModel] | None:
 def is_foreign(cls: type) -> bool:
     """Whether the schema of a kind is not one that we generate from its class."""
     return not issubclass(cls, Resource) or definition_of(cls).external
+
+
+def replicas_path(cls: type) -> list[str]:
+    """The field that a kind's scale subresource sets. It is empty if the kind has none."""
+    if issubclass(cls, Resource):
+        scale = definition_of(cls).scale
+    else:
+        scale = cls.__name__ in ("V1Deployment", "V1ReplicaSet", "V1ReplicationController", "V1StatefulSet")
+    if isinstance(scale, tuple | list):
+        return scale[0].lstrip(".").split(".") if scale else []
+    return ["spec", "replicas"] if scale else []

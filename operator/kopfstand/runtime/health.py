@@ -27,6 +27,7 @@ class Health:
         lifespans: Lifespans,
     ) -> None:
         self._lifespans = lifespans
+        self.serves_webhooks = False
         self._cache, self._informers, self._elector = cache, informers, elector
         self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
 
@@ -43,17 +44,26 @@ class Health:
         ]
 
     def unready(self) -> list[str]:
-        """What keeps this replica from all of some work: a kind that it needs and can watch nowhere."""
-        problems = [*self.dead(), *self._watch_problems(total=True)]
+        """What should take this replica out of service.
+
+        Readiness decides where the API server's calls go. A replica that serves webhooks therefore stays
+        ready while it can answer them, whatever is wrong with its watches.
+        """
+        problems = self.dead()
         if self._lifespans.problem:
             problems.append(self._lifespans.problem)
+        return problems if self.serves_webhooks else problems + self.hindered()
+
+    def hindered(self) -> list[str]:
+        """What keeps it from all of some work: the Lease, or a kind that it needs and can watch nowhere."""
+        problems = list(self._watch_problems(total=True))
         if self._elector and self._elector.problem:
             problems.append(f"the Lease: {self._elector.problem}")
         return problems
 
     def degraded(self) -> list[str]:
-        """What keeps it from only a part: one namespace, or an optional kind that the cluster lacks."""
-        return list(self._watch_problems(total=False))
+        """What is wrong and leaves it ready, such as one namespace that is denied."""
+        return [*(self.hindered() if self.serves_webhooks else ()), *self._watch_problems(total=False)]
 
     def _watch_problems(self, total: bool) -> Iterator[str]:
         lost = {store for store in self._cache if self._is_lost(store)}

@@ -116,6 +116,7 @@ class Manager:
             with _naming_port("webhooks", settings.bind_address, settings.webhook_port):
                 await server.start(settings.bind_address, settings.webhook_port)
             self._servers.push_async_callback(server.stop)
+            self._health.serves_webhooks = True
             self.supervisor.spawn("the reload of the webhook's certificate", server.follow_certificate())
         # The probes come last, so a replica that answers them has its webhooks listening.
         if settings.http_port:
@@ -138,6 +139,10 @@ class Manager:
     def unready(self) -> list[str]:
         """Why /readyz fails. It is empty if the replica is ready."""
         return self._health.unready() + ["shutting down"] * self._stopping
+
+    def problems(self) -> list[str]:
+        """All that keeps the replica from some of its work altogether, whether or not it is ready."""
+        return list(dict.fromkeys(self.unready() + self._health.hindered()))
 
     @property
     def has_cancelled_passes(self) -> bool:

@@ -68,7 +68,7 @@ class Running:
 
         def problems() -> list[str]:
             listing = [i.subject for i in manager.informers if i.partition.sync is Sync.LISTING]
-            return manager.unready() or listing
+            return manager.problems() or listing
 
         await until(lambda: not problems(), lambda: f"the operator is not ready: {problems()}")
 
@@ -117,7 +117,7 @@ class Running:
     def errors_of(self, kind: Kind, key: Key) -> str:
         """What the last pass of each handler ran into. A status would show only an exception's type."""
         lines = [*self._errors.get((kind, key), {}).values()]
-        return "\n".join(lines + (self.manager.unready() if self.manager else ["the operator is stopped"]))
+        return "\n".join(lines + (self.manager.problems() if self.manager else ["the operator is stopped"]))
 
     async def _record_write(self, request: Request, send: Send) -> Response:
         if request.is_write and not request.dry_run and request.kind not in (EVENT, LEASE):

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import copy
 import logging
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -14,9 +15,11 @@ from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
 from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Webhook
-from kopfstand.model.codec.convert import load, to_dict
+from kopfstand.model.codec.convert import kind_of, load, to_dict
 from kopfstand.model.errors import InvalidObject
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key
+from kopfstand.model.resource import replicas_path
 
 log = logging.getLogger("kopfstand.admission")
 
@@ -58,6 +61,8 @@ async def review(webhooks: Sequence[Webhook], api: Api, document: Json, values: 
     response: Json = {"uid": request["uid"], "allowed": True}
     if _concerns_handlers(request):
         try:
+            if request.get("subResource") == "scale":
+                request = await _as_update(request, webhooks[0].cls, api)
             response |= await _judge(webhooks, client_on(api.through(chain.dry_run)), request, values)
         except asyncio.CancelledError:
             raise
@@ -66,6 +71,19 @@ async def review(webhooks: Sequence[Webhook], api: Api, document: Json, values: 
             message = f"the admission handler failed with {type(error).__name__}: see the operator's log"
             response |= {"allowed": False, "status": {"code": 500, "message": message}}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+async def _as_update(request: Json, cls: type, api: Api) -> Json:
+    """A request to scale, as the update of the whole object that it amounts to."""
+    kind = kind_of(cls)
+    old = await api.get(kind, Key(request.get("namespace", ""), request["name"]))
+    new = node = copy.deepcopy(old)
+    *parents, field = replicas_path(cls)
+    for name in parents:
+        node = node.setdefault(name, {})
+    # A Scale leaves out a zero.
+    node[field] = request["object"].get("spec", {}).get("replicas", 0)
+    return request | {"kind": {"kind": kind.name}, "oldObject": old, "object": new}
 
 
 def _concerns_handlers(request: Json) -> bool:

@@ -81,9 +81,10 @@ def _load(type_: str, value: Any) -> Any:
         return value
     if type_ == "datetime":
         return datetime.datetime.fromisoformat(str(value))
-    if type_.startswith("list[") and isinstance(value, list):
+    if type_.startswith(("list[", "List[")) and isinstance(value, list):
         return [_load(type_[5:-1], item) for item in value]
-    if type_.startswith("dict(str, ") and isinstance(value, dict):
+    # Versions of kubernetes_asyncio differ in how they spell these.
+    if type_.startswith(("dict(str, ", "dict[str, ", "Dict[str, ")) and isinstance(value, dict):
         return {key: _load(type_[10:-1], item) for key, item in value.items()}
     if not hasattr(generated, type_):
         raise ValueError(f"expected {type_}, not {type(value).__name__}")

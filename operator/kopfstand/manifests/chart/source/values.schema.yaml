@@ -54,6 +54,20 @@ properties:
     type: object
     additionalProperties: false
     properties: {enabled: *flag, interval: *text, labels: *texts}
+  probes:
+    type: object
+    additionalProperties: false
+    properties:
+      startup: &probe
+        type: object
+        additionalProperties: false
+        properties:
+          initialDelaySeconds: {type: integer, minimum: 0}
+          periodSeconds: &positive {type: integer, minimum: 1}
+          timeoutSeconds: *positive
+          failureThreshold: *positive
+      liveness: *probe
+      readiness: *probe
   webhook:
     type: object
     additionalProperties: false
@@ -61,6 +75,13 @@ properties:
       enabled: *flag
       failurePolicy: {enum: [Fail, Ignore]}
       timeoutSeconds: {type: integer, minimum: 1, maximum: 30}
+      namespaceSelector: &selector
+        type: object
+        additionalProperties: false
+        properties: {matchLabels: *object, matchExpressions: *objects}
+      objectSelector: *selector
+      exemptSystem: *flag
+      shutdownDelaySeconds: {type: integer, minimum: 0}
       certManager:
         type: object
         additionalProperties: false

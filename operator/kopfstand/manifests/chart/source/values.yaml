@@ -61,12 +61,19 @@ topologySpreadConstraints: []
 
 priorityClassName: ""
 
+# Any of a probe's times: initialDelaySeconds, periodSeconds, timeoutSeconds and failureThreshold.
+probes:
+  startup: {periodSeconds: 2, failureThreshold: 60}
+  liveness: {timeoutSeconds: 5}
+  readiness: {periodSeconds: 5, timeoutSeconds: 5}
+
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile:
     type: RuntimeDefault
 
 securityContext:
+  runAsGroup: 65532
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
@@ -95,10 +102,17 @@ webhook:
   enabled: true
   failurePolicy: Fail
   timeoutSeconds: 10
+  namespaceSelector: {}
+  objectSelector: {}
+  # For kinds that are not the operator's own, such as Pods: leave out kube-system, kube-node-lease and the
+  # release's namespace. Without this, the operator's own pod may be unable to start.
+  exemptSystem: true
+  # How long a pod that is told to stop goes on answering.
+  shutdownDelaySeconds: 5
   # Otherwise the chart makes a certificate on install, and keeps it across upgrades.
   certManager:
     enabled: false
-    # By default, a self-signed Issuer of our own.
+    # By default, a CA of our own.
     issuerRef: {}
 
 nameOverride: ""

@@ -3,6 +3,7 @@
 {{- $name := ($metadata | fromYaml).name }}
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $certManager := .Values.webhook.certManager }}
+{{- $issuer := (include "OPERATOR.metadata" (dict "root" . "suffix" "-ca") | fromYaml).name }}
 {{- $data := dict }}
 apiVersion: v1
 kind: Service
@@ -24,6 +25,31 @@ metadata:
   {{- $metadata | nindent 2 }}
 spec:
   selfSigned: {}
+---
+# A CA that outlives the serving certificate, so that the old and the new one are both trusted while pods change over.
+{{- $authority := include "OPERATOR.metadata" (dict "root" . "suffix" "-ca") }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata:
+  {{- $authority | nindent 2 }}
+spec:
+  isCA: true
+  commonName: {{ $issuer | quote }}
+  secretName: {{ $issuer | quote }}
+  duration: 87600h
+  privateKey:
+    rotationPolicy: Never
+  issuerRef:
+    kind: Issuer
+    name: {{ $name | quote }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+metadata:
+  {{- $authority | nindent 2 }}
+spec:
+  ca:
+    secretName: {{ $issuer | quote }}
 {{- end }}
 ---
 apiVersion: cert-manager.io/v1
@@ -34,7 +60,7 @@ spec:
   secretName: {{ $name | quote }}
   dnsNames: [{{ $host | quote }}]
   issuerRef:
-    {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $name) | toYaml | nindent 4 }}
+    {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $issuer) | toYaml | nindent 4 }}
 {{- else }}
 {{- /* In the same file as the configurations, because each use of genCA makes another key. */}}
 {{- $data = (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
@@ -80,12 +106,34 @@ webhooks:
         namespace: {{ $.Release.Namespace | quote }}
         port: {{ $.Values.settings.webhookPort }}
         path: {{ .path }}
+    {{- $selector := deepCopy ($.Values.webhook.namespaceSelector | default dict) }}
+    {{- $expressions := $selector.matchExpressions | default list }}
     {{- with include "OPERATOR.hasPatterns" $ | empty | ternary $.Values.namespaces list }}
+    {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .) }}
+    {{- end }}
+    {{- $exempt := and .foreign (dig "exemptSystem" true $.Values.webhook) }}
+    {{- if $exempt }}
+    {{- $system := list "kube-system" "kube-node-lease" $.Release.Namespace | uniq }}
+    {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $system) }}
+    {{- end }}
+    {{- if $expressions }}
+    {{- $_ := set $selector "matchExpressions" $expressions }}
+    {{- end }}
+    {{- with $selector }}
     namespaceSelector:
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: In
-          values: {{ toJson . }}
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    {{- with $.Values.webhook.objectSelector }}
+    objectSelector:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
+    {{- if and $exempt (eq .foreign "Cluster") }}
+    # No namespace shields these objects, and a node must be able to join while the operator is down.
+    matchConditions:
+      - name: not-the-cluster-itself
+        expression: >-
+          !request.userInfo.username.startsWith('system:kube-') && request.userInfo.username != 'system:apiserver'
+          && !request.userInfo.groups.exists(g, g in ['system:nodes', 'system:serviceaccounts:kube-system'])
     {{- end }}
     rules:
       {{- toYaml .rules | nindent 6 }}
