@@ -102,3 +102,4 @@ webhooks:
       operations:
       - CREATE
       - UPDATE
+converts: false

@@ -97,8 +97,9 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
-# Has an effect only if the operator declares admission handlers.
+# Has an effect only if the operator declares admission handlers or converters.
 webhook:
+  # For admission. Conversion is always served.
   enabled: true
   failurePolicy: Fail
   timeoutSeconds: 10

@@ -103,7 +103,9 @@ class World:
         if request.path.endswith("openid-configuration"):
             return web.json_response({"token_endpoint": str(request.url.with_path("/token"))})
         if request.path == "/token" and (await request.post())["refresh_token"] == "first":
-            return web.json_response({"id_token": id_token(3600), "refresh_token": "second"})
+            return web.json_response(
+                {"access_token": "a", "id_token": id_token(3600), "refresh_token": "second"}
+            )
         if self.refusals:
             code, headers = self.refusals.pop(0)
             return web.Response(status=code, headers=headers)
@@ -346,7 +348,8 @@ async def test_an_expired_oidc_token_is_renewed_and_saved_for_kubectl(world):
     provider = {"id-token": id_token(-5), "refresh-token": "first", "client-id": "c"}
     provider |= {"idp-issuer-url": "https://@prod", "idp-certificate-authority-data": inline(CA.certificate)}
     world.use(config(user={"auth-provider": {"name": "oidc", "config": provider}}))
-    assert (ours := await by_client()) == await by_kubectl()
+    ours = await by_client()
+    assert ours == await by_kubectl()
     assert provider["id-token"] not in ours["who"]
     assert "refresh-token: second" in (world.folder / "config-0").read_text()
 

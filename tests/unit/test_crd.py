@@ -40,7 +40,6 @@ def thing(annotation, **keywords):
         (dict[int, str], ": a map's keys must be text"),
         (dict[Annotated[str, Field(pattern="^a")], str], ": a CRD cannot"),
         (Callable[[], None], ": core_schema.CallableSchema has no JSON form"),
-        (dict[str, Fixed], "[*].name: the server would find Immutable too costly"),
         (Annotated[Any, Immutable()], ": a field of type Any cannot be Immutable"),
         (
             Annotated[str, Field(pattern="^a{1,1024}$")],

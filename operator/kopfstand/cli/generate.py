@@ -12,6 +12,7 @@ from kopfstand.cli.loading import load_source, source_arguments
 from kopfstand.controlplane.binaries import helm
 from kopfstand.manifests.chart.contents import chart_files
 from kopfstand.manifests.chart.crd_templates import copy_into
+from kopfstand.manifests.crd.definition import stored_only
 from kopfstand.manifests.files import HEADER, Files, generated, stale, write
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
@@ -29,9 +30,25 @@ def _some(definitions: list[Json]) -> list[Json]:
 
 @click.command()
 @source_arguments
-def crds(files: tuple[str, ...], modules: tuple[str, ...]) -> None:
+@click.option("--stored-only", "only_stored", is_flag=True, help="Leave out versions that need a converter.")
+def crds(files: tuple[str, ...], modules: tuple[str, ...], only_stored: bool) -> None:
     """Print the CRDs, for `kubectl apply -f -`."""
-    click.echo(to_stream(_some(load_source(files, modules).crds())), nl=False)
+    definitions = _some(load_source(files, modules).crds())
+    if only_stored:
+        definitions = [stored_only(crd) for crd in definitions]
+    elif any("conversion" in crd["spec"] for crd in definitions):
+        note = (
+            "Converting needs the webhook that the chart installs. For a local `kopf run`, add --stored-only."
+        )
+        click.echo(note, err=True)
+    click.echo(to_stream(definitions), nl=False)
+
+
+def _require_no_conversion(definitions: list[Json], what: str) -> None:
+    for crd in definitions:
+        if "conversion" in crd["spec"]:
+            name = crd["metadata"]["name"]
+            raise UsageError(f"{what} cannot carry the webhook that converts {name}: install its own chart")
 
 
 @click.command()
@@ -73,6 +90,7 @@ def generate(
         own = chart_files(loaded.operator(), definitions, arguments, chart)
         wanted |= own
         if manifests:
+            _require_no_conversion(definitions, "--manifests")
             wanted |= generated({manifests: HEADER + _rendered(loaded.operator().slug, chart, own)}, ())
     _finish(wanted, check)
 
@@ -84,7 +102,8 @@ def generate(
 def crd_copy(files: tuple[str, ...], modules: tuple[str, ...], chart: Path, check: bool) -> None:
     """Copy CRDs into someone else's chart. Without FILE or -m, those of the ingress operator."""
     loaded = load_source(files, modules or (() if files else ("kopfstand_ingress",)))
-    _finish(copy_into(_some(loaded.crds()), chart), check)
+    _require_no_conversion(definitions := _some(loaded.crds()), "another chart")
+    _finish(copy_into(definitions, chart), check)
 
 
 def _finish(wanted: Files, check: bool) -> None:

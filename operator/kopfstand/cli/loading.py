@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from kopfstand.cli.rule_check import require_affordable
 from kopfstand.declarations.operator import Declarations
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of
@@ -49,9 +50,10 @@ class Loaded:
         return self.operators[0]
 
     def crds(self) -> list[Json]:
-        """The CRDs of all resource classes that were found."""
-        classes = [*self.classes, *(cls for operator in self.operators for cls in operator.classes())]
-        return crds_of(classes, {kind for operator in self.operators for kind in operator.judged_kinds()})
+        """The CRDs of all resource classes that were found, if the server would take their rules."""
+        crds = crds_of(self.classes, self.operators)
+        require_affordable(crds)
+        return crds
 
 
 def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:

@@ -7,6 +7,8 @@ import click
 from kopfstand.cli.cluster import cluster
 from kopfstand.cli.crd_check import crd_check
 from kopfstand.cli.generate import crd_copy, crds, generate
+from kopfstand.cli.migrate_storage import migrate_storage
+from kopfstand.cli.models import models
 from kopfstand.cli.new import new
 from kopfstand.cli.owners import owners
 from kopfstand.cli.plan import plan
@@ -33,5 +35,18 @@ def main() -> None:
     """Build, ship and inspect Kopfstand operators. To run one, use `kopf run`."""
 
 
-for _command in (new, cluster, crds, generate, crd_copy, crd_check, plan, why, owners, release):
+for _command in (
+    new,
+    cluster,
+    crds,
+    generate,
+    crd_copy,
+    crd_check,
+    models,
+    migrate_storage,
+    plan,
+    why,
+    owners,
+    release,
+):
     main.add_command(_command)

@@ -44,9 +44,14 @@ def helm() -> Path:
     return Path(found) if found else fetched("helm", ["kubernetes-helm 4.*"]) / "helm"
 
 
+def cache_folder() -> Path:
+    """Where we keep what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kopfstand")
+
+
 def fetched(label: str, packages: Sequence[str]) -> Path:
     """The `bin` folder of `packages`, in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kopfstand")
+    cache = cache_folder()
     prefix = cache / label
     complete = prefix / ".complete"
     if not complete.exists():

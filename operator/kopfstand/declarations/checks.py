@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kopfstand.model.codec.convert import kind_and_class
+from kopfstand.model.codec.convert import kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
+from kopfstand.model.resource import Resource, definition_of
 from kopfstand.status.outcome import Seconds, seconds
 
 
@@ -51,6 +52,18 @@ def require_plain(function: Any, what: str) -> None:
         raise UsageError(f"{what} must be a plain function: remove `async`")
     if not callable(function) or not _takes(function, 1):
         raise UsageError(f"{what} must be a function of the object, like `lambda obj: obj.spec.enabled`")
+
+
+def require_convertible(source: Any, target: Any) -> None:
+    """Raise unless these are two versions of one kind whose CRD is ours."""
+    kinds = kind_of(source), kind_of(target)
+    if not all(issubclass(cls, Resource) and not definition_of(cls).external for cls in (source, target)):
+        raise UsageError("only the versions of your own Resource classes can be converted")
+    if kinds[0].resource != kinds[1].resource or kinds[0].version == kinds[1].version:
+        raise UsageError(
+            f"{source.__name__} and {target.__name__} are not two versions of one kind: give them the same "
+            "group, kind= and plural=, and different versions"
+        )
 
 
 def require_generator(function: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.settings import Settings
+from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wakes import WakeListener
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.kinds import Kind
@@ -91,6 +92,7 @@ class Declarations:
     handlers: list[Handler] = field(default_factory=list)
     indexes: list[Index[Any]] = field(default_factory=list)
     webhooks: list[Webhook] = field(default_factory=list)
+    converters: dict[tuple[ResourceClass, ResourceClass], Callable[[Any], Any]] = field(default_factory=dict)
     lifespans: list[Lifespan[Any]] = field(default_factory=list)
     background: list[Callable[[Any], Awaitable[None]]] = field(default_factory=list)
     # One for each runtime that is running this operator now.
@@ -133,8 +135,12 @@ class Declarations:
         """The kinds of which a reconciler says whether each object is Ready."""
         return {handler.kind for handler in self.handlers if handler.gives_verdict and handler.function}
 
+    def versions(self) -> dict[str, Versions]:
+        """The versions of each kind whose CRD is ours. Raises `UsageError` if a converter is missing."""
+        return versions_of(self.classes(), self.converters)
+
     def classes(self) -> Iterator[type[Any]]:
-        """Every class that the declarations mention, some of them more than once."""
+        """Every class that a handler names, some of them more than once."""
         for handler in self.handlers:
             yield from (handler.cls, *handler.owns.values(), *handler.reads.values())
         yield from (webhook.cls for webhook in self.webhooks)

@@ -15,6 +15,7 @@ from kopfstand.host.reporting import reported
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.names import checked_manager
+from kopfstand.model.resource import Resource
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.reconcile.context import Context
 from kopfstand.runtime.background import BackgroundContext
@@ -23,6 +24,8 @@ from kopfstand.status.reporter import checked_legacy
 from kopfstand.webhooks.admission import Admission
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Resource[Any, Any])
+S = TypeVar("S", bound=Resource[Any, Any])
 F = TypeVar("F", bound=Callable[..., Any])
 HandlerFn = Callable[[T, Context], Awaitable[Any]]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
@@ -275,6 +278,35 @@ class Operator:
                 greeting.spec.who = greeting.spec.who.strip()
         """
         return self._webhook("mutate", kind)
+
+    def convert(self, source: type[R], target: type[S]) -> Callable[[Callable[[R], S]], Callable[[R], S]]:
+        """Declare the plain function that turns one version of a kind into another.
+
+        Each version needs one to and one from the version that handlers use. It deals with spec and status.
+        Metadata and conditions are carried over, and what the target cannot hold is kept for the way back.
+
+        Args:
+            source: The class that the function takes.
+            target: The class that it returns.
+
+        Example:
+            @app.convert(OldGreeting, Greeting)
+            def up(old: OldGreeting) -> Greeting:
+                return Greeting(spec=GreetingSpec(who=old.spec.name))
+
+            @app.convert(Greeting, OldGreeting)
+            def down(new: Greeting) -> OldGreeting:
+                return OldGreeting(spec=OldSpec(name=new.spec.who))
+        """
+        checks.require_convertible(source, target)
+
+        def declare(function: Callable[[R], S]) -> Callable[[R], S]:
+            checks.require_plain(function, "a converter")
+            if self._declared.converters.setdefault((source, target), function) is not function:
+                raise UsageError(f"there are two converters from {source.__name__} to {target.__name__}")
+            return function
+
+        return declare
 
     def reporting(self, *, manager: str | None = None) -> Callable[[F], F]:
         """Put this under a plain kopf decorator, and what the function returns is its manager's whole status.

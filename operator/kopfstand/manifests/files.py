@@ -1,5 +1,6 @@
 """Keeping generated files current, beside files that are not ours."""
 
+import codecs
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -55,5 +56,8 @@ def write(files: Files) -> list[Path]:
             path.unlink()
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8", newline="\n")
+            # A file that exists keeps its line ends and its byte-order mark.
+            before = path.read_bytes() if path.is_file() else b""
+            encoding = "utf-8-sig" if before.startswith(codecs.BOM_UTF8) else "utf-8"
+            path.write_text(text, encoding=encoding, newline="\r\n" if b"\r\n" in before else "\n")
     return changed

@@ -1,10 +1,16 @@
 """YAML that Go's parsers read as we do."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
 
 import yaml
+
+from kopfstand.model.errors import UsageError
+
+DEEPEST = 200
+_MOST_VALUES = 2_000_000
 
 # PyYAML would leave `y`, `n` and `1e3` bare, which Go reads as booleans and a number.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+.\d][-+.\w:]*")
@@ -37,3 +43,30 @@ def for_helm(text: str) -> str:
     """`to_yaml`'s output as a template that renders to the same values."""
     # Helm runs `{{`, and deletes `<no value>` from whatever it renders.
     return text.replace("{{", '{{ "{{" }}').replace("<no value>", r"\x3cno value>")
+
+
+def require_bounded(content: bytes | str, name: object) -> None:
+    """Raise `UsageError` if YAML nests too deep, or if its aliases would make it huge or endless."""
+    sizes: dict[str | None, tuple[float, int]] = {}
+    # For each collection that is open: its anchor, the count of values before it, and the depth within it.
+    opened: list[list[Any]] = []
+    count = 0.0
+    for event in yaml.parse(content, yaml.CSafeLoader):
+        size, depth = 0.0, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append([event.anchor, count, 0])
+            size, sizes[event.anchor] = 1, (math.inf, 0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, within = opened.pop()
+            depth, sizes[anchor] = within + 1, (count - before, within + 1)
+        elif isinstance(event, yaml.AliasEvent):
+            size, depth = sizes.get(event.anchor, (1, 0))
+        count += size + isinstance(event, yaml.ScalarEvent)
+        if opened:
+            opened[-1][2] = max(opened[-1][2], depth)
+        if len(opened) + depth > DEEPEST:
+            raise UsageError(f"{name} is nested more than {DEEPEST} deep")
+        if count > _MOST_VALUES:
+            raise UsageError(
+                f"{name} has an alias that contains itself, or over {_MOST_VALUES:,} values with its aliases"
+            )

@@ -8,6 +8,8 @@ from kopfstand.model.errors import UsageError
 OPERATOR_LABEL = "kopfstand.dev/operator"
 OWNER_ANNOTATION = "kopfstand.dev/owner"
 INTENT_ANNOTATION = "kopfstand.dev/intent"
+# What the version in which an object is shown or stored cannot hold of it.
+CONVERSION_ANNOTATION = "kopfstand.dev/conversion"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
 # On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
 KINDS_ANNOTATION = "kopfstand.dev/kinds"

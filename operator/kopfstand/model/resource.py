@@ -59,6 +59,8 @@ class Definition:
     categories: tuple[str, ...]
     scale: bool | tuple[str, ...]
     external: bool
+    also_serves: tuple[str, ...] = ()
+    deprecated: bool | str = False
 
 
 class Source(bytes):
@@ -77,8 +79,9 @@ class Resource(Model, Generic[SpecT, StatusT]):
     """A custom resource: `class Greeting(Resource[Spec, Status], api="demo.example.com/v1")`.
 
     Class keywords: `api`, and optionally `kind`, `plural`, `scope`, `short_names`, `categories`,
-    `scale` (True, or the JSON paths of desired replicas, observed replicas and selector) and
-    `external` (someone else ships the CRD).
+    `scale` (True, or the JSON paths of desired replicas, observed replicas and selector),
+    `external` (someone else ships the CRD), `also_serves` (other versions with the same schema) and
+    `deprecated` (True, or the warning that users of this version get).
     """
 
     __definition__: ClassVar[Definition | None] = None
@@ -110,6 +113,8 @@ class Resource(Model, Generic[SpecT, StatusT]):
         categories: Sequence[str] = (),
         scale: bool | tuple[str, ...] = False,
         external: bool = False,
+        also_serves: Sequence[str] = (),
+        deprecated: bool | str = False,
     ) -> None:
         super().__init_subclass__()
         if api is None:
@@ -127,8 +132,22 @@ class Resource(Model, Generic[SpecT, StatusT]):
         for name in (kind.lower(), plural, *short_names, *categories):
             if not _NAME.fullmatch(name):
                 raise UsageError(f"{kind}: {name!r} cannot name a resource: use a-z, then a-z, 0-9 or '-'")
+        if (
+            isinstance(also_serves, str)
+            or version in also_serves
+            or not all(map(_NAME.fullmatch, also_serves))
+        ):
+            raise UsageError(f"{kind}: also_serves= takes a list of other versions, like ['v1beta1']")
         where = Kind(group, version, kind, plural, scope == "Namespaced")
-        cls.__definition__ = Definition(where, tuple(short_names), tuple(categories), scale, external)
+        cls.__definition__ = Definition(
+            where,
+            tuple(short_names),
+            tuple(categories),
+            scale,
+            external,
+            tuple(dict.fromkeys(also_serves)),
+            deprecated,
+        )
 
 
 def definition_of(cls: type[Resource[Any, Any]]) -> Definition:

@@ -27,7 +27,7 @@ class Health:
         lifespans: Lifespans,
     ) -> None:
         self._lifespans = lifespans
-        self.serves_webhooks = False
+        self.serves_webhooks = self.converts = False
         self._cache, self._informers, self._elector = cache, informers, elector
         self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
 
@@ -50,13 +50,16 @@ class Health:
         ready while it can answer them, whatever is wrong with its watches.
         """
         problems = self.dead()
-        if self._lifespans.problem:
+        # A lifespan may itself be waiting for a conversion, which needs a ready replica.
+        if self._lifespans.problem and not self.converts:
             problems.append(self._lifespans.problem)
         return problems if self.serves_webhooks else problems + self.hindered()
 
     def hindered(self) -> list[str]:
         """What keeps it from all of some work: the Lease, or a kind that it needs and can watch nowhere."""
         problems = list(self._watch_problems(total=True))
+        if self._lifespans.problem and self.converts:
+            problems.append(self._lifespans.problem)
         if self._elector and self._elector.problem:
             problems.append(f"the Lease: {self._elector.problem}")
         return problems

@@ -100,12 +100,13 @@ class Manager:
     async def start(self) -> None:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
+        self._operator.versions()  # A missing converter fails here, and not at a request.
         contain_exits()
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
         self._operator.wake_listeners.append(self.wakes.post)
         self._servers.callback(self._operator.wake_listeners.remove, self.wakes.post)
         self.supervisor.spawn("the Event sender", self._events.run())
-        if settings.webhook_port and self._operator.webhooks:
+        if settings.webhook_port and (self._operator.webhooks or self._operator.converters):
             server = WebhookServer(
                 self._operator,
                 self.api,
@@ -117,6 +118,7 @@ class Manager:
                 await server.start(settings.bind_address, settings.webhook_port)
             self._servers.push_async_callback(server.stop)
             self._health.serves_webhooks = True
+            self._health.converts = bool(self._operator.converters)
             self.supervisor.spawn("the reload of the webhook's certificate", server.follow_certificate())
         # The probes come last, so a replica that answers them has its webhooks listening.
         if settings.http_port:

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kopfstand.client.client import Client, api_of
+from kopfstand.client.errors import Invalid
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
+from kopfstand.manifests.crd.cost import cost_refusal
 from kopfstand.manifests.rbac import rules_of
 from kopfstand.manifests.webhooks import webhooks_of
+from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import LEASE, Key, Kind
 from kopfstand.testing.waiting import until
@@ -24,11 +27,23 @@ _ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["upda
 async def install_crds(client: Client, crds: Sequence[Json]) -> None:
     """Apply CRDs, and wait until the server serves them."""
     for crd in crds:
-        await client.apply(crd, manager=MANAGER, force=True)
-    wanted = {(crd["spec"]["group"], crd["spec"]["names"]["plural"]) for crd in crds}
+        try:
+            await client.apply(crd, manager=MANAGER, force=True)
+        except Invalid as error:
+            if advice := cost_refusal(crd, error.details):
+                raise UsageError(advice) from None
+            raise
+    wanted = {
+        (crd["spec"]["group"], version["name"], crd["spec"]["names"]["plural"])
+        for crd in crds
+        for version in crd["spec"]["versions"]
+        if version["served"]
+    }
 
     async def served() -> bool:
-        return wanted <= {(resource.group, resource.plural) for resource in await client.discover()}
+        return wanted <= {
+            (each.group, each.version, each.plural) for each in await api_of(client).discovery.refresh()
+        }
 
     await until(served, lambda: f"the server does not serve all of {sorted(wanted)}")
 
@@ -98,10 +113,7 @@ async def install_webhooks(
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-                "clientConfig": {
-                    "url": f"https://127.0.0.1:{port}{entry['path']}",
-                    "caBundle": base64.b64encode(ca.read_bytes()).decode(),
-                },
+                "clientConfig": _on_loopback(port, entry["path"], ca),
             }
             for entry in entries
         ]
@@ -110,3 +122,14 @@ async def install_webhooks(
         await client.apply(configuration, manager=MANAGER, force=True)
         made.append(configuration)
     return made
+
+
+def converting_at(crd: Json, port: int, ca: Path) -> Json:
+    """A CRD whose conversion webhook, if it has one, is the operator on this port."""
+    if conversion := crd["spec"].get("conversion"):
+        conversion["webhook"]["clientConfig"] = _on_loopback(port, f"/convert/{crd['metadata']['name']}", ca)
+    return crd
+
+
+def _on_loopback(port: int, path: str, ca: Path) -> Json:
+    return {"url": f"https://127.0.0.1:{port}{path}", "caBundle": base64.b64encode(ca.read_bytes()).decode()}

@@ -116,6 +116,7 @@ async def call(
     kind but those in `without`. If the handler's filter does not select `obj`, the outcome is "skipped".
     """
     operator = declarations_of(app)
+    operator.versions()  # A missing converter fails wherever the declarations are first used.
     declared, function = _declared(operator, handler)
     subject = Snapshot(_placed(to_dict(obj), declared.kind.namespaced, "default"))
     cache = _cache_of(operator, [subject.parse(), *map(to_dict, given)], subject.key.namespace or "default")

@@ -18,16 +18,17 @@ from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_c
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
+from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator, declarations_of
-from kopfstand.manifests.crd.definition import crds_of
+from kopfstand.manifests.crd.definition import crds_of, stored_only
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
-from kopfstand.testing.install import MANAGER, install_account, install_crds, install_webhooks
+from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
 from kopfstand.testing.waiting import TIMEOUT, until
 
@@ -68,7 +69,8 @@ class Sandbox:
         """Install `app`'s CRDs and run it in this process, with its generated rights and nothing more.
 
         It serves the sandbox's namespace, or `namespaces` (empty for all), in place of any earlier operator.
-        Its admission handlers are called too, on the embedded control plane, unless `webhooks` is false.
+        On the embedded control plane its converters are called too, and so are its admission handlers
+        unless `webhooks` is false.
         Its lifespans are opened, but for those that `using` has a stand-in for. Further keywords are
         settings.
         """
@@ -78,7 +80,7 @@ class Sandbox:
         chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
         selector = chosen["namespace_selector"]
         served = namespaces if namespaces is not None else [] if selector else [self.namespace]
-        await self.install(*crds_of(declared.classes(), declared.judged_kinds()))
+        chosen |= await self._install_api(declared, webhooks)
         token, made = await install_account(
             self.client, declared, self.namespace, Namespaces.of(served, selector)
         )
@@ -86,19 +88,29 @@ class Sandbox:
         kubeconfig = self._folder / "operator.kubeconfig"
         kubeconfig.write_text(kubeconfig_for(connection_of(self.cluster), {"token": token}, self.namespace))
 
-        if webhooks and declared.webhooks and isinstance(self.cluster, ControlPlane):
-            certificate, key = serving_certificate(self.cluster)
-            shutil.copy(certificate, self._folder / "tls.crt")
-            shutil.copy(key, self._folder / "tls.key")
-            chosen |= {"webhook_port": (port := free_ports(1)[0]), "webhook_cert_dir": str(self._folder)}
-            self._leftovers += await install_webhooks(
-                self.client, declared, self.namespace, port, certificate
-            )
-            await asyncio.sleep(_WEBHOOK_LAG)
         self._running = Running(declared, Settings(**chosen), kubeconfig, served, using=using)
         await self._running.start()
 
+    async def _install_api(self, declared: Declarations, admission: bool) -> Json:
+        """Install the CRDs and the webhooks, and return the settings that serve the latter."""
+        crds, admission = crds_of((), [declared]), admission and bool(declared.webhooks)
+        # Only the embedded server can call back to this process.
+        if not isinstance(self.cluster, ControlPlane) or not (admission or declared.converters):
+            await self.install(*map(stored_only, crds))
+            return {}
+        (certificate, key), port = serving_certificate(self.cluster), free_ports(1)[0]
+        shutil.copy(certificate, self._folder / "tls.crt")
+        shutil.copy(key, self._folder / "tls.key")
+        await self.install(*(converting_at(crd, port, certificate) for crd in crds))
+        if admission:
+            self._leftovers += await install_webhooks(
+                self.client, declared, self.namespace, port, certificate
+            )
+        await asyncio.sleep(_WEBHOOK_LAG)
+        return {"webhook_port": port, "webhook_cert_dir": str(self._folder)}
+
     async def stop(self) -> None:
+        """Stop the operator. `restart` starts it again."""
         if self._running:
             await self._running.stop()
 

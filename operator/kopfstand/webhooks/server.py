@@ -16,6 +16,8 @@ from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.codec.depth import parse
 from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.webhooks import conversion
 from kopfstand.webhooks.admission import review
 
 log = logging.getLogger("kopfstand.admission")
@@ -26,7 +28,7 @@ _CERTIFICATE_CHECK = 1.0
 
 
 class WebhookServer:
-    """Serves an operator's admission handlers, with the `tls.crt` and `tls.key` in `folder`."""
+    """Serves admission handlers and converters, with the `tls.crt` and `tls.key` in `folder`."""
 
     def __init__(
         self, operator: Declarations, api: Api, folder: str, opened: asyncio.Event, values: Values
@@ -41,6 +43,8 @@ class WebhookServer:
         except OSError as error:
             raise UsageError(f"{folder} must hold the webhook's tls.crt and tls.key: {error}") from None
         app = web.Application(client_max_size=_LARGEST_REVIEW)
+        self._versions = operator.versions()
+        app.router.add_post("/convert/{resource}", self._convert)
         app.router.add_post("/{type}/{resource}", self._admit)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
 
@@ -77,16 +81,29 @@ class WebhookServer:
         self._tls.load_cert_chain(*self._files)
         return content
 
+    async def _convert(self, request: web.Request) -> web.Response:
+        if (resource := request.match_info["resource"]) not in self._versions:
+            raise web.HTTPNotFound
+        document = await _review_in(request, "a ConversionReview")
+        # In a thread, since a list brings thousands of objects at once and the Lease must not wait for them.
+        answer = await asyncio.to_thread(conversion.review, self._versions, resource, document)
+        return web.Response(body=orjson.dumps(answer), content_type="application/json")
+
     async def _admit(self, request: web.Request) -> web.Response:
         handlers = [webhook for webhook in self._operator.webhooks if f"/{webhook.path}" == request.path]
         if not handlers:
             raise web.HTTPNotFound
-        try:
-            document = parse(await request.read())
-            document["request"]["uid"]
-        except (orjson.JSONDecodeError, KeyError, TypeError):
-            raise web.HTTPBadRequest(text="expected an AdmissionReview") from None
+        document = await _review_in(request, "an AdmissionReview")
         if not self._opened.is_set():
             raise web.HTTPServiceUnavailable(text="the operator's lifespans are not open yet")
         answer = await review(handlers, self._api, document, self._values)
         return web.Response(body=orjson.dumps(answer), content_type="application/json")
+
+
+async def _review_in(request: web.Request, expected: str) -> Json:
+    try:
+        document: Json = parse(await request.read())
+        document["request"]["uid"]
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        raise web.HTTPBadRequest(text=f"expected {expected}") from None
+    return document

@@ -28,10 +28,11 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         "drainTimeout": operator.settings.drain_timeout,
         "rules": rules_of(operator)._asdict(),
         "webhooks": webhooks_of(operator),
+        "converts": bool(operator.converters),
     }
     templates = sorted(_SOURCE.glob("templates/*"))
     wanted = {chart / "templates" / path.name: TEMPLATE_HEADER + source(path) for path in templates}
-    wanted |= crd_templates(crds, chart, f"{operator.slug}.labels")
+    wanted |= crd_templates(crds, chart, f"{operator.slug}.labels", operator.slug)
     wanted[chart / "operator.yaml"] = HEADER + to_yaml(data)
 
     schema = yaml.safe_load(source(_SOURCE / "values.schema.yaml"))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from kopfstand.manifests.chart.schemas import allow_install
 from kopfstand.manifests.chart.values import as_json, parsed, with_missing
 from kopfstand.manifests.files import COPIED, MARK, TEMPLATE_HEADER, Files, generated, read
 from kopfstand.manifests.yaml import for_helm, to_yaml
@@ -21,25 +22,60 @@ crds:
   install: true"""
 
 
-def crd_templates(crds: Sequence[Json], chart: Path, labels_template: str | None) -> dict[Path, str]:
-    """The text of each CRD as a template, by its path. `labels_template` names the helper for labels."""
+# The server would refuse such a CRD too, but only after Helm had replaced the operator that can convert.
+_GUARD = """\
+{{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "NAME" }}
+{{- range dig "status" "storedVersions" list $live }}
+{{- if not (has . (list VERSIONS)) }}
+{{- $fix := "first run `kopfstand migrate-storage NAME` on a release that has both versions" }}
+{{- fail (printf "NAME may still be stored as %s: %s" . $fix) }}
+{{- end }}
+{{- end }}
+"""
+
+
+def crd_templates(
+    crds: Sequence[Json], chart: Path, labels_template: str | None, slug: str = ""
+) -> dict[Path, str]:
+    """The text of each CRD as a template, by its path.
+
+    `labels_template` names the helper for labels, and `slug` the operator whose chart has the webhook.
+    """
     labels = f'{{{{- include "{labels_template}" . | nindent 4 }}}}' if labels_template else _STANDARD_LABELS
     return {
-        chart / "templates" / "crds" / f"{crd['metadata']['name']}.yaml": f"""{TEMPLATE_HEADER}\
+        chart / "templates" / "crds" / f"{crd['metadata']['name']}.yaml": _template(crd, labels, slug)
+        for crd in crds
+    }
+
+
+def _template(crd: Json, labels: str, slug: str) -> str:
+    name, spec = crd["metadata"]["name"], dict(crd["spec"])
+    versions = " ".join(f'"{version["name"]}"' for version in spec["versions"])
+    injection = conversion = ""
+    if spec.pop("conversion", None):
+        injection = f'    {{{{- include "{slug}.injection" . | nindent 4 }}}}\n'
+        conversion = f"""\
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions: [v1]
+      clientConfig:
+        {{{{- include "{slug}.clientConfig" (dict "root" . "path" "/convert/{name}") | nindent 8 }}}}
+"""
+    return f"""{TEMPLATE_HEADER}\
 {{{{- if dig "install" true (.Values.crds | default dict) }}}}
+{_GUARD.replace("VERSIONS", versions).replace("NAME", name)}\
 apiVersion: {crd["apiVersion"]}
 kind: {crd["kind"]}
 metadata:
-  name: {crd["metadata"]["name"]}
+  name: {name}
   labels:
     {labels}
   annotations:
     # Deleting a CRD deletes all of its objects.
     helm.sh/resource-policy: keep
-{for_helm(to_yaml({"spec": crd["spec"]}))}{{{{- end }}}}
+{injection}{for_helm(to_yaml({"spec": spec}))}{conversion}{{{{- end }}}}
 """
-        for crd in crds
-    }
 
 
 def copy_into(crds: Sequence[Json], chart: Path) -> Files:
@@ -58,10 +94,10 @@ def copy_into(crds: Sequence[Json], chart: Path) -> Files:
     files = generated({path: text.replace(MARK, f"{MARK} {COPIED}", 1) for path, text in texts.items()}, ours)
     files[values] = with_missing(values, _VALUE)
     schema = parsed(schema_path)
-    if schema and "install" not in schema.get("properties", {}).get("crds", {}).get("properties", {}):
-        value = schema.setdefault("properties", {}).setdefault("crds", {"type": "object"})
-        value.setdefault("properties", {})["install"] = {"type": "boolean"}
-        files[schema_path] = as_json(schema)
+    if schema:
+        allow_install(schema)
+    if schema != parsed(schema_path):
+        files[schema_path] = as_json(schema, like=read(schema_path) or "")
     return files
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from kopfstand.declarations.settings import Settings
 from kopfstand.manifests.files import read
+from kopfstand.manifests.yaml import require_bounded
 from kopfstand.model.base import camel
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -17,8 +18,10 @@ def parsed(path: Path) -> Json:
     """The mapping in a values file or its schema. Empty if there is no such file."""
     text = read(path) or ""
     try:
+        if path.suffix != ".json":
+            require_bounded(text, path)
         document = json.loads(text) if text and path.suffix == ".json" else yaml.safe_load(text)
-    except (yaml.YAMLError, json.JSONDecodeError) as error:
+    except (yaml.YAMLError, json.JSONDecodeError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     if not isinstance(document, dict | None):
         raise UsageError(f"{path} must hold a mapping")
@@ -51,6 +54,7 @@ def settings_schema() -> Json:
     return {"type": "object", "additionalProperties": False, "required": required, "properties": properties}
 
 
-def as_json(document: Json) -> str:
-    """The text of a JSON file, indented for people."""
-    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+def as_json(document: Json, like: str = "") -> str:
+    """The text of a JSON file, indented for people, and as the text `like` is."""
+    indent = re.search(r"^[ \t]+", like, re.MULTILINE)
+    return json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"

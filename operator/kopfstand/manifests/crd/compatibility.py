@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from kopfstand.manifests.crd.limits import admits
+from kopfstand.manifests.crd.rules import spares_old_objects
 from kopfstand.manifests.crd.schema import LIST_TYPE
 from kopfstand.manifests.crd.unions import PRESERVE
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, same
 from kopfstand.model.markers import RULES
+from kopfstand.model.status import UNOBSERVED
 
 _LOWER = ("minimum", "minLength", "minItems", "minProperties")
 _UPPER = ("maximum", "maxLength", "maxItems", "maxProperties")
@@ -33,14 +36,16 @@ def _compare_crds(old_crd: Json, new_crd: Json) -> Iterator[str]:
         {*(old["names"].get("shortNames") or ())} - {*(new["names"].get("shortNames") or ())}
     ):
         yield f": the short name {short} was removed"
-    stored = (old_crd.get("status") or {}).get("storedVersions") or ()
+    stored = (old_crd.get("status") or {}).get("storedVersions")
     versions = {version["name"]: version for version in new["versions"]}
     for before in old["versions"]:
         name = before["name"]
         after = versions.get(name)
         if not after:
-            if before.get("served") or before.get("storage") or name in stored:
+            if before.get("served") or before.get("storage") or name in (stored or ()):
                 yield f" {name}: the version was removed"
+            elif not stored:
+                yield f" {name}: the version was removed, and objects may still be stored in it"
             continue
         if before.get("served") and not after.get("served"):
             yield f" {name}: the version is no longer served"
@@ -48,6 +53,8 @@ def _compare_crds(old_crd: Json, new_crd: Json) -> Iterator[str]:
             (before.get("subresources") or {}).keys() - (after.get("subresources") or {}).keys()
         ):
             yield f" {name}: the {subresource} subresource was removed"
+        if "status" in (after.get("subresources") or {}).keys() - (before.get("subresources") or {}).keys():
+            yield f" {name}: the status subresource was added, so a write to the object no longer sets status"
         scales = [(version.get("subresources") or {}).get("scale") or {} for version in (before, after)]
         for key in ("specReplicasPath", "statusReplicasPath", "labelSelectorPath"):
             if scales[1] and scales[0].get(key) not in (None, scales[1].get(key)):
@@ -109,6 +116,15 @@ def _with_plain_enum(schema: Json) -> Json:
 
 def _narrowings(old: Json, new: Json) -> Iterator[str]:
     old, new = _with_plain_enum(old), _with_plain_enum(new)
+    # The default of a whole status only marks it as not yet observed.
+    if "default" in old and old["default"] not in ({}, {"observedGeneration": UNOBSERVED}):
+        if "default" not in new:
+            yield f"the default {old['default']!r} was removed"
+        elif not same(old["default"], new["default"]):
+            yield f"the default changed from {old['default']!r} to {new['default']!r}"
+    if "enum" in old and all(admits(new, value) for value in old["enum"]):
+        # Every value that an object can hold is known, and still fits.
+        new = {key: value for key, value in new.items() if key not in (*_LOWER, *_UPPER, "pattern")}
     if "enum" in new and "enum" not in old:
         yield "the values are newly limited to an enum"
     elif lost := [value for value in old.get("enum", ()) if value not in new.get("enum", [value])]:
@@ -128,9 +144,13 @@ def _narrowings(old: Json, new: Json) -> Iterator[str]:
     if old.get(PRESERVE) and not new.get(PRESERVE):
         yield "unknown fields are no longer kept"
     known = {rule["rule"] for rule in old.get(RULES) or ()}
-    yield from (
-        f"there is a new rule: {rule['rule']}" for rule in new.get(RULES) or () if rule["rule"] not in known
-    )
+    fields = new.get("properties") or {}
+    added = {
+        name for name in fields.keys() - (old.get("properties") or {}).keys() if "default" not in fields[name]
+    }
+    for rule in (rule["rule"] for rule in new.get(RULES) or ()):
+        if rule not in known and not spares_old_objects(rule, () if old.get(PRESERVE) else added):
+            yield f"there is a new rule: {rule}"
     for key in ("oneOf", "anyOf"):
         if (
             key in new

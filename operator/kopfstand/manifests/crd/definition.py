@@ -1,13 +1,14 @@
 """The CustomResourceDefinition of a resource class: its names, schema, subresources and columns."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.versions import versions_of
 from kopfstand.manifests.crd.schema import LIST_TYPE, structural_schema
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Kind
 from kopfstand.model.markers import COLUMN, IMMUTABLE, RULES
 from kopfstand.model.resource import Resource, definition_of, model_of
 from kopfstand.model.status import UNOBSERVED, Status
@@ -44,24 +45,45 @@ def _conditions_schema() -> Json:
     }
 
 
-def crds_of(classes: Iterable[type[Any]], judged: Collection[Kind] = ()) -> list[Json]:
-    """The CRDs of these classes, in order of name. Built-in and external kinds have none.
+def crds_of(classes: Iterable[type[Any]], operators: Sequence[Declarations] = ()) -> list[Json]:
+    """The CRDs of these classes and operators, in order of name. Built-in and external kinds have none."""
+    used = [cls for operator in operators for cls in operator.classes()]
+    converters = {pair: function for operator in operators for pair, function in operator.converters.items()}
+    judged = {kind for operator in operators for kind in operator.judged_kinds()}
+    crds = []
+    for name, versions in versions_of(used, converters, classes).items():
+        is_judged = kind_of(versions.stored) in judged
+        crds.append(crd := crd_of(versions.stored, is_judged))
+        for other in versions.others:
+            crd["spec"]["versions"] += [
+                v | {"storage": False} for v in crd_of(other, is_judged)["spec"]["versions"]
+            ]
+        if versions.others:
+            # A chart or a sandbox says where the operator really is. Without any webhook the server would
+            # take each version for the other, and drop the fields that differ.
+            slug = next(o.slug for o in operators if (versions.others[0], versions.stored) in o.converters)
+            service = {
+                "name": f"{slug[:54]}-webhook",
+                "namespace": f"{slug[:56]}-system",
+                "path": f"/convert/{name}",
+            }
+            webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+            crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    return crds
 
-    `judged` are the kinds of which a reconciler says whether each object is Ready.
-    """
-    found: dict[str, type[Any]] = {}
-    for cls in classes:
-        if issubclass(cls, Resource) and cls.__definition__ and not cls.__definition__.external:
-            name = cls.__definition__.kind.resource
-            if found.setdefault(name, cls) is not cls:
-                raise UsageError(
-                    f"{found[name].__name__} and {cls.__name__} both define {name}: keep one version"
-                )
-    return [crd_of(found[name], judged=kind_of(found[name]) in judged) for name in sorted(found)]
+
+def stored_only(crd: Json) -> Json:
+    """A CRD without the versions that need a webhook, for a cluster that cannot call one."""
+    if "conversion" not in crd["spec"]:
+        return crd
+    spec = {key: value for key, value in crd["spec"].items() if key != "conversion"}
+    return crd | {
+        "spec": spec | {"versions": [version for version in spec["versions"] if version["storage"]]}
+    }
 
 
 def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
-    """The CRD of one resource class.
+    """The CRD of one resource class. It is `judged` if a reconciler says whether each object is Ready.
 
     Raises `UsageError`, naming the field, if a CRD cannot hold the model.
     """
@@ -88,7 +110,7 @@ def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
         if values:
             names[key] = list(values)
     scale = {"scale": _scale(kind.name, definition.scale, schema)} if definition.scale else {}
-    version = {
+    version: Json = {
         "name": kind.version,
         "served": True,
         "storage": True,
@@ -96,12 +118,17 @@ def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
         "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": schema},
     }
+    if definition.deprecated:
+        version["deprecated"] = True
+    if isinstance(definition.deprecated, str):
+        version["deprecationWarning"] = definition.deprecated
+    versions = [version, *(version | {"name": name, "storage": False} for name in definition.also_serves)]
     scope = "Namespaced" if kind.namespaced else "Cluster"
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": kind.resource},
-        "spec": {"group": kind.group, "scope": scope, "names": names, "versions": [version]},
+        "spec": {"group": kind.group, "scope": scope, "names": names, "versions": versions},
     }
 
 

@@ -4,7 +4,7 @@ import operator
 import re
 from typing import Any
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from kopfstand.manifests.crd.unions import PRESERVE
 from kopfstand.model.errors import UsageError
@@ -21,12 +21,13 @@ def with_usable_limits(schema: Json, path: str) -> Json:
         unusable = beyond | {f"exclusive{key.capitalize()}" for key in beyond}
         schema = {key: value for key, value in schema.items() if key not in unusable}
     # pydantic does not check a default. Left out of the CRD, it is still what the model fills in.
-    if "default" in schema and not _admits(schema, schema["default"]):
+    if "default" in schema and not admits(schema, schema["default"]):
         del schema["default"]
     return schema
 
 
-def _admits(schema: Json, value: Any) -> bool:
+def admits(schema: Json, value: Any) -> bool:
+    """Whether a value is within a schema's enum, bounds and pattern."""
     if value is None:
         return bool(schema.get("nullable"))
     if value not in schema.get("enum", [value]):
@@ -41,7 +42,7 @@ def _admits(schema: Json, value: Any) -> bool:
     if not schema.get(f"min{unit}", 0) <= len(value) <= schema.get(f"max{unit}", len(value)):
         return False
     if isinstance(value, list):
-        return "items" not in schema or all(_admits(schema["items"], item) for item in value)
+        return "items" not in schema or all(admits(schema["items"], item) for item in value)
     if isinstance(value, dict):
         return all(_admits_member(schema, key, item) for key, item in value.items())
     zoned = schema.get("format") != "date-time" or re.search(r"(Z|[-+]\d\d:\d\d)$", value)
@@ -52,9 +53,12 @@ def _admits(schema: Json, value: Any) -> bool:
 
 def _admits_member(schema: Json, key: str, item: Any) -> bool:
     if member := schema.get("properties", {}).get(key, schema.get("additionalProperties")):
-        return _admits(member, item)
+        return admits(member, item)
     return "properties" not in schema or PRESERVE in schema
 
 
 def _matches(pattern: str, text: str) -> bool:
-    return bool(SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python(text))
+    try:
+        return bool(SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python(text))
+    except SchemaError:
+        return False

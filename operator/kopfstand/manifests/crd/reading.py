@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from kopfstand.manifests.yaml import DEEPEST, require_bounded
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -20,18 +21,35 @@ for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
+def read_documents(name: str, content: bytes) -> list[Any]:
+    """The documents of a YAML or JSON file.
+
+    Raises `UsageError` if it is unreadable, too deep or too large.
+    """
+    try:
+        if not name.lower().endswith(".json"):
+            require_bounded(content, name)
+            return list(yaml.load_all(content, _Loader))
+        level = documents = [json.loads(content)]
+    except UsageError:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {name}: {' '.join(str(error).split())}") from None
+    for _ in range(DEEPEST):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        level = [
+            item for value in containers for item in (value.values() if isinstance(value, dict) else value)
+        ]
+    if level:
+        raise UsageError(f"{name} is nested more than {DEEPEST} deep")
+    return documents
+
+
 def read_crds(files: Iterable[tuple[str, bytes]]) -> dict[str, Json]:
     """The CRDs among the documents of each named file, by name."""
     crds: dict[str, Json] = {}
     for name, content in files:
-        try:
-            documents = (
-                [json.loads(content)]
-                if name.lower().endswith(".json")
-                else list(yaml.load_all(content, _Loader))
-            )
-        except (yaml.YAMLError, ValueError) as error:
-            raise UsageError(f"cannot read {name}: {' '.join(str(error).split())}") from None
+        documents = read_documents(name, content)
         for crd in _crds_in(documents):
             try:
                 spec = crd["spec"]

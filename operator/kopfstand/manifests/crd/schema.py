@@ -64,23 +64,14 @@ _CEL_WORDS = re.compile(
 )
 
 
-# The server prices a CEL rule for the largest object that the schema allows.
-_MANY, _CEL_BUDGET = 300_000, 10_000_000
-
-
 class _Place(NamedTuple):
     path: str
     models: tuple[str, ...] = ()
     # In a list whose items have no identity, so the server cannot find their old values.
     anonymous: bool = False
-    # How many of it one object can hold.
-    copies: int = 1
 
     def at(self, step: str) -> "_Place":
         return self._replace(path=self.path + step)
-
-    def each(self, most: int | None) -> "_Place":
-        return self._replace(path=self.path + "[*]", copies=min(self.copies * (most or _MANY), _MANY))
 
     def refuse(self, problem: str) -> UsageError:
         return UsageError(f"{self.path}: {problem}")
@@ -175,11 +166,7 @@ class _Converter:
     def _object(self, source: Json, place: _Place) -> Json:
         extra = source.get("additionalProperties")
         if "properties" not in source:
-            values = (
-                self.convert(extra, place.each(source.get("maxProperties")))
-                if isinstance(extra, dict) and extra
-                else None
-            )
+            values = self.convert(extra, place.at("[*]")) if isinstance(extra, dict) and extra else None
             if "propertyNames" in source:
                 return {
                     "properties": {
@@ -224,9 +211,7 @@ class _Converter:
         if any(form != forms[0] for form in forms):
             raise place.refuse("a CRD cannot express a tuple of different types: use a Model")
         keyed = source.get(LIST_TYPE) == "map"
-        items = self.convert(
-            forms[0], place.each(source.get("maxItems"))._replace(anonymous=place.anonymous or not keyed)
-        )
+        items = self.convert(forms[0], place.at("[*]")._replace(anonymous=place.anonymous or not keyed))
         for key in source.get("x-kubernetes-list-map-keys", ()):
             field = items.get("properties", {}).get(key)
             if not field or not (key in items.get("required", ()) or "default" in field):
@@ -243,11 +228,6 @@ class _Converter:
 def _require_comparable(schema: Json, place: _Place) -> None:
     if "type" not in schema and schema.get(PRESERVE):
         raise place.refuse("a field of type Any cannot be Immutable: give it a type")
-    small = schema.get("type") in ("integer", "number", "boolean") or "enum" in schema
-    if not small and place.copies * (3 + 0.4 * schema.get("maxLength", 3 * _MANY)) > _CEL_BUDGET:
-        raise place.refuse(
-            "the server would find Immutable too costly here: set max_length on it and on its list or map"
-        )
 
 
 def _scalar(source: Json, place: _Place) -> Json:

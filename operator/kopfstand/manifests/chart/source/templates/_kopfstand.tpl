@@ -39,7 +39,43 @@ labels:
 {{- end }}
 
 {{- define "OPERATOR.hasWebhook" -}}
-{{ if and .Values.webhook.enabled (.Files.Get "operator.yaml" | fromYaml).webhooks }}true{{ end }}
+{{- $operator := .Files.Get "operator.yaml" | fromYaml }}
+{{- /* Conversion cannot be turned off, since stored objects may be unreadable without it. */}}
+{{- if or $operator.converts (and .Values.webhook.enabled $operator.webhooks) }}true{{ end }}
+{{- end }}
+
+{{- /* The data of the webhook's Secret. Each use of genCA makes another key, so the first is kept among the values. */}}
+{{- define "OPERATOR.certificate" -}}
+{{- if not (hasKey .Values.webhook "made") }}
+{{- $name := printf "%s-webhook" (include "OPERATOR.fullname" .) }}
+{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
+{{- if not (get $data "ca.crt") }}
+{{- $ca := genCA $name 3650 }}
+{{- $cert := genSignedCert $name nil (list (printf "%s.%s.svc" $name .Release.Namespace)) 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
+{{- end }}
+{{- $_ := set .Values.webhook "made" $data }}
+{{- end }}
+{{- toYaml .Values.webhook.made }}
+{{- end }}
+
+{{- /* How the API server reaches `path` on the webhook. */}}
+{{- define "OPERATOR.clientConfig" -}}
+service:
+  name: {{ printf "%s-webhook" (include "OPERATOR.fullname" .root) | quote }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  port: {{ .root.Values.settings.webhookPort }}
+  path: {{ .path }}
+{{- if not .root.Values.webhook.certManager.enabled }}
+caBundle: {{ get (include "OPERATOR.certificate" .root | fromYaml) "ca.crt" }}
+{{- end }}
+{{- end }}
+
+{{- /* The annotation by which cert-manager fills in a caBundle. */}}
+{{- define "OPERATOR.injection" -}}
+{{- if .Values.webhook.certManager.enabled -}}
+cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "OPERATOR.fullname" . }}-webhook
+{{- end }}
 {{- end }}
 
 {{- define "OPERATOR.hasPatterns" -}}

@@ -4,7 +4,6 @@
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $certManager := .Values.webhook.certManager }}
 {{- $issuer := (include "OPERATOR.metadata" (dict "root" . "suffix" "-ca") | fromYaml).name }}
-{{- $data := dict }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -62,13 +61,6 @@ spec:
   issuerRef:
     {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $issuer) | toYaml | nindent 4 }}
 {{- else }}
-{{- /* In the same file as the configurations, because each use of genCA makes another key. */}}
-{{- $data = (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
-{{- if not (get $data "ca.crt") }}
-{{- $ca := genCA $name 3650 }}
-{{- $cert := genSignedCert $name nil (list $host) 3650 $ca }}
-{{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
-{{- end }}
 ---
 apiVersion: v1
 kind: Secret
@@ -76,9 +68,9 @@ metadata:
   {{- $metadata | nindent 2 }}
 type: kubernetes.io/tls
 data:
-  {{- toYaml $data | nindent 2 }}
+  {{- include "OPERATOR.certificate" . | nindent 2 }}
 {{- end }}
-{{- range $kind, $webhooks := (.Files.Get "operator.yaml" | fromYaml).webhooks }}
+{{- range $kind, $webhooks := .Values.webhook.enabled | ternary (.Files.Get "operator.yaml" | fromYaml).webhooks dict }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}
@@ -88,7 +80,7 @@ metadata:
     {{- include "OPERATOR.labels" $ | nindent 4 }}
   {{- if $certManager.enabled }}
   annotations:
-    cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/{{ $name }}
+    {{- include "OPERATOR.injection" $ | nindent 4 }}
   {{- end }}
 webhooks:
   {{- range $webhooks }}
@@ -98,14 +90,7 @@ webhooks:
     failurePolicy: {{ $.Values.webhook.failurePolicy }}
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
     clientConfig:
-      {{- with get $data "ca.crt" }}
-      caBundle: {{ . }}
-      {{- end }}
-      service:
-        name: {{ $name | quote }}
-        namespace: {{ $.Release.Namespace | quote }}
-        port: {{ $.Values.settings.webhookPort }}
-        path: {{ .path }}
+      {{- include "OPERATOR.clientConfig" (dict "root" $ "path" .path) | nindent 6 }}
     {{- $selector := deepCopy ($.Values.webhook.namespaceSelector | default dict) }}
     {{- $expressions := $selector.matchExpressions | default list }}
     {{- with include "OPERATOR.hasPatterns" $ | empty | ternary $.Values.namespaces list }}

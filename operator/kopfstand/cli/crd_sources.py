@@ -1,0 +1,64 @@
+"""Where commands read CRDs from: files, git or the cluster."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from kopfstand.client.client import Client
+from kopfstand.client.errors import NotFound
+from kopfstand.manifests.crd.reading import SUFFIXES, read_crds
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+
+CLUSTER = "cluster"
+CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
+
+
+def read_source(source: str, other: str) -> dict[str, Json]:
+    """The CRDs in a file, a folder or a git revision. A revision alone has the path of the `other` source."""
+    path = Path(source)
+    if path.is_dir():
+        found = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
+        crds = read_crds((str(file), file.read_bytes()) for file in found)
+    elif path.exists():
+        crds = read_crds([(source, path.read_bytes())])
+    else:
+        crds = read_crds(_from_git(source, other))
+    # Otherwise a mistyped path would pass the check.
+    if not crds:
+        raise UsageError(f"{source} holds no CRD")
+    return crds
+
+
+def _from_git(source: str, other: str) -> list[tuple[str, bytes]]:
+    revision, _, path = source.partition(":")
+    where = Path(path or (other if Path(other).exists() else other.partition(":")[2]) or ".")
+    # From the path's own repository, wherever we are.
+    folder = where if where.is_dir() else where.parent if where.exists() else Path()
+    relative = "." if where.is_dir() else where.name if where.exists() else str(where)
+
+    def git(*arguments: str) -> bytes:
+        done = subprocess.run(["git", "-C", str(folder), *arguments], capture_output=True)
+        if done.returncode:
+            raise UsageError(
+                f"{source} is not a file, a folder or a git revision: {done.stderr.decode().strip()}"
+            )
+        return done.stdout
+
+    names = (
+        git("ls-tree", "-r", "-z", "--name-only", "--end-of-options", revision, relative).decode().split("\0")
+    )
+    return [
+        (f"{revision}:{n}", git("show", f"{revision}:./{n}")) for n in names if n.lower().endswith(SUFFIXES)
+    ]
+
+
+async def installed(names: Iterable[str]) -> dict[str, Json]:
+    """Those of the named CRDs that the cluster has."""
+    crds = {}
+    async with Client() as client:
+        for name in names:
+            with contextlib.suppress(NotFound):
+                crds[name] = await client.get(CRD, name)
+    return crds
