@@ -18,6 +18,7 @@ WORK |= {
     "children": work.children,
     "idle": work.backlog_then_idle,
     "secrets": work.secrets,
+    "verify": work.verify,
 }
 
 
@@ -53,6 +54,7 @@ TARGETS = [
     ("50,000 objects: KB of RSS for each further one", further_kilobytes, 6),
     ("2,000 unrelated Secrets of 100 KB: MB more RSS", lambda m: m["secrets"]["more rss"], 20),
     ("Idle: requests but watches and the Lease", lambda m: m["idle"]["idle requests"], 0),
+    ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]
 

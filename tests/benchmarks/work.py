@@ -7,7 +7,7 @@ import statistics
 import time
 
 from tests.benchmarks.rig import KIND, rig_with, sample
-from tests.support.process import in_batches
+from tests.support.process import BIN, ROOT, in_batches
 from tests.support.usage import cpu_seconds, megabytes
 
 COUNT, MANY, EDITS = 5000, 50_000, 500
@@ -108,3 +108,11 @@ async def secrets():
         without = await peak()
         await in_batches(lambda number: rig.client.create(secret(number)), range(2000), size=4)
         return {"more rss": await peak() - without}
+
+
+async def verify():
+    command = [BIN / "kopfstand", "verify", "examples/greeter.py", "examples/greeting.yaml", "--budget=600"]
+    started = time.monotonic()
+    process = await asyncio.create_subprocess_exec(*command, cwd=ROOT)
+    assert await process.wait() == 0
+    return {"wall": time.monotonic() - started}

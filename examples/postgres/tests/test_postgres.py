@@ -1,4 +1,5 @@
 import base64
+import os
 import subprocess
 from pathlib import Path
 
@@ -162,3 +163,21 @@ async def test_a_backup_runs_once_and_names_stay_text(box, admin, programs, tmp_
     await box.client.delete(job)
     await box.restart()
     assert await box.client.list(V1Job, box.namespace) == []
+
+
+async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox, admin, dsn):
+    owner = role(sandbox, deletion_policy="Delete")
+
+    async def observe():
+        exists = await has_role(admin, owner)
+        works = exists and await can_log_in(dsn, await credentials(sandbox), database="postgres")
+        return {"role": exists, "login": works, "database": await has_database(admin, database(sandbox))}
+
+    steps = (
+        [owner, database(sandbox, deletion_policy="Delete")],
+        role(sandbox, deletion_policy="Delete", rotate_every=9999),
+    )
+    result = await sandbox.verify(
+        app, *steps, observe=observe, budget=600, seed=int(os.environ.get("SEED", 0))
+    )
+    assert result.explored and not result.remark

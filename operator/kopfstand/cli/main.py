@@ -13,6 +13,7 @@ from kopfstand.cli.new import new
 from kopfstand.cli.owners import owners
 from kopfstand.cli.plan import plan
 from kopfstand.cli.release import release
+from kopfstand.cli.verify import verify
 from kopfstand.cli.why import why
 from kopfstand.client.errors import ApiError, LoginError
 from kopfstand.controlplane.binaries import ControlPlaneError
@@ -45,6 +46,7 @@ for _command in (
     models,
     migrate_storage,
     plan,
+    verify,
     why,
     owners,
     release,

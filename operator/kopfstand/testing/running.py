@@ -39,7 +39,11 @@ class Running:
         # Each write that was sent, but for Events and the Lease.
         self.writes: list[str] = []
         self.manager: Manager | None = None
-        self._settings, self._namespaces, self._links = settings, namespaces, links
+        self._settings, self._namespaces = settings, namespaces
+        # A change to these takes effect at the next start.
+        self.links = list(links)
+        # By object, the field managers whose handlers will run on it again by a timer or a retry.
+        self.due: dict[tuple[Kind, Key], set[str]] = {}
         self._using = using
         # Each of these is called with the result of every pass.
         self.listeners: list[Callable[[PassResult], None]] = []
@@ -54,13 +58,14 @@ class Running:
         await (credentials := Credentials(self.kubeconfig)).refresh()
         transport = Transport(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
         self._errors.clear()
+        self.due.clear()
         manager = self.manager = Manager(
             self.declared,
             self._settings,
             transport,
             Namespaces.of(self._namespaces, self._settings.namespace_selector),
             using=self._using,
-            links=[self._record_write, *self._links],
+            links=[self._record_write, *self.links],
             observers=[self._record_pass],
         )
         await manager.start()
@@ -129,6 +134,10 @@ class Running:
         self._passes += cause.trigger not in (Trigger.TIMER, Trigger.RETRY) or bool(result.writes)
         for listener in self.listeners:
             listener(result)
+        identity = handler.kind, result.first.key
+        others = self.due.pop(identity, set()) - {handler.field_manager}
+        if due := others | ({handler.field_manager} if upcoming else set()):
+            self.due[identity] = due
         errors = self._errors.setdefault((handler.kind, result.first.key), {})
         errors.pop(handler.field_manager, None)
         if outcome and outcome.state is not State.READY:

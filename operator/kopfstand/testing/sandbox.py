@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import shutil
 import uuid
+import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import orjson
 
+from kopfstand.client.api import Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import Conflict, NotFound
 from kopfstand.client.target import Target, target_of
@@ -30,6 +32,8 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
+from kopfstand.testing.stand_ins import WORKLOADS, make_ready
+from kopfstand.testing.verification.verifier import Options, Verification, Verifier
 from kopfstand.testing.waiting import TIMEOUT, until
 
 T = TypeVar("T")
@@ -75,8 +79,18 @@ class Sandbox:
         settings.
         """
         __tracebackhide__ = True
+        await (await self._prepare(declarations_of(app), namespaces, webhooks, using, settings)).start()
+
+    async def _prepare(
+        self,
+        declared: Declarations,
+        namespaces: Sequence[str] | None,
+        webhooks: bool,
+        using: Values | None,
+        settings: Json,
+    ) -> Running:
+        """Install all that an operator needs, and return it unstarted."""
         await self.stop()
-        declared = declarations_of(app)
         chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
         selector = chosen["namespace_selector"]
         served = namespaces if namespaces is not None else [] if selector else [self.namespace]
@@ -89,7 +103,7 @@ class Sandbox:
         kubeconfig.write_text(kubeconfig_for(connection_of(self.cluster), {"token": token}, self.namespace))
 
         self._running = Running(declared, Settings(**chosen), kubeconfig, served, using=using)
-        await self._running.start()
+        return self._running
 
     async def _install_api(self, declared: Declarations, admission: bool) -> Json:
         """Install the CRDs and the webhooks, and return the settings that serve the latter."""
@@ -167,6 +181,53 @@ class Sandbox:
         )
         return await self.ready(obj, timeout)
 
+    async def make_workloads_ready(self) -> None:
+        """Write the status that each workload in the namespace would have if its pods ran.
+
+        That covers Deployments, StatefulSets, DaemonSets, ReplicaSets, Jobs, Pods and volume claims.
+        """
+        api = api_of(self.client)
+        for kind in WORKLOADS:
+            async for items, _ in api.pages(Scope(kind, self.namespace)):
+                for item in items:
+                    await make_ready(api, kind, item)
+
+    async def verify(
+        self,
+        app: Operator,
+        *steps: Any,
+        observe: Callable[[], Any] | None = None,
+        accept: Sequence[str] = (),
+        seed: int = 0,
+        budget: float = 60,
+        only: str | None = None,
+        namespaces: Sequence[str] | None = None,
+        using: Values | None = None,
+    ) -> Verification:
+        """Assert that crashes, failed writes, missed edits and deletions do not change where `steps` end.
+
+        A finding raises an AssertionError that tells its story. The operator is stopped afterwards.
+
+        Args:
+            app: The operator.
+            steps: One object's creation and edits. Each is an object, or a list with what else it needs.
+            observe: A function, which may be async, that returns the state of the world outside.
+            accept: Differences that are intended, like `"PersistentVolumeClaim/*.spec.resources"`.
+            seed: Chooses the generated edits.
+            budget: No run starts after this many seconds. A warning names what was left.
+            only: The name of one run to replay, like `"crash-3"`.
+            namespaces: As for `run`.
+            using: As for `run`.
+        """
+        __tracebackhide__ = True
+        options = Options(observe, [accept] if isinstance(accept, str) else accept, seed, budget, only)
+        result = await verified(self, declarations_of(app), steps, options, namespaces, using)
+        if result.finding:
+            raise AssertionError(f"{result}\n\nTo replay it, pass seed={seed}, only={result.failed!r}.")
+        if result.unexplored or result.remark:
+            warnings.warn(str(result), stacklevel=2)
+        return result
+
     async def _verdict(self, obj: T, status: str, reason: str | None, timeout: float) -> T:
         __tracebackhide__ = True
 
@@ -214,6 +275,40 @@ class Sandbox:
 
 def _typed(target: Target[T], live: Json) -> T:
     return load(target.cls, orjson.dumps(live), lenient=True)
+
+
+async def verified(
+    box: Sandbox,
+    declared: Declarations,
+    steps: Sequence[Any],
+    options: Options,
+    namespaces: Sequence[str] | None,
+    using: Values | None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Verification:
+    """What `Sandbox.verify` and the command share. CRDs and namespaces in the steps are made once, first."""
+    if not isinstance(box.cluster, ControlPlane):
+        raise UsageError(
+            "verify deletes objects and fakes statuses, so it runs only on the embedded control plane"
+        )
+    api = api_of(box.client)
+    groups = [list(step) if isinstance(step, list | tuple) else [step] for step in steps]
+    crds = [
+        obj
+        for group in groups
+        for obj in group
+        if isinstance(obj, dict) and obj.get("kind") == "CustomResourceDefinition"
+    ]
+    await box.install(*crds)
+    settings = {"drain_timeout": 0, "events": False, "leader_election": False, "http_port": None}
+    running = await box._prepare(declared, namespaces, False, using, settings)
+    targets = [
+        [await target_of(api, obj, "stated") for obj in group if not any(obj is crd for crd in crds)]
+        for group in groups
+    ]
+    for name in {each.key.namespace for group in targets for each in group} - {"", box.namespace}:
+        await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    return await Verifier(api, running, box.namespace, targets, options).run(progress)
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,4 @@
+apiVersion: demo.example.com/v1
+kind: Vault
+metadata:
+  name: main

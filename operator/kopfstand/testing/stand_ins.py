@@ -1,0 +1,84 @@
+"""Stand-ins for the controllers that the embedded control plane lacks."""
+
+import contextlib
+
+from kopfstand.client.api import Api
+from kopfstand.client.errors import Conflict, NotFound
+from kopfstand.model.fields import within
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind, key_of
+
+_MANAGER = "kopfstand-stand-in"
+WORKLOADS = (
+    Kind("apps", "v1", "Deployment", "deployments", True),
+    Kind("apps", "v1", "StatefulSet", "statefulsets", True),
+    Kind("apps", "v1", "DaemonSet", "daemonsets", True),
+    Kind("apps", "v1", "ReplicaSet", "replicasets", True),
+    Kind("batch", "v1", "Job", "jobs", True),
+    Kind("", "v1", "Pod", "pods", True),
+    Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", True),
+)
+_CLUSTER_FINALIZERS = (
+    "orphan",
+    "foregroundDeletion",
+    "kubernetes.io/pvc-protection",
+    "kubernetes.io/pv-protection",
+)
+
+
+async def make_ready(api: Api, kind: Kind, obj: Json) -> bool:
+    """Write the status that a workload has once all is well. Return whether that changed anything."""
+    if kind not in WORKLOADS or obj["metadata"].get("deletionTimestamp") or obj["spec"].get("suspend"):
+        return False
+    status = _ready_status(kind.name, obj)
+    # The server leaves out a count of zero.
+    if within(status, dict.fromkeys(status, 0) | obj.get("status", {})):
+        return False
+    with contextlib.suppress(NotFound):
+        after = await api.write(
+            "merge", kind, key_of(obj), {"status": status}, subresource="status", manager=_MANAGER
+        )
+        return bool(after["metadata"]["resourceVersion"] != obj["metadata"]["resourceVersion"])
+    return False
+
+
+async def finish_deleting(api: Api, kind: Kind, obj: Json) -> bool:
+    """Remove the finalizers that the cluster's own controllers would. Return whether there were any."""
+    metadata = obj["metadata"]
+    left = [name for name in metadata.get("finalizers", ()) if name not in _CLUSTER_FINALIZERS]
+    if not metadata.get("deletionTimestamp") or left == metadata.get("finalizers", []):
+        return False
+    with contextlib.suppress(NotFound, Conflict):
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": left}}
+        await api.write("merge", kind, key_of(obj), patch, manager=_MANAGER)
+    return True
+
+
+def _ready_status(kind: str, obj: Json) -> Json:
+    spec, created = obj["spec"], obj["metadata"]["creationTimestamp"]
+    count, seen = spec.get("replicas", 1), {"observedGeneration": obj["metadata"].get("generation")}
+    replicas = seen | dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), count)
+
+    def true(*types: str, **more: str) -> list[Json]:
+        return [{"type": type_, "status": "True", **more} for type_ in types]
+
+    match kind:
+        case "Deployment":
+            conditions = true("Available") + true("Progressing", reason="NewReplicaSetAvailable")
+            return replicas | {"updatedReplicas": count, "conditions": conditions}
+        case "StatefulSet":
+            revisions = dict.fromkeys(("currentRevision", "updateRevision"), "stand-in")
+            return replicas | revisions | {"updatedReplicas": count, "currentReplicas": count}
+        case "ReplicaSet":
+            return replicas | {"fullyLabeledReplicas": count}
+        case "DaemonSet":
+            scheduled = {f"{which}NumberScheduled": 1 for which in ("desired", "current", "updated")}
+            return seen | scheduled | {"numberAvailable": 1, "numberReady": 1}
+        case "Job":
+            done = {"startTime": created, "completionTime": created, "succeeded": spec.get("completions", 1)}
+            return done | {"conditions": true("SuccessCriteriaMet", "Complete")}
+        case "Pod" if spec.get("restartPolicy") == "Always":
+            return {"phase": "Running", "conditions": true("Ready")}
+        case "Pod":
+            return {"phase": "Succeeded"}
+    return {"phase": "Bound", "accessModes": spec["accessModes"], "capacity": spec["resources"]["requests"]}
