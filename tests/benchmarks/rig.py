@@ -60,6 +60,8 @@ class Rig:
             if entry["verb"] not in ("get", "list", "watch") and where.get("resource") in (
                 "samples",
                 "configmaps",
+                "services",
+                "deployments",
             ):
                 self.writes += 1
             if where.get("subresource") == "status" and entry["responseStatus"]["code"] == 200:

@@ -4,8 +4,11 @@ import argparse
 import asyncio
 import compileall
 import functools
+import json
 import statistics
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.benchmarks import work
@@ -20,10 +23,19 @@ WORK |= {
     "secrets": work.secrets,
     "verify": work.verify,
 }
+# These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
+COMPARED = {"status": ("ours", work.COUNT), "workload": ("workload", work.WITH_WORKLOADS)}
+WORK |= {
+    name: functools.partial(work.cold_and_restart, *how, ROOT / "operator") for name, how in COMPARED.items()
+}
 
 
 def ratio(figure, peer):
     return lambda m: m["ours"][figure] / m[peer][figure]
+
+
+def of_before(name, figure):
+    return lambda m: m[name][figure] / m[f"{name} before"][figure]
 
 
 def further_kilobytes(m):
@@ -54,6 +66,12 @@ TARGETS = [
     ("50,000 objects: KB of RSS for each further one", further_kilobytes, 6),
     ("2,000 unrelated Secrets of 100 KB: MB more RSS", lambda m: m["secrets"]["more rss"], 20),
     ("Idle: requests but watches and the Lease", lambda m: m["idle"]["idle requests"], 0),
+    ("Three children, cold start: CPU, of the revision's", of_before("workload", "cpu"), 0.75),
+    ("Three children, restart: CPU, of the revision's", of_before("workload", "restart cpu"), 0.65),
+    ("Three children, restart: writes", lambda m: m["workload"]["restart writes"], 0),
+    ("Three children: peak RSS, of the revision's", of_before("workload", "rss"), 1.05),
+    ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.9),
+    ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]
@@ -63,20 +81,44 @@ def shown(figures):
     return ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
 
 
+def measured(options, folder):
+    """The figures of each round, by work. `folder` is for the other revision's source."""
+    works = {}
+    if options.against:
+        archive = subprocess.check_output(["git", "archive", options.against, "operator"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    for name in options.only:
+        works[name] = WORK[name]
+        if options.against and name in COMPARED:
+            works[f"{name} before"] = functools.partial(
+                work.cold_and_restart, *COMPARED[name], folder / "operator"
+            )
+    # pip has compiled the peers' libraries, and would compile ours but for the editable install.
+    for source in (ROOT / "operator", folder):
+        compileall.compile_dir(source, quiet=1)
+
+    saved = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
+    for number in range(1, options.rounds + 1):
+        for name, run in works.items():
+            if len(results := saved.setdefault(name, [])) < number:
+                results.append(asyncio.run(run()))
+                print(f"round {number}, {name}: {shown(results[-1])}", flush=True)
+                if options.results:
+                    options.results.write_text(json.dumps(saved))
+    return {name: saved[name] for name in works}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
+    parser.add_argument("--against", metavar="REVISION", help="also measure this git revision")
+    parser.add_argument("--results", type=Path, help="save each result here, and go on from what is there")
     options = parser.parse_args()
 
-    # pip has compiled the peers' libraries, and would compile ours but for the editable install.
-    compileall.compile_dir(ROOT / "operator", quiet=1)
-    rounds = {name: [] for name in options.only}
-    for number in range(1, options.rounds + 1):
-        for name, results in rounds.items():
-            results.append(asyncio.run(WORK[name]()))
-            print(f"round {number}, {name}: {shown(results[-1])}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = measured(options, Path(folder))
     medians = {name: {f: statistics.median(r[f] for r in rs) for f in rs[0]} for name, rs in rounds.items()}
     print(*(f"median, {name}: {shown(figures)}" for name, figures in medians.items()), sep="\n")
     if options.chart:

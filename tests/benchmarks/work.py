@@ -10,11 +10,11 @@ from tests.benchmarks.rig import KIND, rig_with, sample
 from tests.support.process import BIN, ROOT, in_batches
 from tests.support.usage import cpu_seconds, megabytes
 
-COUNT, MANY, EDITS = 5000, 50_000, 500
+COUNT, MANY, EDITS, WITH_WORKLOADS = 5000, 50_000, 500, 1500
 
 
-async def cold_start(rig, peer, count):
-    with rig.running(peer) as process:
+async def cold_start(rig, peer, count, **variables):
+    with rig.running(peer, **variables) as process:
         wall = await rig.until_reported(count)
         await rig.until_quiet()
         figures = {"wall": wall, "cpu": cpu_seconds(process), "rss": megabytes(process, peak=True)}
@@ -55,6 +55,17 @@ async def compare(peer):
             figures |= await edit_latencies(rig)
         await rig.check(COUNT)
     return figures
+
+
+async def cold_and_restart(peer, count, source):
+    """`source` is the folder with the Kopfstand to measure."""
+    async with rig_with(count) as rig:
+        figures = await cold_start(rig, peer, count, PYTHONPATH=str(source))
+        with rig.running(peer, PYTHONPATH=str(source)) as process:
+            await rig.until_quiet()
+            figures |= {"restart cpu": cpu_seconds(process), "restart rss": megabytes(process, peak=True)}
+        await rig.check(count)
+    return figures | {"restart writes": rig.writes}
 
 
 async def many():

@@ -370,3 +370,12 @@ async def test_credentials_do_not_follow_a_redirect_to_another_server(world):
     world.refusals = [(307, {"Location": f"https://127.0.0.1:{world.ports['prod']}/"})]
     with pytest.raises(Unavailable, match="redirects to"):
         await by_client()
+
+
+async def test_a_401_runs_the_plugin_even_just_after_the_files_were_read_again(world, monkeypatch):
+    monkeypatch.setattr("kopfstand.client.credentials._REREAD", 0)
+    world.use(config(user=plugin("{'token': str(run)}")))
+    async with Client() as client:
+        await asyncio.sleep(1.1)
+        world.refusals = [(401, {})]
+        assert (await client.get(V1ConfigMap, "x")).data["who"].endswith(" 2")

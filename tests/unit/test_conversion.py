@@ -125,3 +125,27 @@ def test_a_renamed_or_moved_field_stays_with_its_manager():
 )
 def test_a_rule_spares_old_objects_only_if_it_holds_without_the_new_fields(rule, spared):
     assert spares_old_objects(rule, {"b", "c"}) is spared
+
+
+def test_a_field_that_is_added_through_the_old_version_leaves_its_kept_sibling():
+    source = RELEASES["both"].replace(
+        "served: str | None = None", "served: str | None = None\n    url: str = ''"
+    )
+    [versions] = declarations_of(loaded(source)["app"]).versions().values()
+    old = convert(versions, page("v1", {"heading": "a"}, status={"url": "u"}), "v1alpha1")
+    assert convert(versions, old | {"status": {"shown": "a"}}, "v1")["status"] == {"url": "u", "served": "a"}
+
+
+def test_nothing_is_derived_from_a_status_field_that_is_missing():
+    source = RELEASES["both"].replace("shown: str | None = None", "shown: int")
+    source = source.replace("served=old.status.shown", "served=str(old.status.shown > 0)")
+    [versions] = declarations_of(loaded(source)["app"]).versions().values()
+    status = {"conditions": [{"type": "Ready", "status": "False"}]}
+    assert convert(versions, page("v1alpha1", {"title": "a"}, status=status), "v1")["status"] == status
+
+
+def test_a_renamed_field_that_could_be_either_of_two_gets_no_owner():
+    old, new = page("v1alpha1", {"size": 1, "min": 1}), page("v1", {"replicas": 1, "minimum": 1})
+    entry = {"manager": "m", "apiVersion": old["apiVersion"], "fieldsV1": {"f:spec": {"f:min": {}}}}
+    new["metadata"]["managedFields"] = [entry]
+    assert restated(new, {old["apiVersion"]: old}) == [{}]

@@ -12,7 +12,7 @@ from kopfstand.cli.ownership import restated
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.discovery import kind_for
-from kopfstand.client.errors import ApiError, Conflict, NotFound
+from kopfstand.client.errors import ApiError, Conflict, NoSuchKind, NotFound
 from kopfstand.client.target import resolve
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -25,18 +25,21 @@ _ATTEMPTS, _AT_ONCE = 20, 8
 
 @click.command("migrate-storage")
 @click.argument("kind")
-def migrate_storage(kind: str) -> None:
+@click.option(
+    "--skip", multiple=True, metavar="RESOURCE", help="Do not look for children of this plural.group."
+)
+def migrate_storage(kind: str, skip: tuple[str, ...]) -> None:
     """Rewrite every object of KIND in the storage version, so that its other versions can be removed.
 
     It also moves the objects' managedFields, and the owner references to them, to that version. It is safe
     to interrupt, to repeat, and to run beside other writers.
     """
     with Progress(console=Console(stderr=True), transient=True) as progress:
-        summary = asyncio.run(_migrate(kind, progress))
+        summary = asyncio.run(_migrate(kind, skip, progress))
     click.echo(summary)
 
 
-async def _migrate(spelled: str, progress: Progress) -> str:
+async def _migrate(spelled: str, skip: tuple[str, ...], progress: Progress) -> str:
     async with Client() as client:
         api = api_of(client)
         kind = await resolve(api, spelled)
@@ -48,7 +51,7 @@ async def _migrate(spelled: str, progress: Progress) -> str:
         if not stored["served"]:
             raise UsageError(f"the storage version {stored['name']} of {kind.resource} is not served")
         migration = _Migration(api, kind._replace(version=stored["name"]), crd, progress)
-        return await migration.run()
+        return await migration.run(skip)
 
 
 class _Migration:
@@ -60,9 +63,9 @@ class _Migration:
         self._served = {other.api_version: other for other in served}
         self._failures: list[str] = []
 
-    async def run(self) -> str:
+    async def run(self, skip: tuple[str, ...]) -> str:
         kind = self._kind
-        dependents = await self._dependents()
+        dependents = await self._dependents(skip)
         await self._each("Owner references", dependents, self._repoint)
         objects = [(kind, key_of(item)) for item in await self._listed(kind, lambda _: True)]
         await self._each(f"{kind.name} objects", objects, self._rewrite)
@@ -82,7 +85,7 @@ class _Migration:
         pages = self._api.pages(Scope(kind, "", metadata_only=True))
         return [kind.stub(key_of(item)) async for items, _ in pages for item in items if wanted(item)]
 
-    async def _dependents(self) -> list[tuple[Kind, Key]]:
+    async def _dependents(self, skip: tuple[str, ...]) -> list[tuple[Kind, Key]]:
         """The objects, of any kind, that name their owner by another version.
 
         The collector needs that one.
@@ -92,13 +95,16 @@ class _Migration:
             if {"list", "patch"} <= set(resource.verbs) and resource.kind != "Event":
                 kinds.setdefault(kind_for(resource).resource, kind_for(resource))
         found = []
-        for kind in self._progress.track(kinds.values(), description="Looking for children"):
+        for kind in self._progress.track(
+            [kinds[name] for name in kinds if name not in skip], description="Looking for children"
+        ):
             try:
                 found += [(kind, key_of(item)) for item in await self._listed(kind, self._has_old_owner)]
             except ApiError as error:
-                self._progress.console.print(
-                    f"Not searched for children: {kind.resource}: {error}", markup=False
-                )
+                if not isinstance(error, NoSuchKind):
+                    self._failures.append(
+                        f"cannot look for children among {kind.resource}, or --skip it: {error}"
+                    )
         return found
 
     def _is_old(self, reference: Json) -> bool:

@@ -17,8 +17,8 @@ def restated(obj: Json, views: Mapping[str, Json]) -> list[Json]:
     """The entries of `obj`, all in its own version. `views` has the object in each other version that is
     served.
 
-    A field stays with its manager if it has the same place in both versions, or the same value in a place
-    that only the new version has. Any other keeps its value, and loses its owner.
+    A field stays with its manager if it has the same place in both versions, or the same value in exactly
+    one place that only the new version has. Any other keeps its value, and loses its owner.
     """
     version, entries = obj["apiVersion"], obj["metadata"].get("managedFields", [])
     merged: dict[tuple[str, ...], Json] = {}
@@ -55,21 +55,20 @@ def _translated(fields: Json, old: Any, new: Any) -> Json:
             elif now is not None:
                 if inner := kept(below, was, now, top or step):
                     result[step] = inner
-            elif path := next(
-                (
-                    p
-                    for p, value in arrivals
-                    if same(value, was) and (top == "f:status") == (p[0] == "f:status")
-                ),
-                None,
-            ):
-                arrivals[:] = [arrival for arrival in arrivals if arrival[0] != path]
-                moved = union(moved, _nested(path, below))
+            elif len(found := _places_of(was, arrivals, top)) == 1:
+                moved = union(moved, _nested(found[0], below))
             elif isinstance(was, dict):
                 kept(below, was, None, top or step)
         return result
 
     return union(kept(fields, old, new, ""), moved)
+
+
+def _places_of(value: Any, arrivals: list[tuple[Path, Any]], top: str) -> list[Path]:
+    """The new fields that have this value. Nothing moves between the status and the rest."""
+    return [
+        path for path, new in arrivals if same(new, value) and (top == "f:status") == (path[0] == "f:status")
+    ]
 
 
 def _in_item(step: str, node: Json, old: Any, new: Any) -> Json:

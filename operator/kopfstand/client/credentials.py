@@ -25,7 +25,7 @@ log = logging.getLogger("kopfstand.client")
 _REREAD = 60.0
 # The share of their lifetime after which a plugin's credentials are renewed.
 _RENEW_AT = 0.8
-# After a failed or useless refresh, so that a burst of 401s runs the plugin once.
+# The least time between two refreshes that 401s force, so that a burst of them runs the plugin once.
 _PAUSE = 1.0
 
 
@@ -38,7 +38,7 @@ class Credentials:
         self._in_pod = False
         self._loading: asyncio.Task[None] | None = None
         # These times are on the wall clock, which unlike the monotonic one runs on while a laptop sleeps.
-        self._loaded = self._reread = self._reissue = -math.inf
+        self._forced = self._reread = self._reissue = -math.inf
         self._issued = Issued()
         self._issuer: object = None
         self._tls_inputs: object = None
@@ -60,9 +60,15 @@ class Credentials:
 
         It waits for the result only if we have no credentials that could still work.
         """
+        if refused and self._loading:
+            # A load that is under way may be one that only reads the files again.
+            before = self.headers, self.tls
+            await asyncio.shield(self._loading)
+            if before != (self.headers, self.tls):
+                return
         if not self._loading or self._loading.done():
-            if refused and abs(time.time() - self._loaded) >= _PAUSE:
-                self._reread = self._reissue = -math.inf
+            if refused and abs(time.time() - self._forced) >= _PAUSE:
+                self._forced, self._reread, self._reissue = time.time(), -math.inf, -math.inf
             if not self.stale:
                 return
             self._loading = asyncio.create_task(self._load_or_keep())
@@ -85,8 +91,7 @@ class Credentials:
                 raise
             log.warning("Keeping the credentials that we have: %s", error)
             pause = 5 * _PAUSE
-        self._loaded = time.time()
-        self._reread = self._loaded + pause
+        self._reread = time.time() + pause
 
     async def _load(self) -> None:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import datetime
+import functools
 import json
 import math
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 from typing import NamedTuple
+from urllib.parse import quote_plus
 
 import aiohttp
 import yaml
@@ -128,12 +130,19 @@ def _expiry_of(token: str | None) -> float:
 async def _renew(config: Json) -> Json:
     tls = ssl.create_default_context(cadata=content_of(config, "idp-certificate-authority").decode() or None)
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
-    form |= {"client_id": config["client-id"], "client_secret": config.get("client-secret", "")}
+    client = {"client_id": config["client-id"], "client_secret": config.get("client-secret") or ""}
+    basic = base64.b64encode(":".join(map(quote_plus, client.values())).encode()).decode()
     issuer, timeout = config["idp-issuer-url"].rstrip("/"), aiohttp.ClientTimeout(_TIMEOUT)
     try:
         async with aiohttp.ClientSession(raise_for_status=True, trust_env=True, timeout=timeout) as session:
             found = await (await session.get(f"{issuer}/.well-known/openid-configuration", ssl=tls)).json()
-            tokens = await (await session.post(found["token_endpoint"], data=form, ssl=tls)).json()
+            post = functools.partial(session.post, found["token_endpoint"], ssl=tls)
+            # Issuers differ in where they want the client's name, and kubectl tries both places too.
+            try:
+                answer = await post(data=form, headers={"Authorization": f"Basic {basic}"})
+            except aiohttp.ClientResponseError:
+                answer = await post(data=form | {key: value for key, value in client.items() if value})
+            tokens = await answer.json()
     except (aiohttp.ClientError, TimeoutError) as error:
         raise LoginError(f"the oidc issuer {issuer} did not renew the id-token: {error}") from None
     return {

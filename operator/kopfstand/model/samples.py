@@ -30,11 +30,13 @@ def schema_of(cls: type[BaseModel]) -> Json:
 class Sampler:
     """Makes wire values for one model. Its validators are not run, so a caller must still check a result.
 
-    A `plain` sampler leaves out what is optional, and avoids awkward values such as empty text.
+    A `plain` sampler leaves out what is optional, and avoids awkward values such as empty text. With the
+    seed 0, its numbers are as near to zero as they can be.
     """
 
     def __init__(self, cls: type[BaseModel], seed: object, plain: bool = False) -> None:
         self.root, self._random, self._plain = schema_of(cls), random.Random(str(seed)), plain
+        self._least = plain and seed == 0
 
     def resolved(self, schema: Json) -> Json:
         """A schema with its reference followed, and without the choice of null."""
@@ -60,7 +62,7 @@ class Sampler:
                 items = schema.get("prefixItems") or [schema.get("items", {})] * count
                 return [self.value(item, depth + 1) for item in items]
             case "boolean":
-                return pick([False, True])
+                return not self._least and pick([False, True])
             case "integer" | "number":
                 return self._number(schema)
         return self._text(schema)
@@ -102,7 +104,7 @@ class Sampler:
         low = math.ceil(schema.get("minimum", schema.get("exclusiveMinimum", -1e18) + step) / step)
         high = math.floor(schema.get("maximum", schema.get("exclusiveMaximum", 1e18) - step) / step)
         near = [self._random.randint(1, 9), self._random.randint(10, 999)]
-        count = self._random.choice(near if self._plain else [*near, 0, 1, -1])
+        count = 0 if self._least else self._random.choice(near if self._plain else [*near, 0, 1, -1])
         return (
             float(step * min(max(count, low), high)) if step % 1 else int(step * min(max(count, low), high))
         )

@@ -45,6 +45,7 @@ class Status(Model):
     conditions: Annotated[list[Condition], ListMap("type")] = Field(default_factory=list)
 
     def condition(self, type: str) -> Condition | None:
+        """The condition of this type, or None."""
         return next((condition for condition in self.conditions if condition.type == type), None)
 
     if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.

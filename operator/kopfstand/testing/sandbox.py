@@ -163,6 +163,7 @@ class Sandbox:
         return await self._verdict(obj, "False", reason, timeout)
 
     async def gone(self, obj: Any, timeout: float = TIMEOUT) -> None:
+        """Wait until the object no longer exists. Another one under its name counts as gone too."""
         __tracebackhide__ = True
         target = await target_of(api_of(self.client), obj)
         await self._poll(

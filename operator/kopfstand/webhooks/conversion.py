@@ -29,7 +29,7 @@ _HEAD = ("apiVersion", "kind", "metadata")
 _CARRIED = ("conditions", "observedGeneration")
 # The server's limit for all annotations of an object.
 _MOST_ANNOTATIONS = 256 << 10
-_GUESSES, _AGREEING = 40, 8
+_GUESSES, _AGREEING = 60, 12
 
 
 class ConversionError(Exception):
@@ -90,7 +90,8 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     kept = _kept_in(annotations.pop(CONVERSION_ANNOTATION, ""))
     result = converted(versions.converters[source, target], obj, source, target)
     if lost := kept.pop(kind_of(target).version, None):
-        result = _with_carried(rebase(lost["was"], lost["became"], content_of(result)), result)
+        now = content_of(result)
+        result = _with_carried(rebase(lost["was"], _opened(lost["became"], lost["was"], now), now), result)
 
     back: Json = {}
     # If the way back fails, everything is kept. This direction still works, and reading needs only it.
@@ -127,7 +128,7 @@ def converted(
         return _with_carried(_wire(result), obj)
 
     def guess(seed: int) -> Json:
-        sampler: Sampler = Sampler(source, seed, plain=True)
+        sampler: Sampler = Sampler(source, seed, plain=seed % 2 == 0)
         whole: Json = sampler.completed({"spec": {}, **obj}, sampler.root)
         return whole
 
@@ -162,6 +163,18 @@ def _with_carried(result: Json, source: Json) -> Json:
         by_type = {c.get("type"): c for c in (*theirs.get("conditions", ()), *status["conditions"])}
         status["conditions"] = list(by_type.values())
     return result | ({"status": status} if status else {})
+
+
+def _opened(became: Json, was: Json, now: Json) -> Json:
+    """`became` with an empty object wherever one has been started anew, so that it is merged with what
+    `was`.
+    """
+    inner = {
+        key: _opened(became.get(key, {}), value, now[key])
+        for key, value in was.items()
+        if all(isinstance(side, dict) for side in (value, now.get(key), became.get(key, {})))
+    }
+    return became | inner
 
 
 def _kept_in(annotation: str) -> Json:
@@ -201,5 +214,7 @@ def _common(values: list[Any]) -> Any:
         parts = {key: _common([value.get(key) for value in values]) for key in first}
         return {key: part for key, part in parts.items() if part is not None}
     if all(isinstance(value, list) and len(value) == len(first) for value in values):
-        return [part for items in zip(*values, strict=True) if (part := _common(list(items)))]
+        return [
+            part for items in zip(*values, strict=True) if (part := _common(list(items))) not in (None, {})
+        ]
     return None
