@@ -1,5 +1,6 @@
 """The code in the docs runs."""
 
+import inspect
 import os
 import re
 import runpy
@@ -55,7 +56,8 @@ async def test_a_pages_operator_converges_and_its_scripts_run(sandbox, tmp_path,
             await sandbox.run(names["app"])
             await sandbox.assert_converges(await sandbox.apply(obj))
     for function in scripts:
-        await function(*[sandbox] * function.__code__.co_argcount)
+        if inspect.isawaitable(result := function(*[sandbox] * function.__code__.co_argcount)):
+            await result
 
 
 async def assert_reports_on_a_stand_in(sandbox, app, cls, obj):

@@ -64,3 +64,17 @@ async def test_a_wake_up_keeps_its_cause_also_when_it_comes_during_a_pass():
         queue.add("a", cause)
     queue.done("a")
     assert (await queue.get()).cause == CHANGE
+
+
+async def test_an_edit_overtakes_the_readers_of_one_secret_but_cannot_starve_them():
+    queue = Queue()
+    for number in range(2000):
+        queue.add(number, Cause(Trigger.READ))
+    for key in ("edited", 1999):
+        queue.add(key, CHANGE)
+    order = await drained(queue)
+    assert order[:2] == ["edited", 1999] and len(order) == 2001
+    queue.add("reader", Cause(Trigger.READ))
+    for number in range(20):
+        queue.add(number, CHANGE)
+    assert (await drained(queue)).index("reader") < 8

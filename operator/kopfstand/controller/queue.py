@@ -9,11 +9,19 @@ import asyncio
 from collections import OrderedDict
 from typing import NamedTuple
 
-from kopfstand.controller.cause import Cause
+from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.model.kinds import Key
 
-# One turn in this many goes to the backlog, so that a stream of changes cannot starve it.
-_BACKLOG_TURN = 8
+# The lanes, most urgent first. One change can wake thousands of readers, so they have a lane of their own.
+_OWN, _READERS, _BACKLOG = range(3)
+# The lane that goes first at each turn, so that a stream of changes cannot starve the slower two.
+_TURNS = (_BACKLOG, _OWN, _OWN, _OWN, _READERS, _OWN, _OWN, _OWN)
+
+
+def _lane_of(cause: Cause) -> int:
+    if not cause.prompted:
+        return _BACKLOG
+    return _READERS if cause.trigger in (Trigger.READ, Trigger.MANUAL) else _OWN
 
 
 class Work(NamedTuple):
@@ -25,12 +33,11 @@ class Work(NamedTuple):
 
 
 class Queue:
-    """Hands out keys in order of arrival, with prompted ones ahead of the backlog."""
+    """Hands out keys in order of arrival: changed objects first, then readers, then the backlog."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._prompted: OrderedDict[Key, Work] = OrderedDict()
-        self._backlog: OrderedDict[Key, Work] = OrderedDict()
+        self._lanes: list[OrderedDict[Key, Work]] = [OrderedDict() for _ in (_OWN, _READERS, _BACKLOG)]
         # The keys that are being worked on, each with the cause for which it was added again meanwhile.
         self._active: dict[Key, Cause | None] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -39,23 +46,27 @@ class Queue:
         self._closed = False
 
     def __len__(self) -> int:
-        return len(self._prompted) + len(self._backlog)
+        return sum(map(len, self._lanes))
 
     def add(self, key: Key, cause: Cause, after: float = 0) -> None:
-        """Queue a key now, or `after` some seconds. The first prompted cause and the shortest delay count."""
+        """Queue a key now, or `after` some seconds. The most urgent cause and the shortest delay count."""
         if self._closed:
             return
         if after > 0:
             self._set_timer(key, cause, after)
         elif key in self._active:
             earlier = self._active[key]
-            self._active[key] = earlier if earlier and earlier.prompted else cause
-        elif key not in self._prompted:
-            if not cause.prompted:
-                self._backlog.setdefault(key, Work(key, cause, self._loop.time()))
-            else:
-                waiting = self._backlog.pop(key, None)
-                self._prompted[key] = Work(key, cause, waiting.since if waiting else self._loop.time())
+            self._active[key] = (
+                earlier if earlier and earlier.prompted and _lane_of(earlier) <= _lane_of(cause) else cause
+            )
+        else:
+            lane, since = _lane_of(cause), self._loop.time()
+            for number, waiting in enumerate(self._lanes):
+                if key in waiting:
+                    if number <= lane:
+                        return
+                    since = waiting.pop(key).since
+            self._lanes[lane][key] = Work(key, cause, since)
             self._has_work.set()
 
     def cancel_timer(self, key: Key) -> None:
@@ -71,8 +82,8 @@ class Queue:
         if self._closed:
             return None
         self._turn += 1
-        prompted = self._prompted and not (self._backlog and self._turn % _BACKLOG_TURN == 0)
-        key, work = (self._prompted if prompted else self._backlog).popitem(last=False)
+        lane = self._lanes[_TURNS[self._turn % len(_TURNS)]] or next(filter(None, self._lanes))
+        key, work = lane.popitem(last=False)
         self._active[key] = None
         # The pass that follows decides anew when the object runs next.
         self.cancel_timer(key)
