@@ -89,7 +89,9 @@ class Baseline:
     def regenerated(self, state: State) -> Iterator[Difference]:
         """The random values that were stored, and then replaced more often than in any undisturbed run."""
         for place, values in sorted(self._versions(state).items()):
-            if len(values) > max(1, *(len(usual.get(place, ())) for usual in self._usual)):
+            if _draws(place, values) > max(
+                1, *(_draws(place, usual.get(place, [])) for usual in self._usual)
+            ):
                 yield Difference(str(place), "held a random value, which was then replaced by another")
 
     def regenerated_undisturbed(self) -> Iterator[Difference]:
@@ -138,6 +140,16 @@ def name_of(obj: Json, home: str) -> str:
     """Like `ConfigMap/name`, with the namespace between the two if it is not `home`."""
     namespace = obj["metadata"].get("namespace", home)
     return "/".join([obj["kind"], *[namespace] * (namespace not in (home, "")), obj["metadata"]["name"]])
+
+
+def _draws(place: Place, values: list[str]) -> int:
+    """How many of a place's values look like draws of its last one, as judged by their length.
+
+    A text that merely quotes something random, such as an address, may have had an earlier form without it.
+    """
+    # The length of a key or a certificate varies a little.
+    slack = 0.1 if place.is_secret else 0
+    return sum(abs(len(value) - len(values[-1])) <= slack * len(value) for value in values)
 
 
 def _shown(place: Place, value: Any, secrets: set[str]) -> str:
