@@ -67,7 +67,7 @@ class _Migration:
         kind = self._kind
         dependents = await self._dependents(skip)
         await self._each("Owner references", dependents, self._repoint)
-        objects = [(kind, key_of(item)) for item in await self._listed(kind, lambda _: True)]
+        objects = await self._listed(kind, lambda _: True)
         await self._each(f"{kind.name} objects", objects, self._rewrite)
         if self._failures:
             lines = "".join(f"\n  {failure}" for failure in self._failures[:20])
@@ -81,9 +81,9 @@ class _Migration:
             f"were moved to it. No other version is needed any more."
         )
 
-    async def _listed(self, kind: Kind, wanted: Callable[[Json], bool]) -> list[Json]:
+    async def _listed(self, kind: Kind, wanted: Callable[[Json], bool]) -> list[tuple[Kind, Key]]:
         pages = self._api.pages(Scope(kind, "", metadata_only=True))
-        return [kind.stub(key_of(item)) async for items, _ in pages for item in items if wanted(item)]
+        return [(kind, key_of(item)) async for items, _ in pages for item in items if wanted(item)]
 
     async def _dependents(self, skip: tuple[str, ...]) -> list[tuple[Kind, Key]]:
         """The objects, of any kind, that name their owner by another version.
@@ -99,12 +99,13 @@ class _Migration:
             [kinds[name] for name in kinds if name not in skip], description="Looking for children"
         ):
             try:
-                found += [(kind, key_of(item)) for item in await self._listed(kind, self._has_old_owner)]
+                found += await self._listed(kind, self._has_old_owner)
+            except NoSuchKind:
+                pass  # It was removed meanwhile.
             except ApiError as error:
-                if not isinstance(error, NoSuchKind):
-                    self._failures.append(
-                        f"cannot look for children among {kind.resource}, or --skip it: {error}"
-                    )
+                self._failures.append(
+                    f"cannot look for children among {kind.resource}, or --skip it: {error}"
+                )
         return found
 
     def _is_old(self, reference: Json) -> bool:

@@ -28,6 +28,7 @@ from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import NAMESPACE, Key
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
@@ -308,7 +309,7 @@ async def verified(
         for group in groups
     ]
     for name in {each.key.namespace for group in targets for each in group} - {"", box.namespace}:
-        await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        await box.apply(NAMESPACE.stub(Key("", name)))
     return await Verifier(api, running, box.namespace, targets, options).run(progress)
 
 

@@ -88,7 +88,7 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     metadata = dict(obj["metadata"])
     annotations = dict(metadata.pop("annotations", None) or {})
     kept = _kept_in(annotations.pop(CONVERSION_ANNOTATION, ""))
-    result = converted(versions.converters[source, target], obj, source, target)
+    result = _converted(versions.converters[source, target], obj, source, target)
     if lost := kept.pop(kind_of(target).version, None):
         now = content_of(result)
         result = _with_carried(rebase(lost["was"], _opened(lost["became"], lost["was"], now), now), result)
@@ -96,7 +96,7 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     back: Json = {}
     # If the way back fails, everything is kept. This direction still works, and reading needs only it.
     with contextlib.suppress(Exception):
-        back = converted(
+        back = _converted(
             versions.converters[target, source], result | {"metadata": obj["metadata"]}, target, source
         )
     was = _overlaid(_wire(load(source, orjson.dumps(obj), lenient=True)), obj)
@@ -112,7 +112,7 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     }
 
 
-def converted(
+def _converted(
     function: Callable[[Any], Any], obj: Json, source: ResourceClass, target: ResourceClass
 ) -> Json:
     """What a converter makes of an object's spec and status, with the conditions carried over.
@@ -136,9 +136,10 @@ def converted(
         return run(obj)
     results: list[Json] = []
     for seed in range(_GUESSES):
-        if len(results) < _AGREEING:
-            with contextlib.suppress(Exception):
-                results.append(run(guess(seed)))
+        with contextlib.suppress(Exception):
+            results.append(run(guess(seed)))
+        if len(results) == _AGREEING:
+            break
     common: Json = _common(results or [run(obj)])
     return common
 
