@@ -97,6 +97,10 @@ class Replicas:
         await asyncio.sleep(seconds)
         await self.replace_leader("SIGTERM")
 
+    def lines_about(self, names):
+        lines = (line for replica in self.started for line in replica.log.splitlines())
+        return [line for line in lines if any(name in line for name in names)]
+
     def overlaps(self):
         """Each pair of passes that ran on one object at the same time."""
         passes = sorted(each for replica in self.started for each in replica.passes())

@@ -51,11 +51,13 @@ async def soak(count, seconds, seed, **settings):
                 await replicas.add()
                 await replicas.add()
                 growth = await disturb(plane, client, replicas, random.Random(seed), seconds)
-                assert churn.cancel()
+                world.is_churning = False
+                await churn
                 await settle(world)
                 assert all(witness.cancel() for witness in witnesses)
                 assert world.statuses_seen > count and not world.misplaced, world.misplaced
-                assert world.vanished and not (lost := world.wrongly_deleted()), lost
+                lost = world.wrongly_deleted()
+                assert world.vanished and not lost, (lost, replicas.lines_about(lost))
                 assert not (overlaps := replicas.overlaps()), overlaps
                 assert len(replicas.living) == 2
                 for replica in replicas.started:

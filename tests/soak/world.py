@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import ApiError, to_dict
+from kopfstand import ApiError, NotFound, to_dict
 from tests.support.widgets import Widget, widget
 
 KIND = "test.example.com/v1/Widget"
@@ -17,7 +17,7 @@ class World:
     def __init__(self, client, rng, count):
         self._client, self._rng, self._count = client, rng, count
         self.changes = self.statuses_seen = 0
-        self.misplaced = []
+        self.misplaced, self.is_churning = [], True
         # By uid and generation: the version of each spec that we wrote, and the children that it wants.
         self._specs = defaultdict(dict)
         # The uids of what we deleted ourselves, and each child that went, with the version at which it did.
@@ -26,8 +26,25 @@ class World:
     async def put(self, number):
         names = [f"w{number}-{n}" for n in range(self._rng.randint(0, 2))]
         obj = widget(f"w{number}", size=self._rng.randint(14, 10**6), names=names)
-        metadata = (await self._client.apply(to_dict(obj), manager="soak-user"))["metadata"]
-        self._specs[metadata["uid"]][metadata["generation"]] = int(metadata["resourceVersion"]), names
+        try:
+            stored = await self._client.apply(to_dict(obj), manager="soak-user")
+        except ApiError:
+            # The write may have landed all the same, and the operator then rightly acts on it.
+            if not (stored := await self._read_back(obj.metadata.name)):
+                raise
+        metadata = stored["metadata"]
+        self._specs[metadata["uid"]].setdefault(
+            metadata["generation"], (int(metadata["resourceVersion"]), stored["spec"].get("names", []))
+        )
+
+    async def _read_back(self, name):
+        while True:
+            try:
+                return await self._client.get(KIND, name)
+            except NotFound:
+                return None
+            except ApiError:
+                await asyncio.sleep(0.2)
 
     async def _delete(self, kind, name):
         obj = await self._client.get(kind, name)
@@ -35,7 +52,8 @@ class World:
         await self._client.delete(obj)
 
     async def churn(self):
-        while True:
+        """Change objects until `is_churning` is cleared. A cancelled write would leave an unknown spec."""
+        while self.is_churning:
             number, luck = self._rng.randrange(self._count), self._rng.random()
             # The server is down at times, and an object may be gone already.
             with contextlib.suppress(ApiError):
@@ -86,9 +104,7 @@ class World:
         for child, version in self.vanished:
             metadata, since = child["metadata"], int(child["data"]["generation"])
             owner = metadata["ownerReferences"][0]["uid"]
-            specs = self._specs[owner]
-            # A spec whose answer was lost in a restart may have said anything.
-            later = [specs.get(g, (0, [])) for g in range(since, max(since, *specs, 0) + 1)]
+            later = [spec for generation, spec in self._specs[owner].items() if generation >= since]
             wanted = all(metadata["name"] in names for written, names in later if written < version)
             if wanted and not {metadata["uid"], owner} & self._deleted:
                 lost.append(metadata["name"])
