@@ -10,6 +10,7 @@ import uuid
 
 import kopf
 import pytest
+from kubernetes_asyncio import client as generated
 from kubernetes_asyncio.client import V1Deployment, V1EnvVar, V1Namespace
 
 from kopfstand import Model, UsageError, from_dict, to_dict
@@ -17,6 +18,7 @@ from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, sto
 from kopfstand.manifests.crd.factories import is_constant
 from kopfstand.model.codec import builtin
 from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.codec.dump import dump
 from kopfstand.model.kinds import Kind
 from tests.support.widgets import Detail, Widget, WidgetStatus
 
@@ -125,4 +127,18 @@ def test_the_generated_client_shows_each_kinds_route():
 
 @pytest.mark.parametrize("spelling", ["dict(str, datetime)", "dict[str, datetime]"])
 def test_both_spellings_of_a_generated_map_type_load(spelling):
-    assert builtin._load(spelling, {"a": "2020-01-01T00:00:00Z"})["a"].year == 2020
+    assert builtin._loader(spelling)({"a": "2020-01-01T00:00:00Z"})["a"].year == 2020
+
+
+def test_every_generated_model_keeps_each_field_in_its_dict_as_it_was_set():
+    models = [cls for cls in vars(generated).values() if isinstance(cls, type) and builtin.is_builtin(cls)]
+    assert len(models) > 500
+    for cls in models:
+        plain = {name for name, type_ in cls.openapi_types.items() if type_ == "str"}
+        wire = {cls.attribute_map[name]: name for name in plain}
+        loaded = builtin.load_builtin(cls, wire)
+        assert builtin.storage_of(cls).keys() == set(cls.attribute_map.values())
+        assert {name: getattr(loaded, name) for name in cls.attribute_map} == {
+            name: name if name in plain else None for name in cls.attribute_map
+        }
+        assert dump(loaded) == wire

@@ -4,6 +4,7 @@ A node maps `f:name` (a field), `k:{...}` (a list item by key) or `v:...` (a set
 `.` stands for the node itself. An empty node is a value owned as a whole.
 """
 
+import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -14,8 +15,12 @@ from kopfstand.model.json import Json, canonical, same
 # The steps from the root of a field set to one of its nodes.
 Path = tuple[str, ...]
 
+_CONTAINERS = (dict, list)
 
+
+@functools.lru_cache(maxsize=1024)
 def _identity(step: str) -> Any:
+    """The key or the member that a step names. It is shared, so callers must not change it."""
     return orjson.loads(step[2:])
 
 
@@ -68,6 +73,17 @@ def _owned_items(items: list[Any], node: Json) -> list[tuple[Any, Json]]:
     return [(item, node[step]) for item in items if (step := index.step_for(item))]
 
 
+def _node_of_only_item(items: list[Any], node: Json) -> Json | None:
+    """The node of a keyed list's item, if the list and `node` both have just that one.
+
+    Most lists do, and this spares them an index. As there, an item may leave out key fields.
+    """
+    if len(items) != 1 or len(node) != 1 or not isinstance(item := items[0], dict):
+        return None
+    ((step, below),) = node.items()
+    return below if step[0] == "k" and (_identity(step) | item).items() >= _identity(step).items() else None
+
+
 def extract(value: Any, node: Json) -> Any:
     """The part of `value` that `node` owns."""
     if node and isinstance(value, dict):
@@ -96,6 +112,8 @@ def holds(intent: Any, live: Any, node: Json) -> bool:
                 return False
         return owned == len(node) - ("." in node)
     if isinstance(intent, list) and isinstance(live, list):
+        if len(intent) == 1 and (below := _node_of_only_item(live, node)) is not None:
+            return holds(intent[0], live[0], below)
         items = _owned_items(live, node)
         return len(items) == len(intent) and all(
             holds(value, item, below) for value, (item, below) in zip(intent, items, strict=True)
@@ -110,26 +128,35 @@ def covers(intent: Any, live: Any, node: Json, custom: bool) -> bool:
     """
     if node and isinstance(intent, dict):
         live = live if isinstance(live, dict) else {}
-        return all(
-            covers(value, live.get(key), node[f"f:{key}"], custom)
-            if f"f:{key}" in node
-            else value in (None, [], {}) and not live.get(key)
-            for key, value in intent.items()
-        )
+        for key, value in intent.items():
+            below = node.get("f:" + key)
+            if below is None:
+                if value not in (None, [], {}) or live.get(key):
+                    return False
+            elif isinstance(value, _CONTAINERS) and not covers(value, live.get(key), below, custom):
+                return False
+        return True
     if node and isinstance(intent, list):
-        index = ItemIndex(node)
-        stored = {index.step_for(item): item for item in live or ()}
-        steps = index.steps_for(intent)
-        # Order matters in some keyed lists, such as init containers, and no change of it shows in `node`.
-        stated = set(steps)
-        return [step for step in stored if step in stated] == steps and all(
-            step is not None and covers(item, stored[step], node[step], custom)
-            for item, step in zip(intent, steps, strict=True)
-        )
+        return _covers_items(intent, live or [], node, custom)
     # An empty node is also what remains of a map or keyed list whose last entry was taken away.
     if custom and isinstance(intent, dict):
         return within(intent, live)  # A custom resource's values are defaulted, but never normalised.
     return not isinstance(intent, dict | list) or not intent or bool(live)
+
+
+def _covers_items(intent: list[Any], live: list[Any], node: Json, custom: bool) -> bool:
+    below = _node_of_only_item(live, node)
+    if below is not None and _node_of_only_item(intent, node) is not None:
+        return covers(intent[0], live[0], below, custom)
+    index = ItemIndex(node)
+    stored = {index.step_for(item): item for item in live}
+    steps = index.steps_for(intent)
+    # Order matters in some keyed lists, such as init containers, and no change of it shows in `node`.
+    stated = set(steps)
+    return [step for step in stored if step in stated] == steps and all(
+        step is not None and covers(item, stored[step], node[step], custom)
+        for item, step in zip(intent, steps, strict=True)
+    )
 
 
 def within(intent: Any, live: Any) -> bool:

@@ -4,13 +4,16 @@ import datetime
 import functools
 import inspect
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from kubernetes_asyncio import client as generated
 
 from kopfstand.model.kinds import Kind
 
 _COLLECTION = re.compile(r"/apis?/(?:([^/]+)/)??(v\d\w*)/(namespaces/\{namespace\}/)?(\w+)")
+
+_Loader = Callable[[Any], Any]
 
 
 def is_builtin(cls: type) -> bool:
@@ -63,29 +66,69 @@ def _unchecked() -> generated.Configuration:
 
 
 @functools.cache
-def _fields(cls: Any) -> dict[str, tuple[str, str]]:
-    return {cls.attribute_map[name]: (name, type_) for name, type_ in cls.openapi_types.items()}
+def storage_of(cls: Any) -> dict[str, str]:
+    """For each wire name of a model, the key under which an instance keeps that field in its `__dict__`.
+
+    A model has a property for each field, and some have forty fields. Reading and filling `__dict__` instead
+    makes a pass with a few children a third cheaper. The keys are found by setting each property once.
+    """
+    probe = cls.__new__(cls)
+    probe.local_vars_configuration = _unchecked()
+    for name, wire in cls.attribute_map.items():
+        setattr(probe, name, wire)
+    return {wire: key for key, wire in vars(probe).items() if isinstance(wire, str)}
 
 
 def load_builtin(cls: Any, data: Any) -> Any:
     """A kubernetes_asyncio model from its wire form. Fields that it does not know are left out."""
     if not isinstance(data, dict):
         raise ValueError(f"a {cls.__name__} must be an object")
-    fields = _fields(cls)
-    values = {fields[key][0]: _load(fields[key][1], value) for key, value in data.items() if key in fields}
-    return cls(**values, local_vars_configuration=_unchecked())
+    blank, fields = _layout(cls)
+    values = blank.copy()
+    for wire, value in data.items():
+        if wire in fields:
+            key, load = fields[wire]
+            values[key] = load(value) if load and value is not None else value
+    model = cls.__new__(cls)
+    model.__dict__ = values
+    return model
 
 
-def _load(type_: str, value: Any) -> Any:
-    if value is None or type_ in ("str", "int", "bool", "float", "object"):
-        return value
+@functools.cache
+def _layout(cls: Any) -> tuple[dict[str, Any], dict[str, tuple[str, _Loader | None]]]:
+    """The `__dict__` of an empty model, and for each wire name its key there and its loader."""
+    keys, wires = storage_of(cls), cls.attribute_map
+    fields = {wires[name]: (keys[wires[name]], _loader(type_)) for name, type_ in cls.openapi_types.items()}
+    return dict(vars(cls(local_vars_configuration=_unchecked()))), fields
+
+
+def _loader(type_: str) -> _Loader | None:
+    """The function that reads a value of this generated type, or None if JSON has it as it is."""
+    if type_ in ("str", "int", "bool", "float", "object"):
+        return None
     if type_ == "datetime":
-        return datetime.datetime.fromisoformat(str(value))
-    if type_.startswith(("list[", "List[")) and isinstance(value, list):
-        return [_load(type_[5:-1], item) for item in value]
+        return lambda value: datetime.datetime.fromisoformat(str(value))
+    if type_.startswith(("list[", "List[")):
+        return functools.partial(_load_list, type_, _loader(type_[5:-1]))
     # Versions of kubernetes_asyncio differ in how they spell these.
-    if type_.startswith(("dict(str, ", "dict[str, ", "Dict[str, ")) and isinstance(value, dict):
-        return {key: _load(type_[10:-1], item) for key, item in value.items()}
-    if not hasattr(generated, type_):
-        raise ValueError(f"expected {type_}, not {type(value).__name__}")
-    return load_builtin(getattr(generated, type_), value)
+    if type_.startswith(("dict(str, ", "dict[str, ", "Dict[str, ")):
+        return functools.partial(_load_map, type_, _loader(type_[10:-1]))
+    if hasattr(generated, type_):
+        return functools.partial(load_builtin, getattr(generated, type_))
+    return functools.partial(_refuse, type_)
+
+
+def _load_list(type_: str, load: _Loader | None, value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        _refuse(type_, value)
+    return [None if item is None else load(item) for item in value] if load else list(value)
+
+
+def _load_map(type_: str, load: _Loader | None, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        _refuse(type_, value)
+    return {key: None if item is None else load(item) for key, item in value.items()} if load else dict(value)
+
+
+def _refuse(type_: str, value: Any) -> NoReturn:
+    raise ValueError(f"expected {type_}, not {type(value).__name__}")

@@ -14,7 +14,7 @@ from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from kopfstand.model.codec.builtin import is_builtin
+from kopfstand.model.codec.builtin import is_builtin, storage_of
 from kopfstand.model.json import Json, rebase
 from kopfstand.model.markers import ListMap
 
@@ -26,6 +26,7 @@ Mode = Literal["whole", "stated", "set", "status"]
 EMBEDDED_SOURCE = "_kopfstand_embedded"
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple)
 
 
 class _Field(NamedTuple):
@@ -63,25 +64,32 @@ def is_stated(model: BaseModel, field: _Field) -> bool:
 
 def dump(value: Any, mode: Mode = "whole") -> Any:
     """The JSON form of a pydantic model, a built-in model, or containers that hold them."""
-    if type(value) in _SCALARS:
+    cls = type(value)
+    if cls in _SCALARS:
         return value
+    if isinstance(value, _SEQUENCES):
+        return [dump(item, mode) for item in value]
+    if cls is dict:
+        return _dump_mapping(value, mode)
+    if is_builtin(cls):
+        return _dump_builtin(value, mode)
     if isinstance(value, BaseModel):
         return _refine(value, value.model_dump(mode="json", by_alias=True, warnings=False), mode)
     if isinstance(value, Mapping):
-        return {str(dump(key)): dump(item, mode) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [dump(item, mode) for item in value]
-    if is_builtin(type(value)):
-        return _dump_builtin(value, mode)
+        return _dump_mapping(value, mode)
     if isinstance(value, datetime.datetime) and value.tzinfo:
         return value.astimezone(datetime.UTC).isoformat().replace("+00:00", "Z")
     return _refine(value, to_jsonable_python(value), mode)
 
 
+def _dump_mapping(mapping: Mapping[Any, Any], mode: Mode) -> Json:
+    return {key if type(key) is str else str(dump(key)): dump(item, mode) for key, item in mapping.items()}
+
+
 def _dump_builtin(model: Any, mode: Mode) -> Any:
-    values = ((wire, getattr(model, name)) for name, wire in model.attribute_map.items())
-    dumped = {wire: dump(value, mode) for wire, value in values if value is not None}
-    source = vars(model).get(EMBEDDED_SOURCE)
+    values, keys = vars(model), storage_of(model.__class__)
+    dumped = {wire: dump(values[key], mode) for wire, key in keys.items() if values[key] is not None}
+    source = values.get(EMBEDDED_SOURCE)
     return rebase(orjson.loads(source[0]), orjson.loads(source[1]), dumped) if source else dumped
 
 
