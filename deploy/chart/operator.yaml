@@ -3,6 +3,7 @@ arguments:
 - "-m"
 - kopfstand_ingress
 drainTimeout: 20
+shards: 1
 rules:
   namespaced:
   - apiGroups:

@@ -8,7 +8,7 @@ image:
 
 imagePullSecrets: []
 
-# One leads; the others keep warm caches and serve admission.
+# One leads, and the others keep warm caches and serve admission. With settings.shards, all of them work.
 replicas: 2
 
 # The namespaces to serve, each with a Role. Empty is the whole cluster. A pattern, like team-*, takes a
@@ -19,7 +19,7 @@ namespaces: []
 crds:
   install: true
 
-# Any of the operator's settings, in camelCase: workers, labelSelector, passTimeout, ...
+# Any of the operator's settings, in camelCase: workers, shards, labelSelector, passTimeout, ...
 settings:
   leaderElection: true
   httpPort: 8080

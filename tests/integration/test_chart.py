@@ -102,6 +102,23 @@ def test_the_server_takes_an_odd_release_name_and_values_that_overlap_the_charts
     )
 
 
+async def test_the_role_names_each_shards_lease_and_keeps_them_through_a_rollout_to_fewer(own):
+    async def names_after(*command):
+        own.cluster.run("helm", *command, "x", CHART)
+        [role] = [
+            r for r in await own.client.list("roles", "default") if r["metadata"]["name"].endswith(".lease")
+        ]
+        return [name.removeprefix("x-kopfstand-ingress") for name in role["rules"][1]["resourceNames"]]
+
+    assert await names_after("install") == [""]
+    three = ["", "-shard-0", "-shard-1", "-shard-2"]
+    assert await names_after("upgrade", "--set=settings.shards=3") == three
+    deployment = await own.client.get("deployments", "x-kopfstand-ingress")
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    assert {"name": "KOPFSTAND_SHARDS", "value": "3"} in container["env"]
+    assert await names_after("upgrade", "--set=settings.shards=1") == three
+
+
 async def test_the_plain_manifests_and_crds_apply(own):
     own.cluster.run("kubectl", "apply", "-f", ROOT / "deploy" / "install.yaml")
     own.cluster.run("kubectl", "apply", "-f", ROOT / "crds")
@@ -192,6 +209,8 @@ def test_values_reach_the_pod_and_the_optional_objects(cluster):
         ("settings.wrokers=2", "wrokers"),
         ("settings.httpPort=null", "httpPort"),
         ("replicas=many", "replicas"),
+        ("settings.shards=129", "shards"),
+        ("settings.shards=2,settings.leaderElection=false,replicas=1", "held by Leases"),
         ("settings.leaderElection=false", "replicas=1"),
     ],
 )

@@ -1,6 +1,4 @@
-"""`make soak`: churn objects under two replicas, while leaders die or pause, and the server and watches
-fail.
-"""
+"""`make soak`: churn objects while replicas die, pause and scale, and the server and watches fail."""
 
 import argparse
 import asyncio
@@ -26,13 +24,17 @@ from tests.support.usage import megabytes
 from tests.support.widgets import Widget
 
 TAKEOVER = {"SIGTERM": 3, "SIGKILL": 20, "SIGSTOP": 20}
-FAULTS = [*TAKEOVER, "restart", "cut", "lag", "namespace"]
+FAULTS = [*TAKEOVER, "restart", "cut", "lag", "namespace", "scale"]
+SERVED_AGAIN = 20
 DOOMED = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "doomed"}}
 MEMORY_GROWTH = 1.05
 
 
-async def soak(count, seconds, seed, **settings):
-    """Raises unless all ends well. Returns the takeover times and the leader's growth in memory."""
+async def soak(count, seconds, seed, replica_count, shards, **settings):
+    """Raises unless all ends well.
+
+    Returns the replicas, with their takeover times, and the growth in memory.
+    """
     with ControlPlane() as plane, tempfile.TemporaryDirectory() as name:
         async with Client(plane.kubeconfig) as client:
             await Sandbox(plane, client, "default", folder := Path(name)).install(Widget)
@@ -42,14 +44,15 @@ async def soak(count, seconds, seed, **settings):
             token, _ = await install_account(client, declarations_of(app), "default", Namespaces(NAMESPACES))
             world = World(client, random.Random(seed), count)
             await in_batches(world.put, range(count))
-            replicas = Replicas(plane, client, token, as_variables(leader_election=True, **settings), folder)
+            variables = as_variables(leader_election=True, **settings)
+            replicas = Replicas(plane, client, token, variables, folder, shards)
             churn = asyncio.create_task(world.churn())
             witnesses = [
                 asyncio.create_task(work) for work in (world.watch_statuses(), world.watch_children())
             ]
             try:
-                await replicas.add()
-                await replicas.add()
+                for _ in range(replica_count):
+                    await replicas.add()
                 growth = await disturb(plane, client, replicas, random.Random(seed), seconds)
                 world.is_churning = False
                 await churn
@@ -59,7 +62,8 @@ async def soak(count, seconds, seed, **settings):
                 lost = world.wrongly_deleted()
                 assert world.vanished and not lost, (lost, replicas.lines_about(lost))
                 assert not (overlaps := replicas.overlaps()), overlaps
-                assert len(replicas.living) == 2
+                assert len(replicas.living) == replica_count
+                await replicas.settled_holders()
                 for replica in replicas.started:
                     assert "Traceback" not in replica.log, replica.log.partition("Traceback")[2][:3000]
             finally:
@@ -67,11 +71,11 @@ async def soak(count, seconds, seed, **settings):
                     task.cancel()
                 await replicas.close()
     print(f"{world.changes} changes, {world.statuses_seen} statuses seen, {len(replicas.started)} processes")
-    return replicas.takeovers, growth
+    return replicas, growth
 
 
 async def disturb(plane, client, replicas, rng, seconds):
-    """Leaders are killed only in the first half, so that the second shows one process's memory."""
+    """Replicas are killed only in the first half, so that the second shows one process's memory."""
 
     async def inflict(fault):
         if fault == "restart":
@@ -83,21 +87,27 @@ async def disturb(plane, client, replicas, rng, seconds):
             for replica in replicas.living:
                 replica.proxy.cut_watches()
         elif fault == "lag":
-            await replicas.hand_to_lagging_standby(max(pause, 3))
+            await replicas.hand_to_lagging_replicas(max(pause, 3))
+        elif fault == "scale":
+            await replicas.scale_up_and_down()
         elif fault == "namespace":
             # Its Role goes with it, so from here on every replica is denied there.
             with contextlib.suppress(ApiError):
                 await client.delete(DOOMED)
         else:
-            await replicas.replace_leader(fault)
+            await replicas.replace(fault)
         await asyncio.sleep(rng.uniform(0.5, 1) * pause)
 
     pause, started = seconds / 60, time.monotonic()
     while time.monotonic() < started + seconds / 2:
         for fault in rng.sample(FAULTS, len(FAULTS)):
             await inflict(fault)
+    if (shards := replicas.shards) > 1:
+        await replicas.roll_out(shards // 2 - 1)
+        await replicas.roll_out(shards)
+    ends = time.monotonic() + seconds / 2
     sizes, faults = [], itertools.cycle(["cut", "cut", "cut", "restart"])
-    while time.monotonic() < started + seconds or len(sizes) < 3:
+    while time.monotonic() < ends or len(sizes) < 3:
         await inflict(next(faults))
         sizes.append(max(map(megabytes, replicas.living)))
     third = len(sizes) // 3
@@ -120,14 +130,21 @@ def main():
     parser.add_argument("--objects", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=540)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--replicas", type=int, default=3)
+    parser.add_argument("--shards", type=int, default=12)
     options = parser.parse_args()
-    takeovers, growth = asyncio.run(soak(options.objects, options.seconds, options.seed))
-    print(
-        f"Every status, child and finalizer is right.\nTakeovers in s: {dict(takeovers)}\nMemory: "
-        f"x{growth:.3f}"
+    replicas, growth = asyncio.run(
+        soak(options.objects, options.seconds, options.seed, options.replicas, options.shards)
     )
-    if growth > MEMORY_GROWTH or any(max(takeovers[how]) > limit for how, limit in TAKEOVER.items()):
-        sys.exit(f"Past the limits: takeover {TAKEOVER}, memory x{MEMORY_GROWTH}")
+    print("Every status, child and finalizer is right.")
+    print(f"Takeovers in s: {dict(replicas.takeovers)}\nServed again in s: {dict(replicas.served_again)}")
+    print(f"Memory: x{growth:.3f}")
+    is_slow = any(
+        max(replicas.takeovers[how]) > limit or max(replicas.served_again[how]) > SERVED_AGAIN
+        for how, limit in TAKEOVER.items()
+    )
+    if growth > MEMORY_GROWTH or is_slow:
+        sys.exit(f"Past the limits: takeover {TAKEOVER}, served in {SERVED_AGAIN} s, memory x{MEMORY_GROWTH}")
 
 
 if __name__ == "__main__":

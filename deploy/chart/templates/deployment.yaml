@@ -10,6 +10,9 @@
 {{- if and (gt (int .Values.replicas) 1) (not $settings.leaderElection) }}
 {{- fail "several replicas would each run every handler: set settings.leaderElection=true, or replicas=1" }}
 {{- end }}
+{{- if and (gt ($settings.shards | default $operator.shards | int) 1) (not $settings.leaderElection) }}
+{{- fail "shards are held by Leases: set settings.leaderElection=true, or settings.shards=1" }}
+{{- end }}
 {{- /* Defaults stand here too, since `helm upgrade --reuse-values` does not see newer ones in values.yaml. */}}
 {{- $stopDelay := empty $webhook | ternary 0 (dig "shutdownDelaySeconds" 5 .Values.webhook | int) }}
 {{- $probeTimes := dict "startup" (dict "periodSeconds" 2 "failureThreshold" 60) "liveness" (dict "timeoutSeconds" 5) "readiness" (dict "periodSeconds" 5 "timeoutSeconds" 5) }}

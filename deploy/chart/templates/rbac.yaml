@@ -46,7 +46,8 @@ metadata:
 {{- end }}
 
 {{- if .Values.rbac.create }}
-{{- $rules := (.Files.Get "operator.yaml" | fromYaml).rules }}
+{{- $operator := .Files.Get "operator.yaml" | fromYaml }}
+{{- $rules := $operator.rules }}
 {{- $name := include "kopfstand-ingress.clustername" . }}
 {{- /* A namespace that a pattern will match tomorrow cannot be given a Role today. */}}
 {{- $patterns := include "kopfstand-ingress.hasPatterns" . }}
@@ -69,8 +70,23 @@ metadata:
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
 {{- /* RBAC cannot limit `create` to a name. */}}
 {{- $create := merge (dict "verbs" (list "create")) $leases }}
-{{- $hold := merge (dict "verbs" (list "get" "update") "resourceNames" (list (.Values.settings.leaseName | default $fullname))) $leases }}
+{{- $lease := .Values.settings.leaseName | default $fullname }}
+{{- $names := list $lease }}
+{{- $shards := .Values.settings.shards | default $operator.shards | int }}
+{{- range until (gt $shards 1 | ternary $shards 0) }}
+{{- $names = append $names (printf "%s-shard-%d" $lease .) }}
+{{- end }}
 {{- $namespace := .Values.settings.leaseNamespace | default .Release.Namespace }}
-{{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" (printf "%s.lease" $name) "namespace" $namespace "rules" (list $create $hold)) }}
+{{- $role := printf "%s.lease" $name }}
+{{- /* When shards become fewer, the old replicas need their Leases until the rollout has ended. */}}
+{{- if .Release.IsUpgrade }}
+{{- range (lookup "rbac.authorization.k8s.io/v1" "Role" $namespace $role).rules }}
+{{- range .resourceNames }}
+{{- if hasPrefix (printf "%s-shard-" $lease) . }}{{ $names = append $names . }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $hold := merge (dict "verbs" (list "get" "update") "resourceNames" (uniq $names)) $leases }}
+{{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" $role "namespace" $namespace "rules" (list $create $hold)) }}
 {{- end }}
 {{- end }}

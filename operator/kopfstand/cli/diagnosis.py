@@ -11,7 +11,8 @@ from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.client.target import key_in, resolve
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
-from kopfstand.model.names import KINDS_ANNOTATION, OWNER_ANNOTATION, slug
+from kopfstand.model.names import KINDS_ANNOTATION, OWNER_ANNOTATION, SHARD_ANNOTATION, slug
+from kopfstand.model.shards import shard_lease_name, shard_of, shards_of_holder
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.readiness import unreadiness
 
@@ -130,15 +131,23 @@ class _Diagnosis:
         """Those that name this kind. The Lease of an earlier release is known only by its name."""
         writers = {slug(entry.get("manager", "")) for entry in obj["metadata"].get("managedFields", ())}
         leases = await self._list(Scope(LEASE)) or await self._list(Scope(LEASE, key_of(obj).namespace))
-        return [
-            self._lease(lease)
-            for lease in leases
-            if kind.resource in lease["metadata"].get("annotations", {}).get(KINDS_ANNOTATION, "").split(",")
-            or any(f"-{lease['metadata']['name']}".endswith(f"-{writer}") for writer in writers)
-        ]
+        found, by_key = [], {key_of(lease): lease for lease in leases}
+        for key, lease in by_key.items():
+            annotations = lease["metadata"].get("annotations", {})
+            if SHARD_ANNOTATION not in annotations and (
+                kind.resource in annotations.get(KINDS_ANNOTATION, "").split(",")
+                or any(f"-{key.name}".endswith(f"-{writer}") for writer in writers)
+            ):
+                found.append(self._lease(key, lease))
+                # Of a sharded install, the Lease that matters is that of this object's shard.
+                if shards := shards_of_holder(found[-1]["holder"] or ""):
+                    shard = shard_of(obj["metadata"]["uid"], shards)
+                    own = key._replace(name=shard_lease_name(key.name, shard))
+                    found[-1] = self._lease(own, by_key.get(own, {})) | {"shard": shard, "shards": shards}
+        return found
 
-    def _lease(self, lease: Json) -> Json:
-        spec, key = lease.get("spec", {}), key_of(lease)
+    def _lease(self, key: Key, lease: Json) -> Json:
+        spec = lease.get("spec", {})
         holder, renewed = spec.get("holderIdentity") or None, spec.get("renewTime")
         age = (self._now - datetime.datetime.fromisoformat(renewed)).total_seconds() if renewed else None
         held = bool(holder) and age is not None and age <= spec.get("leaseDurationSeconds", 0)

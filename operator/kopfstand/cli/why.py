@@ -73,6 +73,11 @@ def _condition(condition: Json) -> str:
 
 def _lease(lease: Json) -> str:
     name = f"the Lease {lease['namespace']}/{lease['name']}"
+    consequence = "the operator is not running"
+    if "shard" in lease:
+        name += f" of this object's shard ({lease['shard']}, among {lease['shards']})"
+        consequence = "no replica is working on it"
     if lease["held"]:
         return f"{lease['holder']} holds {name}."
-    return f"Nobody holds {name}, so the operator is not running. It was last renewed at {lease['renewed']}."
+    renewed = f"It was last renewed at {lease['renewed']}." if lease["renewed"] else "It was never held."
+    return f"Nobody holds {name}, so {consequence}. {renewed}"

@@ -18,10 +18,11 @@ from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.queue import Queue, Work
 from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import NextRun, Timing, next_run
+from kopfstand.controller.share import Share
 from kopfstand.controller.spans import traced
 from kopfstand.controller.wakeups import Wakeups
 from kopfstand.controller.workers import Workers
-from kopfstand.declarations.settings import Settings
+from kopfstand.declarations.settings import Settings, uses_leases
 from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
 from kopfstand.reconcile.reconciler import Reconciler
@@ -50,27 +51,26 @@ class Controller:
         announcer: Announcer,
         metrics: Metrics,
         *,
-        may_work: Callable[[], bool],
+        share: Share,
         held_back: Mapping[str, float],
         observers: Sequence[Observer] = (),
         tracing: Tracing | None = None,
     ) -> None:
-        """`may_work` says whether the Lease is held. `held_back` delays first passes, by their names."""
+        """`share` has this replica's objects. `held_back` delays first passes, by their names."""
         self.handler = handler = reconciler.handler
         self.queue = Queue()
         self.workers = Workers(handler.workers or settings.workers, self._on_pass_done)
         self._reconciler, self._announcer, self._observers = reconciler, announcer, observers
-        self._may_work, self._held_back = may_work, held_back
+        self._share, self._held_back = share, held_back
         self._tracing, self._namespaces = tracing, cache.namespaces
-        self._shuffle = settings.leader_election
+        self._shuffle = uses_leases(settings)
         self._store, self._needed = cache.handled[handler.kind], cache.needed_by(handler)
         self._metrics = PassMetrics(metrics, handler.name, self.workers.limit)
         self._timing = Timing(handler.every, settings.backoff_min, settings.backoff_max)
         self._retries = Retries(self.queue)
-        self._wakeups = Wakeups(reconciler, cache, self.queue, self._retries, announcer, self._timing)
+        self._wakeups = Wakeups(reconciler, cache, self.queue, self._retries, announcer, self._timing, share)
         # By namespace, the objects that wait for a list.
         self._parked: dict[str, dict[Key, Cause]] = {}
-        self._cancelling = False
         self._wakeups.listen(self._on_sync)
         for partition in self._store.partitions.values():
             if partition.sync.has_list:
@@ -87,11 +87,14 @@ class Controller:
             await self.workers.wait_for_room()
             if not (work := await self.queue.get()):
                 return
-            if self._can_start(work.key.namespace):
-                self.workers.start(work.key, self.name_of(work.key), self._run_pass(work))
+            key, obj = work.key, self._store.objects.get(work.key)
+            if not self._can_start(key.namespace):
+                self._parked.setdefault(key.namespace, {}).setdefault(key, work.cause)
+                self.queue.done(key)
+            elif obj and self._share.includes(obj.uid):
+                self.workers.start(key, obj.uid, self.name_of(key), self._run_pass(work, obj.uid))
             else:
-                self._parked.setdefault(work.key.namespace, {}).setdefault(work.key, work.cause)
-                self.queue.done(work.key)
+                self.queue.done(key)
 
     def name_of(self, key: Key) -> str:
         """How the log speaks of this handler's pass over an object."""
@@ -106,10 +109,16 @@ class Controller:
 
     def cancel(self) -> list[asyncio.Task[None]]:
         """End this controller for good. Return the tasks of the passes that it has cancelled."""
-        self._cancelling = True
         self._wakeups.close()
         self._retries.close()
-        return [task for task in self.drain() if task.cancel()]
+        self.queue.close()
+        return self.workers.cancel(lambda _: True)
+
+    def forget(self, chosen: Callable[[str], bool]) -> None:
+        """Drop all that is kept about the objects with the `chosen` uids, which leave our share."""
+        for key, obj in self._store.objects.items():
+            if chosen(obj.uid):
+                self._wakeups.forget(key, obj.uid)
 
     def _can_start(self, namespace: str) -> bool:
         own = self._store.partition_of(namespace)
@@ -134,11 +143,13 @@ class Controller:
 
     def _queue_all(self, partition: Partition) -> None:
         """Give each object its first pass of this term, those with no status for their generation first."""
-        keys = self._store.keys_in(partition.namespace)
+        objects = self._store.objects
+        keys = [
+            key for key in self._store.keys_in(partition.namespace) if self._share.includes(objects[key].uid)
+        ]
         if self._shuffle:
             # If one object costs each leader its Lease or its life, it must not always come first.
             random.shuffle(keys)
-        objects = self._store.objects
         keys.sort(
             key=lambda key: bool(
                 (ready := objects[key].ready) and ready.generation == objects[key].generation
@@ -154,18 +165,20 @@ class Controller:
                 )
                 self._announcer.warn(objects[key], "LoopBlocked", message)
 
-    async def _run_pass(self, work: Work) -> None:
+    async def _run_pass(self, work: Work, uid: str) -> None:
         key, waited = work.key, asyncio.get_running_loop().time() - work.since
         # After a pause, this task can run before the election has noticed that the Lease has run out.
-        while not self._may_work():
+        while not self._share.may_work(uid):
             await asyncio.sleep(0.05)
-        if not (obj := self._store.objects.get(key)):
+        # Another object that has taken the name meanwhile is queued by itself, if it is ours.
+        if not (obj := self._store.objects.get(key)) or obj.uid != uid:
             return
         running = self._reconciler.run(
             obj,
             prompted=work.cause.prompted,
             track=self._wakeups.begin_pass(key),
-            is_ending=lambda: self._cancelling,
+            is_ending=lambda: self.workers.was_cancelled(key),
+            fences=self._share.fences(uid),
         )
         result = await (
             traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running
@@ -206,7 +219,9 @@ class Controller:
 
     def _on_pass_done(self, key: Key, task: asyncio.Task[None]) -> None:
         self.queue.done(key)
-        if not self._cancelling and (task.cancelled() or task.exception()):
+        if self.workers.was_cancelled(key):
+            self._wakeups.abandon_pass(key)
+        elif task.cancelled() or task.exception():
             # A pass contains its handler's faults, so this one struck outside the handler.
             log.error(
                 "%s ended abruptly.", task.get_name(), exc_info=not task.cancelled() and task.exception()

@@ -25,6 +25,7 @@ from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.queue import Queue
 from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import Timing
+from kopfstand.controller.share import Share
 from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
@@ -59,10 +60,11 @@ class Wakeups:
         retries: Retries,
         announcer: Announcer,
         timing: Timing,
+        share: Share,
     ) -> None:
         self._reconciler, self._handler, self._cache = reconciler, reconciler.handler, cache
         self._queue, self._retries, self._announcer, self._timing = queue, retries, announcer, timing
-        self._store = cache.handled[self._handler.kind]
+        self._store, self._share = cache.handled[self._handler.kind], share
         self._held: dict[Key, _Held] = {}
         self._reads: dict[Key, list[Dependency]] = {}
         self._status_fights: dict[Key, fights.Fight] = {}
@@ -98,7 +100,7 @@ class Wakeups:
         """Wake the object again if any change during its pass was not the pass's own."""
         held = self._held.pop(key)
         if key not in self._store.objects:
-            self._forget(key, result.first.uid)
+            self.forget(key, result.first.uid)
             return
         if cause.trigger is Trigger.CHILD:
             self._count_rewrites(key, result)
@@ -112,6 +114,23 @@ class Wakeups:
             if change.identity not in result.echoes:
                 self._wake_on_status(change)
 
+    def abandon_pass(self, key: Key) -> None:
+        """Stop holding and tracking for a pass that was cancelled.
+
+        Whoever takes the object over runs it anew.
+        """
+        self._held.pop(key, None)
+        self._untrack(key)
+
+    def forget(self, key: Key, uid: str) -> None:
+        """Drop all that is kept about an object."""
+        self._untrack(key)
+        self._status_fights.pop(key, None)
+        self._child_fights.pop(key, None)
+        self._retries.forget(key)
+        self._reconciler.forget(uid)
+        self._queue.cancel_timer(key)
+
     def _subscribe(self, listeners: list[Any], listener: Any) -> None:
         listeners.append(listener)
         self._subscriptions.callback(listeners.remove, listener)
@@ -124,21 +143,13 @@ class Wakeups:
         for tracker, query in self._reads.pop(key, ()):
             tracker.remove(query, Reader(self._on_read, key))
 
-    def _forget(self, key: Key, uid: str) -> None:
-        self._untrack(key)
-        self._status_fights.pop(key, None)
-        self._child_fights.pop(key, None)
-        self._retries.forget(key)
-        self._reconciler.forget(uid)
-        self._queue.cancel_timer(key)
-
     def _on_change(self, change: Change) -> None:
         key, old, new = change.key, change.old, change.new
         if old and (not new or new.uid != old.uid):
-            self._forget(key, old.uid)
-        if old and not new and not (old.deleting and key in self._held):
+            self.forget(key, old.uid)
+        if old and not new and not (old.deleting and key in self._held) and self._share.includes(old.uid):
             self._warn_if_stranded(old)
-        if not new or self._is_first_list(self._store, key):
+        if not new or self._is_first_list(self._store, key) or not self._share.includes(new.uid):
             return
         if not old or not change.is_status_only or self._lost_finalizer(old, new):
             if old and old.generation != new.generation:
@@ -189,7 +200,7 @@ class Wakeups:
     def _on_other(self, key: Key, cause: Cause, change: Change) -> None:
         if key in self._held:
             self._held[key].of_others.setdefault(change.identity, cause)
-        elif key in self._store.objects:
+        elif (obj := self._store.objects.get(key)) and self._share.includes(obj.uid):
             self._wake(key, cause)
 
     def _wake(self, key: Key, cause: Cause) -> None:

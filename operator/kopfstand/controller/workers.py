@@ -17,6 +17,7 @@ class RunningPass(NamedTuple):
     """One pass's object, its task, and when it began on the monotonic clock."""
 
     key: Key
+    uid: str
     task: asyncio.Task[None]
     started: float
 
@@ -44,6 +45,7 @@ class Workers:
         # In order of starting.
         self.running: dict[Key, RunningPass] = {}
         self._has_room = asyncio.Event()
+        self._cancelled: set[Key] = set()
 
     @property
     def oldest(self) -> RunningPass | None:
@@ -66,15 +68,30 @@ class Workers:
             self._has_room.clear()
             await self._has_room.wait()
 
-    def start(self, key: Key, name: str, work: Coroutine[Any, Any, None]) -> None:
+    def start(self, key: Key, uid: str, name: str, work: Coroutine[Any, Any, None]) -> None:
         """Run one pass, as a task with this name."""
         context = contextvars.copy_context()
         context.run(current_pass.set, name)
         task = asyncio.create_task(work, name=name, context=context)
-        self.running[key] = RunningPass(key, task, time.monotonic())
+        self.running[key] = RunningPass(key, uid, task, time.monotonic())
         task.add_done_callback(lambda _: self._finish(key, task))
+
+    def tasks_on(self, chosen: Callable[[str], bool]) -> list[asyncio.Task[None]]:
+        """The tasks of the passes whose object has one of the `chosen` uids."""
+        return [running.task for running in self.running.values() if chosen(running.uid)]
+
+    def cancel(self, chosen: Callable[[str], bool]) -> list[asyncio.Task[None]]:
+        """Cancel those passes, and return their tasks."""
+        cancelled = [each for each in self.running.values() if chosen(each.uid) and each.task.cancel()]
+        self._cancelled.update(each.key for each in cancelled)
+        return [each.task for each in cancelled]
+
+    def was_cancelled(self, key: Key) -> bool:
+        """Whether `cancel` has asked for the end of the pass that runs on this object."""
+        return key in self._cancelled
 
     def _finish(self, key: Key, task: asyncio.Task[None]) -> None:
         del self.running[key]
         self._has_room.set()
         self._on_done(key, task)
+        self._cancelled.discard(key)

@@ -36,6 +36,13 @@ class Settings(BaseModel):
     events: bool = Field(default=True, description="Whether to post Kubernetes Events.")
 
     leader_election: bool = Field(default=False, description="Run handlers only while holding a Lease.")
+    shards: int = Field(
+        default=1,
+        ge=1,
+        le=128,
+        description="Divide the objects among this many Leases, which the replicas share. "
+        "More than 1 turns leader election on.",
+    )
     lease_name: str = Field(default="", description="By default, from the operator's name and selectors.")
     lease_namespace: str = Field(default="", description="By default, the credentials' namespace.")
     lease_duration: float = Field(default=15, ge=1, description="How long standbys wait for a silent leader.")
@@ -79,6 +86,11 @@ class Settings(BaseModel):
         if self.webhook_port and not self.webhook_cert_dir:
             raise ValueError("webhook_port needs webhook_cert_dir")
         return self
+
+
+def uses_leases(settings: Settings) -> bool:
+    """Whether handlers run only under a Lease: with `leader_election`, or with several `shards`."""
+    return settings.leader_election or settings.shards > 1
 
 
 def with_environment(settings: Settings, environment: Mapping[str, str]) -> Settings:

@@ -6,7 +6,7 @@ import logging
 import kopf
 
 from kopfstand.declarations.operator import Declarations
-from kopfstand.declarations.settings import Settings
+from kopfstand.declarations.settings import Settings, uses_leases
 
 log = logging.getLogger("kopfstand")
 
@@ -26,7 +26,7 @@ def configure_kopf(
 ) -> None:
     """Make kopf need no rights of its own, and outlast an outage, unless it `must_scan` for namespaces."""
     # A kopf operator that is adopting us keeps its peering and scanning, until the Lease replaces them.
-    if operator.reporting and not ours.leader_election:
+    if operator.reporting and not uses_leases(ours):
         return
     if not must_scan:
         theirs.scanning.disabled = True
@@ -40,7 +40,7 @@ def warn_if_unguarded(
     theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings, plain_handlers: bool
 ) -> None:
     """Warn where the author seems to count on kopf's peering to keep a second replica idle."""
-    if ours.leader_election:
+    if uses_leases(ours):
         return
     if operator.handlers and (not theirs.peering.standalone or theirs.peering.priority):
         log.warning(_UNPAUSED)

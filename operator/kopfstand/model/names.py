@@ -13,6 +13,9 @@ CONVERSION_ANNOTATION = "kopfstand.dev/conversion"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
 # On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
 KINDS_ANNOTATION = "kopfstand.dev/kinds"
+# On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".
+MEMBERS_ANNOTATION = "kopfstand.dev/members"
+SHARD_ANNOTATION = "kopfstand.dev/shard"
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 

@@ -1,11 +1,12 @@
 """Putting a pass together from its parts, and its result from what they recorded."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.queries import Dependency
 from kopfstand.client.api import Api
+from kopfstand.client.chain import Link
 from kopfstand.client.client import client_on
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
@@ -54,11 +55,12 @@ class Reconciler:
         prompted: bool = False,
         track: Callable[[Dependency], None] = lambda _: None,
         is_ending: Callable[[], bool] = lambda: False,
+        fences: Sequence[Link] = (),
     ) -> PassResult:
-        """Run one pass. `track` hears of each read before it is answered."""
+        """Run one pass. `track` hears of each read before it is answered, and each request meets `fences`."""
         operator, handler, started = self.operator, self.handler, time.perf_counter()
         subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post, self._api.dry_run)
-        api = self._api.through(journal.record_write)
+        api = self._api.through(journal.record_write, *fences)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
         children = Children(operator, handler, subject, journal, reads, self._cache, api)
         status = PassStatus(self._writer, subject, journal, self._reporter, api, prompted)

@@ -1,6 +1,6 @@
 """What the probes say. Each function lists what is wrong, and an empty list is good news."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.informers import Informers
@@ -20,7 +20,7 @@ class Health:
         self,
         cache: Cache,
         informers: Informers,
-        elector: LeaderElector | None,
+        electors: Sequence[LeaderElector],
         leadership: Leadership,
         supervisor: Supervisor,
         settings: Settings,
@@ -28,7 +28,7 @@ class Health:
     ) -> None:
         self._lifespans = lifespans
         self.serves_webhooks = self.converts = False
-        self._cache, self._informers, self._elector = cache, informers, elector
+        self._cache, self._informers, self._electors = cache, informers, electors
         self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
 
     def dead(self) -> list[str]:
@@ -60,8 +60,8 @@ class Health:
         problems = list(self._watch_problems(total=True))
         if self._lifespans.problem and self.converts:
             problems.append(self._lifespans.problem)
-        if self._elector and self._elector.problem:
-            problems.append(f"the Lease: {self._elector.problem}")
+        if problem := next(filter(None, (elector.problem for elector in self._electors)), None):
+            problems.append(f"the Lease: {problem}")
         return problems
 
     def degraded(self) -> list[str]:

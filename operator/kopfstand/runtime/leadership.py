@@ -6,6 +6,9 @@ Rule 9 says that an object has one pass at a time in the whole install. Three th
 - A term ends when the Lease has gone unrenewed, which is before any standby may take it.
 - If a cancelled pass has still not ended by the time a standby may start, the operator fails urgently,
   and its host ends the process.
+
+With shards, every replica has a term for as long as it is a member of the group, and the term's balancer
+upholds the same three things for each shard.
 """
 
 import asyncio
@@ -17,14 +20,11 @@ from kopfstand.client.backoff import backoff
 from kopfstand.controller.controller import Controller
 from kopfstand.declarations.settings import Settings
 from kopfstand.runtime.election import LeaderElector
-from kopfstand.runtime.supervisor import UNWIND, Failure, Supervisor
+from kopfstand.runtime.supervisor import UNWIND, Supervisor, outlived_lease
 from kopfstand.runtime.term import Term
 from kopfstand.telemetry.blocking import LoopWatch
 
 log = logging.getLogger("kopfstand.leader")
-
-# Kept in hand for the process to end, and also the least time that passes get to unwind.
-_MARGIN = 0.25
 
 
 class Leadership:
@@ -41,6 +41,7 @@ class Leadership:
     ) -> None:
         """`make_term` is given the delay of each pass that must be held back, by its name."""
         self.term: Term | None = None
+        # Set while this is the one replica that may run plain kopf handlers.
         self.leading = asyncio.Event()
         self.has_cancelled_passes = False
         self._elector, self._make_term, self._informers = elector, make_term, informers
@@ -62,7 +63,8 @@ class Leadership:
             if self._elector:
                 await self._take_turns(self._elector)
             else:
-                self._begin_term({})
+                self.term = self._make_term({})
+                self.leading.set()
             await asyncio.Event().wait()
         finally:
             self._loop_watch.stop()
@@ -87,22 +89,17 @@ class Leadership:
             if self._stopping:
                 return
             self._informers.catch_up()
-            term = self._begin_term(held_back)
-            await elector.hold()
-            self.leading.clear()
+            term = self.term = self._make_term(held_back)
+            await elector.hold(on_first=self.leading.set)
             held_back = self._blame_blockers()
-            self._on_lease_lost()
-            if remaining := await self._end_term(term, max(elector.time_to_expiry - _MARGIN, _MARGIN)):
-                reason = f"the Lease was lost, and {', '.join(remaining)} did not end when it was cancelled"
-                self._supervisor.fail(Failure(reason, urgent=True))
+            if self.leading.is_set():
+                self.leading.clear()
+                self._on_lease_lost()
+            if remaining := await self._end_term(term, elector.time_to_unwind):
+                self._supervisor.fail(outlived_lease(remaining))
                 return
             self.term = None
             del term
-
-    def _begin_term(self, held_back: Mapping[str, float]) -> Term:
-        self.term = self._make_term(held_back)
-        self.leading.set()
-        return self.term
 
     async def _end_term(self, term: Term, seconds: float) -> list[str]:
         remaining = await term.end(seconds)

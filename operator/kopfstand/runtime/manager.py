@@ -15,6 +15,7 @@ from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.cause import Cause
 from kopfstand.controller.controller import Controller, Observer
 from kopfstand.controller.schedule import NextRun
+from kopfstand.controller.share import Everything
 from kopfstand.controller.wakes import WakeInbox
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
@@ -25,11 +26,13 @@ from kopfstand.reconcile.containment import contain_exits
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.background import BackgroundTask
+from kopfstand.runtime.balancer import Balancer
 from kopfstand.runtime.census import Census
-from kopfstand.runtime.election import LeaderElector, lease_key
+from kopfstand.runtime.election import LeaderElector, kinds_annotation, lease_key
 from kopfstand.runtime.health import Health
 from kopfstand.runtime.leadership import Leadership
 from kopfstand.runtime.lifespans import Lifespans
+from kopfstand.runtime.shards import Shards
 from kopfstand.runtime.supervisor import Failure, Supervisor
 from kopfstand.runtime.term import Term
 from kopfstand.telemetry.events import Events
@@ -76,14 +79,18 @@ class Manager:
         self._lifespan_tasks = Supervisor(self.supervisor.fail)
         self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic)
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
-        elector = None
-        fenced = self.api
-        if settings.leader_election:
-            key = lease_key(operator, settings, transport.credentials.namespace)
-            elector = LeaderElector(self.api, key, settings, outages, self.cache.handled)
-            self._metrics.leading.labels(key.name).set_function(self._may_work)
-            fenced = fenced.through(elector.fence)
-        self._elector = elector
+        key, kinds = lease_key(operator, settings, transport.credentials.namespace), list(self.cache.handled)
+        self.shards = Shards(self.api, key, settings, outages, kinds) if settings.shards > 1 else None
+        electors: list[LeaderElector] = []
+        if self.shards:
+            electors = [self.shards.membership, *self.shards.leases]
+        elif settings.leader_election:
+            electors = [LeaderElector(self.api, key, settings, outages, kinds_annotation(kinds))]
+        for each in electors:
+            self._metrics.leading.labels(each.key.name).set_function(functools.partial(_is_held, each))
+        # The one on the main Lease.
+        elector = self._elector = electors[0] if electors else None
+        fenced = self.api.through(elector.fence) if elector else self.api
         # For all that is done on behalf of an object, which only the leader may do.
         self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
         self._events = Events(fenced, operator.name, settings.events)
@@ -91,7 +98,7 @@ class Manager:
             elector, self._make_term, self.informers, self.supervisor, settings, on_lease_lost
         )
         self._health = Health(
-            self.cache, self.informers, elector, self.leadership, self.supervisor, settings, self._lifespans
+            self.cache, self.informers, electors, self.leadership, self.supervisor, settings, self._lifespans
         )
         self.wakes = WakeInbox(self.cache, lambda: self.leadership.controllers)
         names = [handler.name for handler in operator.handlers]
@@ -170,9 +177,6 @@ class Manager:
     def _note_timeout(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
         self._timed_out |= bool(result.outcome and isinstance(result.outcome.error, TimeoutError))
 
-    def _may_work(self) -> bool:
-        return not self._elector or self._elector.leading
-
     async def _lead(self) -> None:
         # A replica that cannot open its lifespans must not take the Lease from one that can.
         await self._lifespans.opened.wait()
@@ -189,16 +193,23 @@ class Manager:
                 settings,
                 Announcer(handler, post),
                 self._metrics,
-                may_work=self._may_work,
+                share=self.shards or Everything(lambda: _is_held(self._elector)),
                 held_back=held_back,
                 observers=[self._note_timeout, *self._observers],
                 tracing=tracing,
             )
             for handler in operator.handlers
         ]
-        return Term(
-            controllers, [BackgroundTask(task, api, values) for task in operator.background], self.supervisor
+        background = [BackgroundTask(task, api, values) for task in operator.background]
+        shards = self.shards
+        balancer = (
+            Balancer(shards, controllers, self.informers, self.supervisor, settings) if shards else None
         )
+        return Term(controllers, background, self.supervisor, balancer)
+
+
+def _is_held(elector: LeaderElector | None) -> bool:
+    return not elector or elector.leading
 
 
 @contextlib.contextmanager

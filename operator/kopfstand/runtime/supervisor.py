@@ -21,6 +21,12 @@ class Failure(NamedTuple):
     urgent: bool = False
 
 
+def outlived_lease(passes: list[str]) -> Failure:
+    """The failure of a replica whose passes, named here, still run when another replica may start them."""
+    reason = f"the Lease was lost, and {', '.join(passes)} did not end when it was cancelled"
+    return Failure(reason, urgent=True)
+
+
 class Supervisor:
     """Starts tasks and watches them. `on_failure` is told of each failure."""
 
@@ -28,6 +34,7 @@ class Supervisor:
         self.failure: Failure | None = None
         self._on_failure = on_failure
         self._tasks: set[asyncio.Task[None]] = set()
+        # The tasks that may end.
         self._dismissed: set[asyncio.Task[None]] = set()
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> Callable[[], None]:
@@ -36,6 +43,13 @@ class Supervisor:
         task.add_done_callback(self._on_done)
         self._tasks.add(task)
         return lambda: self._dismiss(task)
+
+    def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        """Run `work`, which may return. It is still a failure if it raises."""
+        task = asyncio.create_task(work, name=name)
+        task.add_done_callback(self._on_done)
+        self._tasks.add(task)
+        self._dismissed.add(task)
 
     def fail(self, failure: Failure) -> None:
         """Report that the operator cannot go on."""

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from kopfstand.controller.controller import Controller
 from kopfstand.runtime.background import BackgroundTask
+from kopfstand.runtime.balancer import Balancer
 from kopfstand.runtime.supervisor import Supervisor
 
 log = logging.getLogger("kopfstand")
@@ -25,17 +26,24 @@ class Term:
     """Runs controllers from the moment it is made, and ends them together with the background tasks."""
 
     def __init__(
-        self, controllers: Sequence[Controller], background: Sequence[BackgroundTask], supervisor: Supervisor
+        self,
+        controllers: Sequence[Controller],
+        background: Sequence[BackgroundTask],
+        supervisor: Supervisor,
+        balancer: Balancer | None,
     ) -> None:
-        self.controllers, self._background = controllers, background
+        """There is a `balancer` if the objects are divided into shards."""
+        self.controllers, self._background, self.balancer = controllers, background, balancer
         self._stops = [supervisor.spawn(f"the controller of {c.handler.name}", c.run()) for c in controllers]
         self._stops.append(supervisor.spawn("the report of slow passes", self._warn_of_slow_passes()))
+        if balancer:
+            self._stops.append(balancer.stop_balancing)
         self._cancelled: list[asyncio.Task[None]] | None = None
 
     @property
     def has_cancelled_passes(self) -> bool:
-        """Whether any pass was running when the term ended."""
-        return bool(self._cancelled)
+        """Whether any pass was running when the term ended, or when its shard was given up."""
+        return bool(self._cancelled or (self.balancer and self.balancer.has_cancelled_passes))
 
     async def drain(self, seconds: float) -> None:
         """Start no more passes, and wait up to `seconds` for those that are running."""
@@ -51,7 +59,10 @@ class Term:
             self._cancelled += [task.cancel() for task in self._background]
         if self._cancelled:
             await asyncio.wait(self._cancelled, timeout=seconds)
-        return [task.get_name() for task in self._cancelled if not task.done()]
+        remaining = [task.get_name() for task in self._cancelled if not task.done()]
+        if self.balancer:
+            await self.balancer.stop(release=not remaining)
+        return remaining
 
     def _stop_dispatch(self) -> None:
         while self._stops:

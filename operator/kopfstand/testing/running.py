@@ -91,8 +91,10 @@ class Running:
         assert manager, "the operator is stopped"
 
         def busy() -> list[str]:
-            if not manager.leadership.term:
+            if not (term := manager.leadership.term):
                 return ["it does not lead"]
+            if term.balancer and not term.balancer.is_balanced:
+                return ["it does not hold its share of the shards"]
             if manager.wakes.busy:
                 return ["app.wake"]
             return [

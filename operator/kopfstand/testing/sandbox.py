@@ -302,7 +302,7 @@ async def verified(
         if isinstance(obj, dict) and obj.get("kind") == "CustomResourceDefinition"
     ]
     await box.install(*crds)
-    settings = {"drain_timeout": 0, "events": False, "leader_election": False, "http_port": None}
+    settings = {"drain_timeout": 0, "events": False, "leader_election": False, "shards": 1, "http_port": None}
     running = await box._prepare(declared, namespaces, False, using, settings)
     targets = [
         [await target_of(api, obj, "stated") for obj in group if not any(obj is crd for crd in crds)]

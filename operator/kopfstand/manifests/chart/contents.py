@@ -26,6 +26,7 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
     data = {
         "arguments": list(arguments),
         "drainTimeout": operator.settings.drain_timeout,
+        "shards": operator.settings.shards,
         "rules": rules_of(operator)._asdict(),
         "webhooks": webhooks_of(operator),
         "converts": bool(operator.converters),

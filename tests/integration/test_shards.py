@@ -1,0 +1,283 @@
+"""Replicas that divide the objects among them."""
+
+import asyncio
+import itertools
+from collections import Counter
+
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1Lease
+
+from kopfstand import Operator, Settings, Unavailable
+from kopfstand.controlplane.processes import free_ports
+from kopfstand.host.operator import declarations_of
+from kopfstand.model.shards import shard_of
+from kopfstand.testing.running import Running
+from kopfstand.testing.waiting import until
+from tests.support.process import BIN, QUICK, SIZER, as_variables, http_get, script
+from tests.support.widgets import Widget, WidgetStatus, widget
+
+
+class Fleet:
+    """Replicas in this process, and a record of their passes.
+
+    A pass lasts for as long as `hold` has its name.
+    """
+
+    def __init__(self, box):
+        self.box, self.replicas, self.hold = box, {}, set()
+        self.running, self.ended, self.overlaps, self.clients = {}, [], [], {}
+
+    def app(self, name):
+        app = Operator("sharded")
+
+        @app.reconcile(Widget)
+        async def reconcile(obj, ctx):
+            key = obj.metadata.name
+            if key in self.running:
+                self.overlaps.append((key, self.running[key], name))
+            self.running[key], self.clients[name, key] = name, ctx.client
+            try:
+                await asyncio.sleep(0.02)
+                while key in self.hold:
+                    await asyncio.sleep(0.02)
+            finally:
+                self.running.pop(key, None)
+            self.ended.append((name, key))
+            return WidgetStatus(text=name, size=obj.spec.size)
+
+        return app
+
+    async def start(self, name, **settings):
+        chosen = Settings(
+            **QUICK | {"lease_namespace": self.box.namespace, "shards": 4, "workers": 64} | settings
+        )
+        kubeconfig, namespaces = self.box.cluster.kubeconfig, [self.box.namespace]
+        self.replicas[name] = Running(declarations_of(self.app(name)), chosen, kubeconfig, namespaces)
+        await self.replicas[name].start()
+
+    async def stop(self, name):
+        await self.replicas.pop(name).stop()
+
+    async def holders(self):
+        leases = await self.box.client.list(V1Lease, self.box.namespace)
+        return [lease.spec.holder_identity for lease in leases if "-shard-" in lease.metadata.name]
+
+    async def until_shares(self, *shares):
+        async def are_reached():
+            return sorted(Counter(filter(None, await self.holders())).values()) == sorted(shares)
+
+        await until(are_reached, lambda: f"the shares are not {shares}")
+
+    async def edit_all(self, size, count=40):
+        """Return the objects once each has been reconciled."""
+        applied = [await self.box.apply(widget(f"w{number}", size=size)) for number in range(count)]
+
+        async def reconciled():
+            objects = await self.box.client.list(Widget, self.box.namespace)
+            return all(obj.status and obj.status.size == size for obj in objects) and objects
+
+        assert applied
+        return await until(reconciled, lambda: "not every object was reconciled")
+
+
+@pytest.fixture
+async def fleet(box):
+    yield (fleet := Fleet(box))
+    fleet.hold.clear()
+    for name in list(fleet.replicas):
+        await fleet.stop(name)
+    assert not fleet.overlaps
+
+
+async def test_replicas_that_come_and_go_share_the_shards_evenly_and_each_works_on_its_own(fleet):
+    await fleet.start("a")
+    await fleet.until_shares(4)
+    await fleet.edit_all(1)
+    await fleet.start("b")
+    await fleet.start("c")
+    await fleet.until_shares(2, 1, 1)
+
+    objects = await fleet.edit_all(2)
+    served_by = {(shard_of(obj.metadata.uid, 4), obj.status.text) for obj in objects}
+    assert sorted(Counter(name for _, name in served_by).values()) == [1, 1, 2]
+    assert all(not obj.metadata.labels and not obj.metadata.annotations for obj in objects)
+    assert all(write.endswith("/status") for each in fleet.replicas.values() for write in each.writes)
+
+    await fleet.stop("a")
+    await fleet.until_shares(2, 2)
+    assert {obj.status.text for obj in await fleet.edit_all(3)} == {"b", "c"}
+    # The status that another replica writes is not taken for a rival's.
+    events = await fleet.box.client.list("events", fleet.box.namespace)
+    assert [event["reason"] for event in events] == []
+
+
+async def test_more_replicas_than_shards_leave_one_idle_until_it_is_needed(fleet):
+    for name in "abc":
+        await fleet.start(name, shards=2)
+    await fleet.until_shares(1, 1)
+    await fleet.stop("a")
+    await fleet.until_shares(1, 1)
+    assert {obj.status.text for obj in await fleet.edit_all(1)} == {"b", "c"}
+
+
+async def test_a_shard_is_handed_over_only_when_its_passes_have_ended(fleet):
+    await fleet.start("a", drain_timeout=60)
+    fleet.hold = {f"w{number}" for number in range(40)}
+    for name in fleet.hold:
+        await fleet.box.apply(widget(name))
+    await until(lambda: len(fleet.running) == 40)
+    await fleet.start("b")
+    # This is longer than a Lease lasts, so the draining shards must be renewed meanwhile.
+    await asyncio.sleep(QUICK["lease_duration"] + 2)
+    assert len(set(await fleet.holders())) == 1 and set(fleet.running.values()) == {"a"}
+
+    fleet.hold.clear()
+    await fleet.until_shares(2, 2)
+    assert len({key for name, key in fleet.ended if name == "a"}) == 40
+
+
+async def test_a_pass_that_outlasts_the_drain_is_cancelled_and_those_of_other_shards_go_on(fleet):
+    await fleet.start("a", drain_timeout=0.2)
+    fleet.hold = {f"w{number}" for number in range(40)}
+    uids = {name: (await fleet.box.apply(widget(name))).metadata.uid for name in fleet.hold}
+    await until(lambda: len(fleet.running) == 40)
+    clients = dict(fleet.clients)
+    await fleet.start("b")
+    await fleet.until_shares(2, 2)
+    await until(lambda: len(fleet.running) == 40)
+    assert len({(shard_of(uids[key], 4), name) for key, name in fleet.running.items()}) == 4
+
+    moved, kept = (next(key for key, by in fleet.running.items() if by == name) for name in "ba")
+    assert fleet.clients["a", kept] is clients["a", kept]
+    with pytest.raises(Unavailable, match="does not hold the Lease"):
+        await clients["a", moved].create(
+            V1ConfigMap(metadata={"name": "m", "namespace": fleet.box.namespace})
+        )
+    await clients["a", kept].create(V1ConfigMap(metadata={"name": "k", "namespace": fleet.box.namespace}))
+
+
+async def test_a_shard_whose_lease_is_taken_stops_alone_and_comes_back(fleet):
+    await fleet.start("a")
+    objects = await fleet.edit_all(1)
+    lease = V1Lease(metadata={"name": "sharded-shard-1"})
+    await fleet.box.client.patch(lease, {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 600}})
+    await until(lambda: sorted(fleet.replicas["a"].manager.shards.served) == [0, 2, 3])
+    fleet.ended.clear()
+    for obj in objects:
+        await fleet.box.apply(widget(obj.metadata.name, size=2))
+    others = {obj.metadata.name for obj in objects if shard_of(obj.metadata.uid, 4) != 1}
+    await until(lambda: {key for _, key in fleet.ended} >= others)
+    await asyncio.sleep(1)
+    assert {key for _, key in fleet.ended} == others
+
+    await fleet.box.client.patch(lease, {"spec": {"holderIdentity": ""}})
+    await fleet.edit_all(2)
+
+
+async def test_a_replica_whose_watch_lags_catches_up_before_it_serves_another_shard(fleet, proxy, run_behind):
+    await fleet.start("a")
+    await run_behind(fleet.app("lagging"), **QUICK, shards=4)
+    await fleet.until_shares(2, 2)
+    await fleet.edit_all(1)
+    proxy.silence_watches()
+    for number in range(40):
+        await fleet.box.apply(widget(f"w{number}", size=2))
+    await fleet.stop("a")
+    await fleet.until_shares(4)
+    assert {obj.status.text for obj in await fleet.edit_all(2)} <= {"a", "lagging"}
+
+
+async def test_a_replica_that_is_cut_off_stops_before_the_others_take_its_shards(fleet, proxy, run_behind):
+    await run_behind(fleet.app("cut off"), **QUICK, shards=4, workers=64)
+    await fleet.start("b")
+    await fleet.until_shares(2, 2)
+    fleet.hold = {f"w{number}" for number in range(40)}
+    for name in fleet.hold:
+        await fleet.box.apply(widget(name))
+    await until(lambda: len(fleet.running) == 40)
+
+    proxy.black_hole()
+    await until(lambda: list(fleet.running.values()) == ["b"] * 40, lambda: "no takeover")
+    fleet.hold.clear()
+    proxy.fault = None
+    proxy.cut_watches()
+    await fleet.until_shares(2, 2)
+    assert {obj.status.text for obj in await fleet.edit_all(2)} == {"b", "cut off"}
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1), (4, 3)])
+async def test_in_a_rollout_that_changes_shards_the_new_replicas_wait_for_the_last_old_one(
+    fleet, before, after
+):
+    await fleet.start("old-1", shards=before)
+    await fleet.edit_all(1)
+    await fleet.start("old-2", shards=before)
+    await fleet.start("new-1", shards=after)
+    # Without shards this one is the standby, so the old leader is the last to go.
+    await fleet.stop("old-2")
+    await fleet.start("new-2", shards=after)
+    await asyncio.sleep(QUICK["lease_duration"] + 1)
+    assert {obj.status.text for obj in await fleet.edit_all(2)} == {"old-1"}
+
+    await fleet.stop("old-1")
+    assert {obj.status.text[:3] for obj in await fleet.edit_all(3)} == {"new"}
+    assert [era for era, _ in itertools.groupby(name[:3] for name, _ in fleet.ended)] == ["old", "new"]
+
+
+async def test_the_leases_can_be_deleted(fleet):
+    await fleet.start("a")
+    await fleet.start("b")
+    await fleet.until_shares(2, 2)
+    for lease in await fleet.box.client.list(V1Lease, fleet.box.namespace):
+        await fleet.box.client.delete(lease)
+    await fleet.edit_all(1)
+    await fleet.until_shares(2, 2)
+
+
+async def test_a_replica_that_is_denied_its_shards_says_so(fleet, proxy, run_behind):
+    running = await run_behind(fleet.app("a"), **QUICK, shards=4)
+    proxy.refuse(403, when=lambda request: "-shard-" in request.path, cut=False)
+    await until(lambda: "the Lease" in "".join(running.manager.unready()))
+    proxy.fault = None
+    await fleet.edit_all(1)
+
+
+async def test_plain_kopf_handlers_run_on_one_replica_and_metrics_and_why_name_the_shards(
+    box, kopf_run, tmp_path
+):
+    plain = """
+@kopf.on.event('test.example.com', 'widgets')
+def plain(logger, **_):
+    logger.info('plain ran')
+
+@app.background
+async def follow(ctx):
+    ctx.log.info('background ran')
+"""
+    arguments = "-n", box.namespace, script(tmp_path, SIZER + plain)
+    # The Leases last so long that only a release explains a takeover.
+    variables = as_variables(shards=4, lease_namespace=box.namespace, lease_duration=600)
+    first = kopf_run(*arguments, **variables)
+    obj = await box.ready(await box.apply(widget()))
+    await first.says("plain ran")
+    second = kopf_run(*arguments, **variables, KOPFSTAND_HTTP_PORT=(port := free_ports(1)[0]))
+    await second.says("background ran")
+
+    async def holds_two():
+        lines = (await http_get(port, "/metrics"))[1].splitlines()
+        held = [line for line in lines if line.startswith('leader_election_master_status{name="sizer-shard-')]
+        return sorted(line[-3:] for line in held) == ["0.0", "0.0", "1.0", "1.0"]
+
+    await until(holds_two)
+    await box.ready(await box.apply(widget(size=2)))
+    assert "plain ran" not in second.log
+    why = BIN / "kopfstand", "why", "widgets.test.example.com/w", "-n", box.namespace
+    told = await asyncio.to_thread(box.cluster.run, *why)
+    shard = shard_of(obj.metadata.uid, 4)
+    assert f"holds the Lease {box.namespace}/sizer-shard-{shard} of this object's shard" in told
+    assert told.count(f"{box.namespace}/sizer") == 1
+
+    assert await first.stop() == 0
+    await second.says("plain ran")
+    await box.ready(await box.apply(widget(size=3)))
+    assert "Traceback" not in first.log + second.log
