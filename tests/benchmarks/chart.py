@@ -1,7 +1,8 @@
 """The cold start of each peer, as an SVG bar chart."""
 
 PEERS = {
-    "plain_kopf": ("Plain kopf", "#8c959f"),
+    "plain_kopf": ("kopf, defaults", "#8c959f"),
+    "tuned_kopf": ("kopf, tuned", "#8c959f"),
     "ours": ("Kopfstand", "#0969da"),
     "floor": ("Bare loop", "#8c959f"),
 }
@@ -9,7 +10,7 @@ PANELS = {"cpu": "Operator CPU, s", "wall": "Time to all Ready, s", "rss": "Peak
 
 
 def chart(medians):
-    parts = ['<rect width="780" height="130" fill="white"/>']
+    parts = ['<rect width="780" height="158" fill="white"/>']
     for row, (name, _) in enumerate(PEERS.values()):
         parts.append(f'<text x="10" y="{53 + 28 * row}">{name}</text>')
     for column, (figure, title) in enumerate(PANELS.items()):
@@ -20,5 +21,5 @@ def chart(medians):
             parts.append(f'<rect x="{left}" y="{top}" width="{width}" height="20" fill="{colour}"/>')
             parts.append(f'<text x="{left + width + 6}" y="{top + 15}">{medians[peer][figure]:.3g}</text>')
     font = 'font-family="sans-serif" font-size="13"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 130" {font}>'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 780 158" {font}>'
     return "\n".join([head, *parts, "</svg>\n"])

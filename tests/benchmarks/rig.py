@@ -10,9 +10,9 @@ from pathlib import Path
 
 from kopfstand import Client
 from kopfstand.testing import ControlPlane, Sandbox, until
-from tests.benchmarks.peers.ours import Sample
-from tests.support.process import BIN, Process, in_batches
-from tests.support.usage import cpu_seconds
+from tests.benchmarks.peers.sample import Sample
+from tests.support.process import BIN, ROOT, Process, in_batches
+from tests.support.usage import cpu_seconds, open_files
 
 KIND = "bench.example.com/v1/Sample"
 
@@ -33,23 +33,27 @@ class Rig:
         self._rest = b""
 
     @contextlib.contextmanager
-    def running(self, peer, **variables):
-        """Counts the peer's requests from its start."""
+    def running(self, peer, source=ROOT / "operator", replicas=1, **variables):
+        """Counts the peer's requests from its start. `source` is the folder with the Kopfstand to measure."""
         self._new_entries()
-        self.requests, self.writes, self.reported = [], 0, {}
+        self.requests, self.writes, self.reported, self.open_files = [], 0, {}, 0
         command = [
             BIN / "kopf",
             "run",
             "--standalone",
+            "--quiet",
             "-A",
             Path(__file__).with_name("peers") / f"{peer}.py",
         ]
         self.started = time.monotonic()
-        self.process = Process(command, self._plane.environment() | variables, self._folder / "log")
+        environment = self._plane.environment() | {"PYTHONPATH": f"{source}:{ROOT}"} | variables
+        processes = [Process(command, environment, self._folder / f"log{n}") for n in range(replicas)]
+        self.process = processes[0]
         try:
             yield self.process
         finally:
-            self.process.kill()
+            for process in processes:
+                process.kill()
 
     def follow(self):
         """The audit log is the cheapest witness: a watch would take CPU from the server under test."""
@@ -71,6 +75,7 @@ class Rig:
         """Seconds from the peer's start."""
         while self.follow() or len(self.reported) < count:
             assert time.monotonic() < self.started + 1800, "the peer does not finish"
+            self.open_files = max(self.open_files, open_files(self.process))
             await asyncio.sleep(0.05)
         return time.monotonic() - self.started
 
@@ -82,12 +87,12 @@ class Rig:
             await asyncio.sleep(1.5)
         self.follow()
 
-    async def check(self, count):
+    async def check(self, count, salt=""):
         objects = await self.client.list(KIND)
         assert len(objects) == count
         for obj in objects:
             status = obj["status"]
-            assert status["digest"] == hashlib.sha256(obj["spec"]["payload"].encode()).hexdigest()
+            assert status["digest"] == hashlib.sha256((obj["spec"]["payload"] + salt).encode()).hexdigest()
             assert status["observedGeneration"] == obj["metadata"]["generation"]
             assert [(c["type"], c["status"]) for c in status["conditions"]] == [("Ready", "True")]
 

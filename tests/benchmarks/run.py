@@ -21,6 +21,9 @@ WORK |= {
     "children": work.children,
     "idle": work.backlog_then_idle,
     "secrets": work.secrets,
+    "readers": work.edit_among_readers,
+    "one_replica": functools.partial(work.computing, 1),
+    "two_replicas": functools.partial(work.computing, 2),
     "verify": work.verify,
 }
 # These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
@@ -72,6 +75,16 @@ TARGETS = [
     ("Three children: peak RSS, of the revision's", of_before("workload", "rss"), 1.05),
     ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.9),
     ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
+    (
+        "A handler of 20 ms on two replicas: time to all Ready, of one replica's",
+        lambda m: m["two_replicas"]["wall"] / m["one_replica"]["wall"],
+        0.65,
+    ),
+    (
+        "Edit while a Secret has woken 2,000: % of them ahead of it",
+        lambda m: 100 * m["readers"]["passes ahead"] / work.READERS,
+        2,
+    ),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]

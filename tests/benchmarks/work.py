@@ -7,10 +7,10 @@ import statistics
 import time
 
 from tests.benchmarks.rig import KIND, rig_with, sample
-from tests.support.process import BIN, ROOT, in_batches
+from tests.support.process import BIN, ROOT, as_variables, in_batches
 from tests.support.usage import cpu_seconds, megabytes
 
-COUNT, MANY, EDITS, WITH_WORKLOADS = 5000, 50_000, 500, 1500
+COUNT, MANY, EDITS, WITH_WORKLOADS, READERS, COMPUTED = 5000, 50_000, 500, 1500, 2000, 2000
 
 
 async def cold_start(rig, peer, count, **variables):
@@ -19,7 +19,7 @@ async def cold_start(rig, peer, count, **variables):
         await rig.until_quiet()
         figures = {"wall": wall, "cpu": cpu_seconds(process), "rss": megabytes(process, peak=True)}
     await rig.check(count)
-    return figures | {"writes": rig.writes / count}
+    return figures | {"writes": rig.writes / count, "open files": rig.open_files}
 
 
 async def edit_latencies(rig):
@@ -60,8 +60,8 @@ async def compare(peer):
 async def cold_and_restart(peer, count, source):
     """`source` is the folder with the Kopfstand to measure."""
     async with rig_with(count) as rig:
-        figures = await cold_start(rig, peer, count, PYTHONPATH=str(source))
-        with rig.running(peer, PYTHONPATH=str(source)) as process:
+        figures = await cold_start(rig, peer, count, source=source)
+        with rig.running(peer, source=source) as process:
             await rig.until_quiet()
             figures |= {"restart cpu": cpu_seconds(process), "restart rss": megabytes(process, peak=True)}
         await rig.check(count)
@@ -119,6 +119,35 @@ async def secrets():
         without = await peak()
         await in_batches(lambda number: rig.client.create(secret(number)), range(2000), size=4)
         return {"more rss": await peak() - without}
+
+
+async def edit_among_readers():
+    """How many of the objects that one Secret has woken get their status before an edited one does."""
+    salt = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "salt"}, "data": {"salt": "c2FsdA=="}}
+    async with rig_with(READERS + 1) as rig:
+        with rig.running("ours", BENCH_WITH="secrets"):
+            await rig.until_reported(READERS + 1)
+            await rig.until_quiet()
+            rig.reported.clear()
+            await rig.client.create(salt)
+            await rig.until_reported(100)
+            waiting = [n for n in range(READERS + 1) if sample(n)["metadata"]["name"] not in rig.reported]
+            edited = await rig.client.patch(sample(waiting[-1]), {"spec": sample(0, "edited")["spec"]})
+            done = len(rig.follow() or rig.reported)
+            await rig.until_reported(READERS + 1)
+            await rig.until_quiet()
+        await rig.check(READERS + 1, salt["data"]["salt"])
+        return {"passes ahead": max(0, rig.reported[edited["metadata"]["name"]] - done)}
+
+
+async def computing(replicas):
+    """The time from starting the replicas together to the last status, with a handler that needs the CPU."""
+    async with rig_with(COMPUTED) as rig:
+        sharded = as_variables(leader_election=True, shards=12)
+        with rig.running("ours", replicas=replicas, BENCH_WITH="computing", **sharded):
+            wall = await rig.until_reported(COMPUTED)
+        await rig.check(COMPUTED)
+        return {"wall": wall}
 
 
 async def verify():

@@ -13,3 +13,8 @@ def cpu_seconds(process):
 def megabytes(process, peak=False):
     status = Path(f"/proc/{process.popen.pid}/status").read_text()
     return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+
+def open_files(process):
+    """Nearly all of them are connections."""
+    return len(list(Path(f"/proc/{process.popen.pid}/fd").iterdir()))

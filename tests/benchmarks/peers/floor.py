@@ -13,7 +13,8 @@ import orjson
 from pydantic import BaseModel
 
 PATH = "/apis/bench.example.com/v1/namespaces/default/samples"
-cache, queue, tasks = {}, asyncio.Queue(), []
+# An object is kept only while it waits, and without what the work does not read.
+queue, tasks = asyncio.Queue(), []
 
 
 class Sample(BaseModel):
@@ -23,8 +24,9 @@ class Sample(BaseModel):
 
 
 def take(obj):
-    cache[obj["metadata"]["name"]] = orjson.dumps(obj)
-    queue.put_nowait(obj["metadata"]["name"])
+    obj["metadata"].pop("managedFields")
+    # orjson's own result holds on to a buffer several times its length.
+    queue.put_nowait(bytes(memoryview(orjson.dumps(obj))))
 
 
 async def inform(session):
@@ -43,15 +45,15 @@ async def inform(session):
 
 
 async def work(session):
-    while name := await queue.get():
-        sample = Sample.model_validate_json(cache[name])
+    while True:
+        sample = Sample.model_validate_json(await queue.get())
         digest = hashlib.sha256(sample.spec["payload"].encode()).hexdigest()
         if sample.status.get("observedGeneration") != (generation := sample.metadata["generation"]):
             now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
             ready = {"type": "Ready", "status": "True", "reason": "Done", "lastTransitionTime": now}
             status = {"digest": digest, "observedGeneration": generation, "conditions": [ready]}
             body = {"apiVersion": "bench.example.com/v1", "kind": "Sample", "status": status}
-            url = f"{PATH}/{name}/status?fieldManager=floor&force=true"
+            url = f"{PATH}/{sample.metadata['name']}/status?fieldManager=floor&force=true"
             async with session.patch(url, data=orjson.dumps(body)) as answer:
                 await answer.read()
 

@@ -1,25 +1,15 @@
-"""Kopfstand. BENCH_WITH=children or secrets adds that."""
+"""Kopfstand. BENCH_WITH adds `children`, `secrets` that it reads one of, or 20 ms of `computing`."""
 
 import hashlib
 import os
+import time
 
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret
 
-from kopfstand import Model, Operator, Resource, Status
+from kopfstand import Operator
+from tests.benchmarks.peers.sample import Sample, SampleStatus
 
 WITH = os.environ.get("BENCH_WITH")
-
-
-class SampleSpec(Model):
-    payload: str
-
-
-class SampleStatus(Status):
-    digest: str | None = None
-
-
-class Sample(Resource[SampleSpec, SampleStatus], api="bench.example.com/v1"):
-    pass
 
 
 app = Operator("bench")
@@ -27,7 +17,14 @@ app = Operator("bench")
 
 @app.reconcile(Sample, owns=[V1ConfigMap] * (WITH == "children"), reads=[V1Secret] * (WITH == "secrets"))
 async def reconcile(sample, ctx):
-    digest = hashlib.sha256(sample.spec.payload.encode()).hexdigest()
+    payload = sample.spec.payload
+    if WITH == "secrets" and (salt := await ctx.get(V1Secret, "salt")):
+        payload += salt.data["salt"]
+    if WITH == "computing":
+        done = time.thread_time() + 0.02
+        while time.thread_time() < done:
+            hashlib.sha256(payload.encode()).digest()
+    digest = hashlib.sha256(payload.encode()).hexdigest()
     for suffix in "ab" * (WITH == "children"):
         await ctx.apply(
             V1ConfigMap(metadata={"name": sample.metadata.name + suffix}, data={"digest": digest})

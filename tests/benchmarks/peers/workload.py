@@ -4,20 +4,8 @@ import hashlib
 
 from kubernetes_asyncio import client as k8s
 
-from kopfstand import Model, Operator, Resource, Status
-
-
-class SampleSpec(Model):
-    payload: str
-
-
-class SampleStatus(Status):
-    digest: str | None = None
-
-
-class Sample(Resource[SampleSpec, SampleStatus], api="bench.example.com/v1"):
-    pass
-
+from kopfstand import Operator
+from tests.benchmarks.peers.sample import Sample, SampleStatus
 
 app = Operator("bench")
 
