@@ -1,15 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
+DEMO := .venv-demo
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 INSTALLED := $(VENV)/.installed
 GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart deploy/chart --manifests deploy/install.yaml
 
-.PHONY: demo test lint manifests crd-copy soak bench test-kind
+.PHONY: demo test lint manifests docs crd-copy soak bench test-kind
 
-demo: $(INSTALLED)
-	$(BIN)/kopfstand cluster -- examples/demo.sh
+# Each module is compiled when it is first imported, and that is kept for the demo's later commands.
+demo: $(DEMO)/.installed
+	PYTHONDONTWRITEBYTECODE= PATH="$(abspath $(DEMO))/bin:$$PATH" $(DEMO)/bin/kopfstand cluster -- examples/demo.sh
 
 # Most tests wait on a server, so three workers suit two cores. Each has its own control plane.
 test: lint
@@ -24,6 +26,9 @@ lint: $(INSTALLED)
 
 manifests: $(INSTALLED)
 	$(GENERATE)
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tools.api_page
 
 crd-copy: $(INSTALLED)
 	$(BIN)/kopfstand crd-copy --chart "$(or $(helm),$(error name the chart: make crd-copy helm=DIR))"
@@ -40,4 +45,13 @@ test-kind: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The demo needs no development tool, and the API server is fetched while pip installs the rest.
+$(DEMO)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --no-compile --constraint constraints.txt py-rattler
+	$(DEMO)/bin/python operator/kopfstand/controlplane/binaries.py & \
+	$(DEMO)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable .; \
+	status=$$?; wait; exit $$status
 	touch $@

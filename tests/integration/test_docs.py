@@ -14,17 +14,19 @@ from kopfstand.controlplane.cluster import connection_of, user_of
 from kopfstand.controlplane.plane import kubeconfig_for
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.model.resource import definition_of
+from tests.support import docs
 from tests.support.process import BIN, ROOT
 
 COPIED = {
     "README.md": ["greeter.py"],
     "docs/moving-from-kopf.md": ["adoption/before.py", "adoption/after.py"],
 }
+TESTED_APART = ("docs/tutorial.md", "docs/api.md", "docs/recipes.md")
 PAGES = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return docs.blocks((ROOT / page).read_text(), language)
 
 
 def objects(page):
@@ -37,7 +39,7 @@ def test_a_copied_example_is_the_one_that_is_tested(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python") and page not in (*COPIED, "docs/tutorial.md")]
+    "page", [page for page in PAGES if blocks(page, "python") and page not in (*COPIED, *TESTED_APART)]
 )
 async def test_a_pages_operator_converges_and_its_scripts_run(sandbox, tmp_path, monkeypatch, page):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))

@@ -16,7 +16,9 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model import names
 from kopfstand.runtime.census import Census
 from kopfstand.telemetry.metrics import Metrics
+from tests.support.docs import ENTRIES, EXAMPLES
 from tests.support.process import ROOT
+from tools import api_page
 
 # The framework makes these, so their constructors are not public.
 GIVEN = {"Admission", "BackgroundContext", "Context", "Result", "Sandbox"}
@@ -89,8 +91,7 @@ def test_the_surface_is_as_promised():
 @pytest.mark.parametrize(
     ("page", "words"),
     [
-        ("api", kopfstand.__all__),
-        ("testing", kopfstand.testing.__all__),
+        ("api", [*kopfstand.__all__, *kopfstand.testing.__all__]),
         ("settings", list(kopfstand.Settings.model_fields)),
         ("chart", [part for name in dotted(VALUES) if "settings." not in name for part in name.split(".")]),
         ("cli", [*main.commands, *(o for c in main.commands.values() for o in options(c) if "--" in o)]),
@@ -100,6 +101,26 @@ def test_the_surface_is_as_promised():
 def test_the_reference_names_all_of_it(page, words):
     code = " ".join(re.findall("`([^`\n]+)`", (ROOT / "docs" / f"{page}.md").read_text()))
     assert [word for word in words if not re.search(rf"(?<!\w){word}\b", code)] == []
+
+
+def test_the_api_page_is_the_one_that_the_docstrings_give():
+    assert api_page.PAGE.read_text() == api_page.page(), "run `make docs`"
+
+
+def test_every_public_name_is_explained():
+    explained = {entry.name: entry.parts for entry in ENTRIES}
+    assert [name for name, parts in explained.items() if not parts[""].endswith(".")] == []
+    for line in surface():
+        if match := re.fullmatch(r"kopfstand(?:\.testing)?\.([A-Z]\w+)\.(\w+)", line):
+            owner, member = match.groups()
+            # A setting has its description in its field, and `permanent` is explained once, on ApiError.
+            if f"{owner}.{member}" not in explained and owner != "Settings" and member != "permanent":
+                assert f"\n{member}: " in "\n" + explained[owner].get("Attributes", ""), line
+
+
+def test_each_declaration_and_each_member_of_the_context_has_an_example():
+    wanted = {entry.name for entry in ENTRIES if entry.name.startswith(("Operator.", "Context."))}
+    assert wanted - EXAMPLES.keys() == {"Operator.name"}
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -24,6 +24,7 @@ _IMPORTED = (
     "Context",
     "Field",
     "Model",
+    "ObjectMeta",
     "Operator",
     "Resource",
     "Status",

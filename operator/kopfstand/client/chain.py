@@ -47,7 +47,8 @@ class EventStream(Protocol):
     """An open watch, which yields batches of events. Its reader must close it."""
 
     def __aiter__(self) -> AsyncIterator[list[Json]]: ...
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the watch."""
 
 
 class Response(NamedTuple):

@@ -28,7 +28,13 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True)
 class Scale:
-    """The replicas that are asked for, those that exist, and the selector of their pods."""
+    """The scale subresource of an object.
+
+    Attributes:
+        replicas: How many replicas are asked for.
+        observed: How many exist.
+        selector: The label selector of their pods, if the kind reports one.
+    """
 
     replicas: int
     observed: int
@@ -36,9 +42,21 @@ class Scale:
 
 
 class Client:
-    """An uncached client for `Resource` classes, kubernetes_asyncio models and dicts.
+    """An uncached client for `Resource` classes, kubernetes_asyncio models and dicts. Open it with `async
+    with`.
 
-    Use it with `async with`. Each call answers in the form that it was given, and raises an `ApiError`.
+    Each call answers in the form that it was given, and raises an `ApiError` if it fails. To work with dicts,
+    name a kind like "apps/v1/Deployment", or by any name that kubectl takes, like "deploy". Every write takes
+    `manager`, which is its field manager, and `dry_run`.
+
+    Args:
+        kubeconfig: The file to log in with. By default it is found as kubectl finds it.
+        context: The context to use, in place of the current one.
+        timeout: The limit in seconds on each request.
+
+    Example:
+        async with Client() as client:
+            greetings = await client.list(Greeting)
     """
 
     def __init__(
@@ -61,7 +79,11 @@ class Client:
         self._api = None
 
     def dry_run(self) -> "Client":
-        """A view on the same connection, in which every write is a server-side dry run."""
+        """Return a view of this client in which every write is a server-side dry run.
+
+        Example:
+            await client.dry_run().delete(greeting)
+        """
         return client_on(api_of(self).through(chain.dry_run))
 
     @overload
@@ -80,7 +102,18 @@ class Client:
         *,
         subresource: str | None = None,
     ) -> Any:
-        """One object, by default in the credentials' namespace."""
+        """Return one object.
+
+        Args:
+            namespace: Where it is. The default is the namespace of the credentials.
+            subresource: Return this subresource of it, like "scale".
+
+        Raises:
+            NotFound: There is no such object.
+
+        Example:
+            greeting = await client.get(Greeting, "hello")
+        """
         api = api_of(self)
         where = await resolve(api, kind)
         return typed(
@@ -98,21 +131,66 @@ class Client:
     async def list(
         self, kind: type | KindName, namespace: str | None = None, *, labels: Labels = None, fields: str = ""
     ) -> builtins.list[Any]:
-        """Every match, by default in all namespaces."""
+        """Return every object that matches. Long lists are fetched in pages.
+
+        Args:
+            namespace: Where to look. The default is all namespaces.
+            labels: A dict of labels, a LabelSelector as a model or a dict, or text as kubectl takes it.
+            fields: A field selector, like "metadata.name=hello".
+
+        Example:
+            tokens = await client.list(V1Secret, labels={"purpose": "token"})
+        """
         scope = await self._scope(kind, namespace, labels, fields)
         pages = api_of(self).pages(scope)
         return [typed(class_for(kind), scope.kind, item) async for items, _ in pages for item in items]
 
+    @overload
     def watch(
         self,
-        kind: type[T] | KindName,
+        kind: type[T],
         namespace: str | None = None,
         *,
         labels: Labels = None,
         fields: str = "",
         resource_version: str | None = None,
-    ) -> Watch[T]:
-        """Events for `async for`: what exists (unless given a `resource_version`), then changes."""
+    ) -> Watch[T]: ...
+    @overload
+    def watch(
+        self,
+        kind: KindName,
+        namespace: str | None = None,
+        *,
+        labels: Labels = None,
+        fields: str = "",
+        resource_version: str | None = None,
+    ) -> Watch[Json]: ...
+    def watch(
+        self,
+        kind: type | KindName,
+        namespace: str | None = None,
+        *,
+        labels: Labels = None,
+        fields: str = "",
+        resource_version: str | None = None,
+    ) -> Watch[Any]:
+        """Return a stream of `WatchEvent`s: first each object that exists as ADDED, and then each change.
+
+        Awaiting the stream fixes the moment from which it starts, and its `aclose` ends it. It selects
+        objects as `list` does.
+
+        Args:
+            resource_version: Leave out what exists, and give only the changes after this version.
+
+        Raises:
+            Expired: The server no longer has the history that is needed.
+            Unavailable: The connection broke.
+
+        Example:
+            async for event in client.watch(Greeting):
+                print(event.type, event.object.metadata.name)
+                break
+        """
         return Watch(
             api_of(self),
             class_for(kind),
@@ -121,6 +199,14 @@ class Client:
         )
 
     async def create(self, obj: T, *, manager: str | None = None, dry_run: bool = False) -> T:
+        """Create an object, and return it as the server has stored it.
+
+        Raises:
+            AlreadyExists: The name is taken.
+
+        Example:
+            await client.create(V1ConfigMap(metadata=V1ObjectMeta(name="notes")))
+        """
         target = await target_of(api_of(self), obj)
         await self._refuse_lost_status(target, obj, exists=False)
         return await self._write("create", target, target.body, None, manager, dry_run)
@@ -134,7 +220,19 @@ class Client:
         manager: str | None = None,
         dry_run: bool = False,
     ) -> T:
-        """Replace an object. `body` is for a subresource that takes another kind, such as a Scale."""
+        """Replace an object, and return the result. Fields that its model does not know are kept.
+
+        Args:
+            subresource: Write to this subresource, like "status".
+            body: What to send in place of `obj`, for a subresource that takes another kind.
+
+        Raises:
+            Conflict: The object has changed since it was read.
+
+        Example:
+            greeting.spec.who = "you"
+            await client.update(greeting)
+        """
         target = await target_of(api_of(self), obj)
         if not subresource:
             await self._refuse_lost_status(target, obj)
@@ -151,7 +249,20 @@ class Client:
         body: Any = None,
         dry_run: bool = False,
     ) -> T:
-        """Server-side apply of the fields that were set."""
+        """Send the fields that were set on `obj` by server-side apply, and return the result.
+
+        Args:
+            force: Take over the fields that another manager owns.
+            subresource: Write to this subresource, like "status".
+            body: What to send in place of `obj`, for a subresource that takes another kind.
+
+        Raises:
+            FieldConflict: Another manager owns one of the fields, and `force` is false.
+
+        Example:
+            notes = V1ConfigMap(metadata=V1ObjectMeta(name="notes"), data={"a": "1"})
+            await client.apply(notes, manager="script")
+        """
         target = await target_of(api_of(self), obj, "stated")
         if not subresource:
             await self._refuse_lost_status(target, obj)
@@ -176,7 +287,16 @@ class Client:
         manager: str | None = None,
         dry_run: bool = False,
     ) -> T:
-        """Patch the object that `obj` names. By default a dict is a merge patch and a list a JSON patch."""
+        """Patch the object that `obj` names, and return the result.
+
+        Args:
+            body: A dict for a merge patch, or a list for a JSON patch.
+            type: The type of the patch. It is needed only for "strategic".
+            subresource: Write to this subresource, like "status".
+
+        Example:
+            await client.patch(greeting, {"spec": {"who": "you"}})
+        """
         if not isinstance(body, Mapping | builtins.list):
             raise UsageError(
                 "a patch is a dict or a list: to get one from two objects, use merge_patch(a, b)"
@@ -197,7 +317,15 @@ class Client:
         manager: str | None = None,
         dry_run: bool = False,
     ) -> None:
-        """Delete an object, guarded by its uid if it has one. The server records no manager for this."""
+        """Delete an object. If `obj` has a uid, another object that has taken its name is left alone.
+
+        Args:
+            propagation: What becomes of its children, as for `kubectl delete --cascade`.
+            manager: It is taken for symmetry. The server records no manager for a deletion.
+
+        Example:
+            await client.delete(greeting)
+        """
         api = api_of(self)
         target = await target_of(api, obj)
         await api.delete(target.kind, target.key, uid=target.uid, propagation=propagation, dry_run=dry_run)
@@ -205,7 +333,11 @@ class Client:
     async def scale(
         self, obj: Any, replicas: int | None = None, *, manager: str | None = None, dry_run: bool = False
     ) -> Scale:
-        """Read or set the replicas of any kind that has the scale subresource."""
+        """Read the replicas of an object, or set them if `replicas` is given.
+
+        Raises:
+            NoSuchSubresource: The kind does not scale.
+        """
         api = api_of(self)
         _, kind, key, _ = await target_of(api, obj)
         await api.require(kind, "scale")
@@ -226,7 +358,14 @@ class Client:
     @overload
     async def discover(self, kind: type | KindName) -> ApiResource: ...
     async def discover(self, kind: type | KindName | None = None) -> ApiResource | builtins.list[ApiResource]:
-        """Everything that the server serves now, or one kind's cached entry."""
+        """Return the server's description of one kind, or of every kind if none is given.
+
+        One kind's entry comes from a cache, which is read again if the kind is not in it. An API group that
+        is broken does not affect the others.
+
+        Example:
+            assert (await client.discover(V1Secret)).namespaced
+        """
         api = api_of(self)
         if kind is None:
             return await api.discovery.refresh()

@@ -18,7 +18,14 @@ _GROUP_TIMEOUT = 5.0
 
 @dataclass(frozen=True)
 class Subresource:
-    """A subresource, and the group, version and kind of what it takes and returns."""
+    """A subresource of a kind, such as "scale".
+
+    Attributes:
+        group: The API group of what it takes and returns.
+        version: The version of that.
+        kind: The kind of that, like "Scale".
+        verbs: The verbs that the server takes for it.
+    """
 
     group: str
     version: str
@@ -28,7 +35,18 @@ class Subresource:
 
 @dataclass(frozen=True)
 class ApiResource:
-    """One kind at one version, as discovery describes it."""
+    """One kind at one version, as the server's discovery describes it.
+
+    Attributes:
+        group: The API group, which is empty for the core group.
+        version: The version, like "v1".
+        kind: The kind's name, like "Deployment".
+        plural: Its name in URLs, like "deployments".
+        namespaced: Whether its objects live in namespaces.
+        verbs: The verbs that the server takes for it.
+        short_names: Further names that kubectl takes.
+        subresources: Its subresources by name, like "status".
+    """
 
     group: str
     version: str

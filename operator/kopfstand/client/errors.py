@@ -9,11 +9,18 @@ from kopfstand.model.json import Json
 
 
 class LoginError(Exception):
-    """There are no usable credentials."""
+    """There are no usable credentials. The text says which kubeconfig or plugin is at fault."""
 
 
 class ApiError(Exception):
-    """A request failed. If `permanent`, sending it again unchanged cannot help."""
+    """A request failed. This is the base of all the errors that come from the API server.
+
+    Attributes:
+        code: The HTTP status, which is 0 if nothing answered.
+        details: The `details` of the server's answer.
+        retry_after: How many seconds the server asked us to wait, if it did.
+        permanent: Whether sending the request again unchanged cannot help.
+    """
 
     permanent = False
     # Whether the text has been cleared of the refused object's values, and so may be shown in a status.
@@ -29,7 +36,7 @@ class ApiError(Exception):
 
 
 class Unavailable(ApiError):
-    """The server could not be reached, timed out, is overloaded or failed."""
+    """The server could not be reached, did not answer in time, or answered with 429 or 5xx."""
 
 
 class Forbidden(ApiError):
@@ -37,7 +44,7 @@ class Forbidden(ApiError):
 
 
 class NotFound(ApiError):
-    """The object does not exist."""
+    """The object does not exist. This error is permanent."""
 
     permanent = True
 
@@ -47,17 +54,17 @@ class NoSuchKind(ApiError):
 
 
 class NoSuchSubresource(ApiError):
-    """The kind lacks the subresource."""
+    """The kind does not have the subresource that was asked for. This error is permanent."""
 
     permanent = True
 
 
 class Conflict(ApiError):
-    """The object has changed since it was read."""
+    """The object has changed since it was read. Read it again, and then repeat the write."""
 
 
 class AlreadyExists(ApiError):
-    """The name is taken."""
+    """An object of that name exists already. This error is permanent."""
 
     permanent = True
 
@@ -70,13 +77,13 @@ class ContestedField(NamedTuple):
 
 
 class FieldConflict(ApiError):
-    """An unforced apply would change fields of other managers."""
+    """An apply without `force` would change fields that other managers own. This error is permanent."""
 
     permanent = True
 
     @property
     def conflicts(self) -> list[ContestedField]:
-        """Each contested field, with its manager."""
+        """The contested fields. Each has a `field` and the `manager` that owns it."""
         # The manager is only in the text.
         return [
             ContestedField(cause["field"], re.sub(r"\\(.)", r"\1", match[1]))
@@ -86,13 +93,16 @@ class FieldConflict(ApiError):
 
 
 class Invalid(ApiError):
-    """The server will never take this body: it breaks the schema, or is too large."""
+    """The body breaks the schema or is too large, so the server will never take it. This error is permanent.
+
+    It is also raised where the server reports such a body with a 500.
+    """
 
     permanent = True
 
 
 class Expired(ApiError):
-    """The server no longer has the history to continue a list or watch. Start again."""
+    """The server no longer has the history to continue a list or a watch, so it must be started again."""
 
 
 # Permanent refusals that arrive as a 500.

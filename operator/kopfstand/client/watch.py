@@ -17,7 +17,12 @@ _SECONDS = 45
 
 @dataclass(frozen=True)
 class WatchEvent(Generic[T]):
-    """One change: its `type`, and the `object` as it was after it."""
+    """One change that a watch has seen.
+
+    Attributes:
+        type: "ADDED", "MODIFIED" or "DELETED".
+        object: The object after the change, or as it last was if it has been deleted.
+    """
 
     type: Literal["ADDED", "MODIFIED", "DELETED"]
     object: T

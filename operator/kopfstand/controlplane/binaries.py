@@ -89,3 +89,11 @@ async def _install(packages: Sequence[str], prefix: Path) -> None:
             f"cannot fetch {', '.join(packages)} from conda-forge: {error}\n"
             f"It may not be built for this platform. {_ELSE}"
         ) from None
+
+
+# `make demo` runs this file before Kopfstand's dependencies are installed, so it must import none of them.
+if __name__ == "__main__":
+    try:
+        program("kube-apiserver")
+    except ControlPlaneError as failure:
+        sys.exit(str(failure))

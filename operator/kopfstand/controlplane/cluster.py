@@ -12,21 +12,34 @@ from kopfstand.model.json import Json
 
 
 class Cluster:
-    """The cluster of one explicitly named kubeconfig."""
+    """The cluster of one kubeconfig, which you name. The `cluster` fixture gives one.
+
+    Attributes:
+        kubeconfig: The path of that file.
+    """
 
     def __init__(self, kubeconfig: str | os.PathLike[str]) -> None:
         self.kubeconfig = Path(kubeconfig)
         self._version: str | None = None
 
     def environment(self) -> dict[str, str]:
-        """For a process that should use this cluster, with kubectl and helm on its PATH."""
+        """Return the environment for a process that should use this cluster, with kubectl and helm on its
+        PATH.
+        """
         path = os.pathsep.join([str(program("kubectl", self._version).parent), os.environ.get("PATH", "")])
         # kubectl would fill ~/.kube/cache with a folder for each port that we ever used.
         cache = {"KUBECACHEDIR": str(self.kubeconfig.with_name("cache"))}
         return {**os.environ, **cache, "KUBECONFIG": str(self.kubeconfig), "PATH": path}
 
     def run(self, *command: str | os.PathLike[str], input: str | None = None) -> str:
-        """The output of a command such as kubectl or helm. If it fails, an AssertionError shows why."""
+        """Run a command such as kubectl or helm on this cluster, and return its output.
+
+        Raises:
+            AssertionError: The command failed. The text has its output.
+
+        Example:
+            sandbox.cluster.run("kubectl", "get", "namespaces")
+        """
         done = subprocess.run(
             command, input=input, env=self.environment(), capture_output=True, text=True, timeout=600
         )

@@ -28,15 +28,20 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane(Cluster):
-    """Use it with `with`. It has RBAC, an audit log and loopback Service addresses, and runs no pods.
+    """A real kube-apiserver and etcd on loopback, which run for the length of a `with` block.
 
-    With `controllers`, kube-controller-manager collects garbage and finishes deleting namespaces.
+    It enforces RBAC, keeps an audit log, and runs no pods. Its Services get loopback addresses, so a test can
+    listen on one in place of the pods.
+
+    Args:
+        version: The Kubernetes version, like "1.34".
+        controllers: Also run the controllers that collect garbage and finish deleting namespaces.
+        flags: Further flags for kube-apiserver.
     """
 
     def __init__(
         self, *, version: str | None = None, controllers: bool = False, flags: Sequence[str] = ()
     ) -> None:
-        """`flags` are added to kube-apiserver's."""
         self._version, self._controllers, self._flags = version, controllers, flags
         self._servers: dict[str, Server] = {}
 
@@ -56,7 +61,10 @@ class ControlPlane(Cluster):
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def restart(self) -> None:
-        """Kill and start the API server. Objects survive; connections and watch history do not."""
+        """Kill the API server and start it again.
+
+        Objects survive, but connections and watch history do not.
+        """
         self._servers.pop("kube-apiserver").kill()
         self._start_api_server()
         # Left running, the collector would back off for minutes after a few restarts.
@@ -65,7 +73,11 @@ class ControlPlane(Cluster):
             self.start_controllers()
 
     def start_controllers(self) -> None:
-        """The collector looks for new kinds only every 30 s, so starting it after your CRDs is quicker."""
+        """Start the controllers now.
+
+        The garbage collector looks for new kinds only every 30 s, so it is quicker to start it after your
+        CRDs.
+        """
         self._launch(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
@@ -76,7 +88,7 @@ class ControlPlane(Cluster):
         )
 
     def audit(self) -> list[Json]:
-        """Every request so far, as the audit log's entries."""
+        """Return every request so far, as the entries of the audit log."""
         # What follows the last line break is still being written.
         lines = (self._folder / "audit.log").read_bytes().split(b"\n")[:-1]
         return [json.loads(line) for line in lines]

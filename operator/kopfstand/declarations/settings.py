@@ -15,19 +15,31 @@ def variable_of(setting: str) -> str:
 
 
 class Settings(BaseModel):
-    """How an operator runs. `KOPFSTAND_<NAME>` in the environment overrides each. Times are in seconds."""
+    """How an operator runs. A variable `KOPFSTAND_<NAME>` in the environment overrides each setting.
+
+    Times are in seconds. A bad value stops the operator at start-up, and the error names the setting.
+
+    Example:
+        app = Operator("greeter", settings=Settings(pass_timeout=60))
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    workers: int = Field(default=16, ge=1, description="Passes at once, for each handler.")
+    workers: int = Field(default=16, ge=1, description="How many passes of each handler may run at once.")
     backoff_min: float = Field(default=0.5, gt=0, description="The first delay after a failed pass.")
     backoff_max: float = Field(default=300, gt=0, description="The delay doubles up to this.")
     pass_timeout: float = Field(default=300, gt=0, description="A pass is cancelled after this long.")
-    request_timeout: float = Field(default=30, gt=0, description="The limit on each request but a watch.")
+    request_timeout: float = Field(
+        default=30, gt=0, description="The time limit of each request, other than a watch."
+    )
     watch_timeout: float = Field(
         default=45, ge=1, description="Watches are renewed this often, which is how a silent one is noticed."
     )
-    drain_timeout: float = Field(default=20, ge=0, description="How long running passes get after SIGTERM.")
+    drain_timeout: float = Field(
+        default=20,
+        ge=0,
+        description="How long running passes get after SIGTERM, or when their shard is handed over.",
+    )
     namespaces: tuple[str, ...] = Field(
         default=(), description="The namespaces to serve where `kopf run -n` names none, as when embedded."
     )
@@ -43,8 +55,13 @@ class Settings(BaseModel):
         description="Divide the objects among this many Leases, which the replicas share. "
         "More than 1 turns leader election on.",
     )
-    lease_name: str = Field(default="", description="By default, from the operator's name and selectors.")
-    lease_namespace: str = Field(default="", description="By default, the credentials' namespace.")
+    lease_name: str = Field(
+        default="",
+        description="The name of the Lease. By default it is made from the operator's name and selectors.",
+    )
+    lease_namespace: str = Field(
+        default="", description="The namespace of the Lease. By default it is that of the credentials."
+    )
     lease_duration: float = Field(default=15, ge=1, description="How long standbys wait for a silent leader.")
     lease_renew_deadline: float = Field(
         default=10, gt=0, description="A leader that could not renew for this long stops."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from kopfstand.declarations import checks
 from kopfstand.declarations.lifespans import Lifespan
@@ -12,12 +12,12 @@ from kopfstand.declarations.wakes import Wake
 from kopfstand.host.kopf_errors import with_kopf_errors
 from kopfstand.host.lifecycle import Host
 from kopfstand.host.reporting import reported
+from kopfstand.host.signatures import HandlerFn, StatusDecorator
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.names import checked_manager
 from kopfstand.model.resource import Resource
 from kopfstand.model.selector import Labels, selector_of
-from kopfstand.reconcile.context import Context
 from kopfstand.runtime.background import BackgroundContext
 from kopfstand.status.outcome import Seconds
 from kopfstand.status.reporter import checked_legacy
@@ -27,7 +27,6 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Resource[Any, Any])
 S = TypeVar("S", bound=Resource[Any, Any])
 F = TypeVar("F", bound=Callable[..., Any])
-HandlerFn = Callable[[T, Context], Awaitable[Any]]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
 BackgroundFn = Callable[[BackgroundContext], Awaitable[None]]
 
@@ -35,15 +34,16 @@ _VERBS = re.compile("get|list|watch|create|update|patch|delete(collection)?|use|
 
 
 class Operator:
-    """An operator. Making one is enough for `kopf run` to run it.
+    """An operator: a name, and the handlers that are declared on it. Making one is enough for `kopf run`.
 
     Args:
-        name: Its field manager, and part of its finalizer and of its children's label. Keep it for good.
-        migrate_from: Earlier writers of status to take over from, like `["kopf"]`.
-        settings: How it runs. The environment overrides each setting.
+        name: The field manager of its writes, and part of its finalizer and of its children's label.
+            These are stored on your objects, so never change it.
+        migrate_from: The field managers that wrote status before, whose fields it takes over, like
+        `["kopf"]`. settings: How it runs. A variable in the environment overrides each setting.
 
     Example:
-        app = Operator("greeter")
+        app = Operator("greeter", settings=Settings(workers=4))
     """
 
     def __init__(
@@ -70,21 +70,25 @@ class Operator:
         labels: Labels = None,
         when: Callable[[T], object] | None = None,
         workers: int | None = None,
-    ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare the handler that states an object's status and children. A kind has one.
+    ) -> StatusDecorator[T]:
+        """Declare the reconciler of a kind, which is the handler that states each object's status and
+        children.
 
-        It is `async (obj, ctx)` and returns the status, or None. It runs at start-up, and whenever the
-        object, a child or anything that it read changes.
+        The handler is `async (obj, ctx)`. It returns the status, as the kind's status model or a dict, or
+        None if it has no fields to report. A kind can have one reconciler.
 
         Args:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
-            owns: The kinds of its children, as classes or like "apps/v1/Deployment".
+            owns: The kinds of its children, as classes or as names like "apps/v1/Deployment".
             reads: The kinds that it looks up with `ctx.get` and `ctx.list`.
             every: Also run at this interval, give or take a tenth.
             on_status: Also run when someone else changes the object's status.
-            labels: Handle only objects that match this selector. One that stops matching is let go.
-            when: The same, for a plain function of the object.
-            workers: How many of its passes may run at once, in place of the setting.
+            labels: Handle only the objects that match this selector. One that stops matching is let go.
+            when: Handle only the objects for which this plain function is true.
+            workers: How many of its passes may run at once, in place of the setting `workers`.
+
+        Raises:
+            UsageError: An argument is wrong, or the kind has a reconciler already.
 
         Example:
             @app.reconcile(Greeting, owns=[V1ConfigMap])
@@ -110,7 +114,7 @@ class Operator:
             configure(handler)
             return function
 
-        return declare
+        return cast(StatusDecorator[T], declare)
 
     def report(
         self,
@@ -123,11 +127,14 @@ class Operator:
         labels: Labels = None,
         when: Callable[[T], object] | None = None,
         workers: int | None = None,
-    ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare a further writer of an object's status, with its own fields and condition types.
+    ) -> StatusDecorator[T]:
+        """Declare a further writer of an object's status, which has its own fields and condition types.
 
-        `manager` is its field manager. It has no children, and leaves the reconciler's Ready alone. The
-        other options are those of `reconcile`.
+        The handler is `async (obj, ctx)`. It has no children, and it leaves `Ready` and `observedGeneration`
+        to the reconciler. Its other options are those of `reconcile`.
+
+        Args:
+            manager: The field manager of its writes. It must differ from the operator's name.
 
         Example:
             @app.report(Greeting, manager="greeter-text")
@@ -149,14 +156,18 @@ class Operator:
             configure(handler)
             return function
 
-        return declare
+        return cast(StatusDecorator[T], declare)
 
     def cleanup(
         self, kind: type[T], *, reads: Sequence[type | str] = ()
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
-        """Declare `async (obj, ctx)`, which must return before an object can go. It may run more than once.
+        """Declare the handler that must return before an object can be deleted.
 
-        With it, each object gets the operator's finalizer before its first pass.
+        The handler is `async (obj, ctx)`, and it may run more than once. Each object of the kind gets the
+        operator's finalizer before its first pass.
+
+        Args:
+            reads: The kinds that it looks up, beyond those that the reconciler reads.
 
         Example:
             @app.cleanup(Greeting)
@@ -175,7 +186,10 @@ class Operator:
         return declare
 
     def index(self, kind: type[T]) -> Callable[[Callable[[T], Iterable[str] | str | None]], Index[T]]:
-        """Declare a plain function from an object to its keys, for `ctx.list` and `app.wake` to search by.
+        """Declare a plain function that gives an object's keys, by which `ctx.list` and `app.wake` can find
+        it.
+
+        The function returns one key, several keys, or None.
 
         Example:
             @app.index(Greeting)
@@ -192,11 +206,10 @@ class Operator:
         return declare
 
     def lifespan(self, function: Callable[[], AsyncIterator[T]]) -> Lifespan[T]:
-        """Declare something that handlers share, such as a pool: an async generator that yields it once.
+        """Declare something that handlers share, such as a pool of connections.
 
-        Lifespans are opened on every replica before any handler runs, in the order of their declaration,
-        and closed after the last pass. One that fails to open is tried again, and the replica is unready
-        meanwhile. A handler gets the value with `ctx.use`.
+        The function is an async generator that yields the value once. It is opened on every replica before
+        any handler runs, and closed after the last pass. A handler gets the value with `ctx.use`.
 
         Example:
             @app.lifespan
@@ -209,17 +222,17 @@ class Operator:
         return lifespan
 
     def background(self, function: BackgroundFn) -> BackgroundFn:
-        """Declare `async (ctx)`, which runs for as long as this replica handles objects.
+        """Declare a task that runs for as long as this replica handles objects.
 
-        Use it to follow an outside system, and call `wake` when that changes. If it raises, it is started
-        again on backoff. If it returns, it is done until this replica next takes the Lease.
+        The function is `async (ctx)`. Use it to follow an outside system, and to call `wake` when that
+        changes.
 
         Example:
             @app.background
             async def follow(ctx: BackgroundContext) -> None:
                 while True:
-                    await asyncio.sleep(60)
                     app.wake(Greeting, "hello")
+                    await asyncio.sleep(60)
         """
         checks.require_async(function, "ctx")
         self._declared.background.append(function)
@@ -234,11 +247,15 @@ class Operator:
         index: Index[T] | None = None,
         key: str | None = None,
     ) -> None:
-        """Give a pass to the object with this `name`, or to each that has `key` in an `index`.
+        """Give a pass to one object by its name, or to all that have a key in an index.
 
-        Without a `namespace`, objects in any namespace are woken. This sends no request and is safe from
-        any thread. Calls in quick succession count as one. Nothing happens if there is no such object, or
-        if this replica does not handle objects.
+        This sends no request, and any thread may call it. Calls within a tenth of a second count as one.
+        Nothing happens if there is no such object, or if another replica handles it.
+
+        Args:
+            name: The object's name. Leave it out if you give an `index`.
+            namespace: Wake only objects in this namespace. By default, those in any namespace are woken.
+            index: A function under `@app.index`. The objects for which it gives `key` are woken.
 
         Example:
             app.wake(Greeting, "hello", "default")
@@ -257,9 +274,9 @@ class Operator:
             listener(wake)
 
     def validate(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
-        """Declare `async (obj, admission)`, which can refuse a create or an update.
+        """Declare an admission handler that can refuse a create or an update.
 
-        The model's own validators run first.
+        The handler is `async (obj, admission)`. The model's own validators run before it.
 
         Example:
             @app.validate(Greeting)
@@ -270,7 +287,9 @@ class Operator:
         return self._webhook("validate", kind)
 
     def mutate(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
-        """Declare `async (obj, admission)`, which changes `obj` before it is stored.
+        """Declare an admission handler that changes an object before it is stored.
+
+        The handler is `async (obj, admission)`. It changes `obj` in place, or returns a changed object.
 
         Example:
             @app.mutate(Greeting)
@@ -309,15 +328,19 @@ class Operator:
         return declare
 
     def reporting(self, *, manager: str | None = None) -> Callable[[F], F]:
-        """Put this under a plain kopf decorator, and what the function returns is its manager's whole status.
+        """Send what a plain kopf handler returns through the status reporter.
 
-        `manager` is the operator's name by default. Each function needs its own.
+        Put this decorator under kopf's own. What the function returns is then its manager's whole status, and
+        None writes nothing.
+
+        Args:
+            manager: The field manager, which is the operator's name by default. Each function needs its own.
 
         Example:
-            @kopf.on.create("backups")
-            @app.reporting(manager="backups-phase")
-            def schedule(**_: object) -> dict[str, str]:
-                return {"phase": "Scheduled"}
+            @kopf.on.create("greetings")
+            @app.reporting(manager="greeter-text")
+            def welcome(**_: object) -> dict[str, str]:
+                return {"text": "Welcome"}
         """
         name = checked_manager(self.name if manager is None else manager)
 
@@ -341,8 +364,11 @@ class Operator:
     ) -> None:
         """Add rights to the generated RBAC, for `ctx.client` or for plain kopf handlers.
 
-        A namespaced kind that has no class is given as "plural.group". `names` limits the right to those
-        objects.
+        Args:
+            kind: A class. A namespaced kind that has no class is given as "plural.group".
+            verbs: Each verb that is allowed, like "get" or "delete".
+            subresource: Grant the verbs on this subresource, and not on the object.
+            names: Grant the verbs only on the objects with these names.
 
         Example:
             app.allow(V1Secret, "get", names=["license"])

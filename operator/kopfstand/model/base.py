@@ -17,9 +17,15 @@ def camel(name: str) -> str:
 
 
 class Model(BaseModel):
-    """A pydantic model that is snake_case in Python and camelCase on the wire.
+    """A pydantic model whose fields are snake_case in Python and camelCase on the wire.
 
-    A field's type may also be a kubernetes_asyncio model, such as `V1PodTemplateSpec`.
+    Only the letter after an underscore is raised, so `k8s_version` becomes `k8sVersion`. For a name like
+    `podIP`, write `Field(alias="podIP")`. A field's type may also be a kubernetes_asyncio model, such as
+    `V1PodTemplateSpec`.
+
+    Example:
+        class BackupSpec(Model):
+            keep_days: int = 7
     """
 
     model_config = ConfigDict(

@@ -4,11 +4,19 @@ from pydantic import ValidationError
 
 
 class UsageError(ValueError):
-    """A mistake in a declaration or a call. Its text names the fix and is safe to show in a status."""
+    """A declaration or a call has a mistake in it.
+
+    The text names the fix, and is safe to show in a status.
+    """
 
 
 class InvalidObject(ValueError):
-    """An object does not fit its model. `problems` pairs each field's path with what is wrong with it."""
+    """A stored object does not fit its model.
+
+    Attributes:
+        problems: For each field that is wrong, its path and what is wrong with it.
+        summary: The problems as one line of text.
+    """
 
     def __init__(self, subject: str, problems: list[tuple[str, str]]) -> None:
         self.problems = problems

@@ -26,7 +26,16 @@ class _Marker:
 
 @dataclass(frozen=True)
 class Column(_Marker):
-    """Show this field in `kubectl get`; with `wide`, only under `-o wide`."""
+    """Show a field as a column of `kubectl get`. Ready, Reason and Age are always shown.
+
+    Attributes:
+        name: The column's heading.
+        wide: Show it only under `-o wide`.
+
+    Example:
+        class Spec(Model):
+            engine: Annotated[str, Column("Engine")]
+    """
 
     name: str
     wide: bool = False
@@ -37,7 +46,18 @@ class Column(_Marker):
 
 @dataclass(frozen=True)
 class Rule(_Marker):
-    """A CEL rule that the server enforces, on wire names. Also a decorator, for a rule across fields."""
+    """A CEL rule that the server enforces. As a decorator on a model, it can compare that model's fields.
+
+    Attributes:
+        rule: The expression, in which fields have their names on the wire.
+        message: What the user is told when the rule refuses an object.
+
+    Example:
+        @Rule("self.least <= self.most", "least must not exceed most")
+        class Spec(Model):
+            least: Annotated[int, Rule("self >= 0")]
+            most: int
+    """
 
     rule: str
     message: str | None = None
@@ -54,7 +74,12 @@ class Rule(_Marker):
 
 @dataclass(frozen=True)
 class Immutable(_Marker):
-    """The server refuses to change, add or remove this field once its parent exists."""
+    """Have the server refuse to change, add or remove a field once the object that holds it exists.
+
+    Example:
+        class Spec(Model):
+            engine: Annotated[str, Immutable()]
+    """
 
     def _keywords(self, schema: Json) -> Json:
         return {IMMUTABLE: True}
@@ -62,7 +87,18 @@ class Immutable(_Marker):
 
 @dataclass(frozen=True, init=False)
 class ListMap(_Marker):
-    """A list whose items are told apart by these fields (wire names), so managers can share it."""
+    """Mark a list whose items are told apart by one or more fields, so that several managers can share it.
+
+    Attributes:
+        keys: The fields that identify an item, by their names on the wire.
+
+    Example:
+        class Disk(Model):
+            name: str
+
+        class Spec(Model):
+            disks: Annotated[list[Disk], ListMap("name")] = []
+    """
 
     keys: tuple[str, ...]
 
@@ -75,7 +111,14 @@ class ListMap(_Marker):
 
 @dataclass(frozen=True)
 class Atomic(_Marker):
-    """A map or nested model that one manager owns and replaces as a whole. Plain lists already are."""
+    """Mark a map or a nested model as one value, which one manager owns and replaces as a whole.
+
+    A list without a marker is atomic already.
+
+    Example:
+        class Spec(Model):
+            selector: Annotated[dict[str, str], Atomic()] = {}
+    """
 
     def _keywords(self, schema: Json) -> Json:
         return {"x-kubernetes-map-type": "atomic"}
@@ -83,10 +126,13 @@ class Atomic(_Marker):
 
 @dataclass(frozen=True)
 class SharedList(_Marker):
-    """An atomic list in a status that several controllers write. Our entries are those whose `key` is
-    `value`.
+    """Mark an atomic list in a status that several controllers write.
 
-    State only those. They are merged with the others' entries, which keep their places.
+    State only your own entries. They are merged with the others' entries, which keep their places.
+
+    Attributes:
+        key: The field of an entry that says whose it is, by its name on the wire.
+        value: What that field holds in your entries.
 
     Example:
         class RouteStatus(Model):

@@ -34,7 +34,22 @@ class OwnerReference(Model):
 
 
 class ObjectMeta(Model):
-    """An object's metadata. Text that is absent is empty, as in Go."""
+    """The metadata of a `Resource`. Text that is absent is empty, as it is in Go.
+
+    Attributes:
+        name: The object's name.
+        generate_name: A prefix from which the server makes a name, if there is none.
+        namespace: Its namespace, which is empty for a cluster-scoped object.
+        uid: What tells it apart from an earlier or later object of the same name.
+        resource_version: The version that was read.
+        generation: A number that grows with each change of the spec.
+        labels: Its labels.
+        annotations: Its annotations.
+        finalizers: What must be removed before it can be deleted.
+        owner_references: Its owners.
+        creation_timestamp: When it was created.
+        deletion_timestamp: When its deletion was asked for, if it was.
+    """
 
     name: str = ""
     generate_name: str = ""
@@ -76,12 +91,31 @@ class Source(bytes):
 
 
 class Resource(Model, Generic[SpecT, StatusT]):
-    """A custom resource: `class Greeting(Resource[Spec, Status], api="demo.example.com/v1")`.
+    """The base of a custom resource. It takes the spec's model and the status's model as type arguments.
 
-    Class keywords: `api`, and optionally `kind`, `plural`, `scope`, `short_names`, `categories`,
-    `scale` (True, or the JSON paths of desired replicas, observed replicas and selector),
-    `external` (someone else ships the CRD), `also_serves` (other versions with the same schema) and
-    `deprecated` (True, or the warning that users of this version get).
+    The class's docstring becomes the CRD's description. The arguments below are class keywords.
+
+    Args:
+        api: The group and the version, like "demo.example.com/v1". It is required.
+        kind: The kind's name, which is the class's name by default.
+        plural: Its name in URLs, which is the English plural by default.
+        scope: "Namespaced", which is the default, or "Cluster".
+        short_names: Further names that kubectl takes.
+        categories: Groups of kinds that it belongs to, like "all".
+        scale: True gives it the scale subresource, on `spec.replicas`, `status.replicas` and, if it exists,
+            `status.selector`. A tuple names those paths yourself.
+        external: Someone else ships the CRD, so none is generated. Model only the fields that you use.
+        also_serves: Other versions that have the same schema.
+        deprecated: True, or the warning that the users of this version get.
+
+    Attributes:
+        metadata: The object's `ObjectMeta`.
+        spec: What the user wants.
+        status: What controllers have reported. It is None until something has been written.
+
+    Example:
+        class Welcome(Resource[GreetingSpec, GreetingStatus], api="demo.example.com/v1", short_names=["wel"]):
+            pass
     """
 
     __definition__: ClassVar[Definition | None] = None
@@ -95,11 +129,13 @@ class Resource(Model, Generic[SpecT, StatusT]):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def api_version(self) -> str:
+        """The group and the version, like "demo.example.com/v1"."""
         return definition_of(type(self)).kind.api_version
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kind(self) -> str:
+        """The name of the kind."""
         return definition_of(type(self)).kind.name
 
     def __init_subclass__(

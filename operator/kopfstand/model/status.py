@@ -24,7 +24,16 @@ UNOBSERVED = -1
 
 
 class Condition(Model):
-    """One entry of `status.conditions`. Lenient, as other projects' conditions have more or fewer fields."""
+    """One entry of `status.conditions`. It accepts further members, as other projects' conditions have them.
+
+    Attributes:
+        type: What the condition is about, like "Ready".
+        status: "True", "False" or "Unknown".
+        reason: Why, as one CamelCase word.
+        message: Why, as a sentence for people.
+        observed_generation: The generation that it reports on. A pass fills this in.
+        last_transition_time: When `status` last changed. The framework fills this in.
+    """
 
     model_config = ConfigDict(extra="allow")
     # A subclass keeps its own members even in a field that is declared to hold this class.
@@ -39,13 +48,24 @@ class Condition(Model):
 
 
 class Status(Model):
-    """The base of status models. The framework fills `observed_generation` and `conditions`."""
+    """The base of status models. Give each field of your own a default, since a status is written in parts.
+
+    A misspelled field raises `UsageError` when you make one.
+
+    Attributes:
+        observed_generation: The generation that the last pass saw. The framework writes it.
+        conditions: The conditions, one of each type. The framework writes Ready and its relatives.
+
+    Example:
+        class BackupStatus(Status):
+            size: int | None = None
+    """
 
     observed_generation: int | None = Field(default=None, description="The generation last acted on.")
     conditions: Annotated[list[Condition], ListMap("type")] = Field(default_factory=list)
 
     def condition(self, type: str) -> Condition | None:
-        """The condition of this type, or None."""
+        """Return the condition of this type, or None if there is none."""
         return next((condition for condition in self.conditions if condition.type == type), None)
 
     if not TYPE_CHECKING:  # Type checkers derive the signature from the fields.

@@ -30,17 +30,19 @@ T = TypeVar("T")
 class StatesChildren(Protocol):
     """Where `ctx.apply` goes: to the server, or into the result of a unit test."""
 
-    async def apply(self, obj: Any, options: Options) -> Any: ...
+    async def apply(self, obj: Any, options: Options) -> Any:
+        """State a child, and return the live object."""
 
 
 class ShowsProgress(Protocol):
     """Where `ctx.progress` goes."""
 
-    async def progress(self, outcome: Outcome, always: bool) -> None: ...
+    async def progress(self, outcome: Outcome, always: bool) -> None:
+        """Show that work is under way."""
 
 
 class Context:
-    """One pass's way to the cluster. The framework makes it."""
+    """What a handler is given beside its object. The framework makes one for each pass."""
 
     def __init__(
         self,
@@ -56,19 +58,34 @@ class Context:
 
     @property
     def client(self) -> Client:
-        """The uncached, untracked client. Grant what it needs with `app.allow`."""
+        """The client for requests of your own. It is not cached, and what it reads wakes nothing.
+
+        Grant the rights that it needs with `app.allow`.
+
+        Example:
+            license = await ctx.client.get(V1Secret, "token", greeting.metadata.namespace)
+        """
         if not self._api:
             raise UsageError("ctx.client needs a server: test this handler with the `sandbox` fixture")
         return client_on(self._api)
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
-        """A logger whose lines carry the object, the manager and the generation."""
+        """A logger whose lines carry the object, the field manager and the generation.
+
+        Example:
+            ctx.log.info("Greeting %s.", greeting.spec.who)
+        """
         return self._journal.log
 
     @property
     def dry_run(self) -> bool:
-        """True under `kopfstand plan`, where the handler should skip its effects outside the cluster."""
+        """True under `kopfstand plan`, where the handler should skip its effects outside the cluster.
+
+        Example:
+            if not ctx.dry_run:
+                ctx.log.info("Sending the greeting by mail.")
+        """
         return bool(self._api and self._api.dry_run)
 
     async def apply(
@@ -83,15 +100,16 @@ class Context:
         """State a child, of a kind in `owns=`, and return the live object.
 
         Its name and namespace default to the owner's. It is created if it is absent, repaired if it was
-        changed, and deleted once a complete pass no longer states it.
+        changed, and pruned once a complete pass no longer states it.
 
         Args:
             child: A kubernetes_asyncio model, a `Resource` or a dict, with only the fields that you want.
-            keep: Do not delete it when it is no longer stated. It still goes with its owner.
+            keep: Do not prune it when it is no longer stated. Kubernetes still deletes it with its owner.
             adopt: Also take over an object of this name that someone else made, if it has no controller.
-            orphan: Never delete it, not even with its owner. It is still watched and repaired.
-            update: With "never", an existing object is returned as it is. With "recreate", one that the
-                server will not change is deleted and made anew, if a dry run shows that this will work.
+            orphan: Never delete it, not even with its owner. It is watched and repaired while it is stated.
+            update: With "never", an object that exists is returned as it is, which suits a password or a
+                Job. With "recreate", one that the server will not change is deleted and made anew, provided
+                that a dry run shows the new one to be valid.
 
         Raises:
             ChildNotOwned: The name is taken by an object that this owner may not have.
@@ -173,7 +191,9 @@ class Context:
     async def get(
         self, kind: type | str, name: str, namespace: str | None = None, *, status: bool = True
     ) -> Any:
-        """Return an object of a kind in `reads=` or `owns=`, or None. This pass runs again if that changes.
+        """Return an object of a kind in `reads=` or `owns=`, or None if there is none.
+
+        The answer comes from a cache. The read is tracked, so this object is woken when the answer changes.
 
         Args:
             kind: A class, or a name like "apps/v1/Deployment", which gives a dict.
@@ -222,11 +242,12 @@ class Context:
         key: str | None = None,
         status: bool = True,
     ) -> builtins.list[Any]:
-        """Like `get`, but return every match, in order of namespace and name.
+        """Return every object that matches, in order of namespace and name. The read is tracked as for `get`.
 
         An object that fails its model is left out, and the pass then prunes nothing.
 
         Args:
+            namespace: Where to look. The default is the namespace of the object being handled.
             all_namespaces: Look in every namespace that the operator serves.
             labels: A dict of labels, a LabelSelector as a model or a dict, or text as kubectl takes it.
             index: A function under `@app.index`. Only objects for which it gives `key` are returned.
@@ -237,7 +258,7 @@ class Context:
         return await self._reads.list(kind, namespace, all_namespaces, labels, index, key, status)
 
     def serves(self, kind: type | str) -> bool:
-        """Return whether the cluster has a kind in `reads=` or `owns=`. This pass runs again if that changes.
+        """Return whether the cluster has a kind in `reads=` or `owns=`. A change of that wakes this object.
 
         Example:
             if ctx.serves("monitoring.coreos.com/v1/ServiceMonitor"):
@@ -256,7 +277,17 @@ class Context:
     def set_condition(
         self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""
     ) -> None:
-        """State a condition of your own. It goes when a successful pass no longer states it."""
+        """State a condition of your own. It is removed when a complete pass no longer states it.
+
+        Args:
+            type: The condition's type. On your own kinds, Ready and its relatives are the framework's.
+            status: True, False or "Unknown".
+            reason: One CamelCase word.
+            message: A sentence for people.
+
+        Example:
+            ctx.set_condition("Published", True, "Uploaded", "The greeting is online.")
+        """
         handler = self._journal.handler
         if type in FRAMEWORK_TYPES and handler.kind_has_verdict:
             raise UsageError(f"{type} follows from how the pass ends: return, or raise NotReady or Stalled")
@@ -266,10 +297,17 @@ class Context:
     async def progress(
         self, reason: str = "Progressing", message: str = "", status: Any = None, *, always: bool = False
     ) -> None:
-        """Show now that work is under way: Ready=False, with `status` laid over the last one.
+        """Show that work is under way, by writing Ready=False in the middle of a pass.
 
-        Unless `always`, a generation that has been reported on shows it only if a change woke this pass
-        and the pass goes on for another second.
+        It is written at once for a generation that has no verdict yet. For a later pass it would make Ready
+        flap. So it then shows only if a change woke the pass, and the pass goes on for another second.
+
+        Args:
+            status: Fields to lay over the last status.
+            always: Write it in any case, also on a retry, a timer or a start-up.
+
+        Example:
+            await ctx.progress("Uploading", status=GreetingStatus(text="One moment"))
         """
         outcome = Outcome(
             State.WAITING, checked_reason(reason), message, stated(status), shape=shape_of(type(status))
@@ -277,5 +315,13 @@ class Context:
         await self._status.progress(outcome, always)
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
-        """Post a Kubernetes Event about the object, in the background."""
+        """Post a Kubernetes Event about the object. It is sent in the background, so this never waits.
+
+        Args:
+            reason: One CamelCase word.
+            warning: Give it the type Warning, and not Normal.
+
+        Example:
+            ctx.event("Greeted", f"Said hello to {greeting.spec.who}.")
+        """
         self._journal.event(checked_reason(reason), message, warning)

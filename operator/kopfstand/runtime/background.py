@@ -37,7 +37,7 @@ class BackgroundContext:
         return logging.getLogger(f"kopfstand.background.{self._name}")
 
     def use(self, lifespan: Lifespan[T]) -> T:
-        """The value that a function under `@app.lifespan` has yielded."""
+        """Return the value that a function under `@app.lifespan` has yielded."""
         return value_of(lifespan, self._values)
 
 

@@ -38,7 +38,21 @@ class _Verdict(Exception):
 
 
 class NotReady(_Verdict):
-    """Not there yet. Runs again after `after` seconds, else on backoff, and sooner if woken."""
+    """Raise this to stop a pass whose object is not there yet. It ends with Ready=False and Reconciling=True.
+
+    The last good status fields and all children are kept. To state the rest and still be not ready, call
+    `ctx.not_ready` instead.
+
+    Args:
+        reason: One CamelCase word.
+        message: A sentence for people.
+        after: When to run again. By default that is on backoff. A change wakes the object sooner.
+        status: Fields to lay over the last good status.
+
+    Example:
+        if not await ctx.get(V1Secret, "license"):
+            raise NotReady("LicenseMissing", "Create the Secret `license`.")
+    """
 
     def __init__(
         self, reason: str, message: str = "", after: Seconds | None = None, status: Any = None
@@ -48,20 +62,35 @@ class NotReady(_Verdict):
 
 
 class Stalled(_Verdict):
-    """Trying again cannot help. Runs again only when woken."""
+    """Raise this when trying again cannot help. The pass ends with Ready=False and Stalled=True.
+
+    The object runs again only when it is woken. The arguments are those of `NotReady`.
+
+    Example:
+        if greeting.spec.who == "world":
+            raise Stalled("TooManyPeople", "Name one person in spec.who.")
+    """
 
 
 class ChildNotOwned(NotReady):
-    """The name of a child is taken by an object that this owner may not have, and that was left alone."""
+    """The name of a child is taken by an object that this owner may not have, so that object was left alone.
+
+    `ctx.apply` raises it. It is a `NotReady`, so a pass that does not catch it is retried.
+    """
 
     def __init__(self, message: str = "") -> None:
         super().__init__("ChildNotOwned", message)
 
 
 class Paused(_Verdict):
-    """Leave everything as it is: the status fields, Ready and the children. Runs again when woken.
+    """Raise this to leave everything as it is: the status fields, Ready and the children.
 
-    The condition `Paused=True` shows, with `message`, until a pass ends in another way.
+    The condition Paused=True shows, with `message`, until a pass ends in another way. The object runs again
+    when it is woken.
+
+    Example:
+        if greeting.metadata.annotations.get("paused") != "no":
+            raise Paused("Set the annotation paused=no to go on.")
     """
 
     def __init__(self, message: str = "") -> None:

@@ -10,7 +10,14 @@ from kopfstand.model.fields import paths
 
 @dataclass(frozen=True)
 class FieldOwner:
-    """One manager's claim on one field. A shared field has several."""
+    """One manager's claim on one field. A field that is shared has several.
+
+    Attributes:
+        path: The steps from the object's root to the field.
+        manager: The field manager.
+        operation: "Apply" or "Update".
+        subresource: The subresource through which it was written, if any.
+    """
 
     path: tuple[str, ...]
     manager: str
@@ -24,7 +31,12 @@ class FieldOwner:
 
 
 def field_owners(obj: Any) -> list[FieldOwner]:
-    """Every claim on an object that was read with a `Client`, in order of path."""
+    """Return every claim on an object that was read with a `Client`, in order of path.
+
+    Example:
+        for owner in field_owners(greeting):
+            print(owner.field, owner.manager)
+    """
     entries = to_dict(obj).get("metadata", {}).get("managedFields")
     if entries is None:
         raise UsageError("the object has no managedFields, which caches drop: read it with Client.get")

@@ -57,10 +57,17 @@ def checked_legacy(migrate_from: Collection[str]) -> tuple[str, ...]:
 
 
 class StatusReporter:
-    """Writes status by server-side apply on `/status`, under one field manager.
+    """Writes status from any program, by server-side apply to `/status` under one field manager.
 
-    With `force=False`, a field that another manager holds is a `FieldConflict` instead of being taken.
-    `migrate_from` names managers whose status, written by merge patch or update, becomes this one's.
+    Args:
+        client: An open client.
+        manager: The field manager of its writes.
+        force: Take the fields that it states from other managers. With False, that raises `FieldConflict`.
+        migrate_from: Managers whose status, written by merge patch or update, becomes this one's.
+
+    Example:
+        reporter = StatusReporter(client, manager="checker")
+        await reporter.report(greeting, GreetingStatus(text="Checked"))
     """
 
     def __init__(
@@ -75,10 +82,13 @@ class StatusReporter:
     async def report(self, obj: T, status: Any) -> T:
         """Make `status` all that this manager owns of the object's status, and return the object.
 
-        Sends nothing if `obj`, or our own last write if that is newer, already has it.
-        Raises `NotFound` if the object is gone, even if another now has its name. Raises `Conflict` if
-        `status` has an atomic list that someone has changed since `obj` was read, and that is no
-        `SharedList`.
+        Nothing is sent if `obj` has that status already, or if this reporter's own last write is newer and
+        has it.
+
+        Raises:
+            NotFound: The object is gone, even if another one now has its name.
+            Conflict: `status` has an atomic list that is no `SharedList`, and someone has changed that list
+                since `obj` was read.
         """
         api, fields = self._api, stated(status)
         target = await target_of(api, obj)

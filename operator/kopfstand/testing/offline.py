@@ -43,18 +43,27 @@ from kopfstand.status.outcome import (
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """How one call of a handler ended."""
+    """How one `call` of a handler ended.
+
+    Attributes:
+        outcome: "ready", "not_ready", "stalled" or "paused". It is "skipped" if the handler's filter does not
+            select the object.
+        reason: The reason of that outcome.
+        message: Its message.
+        after: In how many seconds it asked to run again, through `NotReady` or `ctx.run_again`.
+        status: What it returned, or gave as `status=`.
+        conditions: The conditions that would have been written, by their type.
+        children: What it applied, in order, as that would have been sent.
+        events: The reason and the message of each Event that it posted.
+    """
 
     outcome: Literal["ready", "not_ready", "stalled", "paused", "skipped"]
     reason: str
     message: str
     after: float | None
-    """In how many seconds it asked to run again, through `NotReady` or `ctx.run_again`."""
     status: Any
-    """What it returned, or gave as `status=`."""
     conditions: dict[str, Condition]
     children: list[Any]
-    """What it applied, in order, as that would have been sent."""
     events: list[tuple[str, str]]
 
 
@@ -107,13 +116,23 @@ async def call(
     using: Values | None = None,
     without: Iterable[type | str] = (),
 ) -> Result:
-    """Call one of `app`'s reconcile, report or cleanup handlers on `obj`.
+    """Call one reconcile, report or cleanup handler with no server, and return how it ended.
 
-    `ctx.get` and `ctx.list` find `given`. `ctx.apply` returns the given object of that name, else its
-    argument. Objects without a namespace are in `obj`'s, or `default`. Unexpected exceptions propagate.
+    `ctx.apply` returns the given object of that name, or else its argument. An exception that is no outcome
+    of a pass propagates.
 
-    No lifespan is opened: `using` gives the value of each that the handler uses. The cluster has every
-    kind but those in `without`. If the handler's filter does not select `obj`, the outcome is "skipped".
+    Args:
+        app: The operator on which the handler is declared.
+        handler: The function to call.
+        obj: The object to call it on.
+        given: The objects that `ctx.get` and `ctx.list` find. One without a namespace is in that of `obj`,
+            or in `default`.
+        using: The value of each lifespan that the handler uses. No lifespan is opened.
+        without: The kinds that the cluster lacks.
+
+    Example:
+        result = await call(app, greet, Greeting(spec=GreetingSpec(who="you")))
+        assert result.outcome == "ready"
     """
     operator = declarations_of(app)
     operator.versions()  # A missing converter fails wherever the declarations are first used.

@@ -44,7 +44,20 @@ _WEBHOOK_LAG = 0.5
 
 
 class Sandbox:
-    """What the `sandbox` fixture gives. `client` is an administrator's, and defaults to `namespace`."""
+    """What the `sandbox` fixture gives: a fresh namespace on a real API server, in which to run an operator.
+
+    Each wait gives up after `timeout` seconds, and then shows the last status and the handler's error.
+
+    Attributes:
+        namespace: The name of the fresh namespace.
+        client: An administrator's client, whose default namespace that is.
+        cluster: The `Cluster` that it is on.
+
+    Example:
+        await sandbox.run(app)
+        hello = await sandbox.apply(Greeting(metadata=ObjectMeta(name="hello")))
+        await sandbox.assert_converges(hello)
+    """
 
     def __init__(self, cluster: Cluster, client: Client, namespace: str, folder: Path) -> None:
         self.cluster, self.client, self.namespace = cluster, client, namespace
@@ -71,13 +84,15 @@ class Sandbox:
         using: Values | None = None,
         **settings: Any,
     ) -> None:
-        """Install `app`'s CRDs and run it in this process, with its generated rights and nothing more.
+        """Install an operator's CRDs, and run it in this process with only the rights that its chart grants.
 
-        It serves the sandbox's namespace, or `namespaces` (empty for all), in place of any earlier operator.
-        On the embedded control plane its converters are called too, and so are its admission handlers
-        unless `webhooks` is false.
-        Its lifespans are opened, but for those that `using` has a stand-in for. Further keywords are
-        settings.
+        It takes the place of any earlier operator in this sandbox. On the embedded control plane, its
+        converters and admission handlers are called too.
+
+        Args:
+            namespaces: The namespaces to serve. The default is the sandbox's own, and an empty list means
+            all. webhooks: With False, its admission handlers are not called. using: A stand-in for each
+            lifespan that should not be opened. settings: Any of the operator's settings, like `workers=1`.
         """
         __tracebackhide__ = True
         await (await self._prepare(declarations_of(app), namespaces, webhooks, using, settings)).start()
@@ -145,7 +160,7 @@ class Sandbox:
         return await self.client.apply(obj, manager=MANAGER, force=True)
 
     async def wait(self, obj: T, check: Callable[[T], Any] = lambda _: True, timeout: float = TIMEOUT) -> T:
-        """The object that `obj` names, once it exists and `check` holds of it."""
+        """Wait until the object that `obj` names exists and `check` is true of it, and return it."""
         __tracebackhide__ = True
         target = await target_of(api_of(self.client), obj)
         found = await self._poll(
@@ -154,12 +169,14 @@ class Sandbox:
         return _typed(target, cast(Json, found))
 
     async def ready(self, obj: T, timeout: float = TIMEOUT) -> T:
-        """The object, once Ready is True for its current generation."""
+        """Wait until Ready is True for the current generation of the object, and return it."""
         __tracebackhide__ = True
         return await self._verdict(obj, "True", None, timeout)
 
     async def not_ready(self, obj: T, reason: str | None = None, timeout: float = TIMEOUT) -> T:
-        """The object, once Ready is False for its current generation, with `reason` if one is given."""
+        """Wait until Ready is False for its current generation, with `reason` if one is given, and return
+        it.
+        """
         __tracebackhide__ = True
         return await self._verdict(obj, "False", reason, timeout)
 
@@ -174,8 +191,12 @@ class Sandbox:
     async def assert_converges(self, obj: T, timeout: float = TIMEOUT) -> T:
         """Assert that the object comes to rest and stays there, and return it.
 
-        It must become Ready by the conventions, a second pass and a restart must write nothing, and each
-        child must come back when it is deleted. A child that may hold generated data is not deleted.
+        It must become Ready by the conventions. A second pass and a restart must write nothing. Each child
+        must come back when it is deleted, and it then gets the status again that you had given it. A failure
+        names the phase in which it happened.
+
+        A child is not deleted if it is kept, is never updated, is a Namespace, is a Secret that the handler
+        reads, or has a finalizer.
         """
         __tracebackhide__ = True
         await Convergence(self, self._operator(), await target_of(api_of(self.client), obj), timeout).check(

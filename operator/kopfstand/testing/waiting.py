@@ -14,7 +14,15 @@ async def until(
     explain: Callable[[], str] = lambda: "the check is still false",
     timeout: float = TIMEOUT,
 ) -> Any:
-    """The first true result of `check`, which may be async. On timeout, `explain` says what was missing."""
+    """Call `check` until it gives something true, and return that. Use it to wait for the world outside.
+
+    Args:
+        check: A function without arguments, which may be async.
+        explain: A function that says what was missing, for the error on a timeout.
+
+    Example:
+        await until(lambda: client.list(Greeting), lambda: "there is no greeting")
+    """
     __tracebackhide__ = True
     deadline, pause = time.monotonic() + timeout, 0.01
     while True:

@@ -28,21 +28,26 @@ V = TypeVar("V")
 
 
 class Admission(Generic[T]):
-    """The request that an admission handler is asked about. The framework makes it."""
+    """The request that an admission handler is asked about. The framework makes it.
+
+    Attributes:
+        old: The stored object if this is an update, and None if it is a create.
+        user: The name of the user who sent the request.
+        dry_run: Whether the request is a dry run.
+        client: A client for reading. Admission must have no side effects, so its writes are dry runs.
+    """
 
     def __init__(self, request: Json, old: T | None, client: Client, values: Values) -> None:
         self._values = values
         self.old = old
-        """The stored object on an update; None on a create."""
         self.user: str = request.get("userInfo", {}).get("username", "")
         self.dry_run: bool = bool(request.get("dryRun"))
         self.client = client
-        """For reading. Admission has no side effects, so its writes are dry runs."""
         self._denials: list[tuple[str, str]] = []
         self._warnings: list[str] = []
 
     def use(self, lifespan: Lifespan[V]) -> V:
-        """The value that a function under `@app.lifespan` has yielded."""
+        """Return the value that a function under `@app.lifespan` has yielded."""
         return value_of(lifespan, self._values)
 
     def deny(self, field: str, message: str) -> None:

@@ -32,6 +32,9 @@ class CrdSource(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> Json:
         result = super().model_schema(schema)
         cls: Any = schema["cls"]
+        if cls.__module__.startswith("kopfstand."):
+            # Our own docstrings are for the authors of operators, and not for the users of their kinds.
+            result.pop("description", None)
         docstrings, properties = field_docstrings(cls), result.get("properties", {})
         for field in fields_of(cls):
             if field.name in docstrings and field.wire in properties:

@@ -125,7 +125,11 @@ def _load_failing(
 
 
 def from_dict(kind: type[T], data: Mapping[str, Any]) -> T:
-    """A typed object from its wire form. Fields that the model lacks come back from `to_dict`."""
+    """Return a typed object for its wire form. Fields that the model lacks come back from `to_dict`.
+
+    Example:
+        greeting = from_dict(Greeting, {"metadata": {"name": "hello"}, "spec": {"who": "you"}})
+    """
     expected = kind_of(kind).name
     if data.get("kind", expected) != expected:
         raise UsageError(f"cannot read a {data['kind']} as a {expected}")
@@ -133,7 +137,11 @@ def from_dict(kind: type[T], data: Mapping[str, Any]) -> T:
 
 
 def to_dict(obj: Any) -> Json:
-    """An object's wire form: what it was read from, with the edits made since."""
+    """Return an object's wire form, which is what it was read from with the edits that were made since.
+
+    Example:
+        assert to_dict(greeting)["kind"] == "Greeting"
+    """
     return body_of(obj, "whole")
 
 
@@ -161,5 +169,11 @@ def body_of(obj: Any, mode: Mode) -> Json:
 
 
 def merge_patch(before: Any, after: Any) -> Json:
-    """The merge patch that turns one object, typed or dict, into the other."""
+    """Return the merge patch that turns one object into the other. Each may be typed or a dict.
+
+    Example:
+        edited = greeting.model_copy(deep=True)
+        edited.spec.who = "you"
+        await client.patch(greeting, merge_patch(greeting, edited))
+    """
     return difference(to_dict(before), to_dict(after))

@@ -29,18 +29,21 @@ class Options(NamedTuple):
 
 
 class Verification(NamedTuple):
-    """The result of `verify`. Its text is the whole report."""
+    """The result of `Sandbox.verify`. Its text is the whole report.
+
+    Attributes:
+        finding: The story of the first run that went wrong. It is empty if none did.
+        failed: The name of that run, with which it can be replayed.
+        explored: The names of the disturbed runs that were made.
+        unexplored: The names of those that were not, for lack of time or after a finding.
+        remark: A reason to doubt that the runs prove much, if there is one.
+    """
 
     finding: str
-    """The story of the first run that went wrong, or empty if none did."""
     failed: str
-    """The name of that run, with which it can be replayed."""
     explored: tuple[str, ...]
-    """The names of the disturbed runs that were made."""
     unexplored: tuple[str, ...]
-    """The names of those that were not, for lack of time or after a finding."""
     remark: str = ""
-    """A reason to doubt that the runs prove much."""
 
     def __str__(self) -> str:
         summary = f"{'One finding' if self.finding else 'No finding'} in {len(self.explored)} disturbed runs."
