@@ -80,8 +80,14 @@ def _node_of_only_item(items: list[Any], node: Json) -> Json | None:
     """
     if len(items) != 1 or len(node) != 1 or not isinstance(item := items[0], dict):
         return None
-    ((step, below),) = node.items()
-    return below if step[0] == "k" and (_identity(step) | item).items() >= _identity(step).items() else None
+    (step,) = node
+    if step[0] != "k":
+        return None
+    for name, value in _identity(step).items():
+        if item.get(name, value) != value:
+            return None
+    below: Json = node[step]
+    return below
 
 
 def extract(value: Any, node: Json) -> Any:

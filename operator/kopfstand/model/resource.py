@@ -124,7 +124,7 @@ class Resource(Model, Generic[SpecT, StatusT]):
     spec: SpecT = Field(default_factory=dict, validate_default=True)
     status: StatusT | None = None
 
-    _source: Source = PrivateAttr(Source())
+    _source: Source = PrivateAttr(default_factory=Source)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

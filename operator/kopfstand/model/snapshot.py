@@ -97,7 +97,8 @@ class Snapshot:
 
     def applied_by(self, manager: str, subresource: str = "") -> Json:
         """The field set that a manager has applied to the object, or to one of its subresources."""
-        for name, operation, where, fields in self.entries():
+        entries: list[tuple[str, str, str, Json]] = orjson.loads(self.managers)
+        for name, operation, where, fields in entries:
             if name == manager and operation == "Apply" and where == subresource:
                 return fields
         return {}

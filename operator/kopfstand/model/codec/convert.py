@@ -152,7 +152,7 @@ def source_of(obj: Any) -> bytes:
 
 def body_of(obj: Any, mode: Mode) -> Json:
     """An object's wire form. `mode` says which fields to include of one that was built in Python."""
-    if not isinstance(obj, Mapping | Resource) and not is_builtin(type(obj)):
+    if not is_builtin(type(obj)) and not isinstance(obj, Mapping | Resource):
         raise UsageError(
             f"expected a Resource, a kubernetes_asyncio model or a dict, not {type(obj).__name__}"
         )

@@ -88,7 +88,11 @@ def _dump_mapping(mapping: Mapping[Any, Any], mode: Mode) -> Json:
 
 def _dump_builtin(model: Any, mode: Mode) -> Any:
     values, keys = vars(model), storage_of(model.__class__)
-    dumped = {wire: dump(values[key], mode) for wire, key in keys.items() if values[key] is not None}
+    dumped = {
+        wire: value if type(value) in _SCALARS else dump(value, mode)
+        for wire, key in keys.items()
+        if (value := values[key]) is not None
+    }
     source = values.get(EMBEDDED_SOURCE)
     return rebase(orjson.loads(source[0]), orjson.loads(source[1]), dumped) if source else dumped
 

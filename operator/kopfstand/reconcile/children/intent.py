@@ -19,6 +19,7 @@ from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, OPERATOR_L
 from kopfstand.model.snapshot import Snapshot
 
 Update = Literal["apply", "never", "recreate"]
+_UPDATES = get_args(Update)
 
 
 class Options(NamedTuple):
@@ -80,7 +81,7 @@ def ownable(body: Json) -> Json:
 
 def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declarations, options: Options) -> Child:
     """Turn what a handler passed to `ctx.apply` into a child of `owner`, or raise `UsageError`."""
-    if options.update not in get_args(Update):
+    if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
     body = body_of(obj, "stated")
     kind = _declared_kind(obj, body, handler)
