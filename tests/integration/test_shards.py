@@ -1,6 +1,7 @@
 """Replicas that divide the objects among them."""
 
 import asyncio
+import contextlib
 import itertools
 from collections import Counter
 
@@ -8,6 +9,7 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Lease
 
 from kopfstand import Operator, Settings, Unavailable
+from kopfstand.client.client import client_on
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.host.operator import declarations_of
 from kopfstand.model.shards import shard_of
@@ -20,11 +22,11 @@ from tests.support.widgets import Widget, WidgetStatus, widget
 class Fleet:
     """Replicas in this process, and a record of their passes.
 
-    A pass lasts for as long as `hold` has its name.
+    A pass lasts for as long as `hold` has its name. While `stubborn` has it, cancelling does not end it.
     """
 
     def __init__(self, box):
-        self.box, self.replicas, self.hold = box, {}, set()
+        self.box, self.replicas, self.hold, self.stubborn = box, {}, set(), set()
         self.running, self.ended, self.overlaps, self.clients = {}, [], [], {}
 
     def app(self, name):
@@ -38,6 +40,9 @@ class Fleet:
             self.running[key], self.clients[name, key] = name, ctx.client
             try:
                 await asyncio.sleep(0.02)
+                while key in self.stubborn:
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await asyncio.sleep(0.02)
                 while key in self.hold:
                     await asyncio.sleep(0.02)
             finally:
@@ -84,6 +89,7 @@ class Fleet:
 async def fleet(box):
     yield (fleet := Fleet(box))
     fleet.hold.clear()
+    fleet.stubborn.clear()
     for name in list(fleet.replicas):
         await fleet.stop(name)
     assert not fleet.overlaps
@@ -154,6 +160,112 @@ async def test_a_pass_that_outlasts_the_drain_is_cancelled_and_those_of_other_sh
             V1ConfigMap(metadata={"name": "m", "namespace": fleet.box.namespace})
         )
     await clients["a", kept].create(V1ConfigMap(metadata={"name": "k", "namespace": fleet.box.namespace}))
+
+
+async def test_a_pass_that_ignores_its_cancellation_keeps_its_shard_in_service_and_another_goes(
+    fleet, caplog
+):
+    await fleet.start("a", shards=2, drain_timeout=0.2)
+    objects = await fleet.edit_all(1)
+    first_to_go = fleet.replicas["a"].manager.shards.served[0]
+    names = [obj.metadata.name for obj in objects if shard_of(obj.metadata.uid, 2) == first_to_go]
+    fleet.stubborn = {names[0]}
+    await fleet.box.apply(widget(names[0], size=2))
+    await until(lambda: names[0] in fleet.running)
+
+    await fleet.start("b", shards=2)
+    await fleet.until_shares(1, 1)
+    neighbour = await fleet.box.ready(await fleet.box.apply(widget(names[1], size=2)))
+    assert neighbour.status.text == "a"
+    assert f"Shard {first_to_go} stays here" in caplog.text
+
+    fleet.stubborn.clear()
+    await until(lambda: fleet.ended.count(("a", names[0])) > 1)
+    await fleet.edit_all(2)
+
+
+async def test_a_running_pass_still_knows_what_the_cluster_serves_while_a_shard_is_taken(
+    fleet, proxy, run_behind
+):
+    app, go_on, answers = Operator("sharded"), asyncio.Event(), []
+
+    @app.reconcile(Widget, reads=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        answers.append("began")
+        await go_on.wait()
+        answers.append(ctx.serves(V1ConfigMap))
+
+    await fleet.start("a")
+    running = await run_behind(app, **QUICK, shards=4)
+    await fleet.until_shares(2, 2)
+    for number in range(40):
+        await fleet.box.apply(widget(f"w{number}"))
+    await until(lambda: answers)
+
+    async def hold_lists(request):
+        if request.path.endswith("/configmaps"):
+            await asyncio.Event().wait()
+
+    proxy.fault = hold_lists
+    await fleet.stop("a")
+    await until(lambda: len(running.manager.shards.served) == 4)
+    go_on.set()
+    await until(lambda: True in answers)
+
+
+async def test_a_replica_that_is_draining_no_longer_counts_for_a_share(fleet):
+    await fleet.start("a", drain_timeout=60)
+    await fleet.start("b")
+    await fleet.until_shares(2, 2)
+    fleet.hold = {f"w{number}" for number in range(40)}
+    for name in fleet.hold:
+        await fleet.box.apply(widget(name))
+    await until(lambda: len(fleet.running) == 40)
+    stopping = asyncio.create_task(fleet.stop("a"))
+    try:
+        await until(lambda: fleet.replicas["b"].manager.shards.membership.fair_share == 4)
+        assert len(set(await fleet.holders())) == 2
+    finally:
+        fleet.hold.clear()
+        await stopping
+
+
+async def test_a_standby_with_another_number_of_shards_follows_their_leases_so_that_they_expire_together(
+    fleet,
+):
+    await fleet.start("old")
+    await fleet.until_shares(4)
+    await fleet.start("new", shards=3)
+    old = fleet.replicas["old"].manager.shards.membership.identity
+    await until(lambda: [lease.holder for lease in fleet.replicas["new"].manager.shards.leases] == [old] * 3)
+
+
+async def test_only_the_first_member_writes_for_plain_kopf_handlers(fleet):
+    await fleet.start("a")
+    await fleet.start("b")
+    await fleet.until_shares(2, 2)
+    first, second = (client_on(fleet.replicas[name].manager.plain_handler_api) for name in "ab")
+    config = V1ConfigMap(metadata={"name": "m", "namespace": fleet.box.namespace})
+    with pytest.raises(Unavailable, match="plain kopf handlers"):
+        await second.create(config)
+    await first.create(config)
+
+
+async def test_a_claim_whose_answer_has_not_come_at_shutdown_is_released(fleet, proxy, tmp_path):
+    async def lose_answer(request):
+        if request.method == "POST" and b"-shard-" in await request.read():
+            await fleet.box.client.create(await request.json())
+            await asyncio.Event().wait()
+
+    proxy.fault = lose_answer
+    patient = {"lease_duration": 600, "lease_renew_deadline": 500, "lease_retry_period": 5}
+    settings = Settings(shards=2, **patient)
+    kubeconfig = proxy.kubeconfig(tmp_path / "proxied", fleet.box.namespace)
+    running = Running(declarations_of(fleet.app("a")), settings, kubeconfig, [fleet.box.namespace])
+    await running.start()
+    await fleet.until_shares(2)
+    await running.stop()
+    assert await fleet.holders() == ["", ""]
 
 
 async def test_a_shard_whose_lease_is_taken_stops_alone_and_comes_back(fleet):

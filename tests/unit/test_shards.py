@@ -1,3 +1,4 @@
+import asyncio
 import random
 import uuid
 from collections import Counter
@@ -6,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kopfstand.controller.workers import Workers
+from kopfstand.model.kinds import Key
 from kopfstand.model.shards import fair_share, fnv1a, group_holder, shard_of, shards_of_holder
 
 
@@ -37,3 +40,23 @@ def test_shares_cover_every_shard_and_differ_by_one_at_most(shards, replicas):
 def test_the_groups_name_tells_the_number_of_shards():
     assert shards_of_holder(group_holder(12)) == 12
     assert shards_of_holder("pod-1_abc") is None
+
+
+async def test_a_pass_is_cancelled_once_so_that_its_finally_block_can_finish():
+    steps = []
+
+    async def work():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            steps.append("unwound")
+
+    workers = Workers(1, lambda key, task: None)
+    workers.start(Key("default", "w"), "uid", "the pass", work())
+    await asyncio.sleep(0)
+    tasks = workers.cancel(lambda uid: True)
+    await asyncio.sleep(0)
+    assert workers.cancel(lambda uid: True) == tasks
+    await asyncio.wait(tasks)
+    assert steps == ["unwound"]

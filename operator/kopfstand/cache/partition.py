@@ -34,6 +34,8 @@ class Partition:
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
         self.sync = Sync.LISTING
+        # The same, except that while a list is repeated it keeps the state from before.
+        self.last_known = Sync.LISTING
         # The resourceVersion that the watch has reached.
         self.position = 0
         # Why there is no open watch. None while there is one.
@@ -46,8 +48,11 @@ class Partition:
         if sync is Sync.LISTING:
             self._settled.clear()
         else:
+            self.last_known = sync
             self._settled.set()
 
     async def settled(self) -> None:
         """Wait until the list has either arrived or failed."""
-        await self._settled.wait()
+        # Another list may have begun by the time that this task is woken.
+        while self.sync is Sync.LISTING:
+            await self._settled.wait()

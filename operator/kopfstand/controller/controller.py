@@ -62,6 +62,8 @@ class Controller:
         self.workers = Workers(handler.workers or settings.workers, self._on_pass_done)
         self._reconciler, self._announcer, self._observers = reconciler, announcer, observers
         self._share, self._held_back = share, held_back
+        # When each pass that is held back may start. Taking a shard queues all objects again.
+        self._held_until: dict[str, float] = {}
         self._tracing, self._namespaces = tracing, cache.namespaces
         self._shuffle = uses_leases(settings)
         self._store, self._needed = cache.handled[handler.kind], cache.needed_by(handler)
@@ -156,7 +158,7 @@ class Controller:
             )
         )
         for key in keys:
-            delay = self._held_back.get(self.name_of(key), 0) if self._held_back else 0
+            delay = self._time_held_back(key) if self._held_back else 0
             self.queue.add(key, _START, delay)
             if delay:
                 message = (
@@ -164,6 +166,12 @@ class Controller:
                     f"{delay:.0f} s while the others go first: use asyncio.to_thread for blocking calls."
                 )
                 self._announcer.warn(objects[key], "LoopBlocked", message)
+
+    def _time_held_back(self, key: Key) -> float:
+        if (name := self.name_of(key)) not in self._held_back:
+            return 0
+        now = asyncio.get_running_loop().time()
+        return max(0, self._held_until.setdefault(name, now + self._held_back[name]) - now)
 
     async def _run_pass(self, work: Work, uid: str) -> None:
         key, waited = work.key, asyncio.get_running_loop().time() - work.since

@@ -81,8 +81,12 @@ class Workers:
         return [running.task for running in self.running.values() if chosen(running.uid)]
 
     def cancel(self, chosen: Callable[[str], bool]) -> list[asyncio.Task[None]]:
-        """Cancel those passes, and return their tasks."""
-        cancelled = [each for each in self.running.values() if chosen(each.uid) and each.task.cancel()]
+        """Cancel those passes, and return their tasks. A pass that is already unwinding is left to it."""
+        cancelled = [
+            each
+            for each in self.running.values()
+            if chosen(each.uid) and (each.key in self._cancelled or each.task.cancel())
+        ]
         self._cancelled.update(each.key for each in cancelled)
         return [each.task for each in cancelled]
 

@@ -97,7 +97,7 @@ class Run:
         """The reporter of a function under `@app.reporting`."""
         assert self._manager
         if field_manager not in self._reporters:
-            client, legacy = client_on(self._manager.handler_api), self._operator.migrate_from
+            client, legacy = client_on(self._manager.plain_handler_api), self._operator.migrate_from
             self._reporters[field_manager] = StatusReporter(client, field_manager, migrate_from=legacy)
         return self._reporters[field_manager]
 

@@ -81,9 +81,9 @@ class Reads:
         partitions = [own] if own else list(store.partitions.values())
         where = (own and own.namespace) or None
         self._depend(tracker, StateQuery(where, Interest.PRESENCE))
-        if any(partition.sync.has_list for partition in partitions):
+        if any(partition.last_known.has_list for partition in partitions):
             return True
-        if any(partition.sync is Sync.ABSENT for partition in partitions):
+        if any(partition.last_known is Sync.ABSENT for partition in partitions):
             return False
         self._depend(tracker, StateQuery(where, Interest.RECOVERY))
         problem = (
@@ -185,8 +185,7 @@ class Reads:
             problem = f"the operator cannot watch {store.kind.resource}{where}: {partition.problem}"
             self._journal.unknowns.append(problem)
             # A namespace that is denied, or was deleted with our Role in it, must not stop all the others.
-            can_do_without = partition.sync is not Sync.FAILED and any(p.sync.has_list for p in partitions)
-            if not can_do_without:
+            if partition.sync is Sync.FAILED or not any(p.last_known.has_list for p in partitions):
                 raise NotReady("CacheNotSynced", problem)
 
     def _depend(self, tracker: Tracker, query: Query | StateQuery) -> None:

@@ -4,7 +4,8 @@ To this replica a shard is foreign, served, or leaving. It becomes served when i
 caches are listed anew before any pass starts (rule 9). It is leaving from the moment that no new pass may
 start, and it is foreign again once its last pass has ended. There are two ways to leave:
 
-- A shard above our share is drained while its Lease is still renewed, and only then released.
+- A shard above our share is drained while its Lease is still renewed, and only then released. If a pass
+  will not end, the shard is served again, and another goes in its place.
 - A shard whose Lease was lost has its passes cancelled. If one outlives the Lease, the process must end.
 
 Nobody assigns shards. Each replica takes free Leases up to its share, and the server settles any race.
@@ -20,7 +21,7 @@ from kopfstand.cache.informers import Informers
 from kopfstand.controller.controller import Controller
 from kopfstand.declarations.settings import Settings
 from kopfstand.runtime.shards import Shards
-from kopfstand.runtime.supervisor import Supervisor, outlived_lease
+from kopfstand.runtime.supervisor import UNWIND, Supervisor, outlived_lease
 
 log = logging.getLogger("kopfstand.leader")
 
@@ -41,6 +42,8 @@ class Balancer:
         self.has_cancelled_passes = False
         # For each shard that is served or leaving, the event that asks for it to be handed over.
         self._held: dict[int, asyncio.Event] = {}
+        # For each shard that could not be handed over, the passes that ignored their cancellation.
+        self._stubborn: dict[int, set[asyncio.Task[None]]] = {}
         # Its tasks have a supervisor of their own, so that they can be stopped together.
         self._tasks = Supervisor(supervisor.fail)
         self.stop_balancing = self._tasks.spawn("the balancing of shards", self._balance())
@@ -60,8 +63,7 @@ class Balancer:
         shards = self._shards
         while True:
             shards.membership.share_changed.clear()
-            # The oldest go first, so that a shard which was just rescued gets its passes.
-            for shard in shards.served[: max(0, len(shards.served) - shards.membership.fair_share)]:
+            for shard in self._surplus():
                 shards.served.remove(shard)
                 self._held[shard].set()
             foreign = [shard for shard in range(len(shards.leases)) if shard not in self._held]
@@ -72,6 +74,12 @@ class Balancer:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._pause(has_lost_race=not all(won))):
                     await shards.membership.share_changed.wait()
+
+    def _surplus(self) -> list[int]:
+        """The shards to hand over. The oldest go first, so that one just rescued gets its passes."""
+        served = self._shards.served
+        movable = [shard for shard in served if all(task.done() for task in self._stubborn.get(shard, ()))]
+        return movable[: max(0, len(served) - self._shards.membership.fair_share)]
 
     def _wanted(self, foreign: list[int]) -> list[int]:
         """The free shards that fill our share, and beyond it those that nobody else has taken in time."""
@@ -139,12 +147,26 @@ class Balancer:
 
     async def _drain(self, shard: int) -> None:
         """Return when the shard is to be handed over, and none of its passes is running any more."""
-        await self._held[shard].wait()
-        if running := self._passes_in(shard):
-            await asyncio.wait(running, timeout=self._settings.drain_timeout)
-        # The Lease is kept for as long as a pass ignores this, and the report of slow passes names it.
-        if cancelled := self._cancel_passes(shard):
-            await asyncio.wait(cancelled)
+        while True:
+            await self._held[shard].wait()
+            if running := self._passes_in(shard):
+                await asyncio.wait(running, timeout=self._settings.drain_timeout)
+            if not (cancelled := self._cancel_passes(shard)):
+                return
+            _, remaining = await asyncio.wait(cancelled, timeout=UNWIND)
+            if not remaining:
+                return
+            self._serve_again(shard, remaining)
+
+    def _serve_again(self, shard: int, stubborn: set[asyncio.Task[None]]) -> None:
+        """Keep a shard that cannot be handed over, since its other objects must not wait for one pass."""
+        names = ", ".join(task.get_name() for task in stubborn)
+        log.warning("Shard %d stays here, because %s did not end when it was cancelled.", shard, names)
+        self._stubborn[shard] = stubborn
+        self._held[shard].clear()
+        # Its objects were not woken during the drain, and the new list queues them all.
+        self._informers.catch_up()
+        self._shards.served.append(shard)
 
     def _is_in(self, shard: int) -> Callable[[str], bool]:
         return lambda uid: self._shards.shard_of(uid) == shard

@@ -76,6 +76,8 @@ class LeaderElector:
         self._renewed = -math.inf
         # The earliest time for the next attempt.
         self._next_try = 0.0
+        # Whether our last write has had no answer, so that the Lease may be ours without our knowing.
+        self._is_in_doubt = False
 
     @property
     def leading(self) -> bool:
@@ -109,6 +111,14 @@ class LeaderElector:
             raise Unavailable("this replica does not hold the Lease, so it does not write")
         return await send(request)
 
+    async def fence_of_first(self, request: Request, send: Send) -> Response:
+        """The link that refuses writes unless this replica `is_first`."""
+        if request.is_write and not self.is_first:
+            raise Unavailable(
+                "this replica is not the one that runs plain kopf handlers, so they do not write"
+            )
+        return await send(request)
+
     async def acquire(self) -> None:
         """Return when this replica holds the Lease."""
         holder, self._deadline = "", 0.0
@@ -117,6 +127,7 @@ class LeaderElector:
             if self.holder not in (holder, "", self._holder):
                 holder = self.holder
                 log.info("Standing by: %r holds the Lease %s/%s.", holder, *self.key)
+            await self._while_standing_by()
             about_to_expire = not self.problem and self._expires > time.monotonic()
             await self._wait_for_next_try(at_latest=self._expires if about_to_expire else math.inf)
         log.info("Leading: %s holds the Lease %s/%s.", self.identity, *self.key)
@@ -146,11 +157,14 @@ class LeaderElector:
     async def resign(self, release: bool) -> None:
         """Stop leading. With `release`, also let a standby take over at once."""
         self._deadline = 0.0
-        if not release or self.holder != self._holder:
+        if not release or (self.holder != self._holder and not self._is_in_doubt):
             return
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(self._settings.lease_retry_period):
                 await self._release()
+
+    async def _while_standing_by(self) -> None:
+        """What a standby does between its attempts. With a single Lease that is nothing."""
 
     async def _wait_for_next_try(self, at_latest: float) -> None:
         await asyncio.sleep(min(self._next_try, at_latest) - time.monotonic())
@@ -231,7 +245,9 @@ class LeaderElector:
         how, lease = ("update", self._lease) if self._lease else ("create", LEASE.stub(self.key))
         annotations = lease["metadata"].get("annotations", {}) | self._annotations | (annotations or {})
         body = {**lease, "metadata": {**lease["metadata"], "annotations": annotations}, "spec": spec}
+        self._is_in_doubt = True
         self._observe(await self._api.write(how, LEASE, self.key, body))
+        self._is_in_doubt = False
 
     def _observe(self, lease: Json) -> None:
         self._lease, spec = lease, lease.get("spec", {})

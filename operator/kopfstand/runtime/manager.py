@@ -93,6 +93,10 @@ class Manager:
         fenced = self.api.through(elector.fence) if elector else self.api
         # For all that is done on behalf of an object, which only the leader may do.
         self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
+        # For what plain kopf handlers report. With shards, that takes more than being a member.
+        self.plain_handler_api = (
+            self.handler_api.through(elector.fence_of_first) if self.shards and elector else self.handler_api
+        )
         self._events = Events(fenced, operator.name, settings.events)
         self.leadership = Leadership(
             elector, self._make_term, self.informers, self.supervisor, settings, on_lease_lost
@@ -161,6 +165,8 @@ class Manager:
     async def stop(self) -> None:
         """Drain the passes, give up the Lease, and close the transport."""
         self._stopping = True
+        if self.shards:
+            self.shards.membership.is_leaving = True
         all_ended = await self.leadership.finish()
         await self._events.flush(_LAST_EVENTS)
         await self.supervisor.stop()

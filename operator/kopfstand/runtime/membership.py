@@ -15,7 +15,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import orjson
 
@@ -34,9 +34,18 @@ class Membership(LeaderElector):
     """One replica's place in the group. It is `leading` while it is a member."""
 
     def __init__(
-        self, api: Api, key: Key, settings: Settings, outages: OutageLog, kinds: Iterable[Kind]
+        self,
+        api: Api,
+        key: Key,
+        settings: Settings,
+        outages: OutageLog,
+        kinds: Iterable[Kind],
+        look_at_shards: Callable[[], Awaitable[None]],
     ) -> None:
         super().__init__(api, key, settings, outages, kinds_annotation(kinds))
+        self._look_at_shards = look_at_shards
+        # Once this is set, the others count this replica out when they work out their shares.
+        self.is_leaving = False
         # Set whenever `fair_share` has changed.
         self.share_changed = asyncio.Event()
         self.fair_share = 0
@@ -50,6 +59,11 @@ class Membership(LeaderElector):
         """Whether this is the member that joined before all others."""
         return self.leading and next(iter(self._members), None) == self.identity
 
+    async def _while_standing_by(self) -> None:
+        # A Lease's time counts from when we first see it. If the group dies, its shards' Leases then run out
+        # together with the main one, and not a whole `lease_duration` later.
+        await self._look_at_shards()
+
     async def _claim(self) -> bool:
         was_member = self._deadline > 0
         while True:
@@ -58,6 +72,7 @@ class Membership(LeaderElector):
                 return False
             renewal = self._renewal()
             entry = {name: renewal[name] for name in ("renewTime", "leaseDurationSeconds")}
+            entry |= {"leaving": True} if self.is_leaving else {}
             sent = time.monotonic()
             if await self._write_members(renewal, self._living() | {self.identity: entry}):
                 self._renewed = sent
@@ -99,10 +114,11 @@ class Membership(LeaderElector):
             name: self._seen[name] if before.get(name) == entry else now
             for name, entry in self._members.items()
         }
-        # A member that has been silent for this long has stopped working, so the others get ready to take
-        # over.
+        # A member that is leaving, or has been silent for this long, takes no more shards.
         working = [
-            name for name, seen in self._seen.items() if now - seen < self._settings.lease_renew_deadline
+            name
+            for name, seen in self._seen.items()
+            if now - seen < self._settings.lease_renew_deadline and not self._members[name].get("leaving")
         ]
         if (share := fair_share(self.identity, working, self._settings.shards)) != self.fair_share:
             self.fair_share = share

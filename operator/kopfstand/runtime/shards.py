@@ -1,5 +1,6 @@
 """The shards that this replica holds: one Lease for each, and the objects that those cover."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 
 from kopfstand.client.api import Api
@@ -20,7 +21,7 @@ class Shards:
         self, api: Api, key: Key, settings: Settings, outages: OutageLog, kinds: Iterable[Kind]
     ) -> None:
         """`key` is that of the main Lease."""
-        self.membership = Membership(api, key, settings, outages, kinds)
+        self.membership = Membership(api, key, settings, outages, kinds, self._look_at_all)
         self.leases = [
             LeaderElector(
                 api,
@@ -50,3 +51,6 @@ class Shards:
     def fences(self, uid: str) -> Sequence[Link]:
         """The fence of the object's shard."""
         return (self.leases[self.shard_of(uid)].fence,)
+
+    async def _look_at_all(self) -> None:
+        await asyncio.gather(*(lease.look() for lease in self.leases))
