@@ -278,6 +278,8 @@ async def test_cleanup_that_needs_a_job_in_a_dying_namespace_says_so_and_names_a
         for held in await box.client.list(kind, box.namespace):
             await box.client.patch(held, {"metadata": {"finalizers": ["example.com/hold"]}})
     await box.client.delete(await box.client.get("namespaces", box.namespace))
+    # The ConfigMap may go before its owner is marked, and then the reconciler gives the same reason first.
+    await box.wait(obj, lambda live: "cleanup cannot finish" in verdict(live))
     message = verdict(await box.not_ready(obj, "NamespaceTerminating"))
     _, *arguments = shlex.split(message.split("`")[1])
     box.cluster.run(BIN / "kopfstand", *arguments, "--yes")

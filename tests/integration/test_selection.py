@@ -1,6 +1,7 @@
 """Which objects, kinds and namespaces are served, as they come and go."""
 
 import asyncio
+import uuid
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1LabelSelector, V1Secret, V1Service
@@ -227,8 +228,15 @@ async def test_kopfs_patterns_are_followed_at_run_time(box, kopf_run, tmp_path, 
         await box.apply(namespace(f"{box.namespace}-{name}"))
         obj = await box.apply(widget_in(f"{box.namespace}-{name}"))
     await box.ready(obj)
+
+    async def plain_ran():
+        # kopf lists namespaces twice as it starts, and overlooks one made in between until that changes.
+        touched = {"metadata": {"annotations": {"touched": uuid.uuid4().hex}}}
+        await box.client.patch(namespace(f"{box.namespace}-new"), touched)
+        return "plain ran" in process.log
+
     if plain_handler:
-        await process.says("plain ran")
+        await until(plain_ran, lambda: process.log, 60)
     assert await process.stop() == 0
     assert (await box.client.get(Widget, "w", f"{box.namespace}-not")).status is None
     assert "[WARNING" not in process.log

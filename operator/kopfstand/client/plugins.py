@@ -7,7 +7,6 @@ import functools
 import json
 import math
 import os
-import ssl
 import subprocess
 import sys
 import time
@@ -19,6 +18,7 @@ import yaml
 
 from kopfstand.client.errors import LoginError
 from kopfstand.client.kubeconfig import Entry, Login, content_of, parse_kubeconfig
+from kopfstand.client.route import tls_context
 from kopfstand.model.json import Json
 
 _TIMEOUT = 60.0
@@ -128,7 +128,7 @@ def _expiry_of(token: str | None) -> float:
 
 
 async def _renew(config: Json) -> Json:
-    tls = ssl.create_default_context(cadata=content_of(config, "idp-certificate-authority").decode() or None)
+    tls = tls_context(content_of(config, "idp-certificate-authority"), b"", b"", insecure=False)
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     client = {"client_id": config["client-id"], "client_secret": config.get("client-secret") or ""}
     basic = base64.b64encode(":".join(map(quote_plus, client.values())).encode()).decode()
