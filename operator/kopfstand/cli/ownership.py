@@ -14,8 +14,7 @@ Path = tuple[str, ...]
 
 
 def restated(obj: Json, views: Mapping[str, Json]) -> list[Json]:
-    """The entries of `obj`, all in its own version. `views` has the object in each other version that is
-    served.
+    """The entries of `obj`, all in its own version. `views` has it in each other served version.
 
     A field stays with its manager if it has the same place in both versions, or the same value in exactly
     one place that only the new version has. Any other keeps its value, and loses its owner.

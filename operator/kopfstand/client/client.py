@@ -42,8 +42,9 @@ class Scale:
 
 
 class Client:
-    """An uncached client for `Resource` classes, kubernetes_asyncio models and dicts. Open it with `async
-    with`.
+    """An uncached client for `Resource` classes, kubernetes_asyncio models and dicts.
+
+    Open it with `async with`.
 
     Each call answers in the form that it was given, and raises an `ApiError` if it fails. To work with dicts,
     name a kind like "apps/v1/Deployment", or by any name that kubectl takes, like "deploy". Every write takes

@@ -23,9 +23,7 @@ class Cluster:
         self._version: str | None = None
 
     def environment(self) -> dict[str, str]:
-        """Return the environment for a process that should use this cluster, with kubectl and helm on its
-        PATH.
-        """
+        """Return the environment in which a process uses this cluster, and finds kubectl and helm."""
         path = os.pathsep.join([str(program("kubectl", self._version).parent), os.environ.get("PATH", "")])
         # kubectl would fill ~/.kube/cache with a folder for each port that we ever used.
         cache = {"KUBECACHEDIR": str(self.kubeconfig.with_name("cache"))}

@@ -51,9 +51,7 @@ class Namespaces(NamedTuple):
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """As in kopf: the first glob selects, one after `!` excludes, and a later one takes back what was
-    excluded.
-    """
+    """As in kopf: the first glob selects, one after `!` excludes, and a later one includes again."""
     globs = [glob.strip() for glob in pattern.split(",")]
     if not globs[0].startswith("!") and not fnmatch.fnmatchcase(name, globs[0]):
         return False

@@ -71,8 +71,7 @@ class Operator:
         when: Callable[[T], object] | None = None,
         workers: int | None = None,
     ) -> StatusDecorator[T]:
-        """Declare the reconciler of a kind, which is the handler that states each object's status and
-        children.
+        """Declare the reconciler of a kind: the handler that states each object's status and children.
 
         The handler is `async (obj, ctx)`. It returns the status, as the kind's status model or a dict, or
         None if it has no fields to report. A kind can have one reconciler.
@@ -186,8 +185,7 @@ class Operator:
         return declare
 
     def index(self, kind: type[T]) -> Callable[[Callable[[T], Iterable[str] | str | None]], Index[T]]:
-        """Declare a plain function that gives an object's keys, by which `ctx.list` and `app.wake` can find
-        it.
+        """Declare a plain function that gives the keys by which `ctx.list` and `app.wake` find an object.
 
         The function returns one key, several keys, or None.
 

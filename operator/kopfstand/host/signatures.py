@@ -1,6 +1,4 @@
-"""The types by which a type checker holds a handler to its kind: the object it takes, and the status it
-returns.
-"""
+"""The types that hold a handler to its kind: the object that it takes, and the status that it returns."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeVar, overload

@@ -40,9 +40,7 @@ class Gaps:
         self._lock = asyncio.Lock()
 
     async def look_up(self, api: Api, status: Json, intent: Intent, stored: Json) -> None:
-        """Read the schema, unless it was read lately or `stored` shows that it has all that we add to
-        `status`.
-        """
+        """Read the schema, unless it was read lately or `stored` shows that it has all our fields."""
         if time.monotonic() < self._expires or stored.get("observedGeneration") == UNOBSERVED:
             return
         if all(_has(stored, path) or not _has(status, path) for path in _added(intent)):

@@ -60,9 +60,7 @@ class Metrics:
         )
 
     def exposition(self) -> bytes:
-        """The page for Prometheus: ours, and the default registry with the process's and the author's
-        metrics.
-        """
+        """The page for Prometheus, with our metrics and those of the default registry."""
         families = {family.name: family for family in self.registry.collect()}
         try:
             for family in REGISTRY.collect():

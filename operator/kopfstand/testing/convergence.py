@@ -69,9 +69,7 @@ class Convergence:
         await self._sandbox.idle(self._timeout)
 
     async def _assert_quiet(self, what: str, action: Callable[[], Awaitable[None]]) -> list[PassResult]:
-        """Return the last result of each handler on each object of this test, none of which may have
-        written.
-        """
+        """Return each handler's last result on each object of this test. None may have written."""
         __tracebackhide__ = True
         results: list[PassResult] = []
         self._running.listeners.append(results.append)

@@ -174,8 +174,9 @@ class Sandbox:
         return await self._verdict(obj, "True", None, timeout)
 
     async def not_ready(self, obj: T, reason: str | None = None, timeout: float = TIMEOUT) -> T:
-        """Wait until Ready is False for its current generation, with `reason` if one is given, and return
-        it.
+        """Wait until Ready is False for the current generation, and return the object.
+
+        If `reason` is given, the condition must have that reason too.
         """
         __tracebackhide__ = True
         return await self._verdict(obj, "False", reason, timeout)

@@ -167,9 +167,7 @@ def _with_carried(result: Json, source: Json) -> Json:
 
 
 def _opened(became: Json, was: Json, now: Json) -> Json:
-    """`became` with an empty object wherever one has been started anew, so that it is merged with what
-    `was`.
-    """
+    """`became`, with an empty object wherever one was started anew, so that it merges with `was`."""
     inner = {
         key: _opened(became.get(key, {}), value, now[key])
         for key, value in was.items()
