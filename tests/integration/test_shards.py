@@ -18,16 +18,21 @@ from kopfstand.testing.waiting import until
 from tests.support.process import BIN, QUICK, SIZER, as_variables, http_get, script
 from tests.support.widgets import Widget, WidgetStatus, widget
 
+# These Leases outlast a test. So only a release explains a hand-over, and a stall of the machine loses none.
+LASTING = QUICK | {"lease_duration": 600, "lease_renew_deadline": 500}
+
 
 class Fleet:
     """Replicas in this process, and a record of their passes.
 
     A pass lasts for as long as `hold` has its name. While `stubborn` has it, cancelling does not end it.
+    A test of what happens when a Lease runs out sets `timing` to `QUICK`.
     """
 
     def __init__(self, box):
         self.box, self.replicas, self.hold, self.stubborn = box, {}, set(), set()
         self.running, self.ended, self.overlaps, self.clients = {}, [], [], {}
+        self.timing = LASTING
 
     def app(self, name):
         app = Operator("sharded")
@@ -54,7 +59,7 @@ class Fleet:
 
     async def start(self, name, **settings):
         chosen = Settings(
-            **QUICK | {"lease_namespace": self.box.namespace, "shards": 4, "workers": 64} | settings
+            **self.timing | {"lease_namespace": self.box.namespace, "shards": 4, "workers": 64} | settings
         )
         kubeconfig, namespaces = self.box.cluster.kubeconfig, [self.box.namespace]
         self.replicas[name] = Running(declarations_of(self.app(name)), chosen, kubeconfig, namespaces)
@@ -127,6 +132,7 @@ async def test_more_replicas_than_shards_leave_one_idle_until_it_is_needed(fleet
 
 
 async def test_a_shard_is_handed_over_only_when_its_passes_have_ended(fleet):
+    fleet.timing = QUICK
     await fleet.start("a", drain_timeout=60)
     fleet.hold = {f"w{number}" for number in range(40)}
     for name in fleet.hold:
@@ -196,7 +202,7 @@ async def test_a_running_pass_still_knows_what_the_cluster_serves_while_a_shard_
         answers.append(ctx.serves(V1ConfigMap))
 
     await fleet.start("a")
-    running = await run_behind(app, **QUICK, shards=4)
+    running = await run_behind(app, **LASTING, shards=4)
     await fleet.until_shares(2, 2)
     for number in range(40):
         await fleet.box.apply(widget(f"w{number}"))
@@ -288,7 +294,7 @@ async def test_a_shard_whose_lease_is_taken_stops_alone_and_comes_back(fleet):
 
 async def test_a_replica_whose_watch_lags_catches_up_before_it_serves_another_shard(fleet, proxy, run_behind):
     await fleet.start("a")
-    await run_behind(fleet.app("lagging"), **QUICK, shards=4)
+    await run_behind(fleet.app("lagging"), **LASTING, shards=4)
     await fleet.until_shares(2, 2)
     await fleet.edit_all(1)
     proxy.silence_watches()
@@ -300,6 +306,7 @@ async def test_a_replica_whose_watch_lags_catches_up_before_it_serves_another_sh
 
 
 async def test_a_replica_that_is_cut_off_stops_before_the_others_take_its_shards(fleet, proxy, run_behind):
+    fleet.timing = QUICK
     await run_behind(fleet.app("cut off"), **QUICK, shards=4, workers=64)
     await fleet.start("b")
     await fleet.until_shares(2, 2)
@@ -321,6 +328,7 @@ async def test_a_replica_that_is_cut_off_stops_before_the_others_take_its_shards
 async def test_in_a_rollout_that_changes_shards_the_new_replicas_wait_for_the_last_old_one(
     fleet, before, after
 ):
+    fleet.timing = QUICK
     await fleet.start("old-1", shards=before)
     await fleet.edit_all(1)
     await fleet.start("old-2", shards=before)
@@ -337,6 +345,7 @@ async def test_in_a_rollout_that_changes_shards_the_new_replicas_wait_for_the_la
 
 
 async def test_the_leases_can_be_deleted(fleet):
+    fleet.timing = QUICK
     await fleet.start("a")
     await fleet.start("b")
     await fleet.until_shares(2, 2)
