@@ -14,8 +14,9 @@ demo: $(DEMO)/.installed
 	PYTHONDONTWRITEBYTECODE= PATH="$(abspath $(DEMO))/bin:$$PATH" $(DEMO)/bin/kopfstand cluster -- examples/demo.sh
 
 # Most tests wait on a server, so three workers suit two cores. Each has its own control plane.
+# Tests start many processes, and keeping the bytecode spares each of them about a second.
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
