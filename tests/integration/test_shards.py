@@ -264,8 +264,7 @@ async def test_a_claim_whose_answer_has_not_come_at_shutdown_is_released(fleet, 
             await asyncio.Event().wait()
 
     proxy.fault = lose_answer
-    patient = {"lease_duration": 600, "lease_renew_deadline": 500, "lease_retry_period": 5}
-    settings = Settings(shards=2, **patient)
+    settings = Settings(shards=2, **LASTING | {"lease_retry_period": 5})
     kubeconfig = proxy.kubeconfig(tmp_path / "proxied", fleet.box.namespace)
     running = Running(declarations_of(fleet.app("a")), settings, kubeconfig, [fleet.box.namespace])
     await running.start()

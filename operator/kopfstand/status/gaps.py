@@ -40,7 +40,7 @@ class Gaps:
         self._lock = asyncio.Lock()
 
     async def look_up(self, api: Api, status: Json, intent: Intent, stored: Json) -> None:
-        """Read the schema, unless it was read lately or `stored` shows that it has all our fields."""
+        """Read the schema, unless it was read lately or `stored` has each field that we add to `status`."""
         if time.monotonic() < self._expires or stored.get("observedGeneration") == UNOBSERVED:
             return
         if all(_has(stored, path) or not _has(status, path) for path in _added(intent)):
