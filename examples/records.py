@@ -9,7 +9,18 @@ import aiohttp
 from kubernetes_asyncio.client import V1Namespace, V1Secret
 from pydantic import Field
 
-from kopfstand import Column, Context, Immutable, Model, NotReady, Operator, Resource, Stalled, Status
+from kopfstand import (
+    Column,
+    Context,
+    Immutable,
+    Model,
+    NotReady,
+    Operator,
+    Resource,
+    Settings,
+    Stalled,
+    Status,
+)
 
 
 class RecordSpec(Model):
@@ -28,7 +39,7 @@ class Record(Resource[RecordSpec, RecordStatus], api="dns.example.com/v1"):
     """A record in the DNS service."""
 
 
-app = Operator("records")
+app = Operator("records", settings=Settings(protect_data=True))
 app.allow(V1Namespace, "get")
 
 

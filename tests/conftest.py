@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import settings
 
+from kopfstand.controlplane.binaries import program
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
@@ -65,6 +66,14 @@ async def collected(collecting_plane, tmp_path):
     """A sandbox with the real garbage collector and namespace controller."""
     async with opened(collecting_plane, tmp_path) as box:
         yield box
+
+
+@pytest.fixture
+def start_controllers(collecting_plane, spawn):
+    """Starts more of Kubernetes' own controllers beside the garbage collector, for the length of one test."""
+    flags = ["--leader-elect=false", "--bind-address=127.0.0.1", "--secure-port=0"]
+    command = [program("kube-controller-manager"), f"--kubeconfig={collecting_plane.kubeconfig}", *flags]
+    return lambda names: spawn([*command, f"--controllers={names}"], collecting_plane.environment())
 
 
 @pytest.fixture

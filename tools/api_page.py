@@ -27,7 +27,7 @@ greeter. In them, `greeting` is one of its objects, `ctx` is the context of its 
 # Every public name is in one of these, which a test checks.
 SECTIONS = {
     "Declaring an operator": "Operator Settings",
-    "Inside a handler": "Context NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
+    "Inside a handler": "Context checksum NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
     "Models": "Resource Model Status Condition ObjectMeta to_dict from_dict merge_patch",
     "Markers": "Column Rule Immutable ListMap SharedList Atomic",
     "Client and status reporter": "Client WatchEvent Scale ApiResource Subresource StatusReporter "

@@ -20,6 +20,7 @@ from kopfstand.client.watch import WatchEvent
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
+from kopfstand.model.checksum import checksum
 from kopfstand.model.codec.convert import from_dict, merge_patch, to_dict
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, SharedList
@@ -74,6 +75,7 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "WatchEvent",
+    "checksum",
     "field_owners",
     "from_dict",
     "merge_patch",

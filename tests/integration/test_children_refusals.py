@@ -3,8 +3,9 @@
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Job, V1ResourceQuota, V1Secret, V1Service
 
-from kopfstand import ApiError, ChildNotOwned, Invalid, Operator, to_dict
+from kopfstand import ChildNotOwned, Invalid, Operator, to_dict
 from kopfstand.testing import until
+from tests.support.admission import forbid, is_refused
 from tests.support.audit import events
 from tests.support.widgets import Widget, WidgetStatus, verdict, widget
 from tests.support.workloads import deployment, job
@@ -68,36 +69,9 @@ async def test_a_quota(box, caplog):
     await assert_explained(box, caplog, await box.apply(widget()), "ConfigMap", "exceeded quota: tight")
 
 
-async def is_refused(box, obj):
-    try:
-        await box.client.apply(obj, manager="probe", force=True, dry_run=True)
-    except ApiError:
-        return True
-    return False
-
-
-@pytest.fixture
-async def forbid(box):
-    """Installs a policy for the sandbox's namespace."""
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": box.namespace}}
-
-    async def install(resource, operation, validation):
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
-        here = {"matchLabels": {"kubernetes.io/metadata.name": box.namespace}}
-        spec = {
-            "matchConstraints": {"namespaceSelector": here, "resourceRules": [rule]},
-            "validations": [validation],
-        }
-        await box.apply(head | {"kind": "ValidatingAdmissionPolicy", "spec": spec})
-        binding = {"policyName": box.namespace, "validationActions": ["Deny"]}
-        await box.apply(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
-
-    return install
-
-
-async def test_a_policy_whose_message_quotes_the_secret(box, caplog, forbid):
+async def test_a_policy_whose_message_quotes_the_secret(box, caplog):
     quoting = "'Secrets need a team label: ' + object.data.a"
-    await forbid("secrets", "CREATE", {"expression": "false", "messageExpression": quoting})
+    await forbid(box, "secrets", "CREATE", {"expression": "false", "messageExpression": quoting})
     await until(lambda: is_refused(box, V1Secret(metadata={"name": "probe"})))
     await box.run(operator(lambda spec: V1Secret(string_data={"a": "hunter2"})))
     await assert_explained(
@@ -126,11 +100,11 @@ async def test_recreate_replaces_a_child_that_cannot_change_but_only_by_a_valid_
     assert [reason for _, reason, _ in await events(box)].count("Recreated") == 1
 
 
-async def test_recreate_updates_in_place_where_it_can_and_a_policy_is_no_reason_to_delete(box, forbid):
+async def test_recreate_updates_in_place_where_it_can_and_a_policy_is_no_reason_to_delete(box):
     await box.run(operator(lambda spec: V1ConfigMap(data={"size": str(spec.size)}), update="recreate"))
     for size in (1, 2):
         await box.ready(await box.apply(widget(size=size)))
-    await forbid("configmaps", "UPDATE", {"expression": "false", "message": "frozen for the weekend"})
+    await forbid(box, "configmaps", "UPDATE", {"expression": "false", "message": "frozen for the weekend"})
     await until(lambda: is_refused(box, V1ConfigMap(metadata={"name": "w"}, data={"a": "b"})))
     assert "frozen for the weekend" in verdict(await box.not_ready(await box.apply(widget(size=3))))
     assert not [write for write in box.writes if write.startswith("DELETE")]

@@ -89,6 +89,9 @@ async def test_a_changed_secret_changes_the_pod_template(sandbox, start):
     await sandbox.apply(named(k8s.V1Secret, "smtp", string_data={"password": "one"}))
     await sandbox.assert_converges(worker)
     before = await sandbox.client.get(k8s.V1Deployment, "mailer")
+    await sandbox.client.patch(named(k8s.V1Secret, "smtp"), {"metadata": {"labels": {"synced": "now"}}})
+    await sandbox.idle()
+    assert (await sandbox.wait(before)).spec.template == before.spec.template
     await sandbox.apply(named(k8s.V1Secret, "smtp", string_data={"password": "two"}))
     await sandbox.wait(before, lambda live: live.spec.template != before.spec.template)
 

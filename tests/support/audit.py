@@ -38,3 +38,12 @@ async def events(box):
         (e["type"], e["reason"], e.get("message", ""))
         for e in await box.client.list("v1/Event", box.namespace)
     ]
+
+
+def deleted(box):
+    """The name of each object that operators have deleted in a sandbox."""
+    return [
+        entry["objectRef"]["name"]
+        for entry in requests(box.cluster, box.namespace)
+        if entry["verb"] == "delete" and "dryRun" not in entry["requestURI"]
+    ]

@@ -60,7 +60,7 @@ async def main(client: Client, sandbox: Sandbox, greeting: Greeting) -> None:
 def place_of(name):
     """Whether an example belongs in a "pass", in a "script" or at the top of a "module"."""
     owner = name.partition(".")[0]
-    if owner in ("Context", "NotReady", "Stalled", "Paused"):
+    if owner in ("Context", "checksum", "NotReady", "Stalled", "Paused"):
         return "pass"
     is_declaration = EXAMPLES[name].startswith(("@", "class ", "app", "def "))
     return "module" if is_declaration else "script"

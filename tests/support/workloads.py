@@ -37,3 +37,16 @@ async def roll_out(box, name, ready=None):
     ]
     status |= {"readyReplicas": ready, "availableReplicas": ready, "conditions": conditions}
     await box.client.patch(live, {"status": status}, subresource="status")
+
+
+def claim(name=None, size="1Gi", **spec):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec}
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+
+def autoscaler(version):
+    spec = {
+        "maxReplicas": 3,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+    }
+    return {"apiVersion": f"autoscaling/{version}", "kind": "HorizontalPodAutoscaler", "spec": spec}

@@ -56,3 +56,22 @@ def test_crds_that_were_copied_into_the_chart_stay(generate):
     generate()
     assert "httpproxies" in CliRunner().invoke(main, ["crd-copy", "--chart=chart"]).stdout
     assert generate("--check").exit_code == 0
+
+
+@pytest.mark.parametrize("source", ["", "from kopfstand import Operator\napp = Operator('greeter')"])
+def test_a_file_that_declares_nothing_is_refused_and_removes_no_crd(generate, tmp_path, source):
+    generate()
+    before = sorted(tmp_path.rglob("*.yaml"))
+    (tmp_path / "empty.py").write_text(source)
+    for where in ("--crds=crds", "--chart=chart", "--crds=fresh"):
+        assert CliRunner().invoke(main, ["generate", "empty.py", where]).exit_code == 1
+    assert sorted(tmp_path.rglob("*.yaml")) == before
+
+
+def test_a_kind_that_leaves_owns_is_named_with_the_way_to_prune_it(generate, tmp_path):
+    assert not generate().stderr
+    source = tmp_path / "greeter.py"
+    source.write_text(source.read_text().replace("owns=", "reads="))
+    result = generate()
+    assert result.exit_code == 0 and "own configmaps" in result.stderr and "one release" in result.stderr
+    assert not generate().stderr

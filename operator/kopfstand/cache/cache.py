@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kopfstand.cache.bodies import Bodies
+from kopfstand.cache.departures import Departures
 from kopfstand.cache.queries import Tracker
 from kopfstand.cache.store import Store
 from kopfstand.client.chain import Request, Response, Send
@@ -36,7 +37,7 @@ class Cache:
         self.namespaces = (
             self._store(NAMESPACE, Selector(), metadata_only=True) if follows_namespaces else None
         )
-        self.bodies = Bodies()
+        self.bodies, self.departures = Bodies(), Departures()
         for store in self.handled.values():
             if store.indexes:
                 store.make_searchable()  # For `app.wake`.

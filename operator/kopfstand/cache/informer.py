@@ -64,10 +64,13 @@ class Informer:
 
     async def run(self) -> None:
         """List and watch until cancelled."""
+        kind = self.store.kind
         while True:
             self._expect_progress()
             started, delay = time.monotonic(), 0.0
             try:
+                if self.partition.sync is Sync.ABSENT and not await self._api.discovery.has_appeared(kind):
+                    raise NoSuchKind(self.partition.problem or "", code=404)
                 if self._must_list or (self._ended_early and await self._server_went_back()):
                     await self.list()
                 await self._watch()

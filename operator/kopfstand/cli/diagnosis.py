@@ -9,6 +9,7 @@ from kopfstand.client.client import Client, api_of
 from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.client.target import key_in, resolve
+from kopfstand.model.data import NO_DATA, data_in, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
 from kopfstand.model.names import KINDS_ANNOTATION, OWNER_ANNOTATION, SHARD_ANNOTATION, slug
@@ -97,8 +98,13 @@ class _Diagnosis:
             "name": key.name,
             "ready": not unready,
             "why": unready.why if unready else None,
+            "data": self._data_in(kind, obj) if above else None,
             "children": [child for child in children if child],
         }
+
+    def _data_in(self, kind: Kind, child: Json) -> str | None:
+        """Why a child may hold data. A Secret without a mark gives no sign either way."""
+        return data_in(kind, child, mark_of(child) or NO_DATA)
 
     async def _child(self, kind: Kind, listed: Json, above: frozenset[str]) -> Json | None:
         try:

@@ -8,18 +8,25 @@ from pathlib import Path
 import click
 import yaml
 
-from kopfstand.cli.loading import load_source, source_arguments
+from kopfstand.cli.loading import Loaded, load_source, source_arguments
 from kopfstand.controlplane.binaries import helm
-from kopfstand.manifests.chart.contents import chart_files
+from kopfstand.manifests.chart.contents import chart_files, no_longer_owned
 from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.crd.definition import stored_only
-from kopfstand.manifests.files import HEADER, Files, generated, stale, write
+from kopfstand.manifests.files import HEADER, Files, generated, read, stale, write
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _check_option = click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")
+
+_NO_LONGER_OWNED = (
+    "Warning: the chart had the rights to own {resource}, and this release does not own them. Children of "
+    "that kind stay until their owners are deleted. To have them pruned, keep the kind in owns= for one "
+    "release in which the handler no longer states them. `kubectl get {resource} -A -l "
+    "kopfstand.dev/operator={slug}` lists them."
+)
 
 
 def _some(definitions: list[Json]) -> list[Json]:
@@ -92,7 +99,27 @@ def generate(
         if manifests:
             _require_no_conversion(definitions, "--manifests")
             wanted |= generated({manifests: HEADER + _rendered(loaded.operator().slug, chart, own)}, ())
+    if not definitions:
+        _refuse_empty(loaded, wanted)
+    if chart:
+        for resource in no_longer_owned(loaded.operator(), chart):
+            click.echo(_NO_LONGER_OWNED.format(resource=resource, slug=loaded.operator().slug), err=True)
     _finish(wanted, check)
+
+
+def _refuse_empty(loaded: Loaded, wanted: Files) -> None:
+    """Unless the operator handles only others' kinds, the wrong file was named or an import is missing."""
+    lost = [
+        path
+        for path, text in wanted.items()
+        if text is None and "kind: CustomResourceDefinition" in (read(path) or "")
+    ]
+    if lost or not any(each.handlers or each.webhooks or each.grants for each in loaded.operators):
+        stays = f", so {lost[0]} is not removed" if lost else ""
+        raise UsageError(
+            f"found no Resource class that needs a CRD{stays}: name the file or the module that declares the "
+            "handlers, or remove the files by hand if you have really dropped the last kind"
+        )
 
 
 @click.command("crd-copy")

@@ -15,6 +15,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.gate import Motive
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime import plan as planning
 from kopfstand.status.outcome import State
@@ -65,8 +66,10 @@ def _show(plan: PassResult) -> None:
     if outcome and outcome.raised:
         click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
     sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
-    for kind, key, before, after, *_ in plan.children:
-        action = "~ {}" if before and after else "+ {} (create)" if after else "- {} (prune)"
+    for change in plan.children:
+        kind, key, before, after = change[:4]
+        removal = "- {} (delete)" if change.motive is Motive.ASKED else "- {} (prune)"
+        action = "~ {}" if before and after else "+ {} (create)" if after else removal
         if before and after and before.uid != after.uid:
             action = "! {} (delete, and create anew)"
         old, new = (child.parse() if child else None for child in (before, after))
@@ -77,6 +80,8 @@ def _show(plan: PassResult) -> None:
             changed = True
             click.secho(title, bold=True)
             click.echo("\n".join(f"    {line}" for line in lines[1:]))
+    for decision in plan.held:
+        click.secho(f"= {decision.candidate.name} (held, since {decision.reason})", bold=True)
     for event in plan.events:
         click.echo(f"Event {event.reason}: {event.message}")
     if plan.run_again is not None:

@@ -55,8 +55,9 @@ _NO_LEASE = "No Lease was found: the operator has never run here, or it runs wit
 
 def _headline(node: Json) -> Text:
     verdict, colour = ("ready", "green") if node["ready"] else (f"not ready: {node['why']}", "red")
+    data = f"  (may hold data: {node['data']})" if node["data"] else ""
     return Text.assemble(
-        (on_one_line(f"{node['kind']} {node['name']}"), "bold"), "  ", (on_one_line(verdict), colour)
+        (on_one_line(f"{node['kind']} {node['name']}"), "bold"), "  ", (on_one_line(verdict), colour), data
     )
 
 

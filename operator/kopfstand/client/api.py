@@ -16,6 +16,7 @@ from kopfstand.client.errors import (
     NoSuchKind,
     NoSuchSubresource,
     NotFound,
+    Unavailable,
     error_for,
 )
 from kopfstand.client.redaction import redacted
@@ -88,7 +89,7 @@ class Api:
     async def get(self, kind: Kind, key: Key, subresource: str | None = None) -> Json:
         """One object, or one of its subresources."""
         path = kind.path(*key, subresource)
-        return await self._ask(Request("GET", path, kind=kind, key=key, subresource=subresource), kind)
+        return await self.ask(Request("GET", path, kind=kind, key=key, subresource=subresource), kind)
 
     async def document(self, path: str) -> Json:
         """Any JSON document that the server serves."""
@@ -123,29 +124,12 @@ class Api:
         method, content_type = _METHODS.get(how, "PATCH"), PATCH_TYPES.get(how, JSON)
         request = Request(method, path, params, body, content_type, JSON, kind, key, subresource, dry_run)
         try:
-            return await self._ask(request, kind)
+            return await self.ask(request, kind)
         except (Invalid, Forbidden) as error:
             if kind != SECRET:
                 raise
             sent = body if isinstance(body, dict) else {"patch": [step.get("value") for step in body]}
             raise redacted(error, "a Secret", {**sent, "kind": kind.name}) from None
-
-    async def delete(
-        self,
-        kind: Kind,
-        key: Key,
-        *,
-        uid: str | None,
-        version: int | None = None,
-        propagation: str = "Background",
-        dry_run: bool = False,
-    ) -> None:
-        """Delete an object. Raises `Conflict` if it lacks the `uid` or the `version` that is given."""
-        preconditions = {"uid": uid or None, "resourceVersion": str(version) if version else None}
-        options = {"propagationPolicy": propagation, "preconditions": preconditions}
-        await self._ask(
-            Request("DELETE", kind.path(*key), body=options, kind=kind, key=key, dry_run=dry_run), kind
-        )
 
     async def revision(self, scope: Scope) -> int:
         """How far the server's storage has come. A list of one item is the cheapest way to ask."""
@@ -181,7 +165,10 @@ class Api:
         }
         # A watch that outlasts its own timeout in silence is dead, although nothing closed it.
         request = _collection(scope, params, "PartialObjectMetadata")._replace(max_silence=seconds * 1.1 + 1)
-        stream = (await self._send(request)).events
+        try:
+            stream = (await self._send(request)).events
+        except NoSuchKind as error:
+            raise await self._explain(error, scope.kind, None) from None
         assert stream
         with contextlib.closing(stream):
             yield []
@@ -208,7 +195,8 @@ class Api:
         if kind_for(served := await self.discovery.find(kind.api_version, kind.name)) != kind:
             raise _misdeclared(kind, served)
 
-    async def _ask(self, request: Request, kind: Kind) -> Json:
+    async def ask(self, request: Request, kind: Kind) -> Json:
+        """The answer to a request about one object. A 404 is raised as what it really means."""
         try:
             return (await self._send(request)).body
         except (NotFound, NoSuchKind) as error:
@@ -221,23 +209,21 @@ class Api:
             raise await self._explain(error, scope.kind, None) from None
 
     async def _explain(self, error: ApiError, kind: Kind, subresource: str | None) -> ApiError:
-        """A missing object, subresource and kind are all 404s, the first two word for word the same."""
+        """A missing object, subresource and kind are all 404s, the first two word for word the same.
+
+        A proxy that has lost the server answers just as the server does for a missing kind. So a kind is
+        absent only if discovery says so, and any other such answer is an outage.
+        """
         if isinstance(error, NotFound) and not subresource:
             return error
-        served = next(
-            (
-                resource
-                for resource in await self.discovery.refresh()
-                if (resource.group, resource.version, resource.kind) == kind[:3]
-            ),
-            None,
-        )
+        served = next((r for r in await self.discovery.group(kind.api_version) if r.kind == kind.name), None)
         if served and kind_for(served) != kind:
             return _misdeclared(kind, served)
-        if served and subresource:
-            if subresource not in served.subresources:
+        if served:
+            if subresource and subresource not in served.subresources:
                 await self.require(kind, subresource)
-            return error
+            problem = f"the server has {kind.resource}, but a request for them was answered with {error}"
+            return error if subresource and isinstance(error, NotFound) else Unavailable(problem, code=404)
         fix = "install its CRD (`kopfstand crds FILE | kubectl apply -f -`)"
         return NoSuchKind(f"the server does not serve {kind.resource} at {kind.version}: {fix}", code=404)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import orjson
 
-from kopfstand.client import chain
+from kopfstand.client import chain, deleting
 from kopfstand.client.api import PATCH_TYPES, Api, Scope
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource
@@ -329,7 +329,9 @@ class Client:
         """
         api = api_of(self)
         target = await target_of(api, obj)
-        await api.delete(target.kind, target.key, uid=target.uid, propagation=propagation, dry_run=dry_run)
+        await deleting.delete(
+            api, target.kind, target.key, uid=target.uid, propagation=propagation, dry_run=dry_run
+        )
 
     async def scale(
         self, obj: Any, replicas: int | None = None, *, manager: str | None = None, dry_run: bool = False

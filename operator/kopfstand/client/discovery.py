@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kopfstand.client.chain import JSON, Request, Send
-from kopfstand.client.errors import ApiError, NoSuchKind
+from kopfstand.client.errors import ApiError, NoSuchKind, Unavailable
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 
 _AGGREGATED = f"{JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,{JSON}"
 _GROUP_TIMEOUT = 5.0
+_API_VERSION = re.compile("([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*")
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Discovery:
         self._lock = asyncio.Lock()
         self._resources: list[ApiResource] = []
         self._read_at = -1.0
+        # By API version: when the last read of that group alone began, and what it found.
+        self._groups: dict[str, tuple[float, list[ApiResource]]] = {}
 
     async def refresh(self) -> list[ApiResource]:
         """Read all that the server serves now."""
@@ -81,19 +85,48 @@ class Discovery:
                 started = time.monotonic()
                 core, groups = await asyncio.gather(self._read("/api"), self._read("/apis"))
                 self._resources, self._read_at = core + groups, started
+                self._groups.clear()
         return list(self._resources)
+
+    async def group(self, api_version: str) -> list[ApiResource]:
+        """What one version of one group serves now. It is empty only on the API server's own word."""
+        asked = time.monotonic()
+        async with self._lock:
+            if api_version not in self._groups or self._groups[api_version][0] < asked:
+                started = time.monotonic()
+                try:
+                    resources = await self._read_group(api_version)
+                except NoSuchKind:
+                    await self._require_unlisted(api_version)
+                    resources = []
+                self._groups[api_version] = started, resources
+            return self._groups[api_version][1]
+
+    async def has_appeared(self, kind: Kind) -> bool:
+        """Whether a kind that is known to be absent is served by now. This takes one small request."""
+        try:
+            return any(resource.kind == kind.name for resource in await self._read_group(kind.api_version))
+        except NoSuchKind:
+            return False
 
     async def find(self, api_version: str, kind: str, subresource: str | None = None) -> ApiResource:
         """A kind's entry, as fresh as is needed to tell whether it has `subresource`."""
         group, _, version = api_version.rpartition("/")
 
-        def matches(resource: ApiResource) -> bool:
-            return (resource.group, resource.version, resource.kind) == (group, version, kind)
+        def among(resources: list[ApiResource]) -> ApiResource | None:
+            return next(
+                (r for r in resources if (r.group, r.version, r.kind) == (group, version, kind)), None
+            )
 
-        found = await self._search(matches, subresource)
+        found = among(self._groups[api_version][1] if api_version in self._groups else self._resources)
+        if not found or (subresource and subresource not in found.subresources):
+            found = among(await self.refresh())
+        # The list of everything leaves out a group whose server is down, so only the group itself can say no.
+        if not found and _API_VERSION.fullmatch(api_version):
+            found = among(await self.group(api_version))
         if not found:
             raise NoSuchKind(f"the server has no kind {kind} in {api_version}: install its CRD", code=404)
-        return found[0]
+        return found
 
     async def named(self, name: str) -> ApiResource:
         """By `apps/v1/Deployment`, or as kubectl takes it: `deploy`, `Deployment`, `deployments.apps`."""
@@ -106,7 +139,7 @@ class Discovery:
             names = (resource.plural, resource.kind.lower(), *resource.short_names)
             return word in names and group in ("", resource.group, f"{resource.version}.{resource.group}")
 
-        found = await self._search(matches, None)
+        found = list(filter(matches, self._resources)) or list(filter(matches, await self.refresh()))
         if not found:
             raise NoSuchKind(f"the server has no kind named {name!r}: is its CRD installed?", code=404)
         spellings = sorted({kind_for(resource).resource for resource in found})
@@ -114,31 +147,48 @@ class Discovery:
             raise UsageError(f"{name!r} is ambiguous: say {' or '.join(spellings)}")
         return found[0]
 
-    async def _search(
-        self, matches: Callable[[ApiResource], bool], subresource: str | None
-    ) -> list[ApiResource]:
-        found = list(filter(matches, self._resources))
-        if found and (subresource is None or subresource in found[0].subresources):
-            return found
-        return list(filter(matches, await self.refresh()))
+    async def _read_root(self, root: str, accept: str = JSON) -> Json:
+        try:
+            return (await self._send(Request("GET", root, accept=accept))).body
+        except NoSuchKind as error:
+            raise Unavailable(f"no API server is answering, since {root} gives {error}", code=404) from None
+
+    async def _read_group(self, api_version: str) -> list[ApiResource]:
+        path = f"{_root_of(api_version)}/{api_version}"
+        document = (await self._send(Request("GET", path))).body
+        if document.get("kind") != "APIResourceList":
+            raise Unavailable(f"no API server is answering, since {path} gives no list of resources")
+        return _from_legacy(api_version, document.get("resources") or [])
+
+    async def _require_unlisted(self, api_version: str) -> None:
+        """A group's 404 is plain text, which a proxy sends too. Only the server can list the other groups."""
+        listed = _versions_in(await self._read_root(_root_of(api_version)))
+        if not listed or api_version in listed:
+            raise Unavailable(f"the server lists {api_version}, but does not say what that serves", code=404)
 
     async def _read(self, root: str) -> list[ApiResource]:
-        document = (await self._send(Request("GET", root, accept=_AGGREGATED))).body
+        document = await self._read_root(root, _AGGREGATED)
         if document.get("kind") == "APIGroupDiscoveryList":
             return list(_from_aggregated(document))
-        versions = document.get("versions") or [
-            version["groupVersion"] for group in document.get("groups", ()) for version in group["versions"]
-        ]
-        lists = await asyncio.gather(*(self._read_legacy(root, version) for version in versions))
+        lists = await asyncio.gather(*map(self._read_if_healthy, _versions_in(document)))
         return [resource for resources in lists for resource in resources]
 
-    async def _read_legacy(self, root: str, api_version: str) -> list[ApiResource]:
+    async def _read_if_healthy(self, api_version: str) -> list[ApiResource]:
         # A broken aggregated API server must not hide the healthy groups.
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_GROUP_TIMEOUT):
-                document = (await self._send(Request("GET", f"{root}/{api_version}"))).body
-            return _from_legacy(api_version, document.get("resources") or [])
+                return await self._read_group(api_version)
         return []
+
+
+def _root_of(api_version: str) -> str:
+    return "/apis" if "/" in api_version else "/api"
+
+
+def _versions_in(root: Json) -> list[str]:
+    return root.get("versions") or [
+        version["groupVersion"] for group in root.get("groups", ()) for version in group["versions"]
+    ]
 
 
 def _subresource(parent: ApiResource, own: Json, verbs: list[str] | None) -> Subresource:

@@ -25,6 +25,8 @@ class ApiError(Exception):
     permanent = False
     # Whether the text has been cleared of the refused object's values, and so may be shown in a status.
     _is_redacted = False
+    # Whether a policy or a webhook refused, where the text no longer shows that.
+    _is_by_admission = False
 
     def __init__(
         self, message: str, *, code: int = 0, details: Json | None = None, retry_after: float | None = None
@@ -111,6 +113,7 @@ _PERMANENT = re.compile(
     "|failed to convert new object|the spec replicas field|request to convert CR to an invalid"
 )
 _DENIED_BY_RBAC = re.compile(r'User ".*" cannot \w+ resource')
+_DENIED_BY_ADMISSION = re.compile("denied (the )?request")
 _BY_CODE: dict[int, type[ApiError]] = {401: Forbidden, 403: Forbidden, 408: Unavailable, 410: Expired}
 
 
@@ -146,6 +149,11 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
 def is_outage(error: BaseException | None) -> bool:
     """Whether the server was out of reach or overloaded. A 500 is about one request, such as its webhook."""
     return isinstance(error, Unavailable) and error.code != 500
+
+
+def is_by_admission(error: ApiError) -> bool:
+    """Whether a policy or a webhook refused the request, and not the server's own validation."""
+    return error._is_by_admission or bool(_DENIED_BY_ADMISSION.search(str(error)))
 
 
 def lacks_rights(error: BaseException | None) -> bool:

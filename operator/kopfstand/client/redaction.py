@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from kopfstand.client.errors import ApiError
+from kopfstand.client.errors import ApiError, is_by_admission
 from kopfstand.model.json import Json
 
 E = TypeVar("E", bound=ApiError)
@@ -31,13 +31,13 @@ def redacted(error: E, subject: str, *objects: Json) -> E:
     """An error of the same class that says why `subject` was refused, without any value of `objects`."""
     values = sorted({text for obj in objects for text in _texts_of(obj)}, key=len, reverse=True)
     causes = [
-        {**cause, "message": _masked(_without_value(cause.get("message", "")), values)}
+        {**cause, "message": _masked(without_value(cause.get("message", "")), values)}
         for cause in error.details.get("causes", ())
     ]
     if any(map(_field_of, causes)):
         lines = [": ".join(filter(None, (_field_of(cause), cause["message"]))) for cause in causes]
     else:
-        lines = [_masked(_without_value(_headline(str(error))), values)]
+        lines = [_masked(without_value(_headline(str(error))), values)]
     text = "; ".join(list(dict.fromkeys(lines))[:_MOST_CAUSES])
     details = {**error.details, "causes": causes} if causes else error.details
     safe = type(error)(
@@ -46,7 +46,7 @@ def redacted(error: E, subject: str, *objects: Json) -> E:
         details=details,
         retry_after=error.retry_after,
     )
-    safe._is_redacted = True
+    safe._is_redacted, safe._is_by_admission = True, is_by_admission(error)
     return safe
 
 
@@ -67,7 +67,8 @@ def _headline(message: str) -> str:
     return " ".join(re.sub(", got .*", "", _TYPED_PATCH.sub("", message)).split())
 
 
-def _without_value(message: str) -> str:
+def without_value(message: str) -> str:
+    """One cause of a refusal, without the value that it quotes."""
     if not (quoting := _QUOTING.search(message)):
         # The refusal of a change to a Pod goes on with a diff.
         return message.partition("\n")[0]

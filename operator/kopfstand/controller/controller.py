@@ -83,6 +83,11 @@ class Controller:
         """Whether any pass is running or about to."""
         return bool(self.workers.running or self.queue or self._wakeups.is_delaying_repairs)
 
+    @property
+    def held_deletions(self) -> int:
+        """How many deletions the gate keeps back until a person decides."""
+        return len(self._wakeups.holds)
+
     async def run(self) -> None:
         """Start passes until `drain` is called."""
         while True:

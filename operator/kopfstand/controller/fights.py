@@ -42,6 +42,13 @@ def next_round(fight: Fight | None, stakes: Mapping[Hashable, int], now: float, 
 
 
 STATUS_STAKES: Mapping[Hashable, int] = {"status": _FREE_ROUNDS}
+# Each round of this fight runs a cleanup and deletes children, so only the first is free.
+LET_GO_STAKES: Mapping[Hashable, int] = {"letting go": 1}
+LET_GO_FIGHT = (
+    "This object is not selected here, but another install of this operator keeps taking it on, so letting "
+    "it go is slowed. Give the two installs different names, or divide the objects with the setting "
+    "label_selector."
+)
 
 
 def child_stakes(rewritten: list[ChildChange]) -> dict[Hashable, int]:

@@ -22,6 +22,7 @@ from kopfstand.cache.store import Change, Store
 from kopfstand.controller import fights
 from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.cause import Cause, Trigger
+from kopfstand.controller.holds import Holds
 from kopfstand.controller.queue import Queue
 from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import Timing
@@ -30,8 +31,9 @@ from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.reconcile.filtering import selection_differs
+from kopfstand.reconcile.filtering import is_surely_selected, selection_differs, was_unselected
 from kopfstand.reconcile.finalizer import release_command
+from kopfstand.reconcile.holds import is_held_unselected
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
 from kopfstand.status.conditions import is_verdict
@@ -69,6 +71,8 @@ class Wakeups:
         self._reads: dict[Key, list[Dependency]] = {}
         self._status_fights: dict[Key, fights.Fight] = {}
         self._child_fights: dict[Key, fights.Fight] = {}
+        self._let_go_fights: dict[Key, fights.Fight] = {}
+        self.holds = Holds(reconciler.operator.name, announcer)
         self._subscriptions = contextlib.ExitStack()
 
     @property
@@ -102,6 +106,11 @@ class Wakeups:
         if key not in self._store.objects:
             self.forget(key, result.first.uid)
             return
+        self.holds.note(result)
+        if result.let_go and result.writes:
+            self._count_letting_go(key, cause, result)
+        elif self._handler.when and result.statuses_sent:
+            self._warn_if_unselected(result)
         if cause.trigger is Trigger.CHILD:
             self._count_rewrites(key, result)
         for identity, other in held.of_others.items():
@@ -127,6 +136,8 @@ class Wakeups:
         self._untrack(key)
         self._status_fights.pop(key, None)
         self._child_fights.pop(key, None)
+        self._let_go_fights.pop(key, None)
+        self.holds.forget(key)
         self._retries.forget(key)
         self._reconciler.forget(uid)
         self._queue.cancel_timer(key)
@@ -205,7 +216,12 @@ class Wakeups:
 
     def _wake(self, key: Key, cause: Cause) -> None:
         fight = self._child_fights.get(key) if cause.trigger is Trigger.CHILD else None
-        self._queue.add(key, cause, fight.not_before - time.monotonic() if fight else 0)
+        self._queue_after(key, cause, fight)
+
+    def _queue_after(self, key: Key, cause: Cause, fight: fights.Fight | None) -> None:
+        """Queue an object once `fight` allows it, and any fight about letting the object go."""
+        waits = [each.not_before for each in (fight, self._let_go_fights.get(key)) if each]
+        self._queue.add(key, cause, max(waits) - time.monotonic() if waits else 0)
 
     def _owner_of(self, child: Snapshot | None) -> Key | None:
         kind = self._handler.kind
@@ -223,6 +239,28 @@ class Wakeups:
         """Whether a change is just part of a list after which every object runs anyway."""
         partition = store.partition_of(key.namespace)
         return not partition or not partition.sync.has_list
+
+    def _count_letting_go(self, key: Key, cause: Cause, result: PassResult) -> None:
+        """An object that we must let go again, though nobody has edited it, is being taken on by another."""
+        if cause.trigger in (Trigger.CHILD, Trigger.STATUS):
+            fight = self._let_go_fights[key] = fights.next_round(
+                self._let_go_fights.get(key), fights.LET_GO_STAKES, time.monotonic(), self._timing
+            )
+            if fight.delay:
+                self._announcer.warn(result.latest, "SelectionContested", fights.LET_GO_FIGHT)
+
+    def _warn_if_unselected(self, result: PassResult) -> None:
+        first, latest = result.first, result.latest
+        if (
+            first.inputs == latest.inputs
+            and not first.deleting
+            and was_unselected(self._handler, first, latest)
+        ):
+            message = (
+                "The status that the handler has just written makes its own when= false, so the next pass "
+                "treats this object as no longer selected: look at the status inside the handler instead."
+            )
+            self._announcer.warn(latest, "UnselectedByStatus", message)
 
     def _count_rewrites(self, key: Key, result: PassResult) -> None:
         if rewritten := [change for change in result.children if change.written]:
@@ -246,8 +284,7 @@ class Wakeups:
         ):
             return
         if handler.on_status or selection_differs(handler, old, new):
-            fight = self._status_fights.get(change.key)
-            self._queue.add(change.key, _STATUS, fight.not_before - time.monotonic() if fight else 0)
+            self._queue_after(change.key, _STATUS, self._status_fights.get(change.key))
 
     def _our_part(self, obj: Snapshot) -> list[Any]:
         # A verdict that someone else has put there is as wrong as one that is missing.
@@ -258,9 +295,12 @@ class Wakeups:
         key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
         if not old or not new or same(self._our_part(old), self._our_part(new)):
             return
+        # Another operator may have taken over an object that we only hold, and its status with it.
+        if is_held_unselected(new) and not is_surely_selected(self._handler, new):
+            return
         fight = self._status_fights[key] = fights.next_round(
             self._status_fights.get(key), fights.STATUS_STAKES, time.monotonic(), self._timing
         )
-        self._queue.add(key, _STATUS, fight.delay)
+        self._queue_after(key, _STATUS, fight)
         if fight.delay:
             self._announcer.warn(new, "StatusContested", fights.describe_status_fight(old, new, manager))

@@ -9,6 +9,7 @@ from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wakes import WakeListener
 from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.data import can_hold_data
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of, slug
 from kopfstand.model.resource import is_foreign, status_model_of
@@ -144,3 +145,13 @@ class Declarations:
         for handler in self.handlers:
             yield from (handler.cls, *handler.owns.values(), *handler.reads.values())
         yield from (webhook.cls for webhook in self.webhooks)
+
+
+def data_at_risk(operator: Declarations) -> str | None:
+    """How the operator could lose data without `protect_data`, as far as its declarations show."""
+    for handler in operator.handlers:
+        if kinds := [kind.name for kind in handler.owns if can_hold_data(kind)]:
+            return f"a {kinds[0]} is deleted when the handler of {handler.kind.name} leaves it out"
+        if handler.cleanup and (handler.when or handler.labels.requirements):
+            return f"a {handler.kind.name} is cleaned up when it stops matching the handler's filter"
+    return None

@@ -10,6 +10,7 @@ from kopfstand.model.kinds import EVENT, NAMESPACE, Kind
 from kopfstand.model.resource import Resource, replicas_path
 
 _READ = ("get", "list", "watch")
+OWNER_VERBS = (*_READ, "create", "patch", "delete")
 
 
 class Rules(NamedTuple):
@@ -34,7 +35,7 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         if handler.owns:
             # For blockOwnerDeletion, where the server enforces it. It allows no request of its own.
             yield _grant(kind, "update", subresource="finalizers")
-        yield from (_grant(child, *_READ, "create", "patch", "delete") for child in handler.owns)
+        yield from (_grant(child, *OWNER_VERBS) for child in handler.owns)
         yield from (_grant(read, *_READ) for read in handler.reads)
         # Events about a cluster-scoped object go to `default`, which we may not be serving.
         yield _grant(EVENT, "create", "patch")._replace(namespaced=kind.namespaced)

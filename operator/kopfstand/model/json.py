@@ -1,7 +1,7 @@
 """JSON values: comparing them, and the difference between two of them."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -76,10 +76,17 @@ def difference(before: Json, after: Json) -> Json:
     return patch
 
 
-def rebase(source: Any, before: Any, after: Any) -> Any:
+# For each list whose items have keys, the path of field names that leads to it, and the names of the keys.
+ListKeys = Mapping[tuple[str, ...], tuple[str, ...]]
+
+
+def rebase(
+    source: Any, before: Any, after: Any, sure_by: ListKeys | None = None, path: tuple[str, ...] = ()
+) -> Any:
     """Make to `source` the edits that turned `before` into `after`.
 
-    `before` is `source` as a model saw it, so whatever the model does not know survives.
+    `before` is `source` as a model saw it, so whatever the model does not know survives. An edited list item
+    is taken for the one that had its place. With `sure_by`, only equality, a name or a key will do.
     """
     if same(before, after):
         return source
@@ -87,17 +94,48 @@ def rebase(source: Any, before: Any, after: Any) -> Any:
         result = {key: value for key, value in source.items() if key in after or key not in before}
         for key, value in after.items():
             if key in source and key in before:
-                result[key] = rebase(source[key], before[key], value)
+                result[key] = rebase(source[key], before[key], value, sure_by, (*path, key))
             elif key not in before or not same(before[key], value):
                 result[key] = value
         return result
     if all(isinstance(value, list) for value in (source, before, after)) and len(source) == len(before):
-        origins = _origins(before, after)
+        origins = (
+            _origins(before, after)
+            if sure_by is None
+            else _sure_origins(source, before, after, sure_by.get(path, ("name",)))
+        )
         return [
-            rebase(source[origins[at]], before[origins[at]], item) if at in origins else item
+            rebase(source[origins[at]], before[origins[at]], item, sure_by, (*path, "*"))
+            if at in origins
+            else item
             for at, item in enumerate(after)
         ]
     return after
+
+
+def _sure_origins(
+    source: list[Any], before: list[Any], after: list[Any], keys: tuple[str, ...]
+) -> dict[int, int]:
+    """Where each item of an edited list was, as far as its content or its keys leave no doubt."""
+
+    def key_of(item: Any) -> Hashable | None:
+        has_key = isinstance(item, dict) and all(key in item for key in keys)
+        return canonical([item[key] for key in keys]) if has_key else None
+
+    origins: dict[int, int] = {}
+    for mark_of in (canonical, key_of):
+        old, new, taken = defaultdict(list), defaultdict(list), set(origins.values())
+        for at, item in enumerate(before):
+            if at not in taken and (mark := mark_of(item)) is not None:
+                old[mark].append(at)
+        for at, item in enumerate(after):
+            if at not in origins:
+                new[mark_of(item)].append(at)
+        for mark, places in old.items():
+            # If one of several twins has gone, nobody can tell which, unless they were alike in everything.
+            if len(new[mark]) >= len(places) or len({canonical(source[at]) for at in places}) == 1:
+                origins.update(zip(new[mark], places, strict=False))
+    return origins
 
 
 def _origins(before: list[Any], after: list[Any]) -> dict[int, int]:

@@ -11,6 +11,10 @@ INTENT_ANNOTATION = "kopfstand.dev/intent"
 # What the version in which an object is shown or stored cannot hold of it.
 CONVERSION_ANNOTATION = "kopfstand.dev/conversion"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
+# On a child, with `protect_data`: whether it was adopted, has generated values, or neither.
+DATA_ANNOTATION = "kopfstand.dev/data"
+# A user puts this on an object that is held, with the name of the operator that should let it go.
+LET_GO_ANNOTATION = "kopfstand.dev/let-go"
 # On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
 KINDS_ANNOTATION = "kopfstand.dev/kinds"
 # On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".

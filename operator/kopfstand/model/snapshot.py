@@ -7,6 +7,7 @@ import orjson
 from kopfstand.model.codec.depth import writable
 from kopfstand.model.json import Json, pack
 from kopfstand.model.kinds import Key
+from kopfstand.model.names import OWNER_ANNOTATION
 
 
 class Readiness(NamedTuple):
@@ -40,6 +41,7 @@ class Snapshot:
 
     __slots__ = (
         "body",
+        "claimant",
         "deleting",
         "finalizers",
         "generation",
@@ -71,6 +73,10 @@ class Snapshot:
         self.finalizers: tuple[str, ...] = tuple(metadata.get("finalizers", ()))
         self.deleting = "deletionTimestamp" in metadata
         self.owner = controller_of(metadata)
+        # The uid of the owner of a child that has no reference to it.
+        self.claimant: str | None = (
+            None if self.owner else (metadata.get("annotations") or {}).get(OWNER_ANNOTATION)
+        )
         self.ready = _readiness(obj.get("status"))
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})

@@ -4,6 +4,7 @@ import builtins
 import datetime
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeVar, overload
 
 from kopfstand.client.api import Api
@@ -32,6 +33,9 @@ class StatesChildren(Protocol):
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """State a child, and return the live object."""
+
+    async def delete(self, obj: Any) -> None:
+        """Delete a child on purpose."""
 
 
 class ShowsProgress(Protocol):
@@ -96,6 +100,7 @@ class Context:
         adopt: bool = False,
         orphan: bool = False,
         update: Update = "apply",
+        initial: Sequence[str] = (),
     ) -> T:
         """State a child, of a kind in `owns=`, and return the live object.
 
@@ -107,19 +112,39 @@ class Context:
             keep: Do not prune it when it is no longer stated. Kubernetes still deletes it with its owner.
             adopt: Also take over an object of this name that someone else made, if it has no controller.
             orphan: Never delete it, not even with its owner. It is watched and repaired while it is stated.
-            update: With "never", an object that exists is returned as it is, which suits a password or a
-                Job. With "recreate", one that the server will not change is deleted and made anew, provided
-                that a dry run shows the new one to be valid.
+            update: With "never", an object that exists is returned as it is. With "recreate", a child is
+                deleted and made anew if what you state has changed, the server calls the field immutable, and
+                a dry run shows the new object to be valid.
+            initial: Paths at which the stated value is used only while the live child has none, like
+                `["data.password"]`. They are spelled as on the wire, and `*` is any item of a list. A
+                Secret's `string_data` counts as `data`.
 
         Raises:
             ChildNotOwned: The name is taken by an object that this owner may not have.
             ApiError: The server refused the child. The text names its fields, and never their values.
+            UsageError: The child does not state a path in `initial`.
 
         Example:
             config = await ctx.apply(V1ConfigMap(data={"text": "Hello"}))
         """
-        live: T = await self._children.apply(child, Options(keep, adopt, orphan, update))
+        live: T = await self._children.apply(child, Options(keep, adopt, orphan, update, initial))
         return live
+
+    async def delete(self, child: Any) -> None:
+        """Delete one of this object's children on purpose, even one that is kept or protected.
+
+        Args:
+            child: What `apply` takes, or what `get` returns. It is no error if the child is absent.
+
+        Raises:
+            ChildNotOwned: The object is not this owner's child.
+            UsageError: This pass also states the child, before or after.
+            NotReady: The owner has just changed, or one of this pass's reads may be out of date.
+
+        Example:
+            await ctx.delete(V1ConfigMap(metadata=V1ObjectMeta(name="draft")))
+        """
+        await self._children.delete(child)
 
     def not_ready(self, reason: str, message: str = "") -> None:
         """Say that the object is not ready yet, and go on with the pass.

@@ -10,6 +10,7 @@ from kopfstand.declarations.operator import Handler
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.gate import Decision
 from kopfstand.reconcile.result import ChildChange, Write
 from kopfstand.status.outcome import Outcome, State, outcome_of_return
 from kopfstand.telemetry.events import Event
@@ -35,6 +36,10 @@ class Journal:
         self.unknowns: list[str] = []
         # Whether the apply of some child has failed, which the handler may have caught.
         self.child_failed = False
+        # By uid, the deletions that are kept back until a person decides.
+        self.held: dict[str, Decision] = {}
+        # Whether the pass has begun to undo our work on an object that is no longer selected.
+        self.is_letting_go = False
         self._unready: Outcome | None = None
         self._run_after: list[float] = []
         self._run_at: list[float] = []
@@ -89,6 +94,11 @@ class Journal:
         if earlier := self.children.get((change.kind, change.key)):
             change = earlier._replace(after=change.after)
         self.children[change.kind, change.key] = change
+
+    def note_decision(self, decision: Decision) -> None:
+        """Record what the gate has said of something that stays."""
+        if decision.is_held:
+            self.held[decision.candidate.uid] = decision
 
     async def record_write(self, request: Request, send: Send) -> Response:
         """The link that notes each write of this pass."""

@@ -65,6 +65,11 @@ class Reads:
             self._depend(tracker, StateQuery(key.namespace or None, Interest.PRESENCE))
         return found
 
+    async def require_children(self, kind: Kind) -> None:
+        """Raise `NotReady` unless a kind of child has been listed wherever the reader can have any."""
+        namespace = (self._reader.namespace or None) if kind.namespaced else ""
+        await self._require_list(self._cache.owned[kind], namespace)
+
     def track_child(self, kind: Kind, key: Key) -> None:
         """Run again when the child of this name changes, whether or not it refers to its owner."""
         self._depend(self._cache.owned[kind], Query(key.namespace, key.name))

@@ -10,15 +10,20 @@ from kopfstand.client.chain import Link
 from kopfstand.client.client import client_on
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.children import Children
+from kopfstand.reconcile.children.cluster import ClusterHome
+from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.deletions import Deletions
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.passes import Pass
 from kopfstand.reconcile.reads import Reads
 from kopfstand.reconcile.result import PassResult
+from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.status import PassStatus
 from kopfstand.reconcile.subject import Subject
 from kopfstand.status.reporter import StatusReporter, forget_object, our_part
@@ -35,13 +40,13 @@ class Reconciler:
         api: Api,
         cache: Cache,
         post: Callable[[Event], None],
-        timeout: float,
+        settings: Settings,
         values: Values,
     ) -> None:
-        """`post` sends an Event, `timeout` limits each handler call, and `values` are for `ctx.use`."""
+        """`post` sends an Event, and `values` are for `ctx.use`."""
         self._values = values
         self.operator, self.handler = operator, handler
-        self._api, self._cache, self._post, self._timeout = api, cache, post, timeout
+        self._api, self._cache, self._post, self._settings = api, cache, post, settings
         self._store = cache.handled[handler.kind]
         self._writer = operator.writer_of(handler)
         self._reporter = StatusReporter(
@@ -62,17 +67,20 @@ class Reconciler:
         subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post, self._api.dry_run)
         api = self._api.through(journal.record_write, *fences)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
-        children = Children(operator, handler, subject, journal, reads, self._cache, api)
+        scene = Scene(operator, handler, subject, journal, api, bool(self._settings.protect_data))
+        deletions = Deletions(scene)
+        children = Children(
+            scene, deletions, ClusterHome(scene, reads, Ownership(scene, self._cache), deletions)
+        )
         status = PassStatus(self._writer, subject, journal, self._reporter, api, prompted)
         current = Pass(
-            handler,
-            subject,
-            journal,
+            scene,
             context=Context(journal, reads, children, status, api, self._values),
             children=children,
+            deletions=deletions,
             finalizer=Finalizer(operator, subject, journal, api),
             status=status,
-            timeout=self._timeout,
+            timeout=self._settings.pass_timeout,
             is_ending=is_ending,
         )
         try:
@@ -95,6 +103,8 @@ class Reconciler:
             echoes=frozenset(journal.echoes),
             statuses_sent=journal.statuses_sent,
             statuses_skipped=journal.statuses_skipped,
+            held=tuple(journal.held.values()),
+            let_go=journal.is_letting_go,
         )
 
     def our_part(self, obj: Snapshot) -> Json:

@@ -6,6 +6,7 @@ from kopfstand.cache.queries import Dependency
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.gate import Decision, Motive
 from kopfstand.status.outcome import Outcome
 from kopfstand.telemetry.events import Event
 
@@ -34,8 +35,10 @@ class ChildChange(NamedTuple):
     # The digest of what was stated, if that had to be written.
     written: str | None = None
     rivals: tuple[Rival, ...] = ()
-    # Whether it was applied with update="never", so that its content may exist nowhere else.
+    # Whether it was applied with update="never" or initial=, so that its content may exist nowhere else.
     created_once: bool = False
+    # Why it was deleted, if it was.
+    motive: Motive | None = None
 
 
 class PassResult(NamedTuple):
@@ -60,3 +63,7 @@ class PassResult(NamedTuple):
     echoes: frozenset[tuple[str, int | None]]
     statuses_sent: int
     statuses_skipped: int
+    # The deletions that the gate keeps back until a person decides.
+    held: tuple[Decision, ...]
+    # Whether the object was no longer selected, and the pass began to let it go.
+    let_go: bool

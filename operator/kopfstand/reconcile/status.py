@@ -5,11 +5,14 @@ import contextlib
 from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError, Invalid, NotFound
 from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.holds import stored_hold
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.progress import DeferredProgress
 from kopfstand.reconcile.subject import Subject
 from kopfstand.status.applying import Destination
+from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.intent import Intent, Writer, intent_for
 from kopfstand.status.outcome import Outcome, State, outcome_of_error
 from kopfstand.status.refusals import AtomicConditions, Overtaken
@@ -58,6 +61,12 @@ class PassStatus:
         if self.is_written or writer.shape.shared:
             await self._send(Intent({}, [], shape=writer.shape, is_sole_writer=writer.is_sole_writer))
 
+    async def show_only(self, condition: Json) -> None:
+        """Add one condition to what we still own of the status, and take back nothing that we have lost."""
+        writer, generation = self._writer, self._subject.seen.generation
+        conditions = [{**condition, "observedGeneration": generation}]
+        await self._send(Intent({}, conditions, keep=True, from_pass=True, shape=writer.shape))
+
     async def progress(self, outcome: Outcome, always: bool) -> None:
         """Show that work is under way, unless that would only make Ready flap."""
         # The last write of the pass meets the same list, and has the pass run again.
@@ -79,7 +88,7 @@ class PassStatus:
         """Write the status, and return the pass's outcome, which is another if the status was refused."""
         try:
             try:
-                await self._write(outcome)
+                await self._write(outcome, is_last=True)
             except AtomicConditions as error:
                 await self._write(outcome, conditions=False)
                 return Outcome(State.STALLED, "AtomicConditions", str(error), after=outcome.after or RECHECK)
@@ -104,8 +113,11 @@ class PassStatus:
         if outcome.state.is_failure:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
-    async def _write(self, outcome: Outcome, conditions: bool = True) -> None:
+    async def _write(self, outcome: Outcome, conditions: bool = True, is_last: bool = False) -> None:
         intent = intent_for(outcome, self._journal.conditions.values(), self._subject.seen, self._writer)
+        if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._subject.seen):
+            # Even a pass that ends early has worked out what is still held.
+            intent = intent._replace(dropped=(DELETION_HELD,))
         await self._send(intent if conditions else intent._replace(conditions=[], gives_verdict=False))
 
     async def _send(self, intent: Intent) -> None:

@@ -1,8 +1,10 @@
 """The object that a pass is about."""
 
 from kopfstand.cache.store import Store
+from kopfstand.client.api import Api
 from kopfstand.client.errors import NotFound
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.outcome import NotReady
 
 
 class Subject:
@@ -27,3 +29,14 @@ class Subject:
         if not cached or cached.uid != self.seen.uid:
             raise NotFound(f"{self} is gone", code=404)
         return cached if cached.version > self.latest.version else self.latest
+
+    async def require_living(self, ask: Api | None = None) -> Snapshot:
+        """The object as the cache has it now, or as the server does if there is one to `ask`.
+
+        Raises `NotReady` if it was deleted during this pass, which may have orphaned its children on purpose.
+        """
+        seen = self.seen
+        now = Snapshot(await ask.get(self.kind, seen.key)) if ask else self.store.objects.get(seen.key)
+        if not now or now.uid != seen.uid or (now.deleting and not seen.deleting):
+            raise NotReady("Deleting", f"{self} is being deleted")
+        return now

@@ -70,12 +70,16 @@ class Census(Collector):
             "The same, with the object, once that pass is slow.",
             labels=("controller", "object"),
         )
+        held = GaugeMetricFamily(
+            "kopfstand_held_deletions", "Deletions that wait for a person to decide.", labels=("controller",)
+        )
         running = {controller.handler.name: controller for controller in self._controllers()}
         for name in dict.fromkeys(self._names):
             controller = running.get(name)
             oldest = controller.workers.oldest if controller else None
             depth.add_metric((name, name), len(controller.queue) if controller else 0)
             longest.add_metric((name, name), oldest.age if oldest else 0)
+            held.add_metric((name,), controller.held_deletions if controller else 0)
             if oldest and oldest.age >= _SLOW:
                 slow.add_metric((name, "/".join(filter(None, oldest.key))), oldest.age)
-        yield from (depth, longest, slow)
+        yield from (depth, longest, slow, held)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ from kopfstand.controller.share import Everything
 from kopfstand.controller.wakes import WakeInbox
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
-from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.operator import Declarations, data_at_risk
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.errors import UsageError
 from kopfstand.reconcile.containment import contain_exits
@@ -41,6 +42,8 @@ from kopfstand.telemetry.outages import OutageLog
 from kopfstand.telemetry.probes import serve_probes
 from kopfstand.telemetry.traces import Tracing, start_tracing
 from kopfstand.webhooks.server import WebhookServer
+
+log = logging.getLogger("kopfstand")
 
 # This is short because a standby is waiting for the Lease meanwhile.
 _LAST_EVENTS = 0.4
@@ -112,6 +115,13 @@ class Manager:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
         self._operator.versions()  # A missing converter fails here, and not at a request.
+        if settings.protect_data is None and (risk := data_at_risk(self._operator)):
+            log.warning(
+                "%s could lose data by a slip, since %s. Choose with Settings(protect_data=True), which "
+                "holds such deletions back, or with False, which makes them and silences this.",
+                self._operator.name,
+                risk,
+            )
         contain_exits()
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
         self._operator.wake_listeners.append(self.wakes.post)
@@ -194,7 +204,7 @@ class Manager:
         api = self.handler_api.through(tracing.trace_request) if tracing else self.handler_api
         controllers = [
             Controller(
-                Reconciler(operator, handler, api, self.cache, post, settings.pass_timeout, values),
+                Reconciler(operator, handler, api, self.cache, post, settings, values),
                 self.cache,
                 settings,
                 Announcer(handler, post),

@@ -1,6 +1,7 @@
 """One pass against the live cluster, with every write a dry run."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 
 from kopfstand.cache.cache import Cache
@@ -10,6 +11,7 @@ from kopfstand.client import chain
 from kopfstand.client.api import Api
 from kopfstand.client.errors import NoSuchKind, NotFound
 from kopfstand.declarations.operator import Declarations
+from kopfstand.declarations.settings import with_environment
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
@@ -21,7 +23,7 @@ async def plan(
     operator: Declarations, api: Api, kind: Kind, key: Key, namespaces: Sequence[str]
 ) -> list[PassResult]:
     """What each of a kind's handlers would do to one object. With no `namespaces`, they can read all."""
-    cache, settings = Cache(operator), operator.settings
+    cache, settings = Cache(operator), with_environment(operator.settings, os.environ)
     handlers = [handler for handler in operator.handlers if handler.kind == kind]
     informers = [
         Informer(api, store, store.add_partition(namespace), settings, OutageLog())
@@ -34,9 +36,7 @@ async def plan(
     dry = api.through(chain.dry_run)
     async with Lifespans(operator.lifespans, {}, settings.pass_timeout).opened_once() as values:
         return [
-            await Reconciler(
-                operator, handler, dry, cache, lambda _: None, settings.pass_timeout, values
-            ).run(obj)
+            await Reconciler(operator, handler, dry, cache, lambda _: None, settings, values).run(obj)
             for handler in handlers
         ]
 

@@ -6,12 +6,15 @@ from collections.abc import Iterable
 
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.snapshot import conditions_in
 from kopfstand.model.status import well_formed
 
 READY, RECONCILING, STALLED = "Ready", "Reconciling", "Stalled"
 FRAMEWORK_TYPES = (READY, RECONCILING, STALLED)
 # An author may have a condition of this type too. Its reason tells ours apart.
 PAUSED, PAUSE_REASON = "Paused", "ReconciliationPaused"
+# Names what would have been deleted, and is kept until a person decides.
+DELETION_HELD = "DeletionHeld"
 
 # The limits of metav1.Condition.
 STATUSES = ("True", "False", "Unknown")
@@ -39,6 +42,11 @@ def is_verdict(condition: Json) -> bool:
     """Whether a condition is one with which the framework says how a pass ended."""
     type = condition["type"]
     return type in FRAMEWORK_TYPES or (type, condition.get("reason")) == (PAUSED, PAUSE_REASON)
+
+
+def is_paused(status: Json) -> bool:
+    """Whether a status shows that the last pass ended with `Paused`."""
+    return any(c["type"] == PAUSED and is_verdict(c) for c in conditions_in(status))
 
 
 def checked_condition(condition: Json, any_reason: bool = False) -> Json:

@@ -31,6 +31,8 @@ class Intent(NamedTuple):
     seen: Snapshot | None = None
     # No other writer of ours could have made our entries in a shared list, so leaving it out removes them.
     is_sole_writer: bool = False
+    # The types of the manager's earlier conditions that go in spite of `keep`.
+    dropped: tuple[str, ...] = ()
 
 
 class Writer(NamedTuple):
@@ -129,7 +131,7 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
         earlier = [
             c for c in conditions_in(kept) if "status" in c and not (intent.gives_verdict and is_verdict(c))
         ]
-        conditions = earlier + conditions
+        conditions = [c for c in earlier if c["type"] not in intent.dropped] + conditions
         kept.pop("conditions", None)
         status = {key: value for key, value in kept.items() if value not in ({}, None)} | status
     if conditions:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from kopfstand.cache.queries import Query
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import Target
+from kopfstand.model.data import ADOPTED, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
 from kopfstand.model.snapshot import conditions_in
@@ -119,5 +120,6 @@ def _is_disposable(change: ChildChange, result: PassResult) -> bool:
         tracker.store.kind == SECRET and isinstance(query, Query) and query.name in (None, change.key.name)
         for tracker, query in result.reads
     )
+    live = change.after.parse()
     lingers = change.kind.name == "Namespace" or change.after.finalizers
-    return not (change.created_once or reads_secret or lingers or is_kept(change.after.parse()))
+    return not (change.created_once or reads_secret or lingers or is_kept(live) or mark_of(live) == ADOPTED)

@@ -15,21 +15,25 @@ from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.model.codec.convert import kind_and_class, load, to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
-from kopfstand.reconcile.children.children import note_terminating
-from kopfstand.reconcile.children.intent import (
-    Options,
-    child_for,
-    fold_string_data,
-    state_once,
-)
+from kopfstand.reconcile.children.children import Children
+from kopfstand.reconcile.children.cluster import ClusterHome
+from kopfstand.reconcile.children.intent import Child, Options
 from kopfstand.reconcile.children.ownership import Ownership
+from kopfstand.reconcile.children.stored import StoredChild
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.deletions import Deletions
 from kopfstand.reconcile.filtering import is_selected
+from kopfstand.reconcile.holds import condition_for
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.result import ChildChange
+from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.subject import Subject
+from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.intent import intent_for
 from kopfstand.status.outcome import (
     NotReady,
@@ -55,6 +59,7 @@ class Result:
         conditions: The conditions that would have been written, by their type.
         children: What it applied, in order, as that would have been sent.
         events: The reason and the message of each Event that it posted.
+        deleted: The given children that would have been deleted, by `ctx.delete` or by pruning.
     """
 
     outcome: Literal["ready", "not_ready", "stalled", "paused", "skipped"]
@@ -65,43 +70,67 @@ class Result:
     conditions: dict[str, Condition]
     children: list[Any]
     events: list[tuple[str, str]]
+    deleted: list[Any] = dataclasses.field(default_factory=list)
 
 
-class _Offline:
-    """Stands where a pass has its children and its status, and sends nothing."""
+class _OfflineHome(ClusterHome):
+    """The cluster's part in a pass, played by the objects that the test has given."""
 
-    def __init__(
-        self,
-        operator: Declarations,
-        handler: Handler,
-        owner: Subject,
-        journal: Journal,
-        reads: Reads,
-        cache: Cache,
-    ) -> None:
-        self._operator, self._handler, self._owner = operator, handler, owner
-        self._journal, self._reads = journal, reads
-        self._ownership = Ownership(operator, owner, cache, None)
-        self._stated: dict[Any, Json] = {}
+    def __init__(self, scene: Scene, reads: Reads, cache: Cache, deletions: Deletions) -> None:
+        super().__init__(scene, reads, Ownership(scene, cache), deletions)
+        self._cache = cache
         self.children: list[Any] = []
 
     async def apply(self, obj: Any, options: Options) -> Any:
-        child = child_for(obj, self._owner.seen, self._handler, self._operator, options)
-        state_once(self._stated, child)
-        cls = dict if isinstance(obj, dict) else type(obj)
+        live = await super().apply(obj, options)
+        self.children.append(load(type(live), orjson.dumps(self._sent), lenient=True))
+        return live
+
+    async def unstated(self) -> list[StoredChild]:
+        handler = self._scene.handler
+        return [
+            child
+            for kind in handler.owns
+            for key, given in self._cache.owned[kind].store.objects.items()
+            # An object of a kind that is also read stands for a child only if it says so.
+            if (kind.resource, key) not in self._stated and (given.owner or kind not in handler.reads)
+            if (child := await self._read(kind, key, ""))
+        ]
+
+    async def _converge(self, child: Child) -> ChildChange:
         given = await self._reads.cached_child(child.kind, child.key)
-        # A given object stands for the child itself, unless it names a controller that is not this owner.
-        owner = self._owner
-        if (
-            given
-            and given.owner
-            and (given.owner.kind, given.owner.name) != (owner.kind.name, owner.seen.key.name)
-        ):
+        if given and not self._stands_for_child(given):
             await self._ownership.require_free(child, given.parse())
-        if given and given.deleting:
-            note_terminating(self._journal, self._owner, child)
-        self.children.append(load(cls, orjson.dumps(child.body), lenient=True))
-        return load(cls, given.body if given else orjson.dumps(child.body), lenient=True)
+        self._sent = child.onto(given.parse() if given else None, None).body
+        made = {**self._sent, "metadata": {**self._sent["metadata"], "uid": _uid_of(child.kind, child.key)}}
+        return ChildChange(child.kind, child.key, given, given or Snapshot(made))
+
+    async def _read(self, kind: Kind, key: Key, uid: str) -> StoredChild | None:
+        if not (given := self._cache.owned[kind].store.objects.get(key)):
+            return None
+        child = StoredChild.of(self._scene, None, kind, given, given.parse())
+        # Given objects need not have uids of their own.
+        candidate = child.candidate._replace(
+            uid=_uid_of(kind, key), is_ours=self._stands_for_child(given), is_orphan=False
+        )
+        return child._replace(candidate=candidate)
+
+    def _stands_for_child(self, given: Snapshot) -> bool:
+        """A given object stands for the child itself, unless it names a controller that is not this owner."""
+        owner = self._scene.owner
+        return not given.owner or (given.owner.kind, given.owner.name) == (
+            owner.kind.name,
+            owner.seen.key.name,
+        )
+
+
+def _uid_of(kind: Kind, key: Key) -> str:
+    return f"uid of {kind.describe(key)}"
+
+
+class _LoggedProgress:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
         self._journal.log.info("%s: %s", outcome.reason, outcome.message)
@@ -148,10 +177,12 @@ async def call(
         return Result("skipped", "", "", None, None, {}, [], [])
     journal = Journal(declared, subject, lambda _: None)
     reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
-    backend = _Offline(
-        operator, declared, Subject(cache.handled[declared.kind], subject), journal, reads, cache
-    )
-    context = Context(journal, reads, backend, backend, None, using or {})
+    owner = Subject(cache.handled[declared.kind], subject)
+    scene = Scene(operator, declared, owner, journal, None, bool(operator.settings.protect_data))
+    deletions = Deletions(scene)
+    home = _OfflineHome(scene, reads, cache, deletions)
+    children = Children(scene, deletions, home)
+    context = Context(journal, reads, children, _LoggedProgress(journal), None, using or {})
     try:
         status = await function(load(declared.cls, subject.body), context)
         outcome = journal.outcome_of_return(status)
@@ -159,6 +190,11 @@ async def call(
         status, outcome = verdict.status, outcome_of_error(verdict)
     if outcome.error:
         raise outcome.error
+    events = [(event.reason, event.message) for event in journal.events]
+    if function is declared.function and outcome.state.is_complete:
+        await children.prune()
+    if journal.held:
+        journal.conditions[DELETION_HELD] = condition_for([*journal.held.values()], operator.name)
     intent = intent_for(outcome, journal.conditions.values(), subject, operator.writer_of(declared))
     conditions = {condition["type"]: Condition.model_validate(condition) for condition in intent.conditions}
     state: Any = (State.WAITING if outcome.state is State.UNREADY else outcome.state).value
@@ -169,8 +205,13 @@ async def call(
         min((delay for delay in (outcome.after, journal.run_again_in()) if delay is not None), default=None),
         status,
         conditions,
-        backend.children,
-        [(event.reason, event.message) for event in journal.events],
+        home.children,
+        events,
+        [
+            load(declared.owns[change.kind], change.before.body, lenient=True)
+            for change in journal.children.values()
+            if change.before and not change.after
+        ],
     )
 
 

@@ -33,7 +33,7 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
-from kopfstand.testing.stand_ins import WORKLOADS, make_ready
+from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, make_ready
 from kopfstand.testing.verification.verifier import Options, Verification, Verifier
 from kopfstand.testing.waiting import TIMEOUT, until
 
@@ -196,8 +196,8 @@ class Sandbox:
         must come back when it is deleted, and it then gets the status again that you had given it. A failure
         names the phase in which it happened.
 
-        A child is not deleted if it is kept, is never updated, is a Namespace, is a Secret that the handler
-        reads, or has a finalizer.
+        A child is not deleted if it is kept, is never updated, has `initial=` values, was adopted under
+        `protect_data`, is a Namespace, is a Secret that the handler reads, or has a finalizer.
         """
         __tracebackhide__ = True
         await Convergence(self, self._operator(), await target_of(api_of(self.client), obj), timeout).check(
@@ -208,13 +208,16 @@ class Sandbox:
     async def make_workloads_ready(self) -> None:
         """Write the status that each workload in the namespace would have if its pods ran.
 
-        That covers Deployments, StatefulSets, DaemonSets, ReplicaSets, Jobs, Pods and volume claims.
+        That covers Deployments, StatefulSets, DaemonSets, ReplicaSets, Jobs, Pods and volume claims. It also
+        finishes the deletion of a StatefulSet that is being recreated, as the garbage collector would.
         """
         api = api_of(self.client)
         for kind in WORKLOADS:
             async for items, _ in api.pages(Scope(kind, self.namespace)):
                 for item in items:
                     await make_ready(api, kind, item)
+                    if "orphan" in item["metadata"].get("finalizers", ()):
+                        await finish_deleting(api, kind, item)
 
     async def verify(
         self,

@@ -7,7 +7,7 @@ the object returns to the version that it came from, unless that part was edited
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -21,7 +21,9 @@ from kopfstand.model.json import Json, rebase, same
 from kopfstand.model.kinds import key_of
 from kopfstand.model.names import CONVERSION_ANNOTATION
 from kopfstand.model.samples import Sampler
+from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
+from kopfstand.telemetry.logs import on_one_line
 
 log = logging.getLogger("kopfstand.conversion")
 
@@ -30,6 +32,9 @@ _CARRIED = ("conditions", "observedGeneration")
 # The server's limit for all annotations of an object.
 _MOST_ANNOTATIONS = 256 << 10
 _GUESSES, _AGREEING = 60, 12
+# The fields whose loss has been logged. The keys of a map are among their paths, so there is a limit.
+_logged: set[tuple[ResourceClass, ResourceClass, str]] = set()
+_MOST_LOGGED = 256
 
 
 class ConversionError(Exception):
@@ -91,7 +96,8 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     result = _converted(versions.converters[source, target], obj, source, target)
     if lost := kept.pop(kind_of(target).version, None):
         now = content_of(result)
-        result = _with_carried(rebase(lost["was"], _opened(lost["became"], lost["was"], now), now), result)
+        became = _opened(lost["became"], lost["was"], now)
+        result = _with_carried(rebase(lost["was"], became, now, sure_by=shape_of(target).keys), result)
 
     back: Json = {}
     # If the way back fails, everything is kept. This direction still works, and reading needs only it.
@@ -103,6 +109,7 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
     was, became = _without_shared(content_of(was), content_of(back))
     kept.pop(kind_of(source).version, None)
     if was or became:
+        _log_losses(obj, source, target, was, became if back else was)
         kept[kind_of(source).version] = {"was": was, "became": became}
     if kept:
         annotations[CONVERSION_ANNOTATION] = orjson.dumps(kept, option=orjson.OPT_SORT_KEYS).decode()
@@ -110,6 +117,43 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
         "kind": obj["kind"],
         "metadata": metadata | ({"annotations": annotations} if annotations else {}),
     }
+
+
+def _log_losses(obj: Json, source: ResourceClass, target: ResourceClass, was: Json, became: Json) -> None:
+    """Name each field that does not survive the way there and back, the first time that it is seen."""
+    news = {(source, target, path) for path in _differences(was, became)} - _logged
+    if not news or len(_logged) > _MOST_LOGGED or _guess(obj, source, 0) != {"spec": {}, **obj}:
+        return
+    _logged.update(news)
+    log.warning(
+        "%s of %s %s does not come back from %s through the converters, so it is kept in the annotation %s. "
+        "That is right if %s has no such field. If a converter forgets it, see 'When a converter forgets a "
+        "field' in the manual.",
+        on_one_line(", ".join(sorted(path for _, _, path in news))),
+        kind_of(source).name,
+        kind_of(source).version,
+        kind_of(target).version,
+        CONVERSION_ANNOTATION,
+        kind_of(target).version,
+    )
+
+
+def _differences(was: Any, became: Any, path: str = "") -> Iterator[str]:
+    if isinstance(was, dict) and isinstance(became, dict):
+        for key, value in was.items():
+            yield from _differences(value, became.get(key), f"{path}.{key}".lstrip("."))
+    elif isinstance(was, list) and isinstance(became, list) and len(was) == len(became):
+        for pair in zip(was, became, strict=True):
+            yield from _differences(*pair, f"{path}.*")
+    elif not same(was, became):
+        yield path
+
+
+def _guess(obj: Json, cls: ResourceClass, seed: int) -> Json:
+    """The object, with made-up values for the required fields that it lacks."""
+    sampler = Sampler(cls, seed, plain=seed % 2 == 0)
+    whole: Json = sampler.completed({"spec": {}, **obj}, sampler.root)
+    return whole
 
 
 def _converted(
@@ -127,17 +171,12 @@ def _converted(
             raise TypeError(f"{function.__name__} returned {type(result).__name__}, not {target.__name__}")
         return _with_carried(_wire(result), obj)
 
-    def guess(seed: int) -> Json:
-        sampler: Sampler = Sampler(source, seed, plain=seed % 2 == 0)
-        whole: Json = sampler.completed({"spec": {}, **obj}, sampler.root)
-        return whole
-
-    if guess(0) == {"spec": {}, **obj}:
+    if _guess(obj, source, 0) == {"spec": {}, **obj}:
         return run(obj)
     results: list[Json] = []
     for seed in range(_GUESSES):
         with contextlib.suppress(Exception):
-            results.append(run(guess(seed)))
+            results.append(run(_guess(obj, source, seed)))
         if len(results) == _AGREEING:
             break
     common: Json = _common(results or [run(obj)])

@@ -9,7 +9,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.chart.crd_templates import crd_templates
 from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
 from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
-from kopfstand.manifests.rbac import rules_of
+from kopfstand.manifests.rbac import OWNER_VERBS, rules_of
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.json import Json
@@ -45,4 +45,19 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         chart / "Chart.yaml": read(chart / "Chart.yaml") or source(_SOURCE / "Chart.yaml"),
         chart / "values.yaml": with_missing(chart / "values.yaml", source(_SOURCE / "values.yaml")),
         chart / "values.schema.json": as_json(schema),
+    }
+
+
+def no_longer_owned(operator: Declarations, chart: Path) -> list[str]:
+    """The resources that the chart on disk could own, and that the operator no longer owns."""
+    before = parsed(chart / "operator.yaml").get("rules") or {}
+    return sorted(_owned_by(before) - _owned_by(rules_of(operator)._asdict()))
+
+
+def _owned_by(rules: Json) -> set[str]:
+    return {
+        f"{rule['resources'][0]}.{rule['apiGroups'][0]}".rstrip(".")
+        for scoped in rules.values()
+        for rule in scoped
+        if set(rule["verbs"]) >= set(OWNER_VERBS)
     }

@@ -5,7 +5,7 @@ carries a digest of its intent, and `managedFields` shows whether anyone has tou
 digest is a stored format: the same handler must give the same one in every release.
 """
 
-import base64
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from kopfstand.declarations.operator import Declarations, Handler
@@ -15,8 +15,17 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import covers
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import SECRET, Key, Kind
-from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION, digest
+from kopfstand.model.names import (
+    DATA_ANNOTATION,
+    INTENT_ANNOTATION,
+    KEEP_ANNOTATION,
+    OPERATOR_LABEL,
+    OWNER_ANNOTATION,
+    digest,
+)
+from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children.initial import Places, blanked, places_of, with_live_values
 
 Update = Literal["apply", "never", "recreate"]
 _UPDATES = get_args(Update)
@@ -29,6 +38,7 @@ class Options(NamedTuple):
     adopt: bool = False
     orphan: bool = False
     update: Update = "apply"
+    initial: Sequence[str] = ()
 
 
 class Child(NamedTuple):
@@ -42,6 +52,10 @@ class Child(NamedTuple):
     is_custom: bool
     # The digest of the body before its nulls were left out, which children that are stored may still have.
     earlier_digest: str | None = None
+    # The places that `initial=` names.
+    places: Places | None = None
+    # The part of the body that we must own for the child to be current, if that is not all of it.
+    required: Json | None = None
 
     @property
     def digest(self) -> str:
@@ -55,8 +69,24 @@ class Child(NamedTuple):
             metadata["ownerReferences"] = others
         metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k != INTENT_ANNOTATION}
         body = {**self.body, "metadata": metadata}
-        metadata["annotations"][INTENT_ANNOTATION] = _digest_of(body)
+        metadata["annotations"][INTENT_ANNOTATION] = _digest_of(body, self.places)
         return self._replace(body=body, earlier_digest=None)
+
+    def onto(self, live: Json | None, mark: str | None) -> "Child":
+        """The child as it is written onto `live`: with the values that `initial=` leaves, and with a mark."""
+        if not mark and not (self.places and live):
+            return self
+        body = required = self.body
+        if self.places and live:
+            body, required = with_live_values(body, self.places, live)
+        if mark:
+            annotations = {**body["metadata"]["annotations"], DATA_ANNOTATION: mark}
+            body = {**body, "metadata": {**body["metadata"], "annotations": annotations}}
+        return self._replace(body=body, required=required)
+
+    def has_changed_since(self, live: Json) -> bool:
+        """Whether the stored object shows that its last apply stated something else."""
+        return annotation_of(live, INTENT_ANNOTATION) is not None and not self.was_last_stated_of(live)
 
     def was_last_stated_of(self, live: Json) -> bool:
         """Whether the last apply of the stored object stated the same."""
@@ -68,7 +98,7 @@ class Child(NamedTuple):
         return (
             bool(owned)
             and self.was_last_stated_of(live)
-            and covers(ownable(self.body), live, owned, self.is_custom)
+            and covers(ownable(self.required or self.body), live, owned, self.is_custom)
         )
 
 
@@ -83,8 +113,10 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
     """Turn what a handler passed to `ctx.apply` into a child of `owner`, or raise `UsageError`."""
     if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
+    if options.initial and options.update == "never":
+        raise UsageError("update='never' would not fill in what initial= names: leave update= out")
     body = body_of(obj, "stated")
-    kind = _declared_kind(obj, body, handler)
+    kind = declared_kind(obj, body, handler)
     metadata = body["metadata"] = body.get("metadata") or {}
     if not _is_blank(body.pop("status", None)) or any(
         map(metadata.get, ("uid", "resourceVersion", "generateName"))
@@ -95,10 +127,15 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
         )
     for name in ("uid", "resourceVersion", "generateName", "creationTimestamp", "generation"):
         metadata.pop(name, None)
-    key = _place(kind, metadata, owner)
+    key = key_for(kind, metadata, owner)
     if kind == SECRET:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
+    is_custom = not is_builtin(handler.owns[kind])
+    places = None
+    if options.initial:
+        body = _without_nulls(body, everywhere=not is_custom)
+        metadata, places = body["metadata"], places_of(options.initial, body, kind)
 
     if not options.orphan:
         reference = {
@@ -113,7 +150,9 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
     if options.keep or options.orphan:
         metadata["annotations"][KEEP_ANNOTATION] = "true"
 
-    is_custom = not is_builtin(handler.owns[kind])
+    if places:
+        body["metadata"]["annotations"][INTENT_ANNOTATION] = _digest_of(body, places)
+        return Child(kind, key, body, options, is_custom, places=places)
     encoded = serialised(body, sort_keys=True)
     stated, earlier = digest(encoded, 32), None
     if b":null" in encoded:
@@ -123,8 +162,8 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
     return Child(kind, key, body, options, is_custom, earlier)
 
 
-def _digest_of(body: Json) -> str:
-    return digest(serialised(body, sort_keys=True), 32)
+def _digest_of(body: Json, places: Places | None = None) -> str:
+    return digest(serialised(blanked(body, places) if places else body, sort_keys=True), 32)
 
 
 def _is_blank(status: Any) -> bool:
@@ -146,8 +185,8 @@ def _without_nulls(value: Any, everywhere: bool) -> Any:
     return [_without_nulls(item, everywhere) for item in value] if isinstance(value, list) else value
 
 
-def _place(kind: Kind, metadata: Json, owner: Snapshot) -> Key:
-    """Fill in the name and the namespace, which default to the owner's."""
+def key_for(kind: Kind, metadata: Json, owner: Snapshot) -> Key:
+    """A child's key. This fills in its name and its namespace, which default to the owner's."""
     name = metadata["name"] = metadata.get("name") or owner.key.name
     if not kind.namespaced:
         return Key("", name)
@@ -162,25 +201,8 @@ def _place(kind: Kind, metadata: Json, owner: Snapshot) -> Key:
     return Key(namespace, name)
 
 
-def state_once(stated: dict[tuple[Kind, Key], Json], child: Child) -> None:
-    """Note that a child is stated. Raises `UsageError` if this pass has stated it differently."""
-    if stated.setdefault((child.kind, child.key), child.body) != child.body:
-        raise UsageError(
-            f"{child.kind.describe(child.key)} was applied twice in one pass, differently, and each would "
-            "undo the other: apply it once, or give each child its own metadata.name"
-        )
-
-
-def fold_string_data(secret: Json) -> None:
-    """Move a Secret's `stringData` into its `data`, as the server does."""
-    text = secret.pop("stringData", None) or {}
-    if not all(isinstance(value, str) for value in text.values()):
-        raise UsageError(f"the stringData of Secret {secret['metadata']['name']} must hold only strings")
-    if encoded := {key: base64.b64encode(value.encode()).decode() for key, value in text.items()}:
-        secret["data"] = {**(secret.get("data") or {}), **encoded}
-
-
-def _declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
+def declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
+    """The kind in `owns=` that an object is of. Raises `UsageError`, naming the fix, if there is none."""
     for kind in handler.owns:
         if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
             return kind

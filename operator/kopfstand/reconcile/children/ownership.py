@@ -5,24 +5,28 @@ annotation names, for as long as that owner exists. A restore or an orphaning de
 owner is gone, and those are free for the next owner that states them. Anything else needs `adopt=True`.
 """
 
+from collections.abc import Iterator
+
 from kopfstand.cache.cache import Cache
-from kopfstand.cache.partition import Sync
-from kopfstand.client.api import Api, Scope
-from kopfstand.declarations.operator import Declarations
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key, Kind, key_of
-from kopfstand.model.names import KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION
-from kopfstand.model.snapshot import Snapshot, controller_of
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import DATA_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION
+from kopfstand.model.snapshot import controller_of
 from kopfstand.reconcile.children.intent import Child, annotation_of
-from kopfstand.reconcile.subject import Subject
-from kopfstand.status.outcome import ChildNotOwned, NotReady
+from kopfstand.reconcile.scene import Scene
+from kopfstand.status.outcome import ChildNotOwned
 
 
 class Ownership:
-    """Answers for the owner of one pass. `api` is None in a unit test, where the cache has all there is."""
+    """Answers for the owner of one pass."""
 
-    def __init__(self, operator: Declarations, owner: Subject, cache: Cache, api: Api | None) -> None:
-        self._operator, self._owner, self._cache, self._api = operator, owner, cache, api
+    def __init__(self, scene: Scene, cache: Cache) -> None:
+        self._operator, self._owner, self._cache, self._api = scene.operator, scene.owner, cache, scene.api
+
+    def earlier_owner(self, live: Json) -> str | None:
+        """The uid of the owner for which this operator made an object, if it made the object at all."""
+        made_by_us = live["metadata"].get("labels", {}).get(OPERATOR_LABEL) == self._operator.slug
+        return annotation_of(live, OWNER_ANNOTATION) if made_by_us else None
 
     def is_ours(self, live: Json) -> bool:
         """Whether an object already belongs to this owner."""
@@ -42,8 +46,7 @@ class Ownership:
             )
             whose = f"{'an earlier ' * same_name}{controller.kind} {controller.name}"
             raise ChildNotOwned(f"{subject} belongs to {whose}, so it is left alone: {rename}")
-        made_by_us = live["metadata"].get("labels", {}).get(OPERATOR_LABEL) == self._operator.slug
-        earlier = annotation_of(live, OWNER_ANNOTATION) if made_by_us else None
+        earlier = self.earlier_owner(live)
         if earlier and (living := await self._find_owner(child, earlier)):
             raise ChildNotOwned(f"{subject} belongs to {living}, so it is left alone: {rename}")
         if not earlier and not child.options.adopt:
@@ -52,38 +55,30 @@ class Ownership:
                 "with ctx.apply(..., adopt=True)"
             )
 
-    async def require_owner(self, ask_server: bool = False) -> Snapshot:
-        """The owner as it is now. Raises if it was deleted during this pass, perhaps orphaning on purpose."""
-        owner = self._owner
-        now = owner.store.objects.get(owner.seen.key)
-        if ask_server and self._api:
-            now = Snapshot(await self._api.get(owner.kind, owner.seen.key))
-        if not now or now.uid != owner.seen.uid or (now.deleting and not owner.seen.deleting):
-            raise NotReady("Deleting", f"{owner} is being deleted")
-        return now
-
     async def _find_owner(self, child: Child, uid: str) -> str | None:
         """The description of the object with this uid, among all that could own the child."""
-        for kind in {handler.kind for handler in self._operator.handlers if child.kind in handler.owns}:
+        handlers, resource = self._operator.handlers, child.kind.resource
+        for kind in {
+            each.kind for each in handlers if any(owned.resource == resource for owned in each.owns)
+        }:
             # A restore into another namespace leaves the original owner alive, but it cannot own this copy.
             if key := await self._find_uid(kind, child.key.namespace if kind.namespaced else "", uid):
                 return kind.describe(key)
         return None
 
     async def _find_uid(self, kind: Kind, namespace: str, uid: str) -> Key | None:
-        store = self._cache.handled[kind]
-        partition = store.partition_of(namespace)
-        if not self._api or (partition and partition.sync is Sync.CURRENT and not store.selector.text):
-            return next(
-                (key for key, obj in store.objects.items() if obj.uid == uid and key.namespace == namespace),
-                None,
-            )
-        # The owner may be another install's, and so not in our cache.
-        async for items, _ in self._api.pages(Scope(kind, namespace, metadata_only=True)):
-            for item in items:
-                if item["metadata"]["uid"] == uid:
-                    return key_of(item)
-        return None
+        cache = self._cache
+        cached = cache.handled[kind].objects.values()
+        if key := next(
+            (obj.key for obj in cached if obj.uid == uid and obj.key.namespace == namespace), None
+        ):
+            return key
+
+        def claimants() -> Iterator[str]:
+            for tracker in cache.owned.values():
+                yield from (child.claimant for child in tracker.store.objects.values() if child.claimant)
+
+        return await cache.departures.find(self._api, kind, namespace, uid, claimants) if self._api else None
 
 
 def marks_patch(child: Child, live: Json, owner_uid: str) -> Json:
@@ -94,6 +89,7 @@ def marks_patch(child: Child, live: Json, owner_uid: str) -> Json:
         ("labels", OPERATOR_LABEL),
         ("annotations", OWNER_ANNOTATION),
         ("annotations", KEEP_ANNOTATION),
+        ("annotations", DATA_ANNOTATION),
     ):
         if (value := wanted[section].get(name)) != present.get(section, {}).get(name):
             patch.setdefault(section, {})[name] = value

@@ -2,28 +2,23 @@
 
 import re
 
-from kopfstand.client.errors import ApiError
+from kopfstand.client.errors import ApiError, is_by_admission
+from kopfstand.client.redaction import without_value
 
 _IMMUTABLE = re.compile(
-    r"immutable|(may|can) ?not (be )?(change|modif|update)|updates to .* are forbidden|can not be less",
+    r"immutable|(may|can) ?not (be )?(change|modif|update)|updates to .* are forbidden|self ?== ?oldSelf",
     re.IGNORECASE,
 )
-_BY_ADMISSION = re.compile("denied (the )?request")
 
 
 def says_immutable(error: ApiError) -> bool:
-    """Whether the server says that some field cannot change."""
-    return bool(_IMMUTABLE.search(str(error)))
+    """Whether the server itself says that some field cannot change.
 
-
-def is_about_the_change(error: ApiError) -> bool:
-    """Whether a refusal of a valid object means that only a new object can be so.
-
-    A CRD's rule may say that in any words. A policy or a webhook must say it in so many.
+    A policy or a webhook may use the same words, but what it forbids today it may allow tomorrow. The
+    object's name and the refused values are not looked at, since they can hold any word.
     """
-    return says_immutable(error) or (
-        bool(error.details.get("causes")) and not _BY_ADMISSION.search(str(error))
-    )
+    causes = [without_value(cause.get("message", "")) for cause in error.details.get("causes", ())]
+    return not is_by_admission(error) and any(map(_IMMUTABLE.search, causes))
 
 
 def is_about_size(error: ApiError) -> bool:

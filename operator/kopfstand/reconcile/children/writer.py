@@ -14,8 +14,10 @@ import functools
 from kopfstand.client.api import Api
 from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, is_outage
 from kopfstand.client.redaction import redacted
+from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, was_made_by_another
 from kopfstand.model.fields import Path, contested, without_emptied
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import SECRET
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children import refusals
 from kopfstand.reconcile.children.intent import Child, ownable
@@ -23,9 +25,11 @@ from kopfstand.reconcile.children.merge import Merge, Part, departures
 from kopfstand.reconcile.children.obstacles import Obstacles, claimed
 from kopfstand.reconcile.children.ownership import Ownership, marks_patch
 from kopfstand.reconcile.children.replicas import with_replicas_kept
-from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.children.stored import StoredChild
+from kopfstand.reconcile.deletions import Deletions
+from kopfstand.reconcile.gate import Action, Motive
 from kopfstand.reconcile.result import ChildChange, Rival
-from kopfstand.reconcile.subject import Subject
+from kopfstand.reconcile.scene import Scene
 from kopfstand.status.outcome import NotReady
 
 # No object has this version. An apply that states it can create an object, but never change one.
@@ -34,21 +38,18 @@ _ATTEMPTS = 10
 
 
 class ChildWriter:
-    """One call of `ctx.apply`. `cls` is the class under which the child's kind was declared."""
+    """One call of `ctx.apply`. `api` is that of the child's cluster."""
 
     def __init__(
-        self,
-        child: Child,
-        cls: type,
-        owner: Subject,
-        ownership: Ownership,
-        journal: Journal,
-        api: Api,
-        field_manager: str,
+        self, child: Child, scene: Scene, api: Api, ownership: Ownership, deletions: Deletions
     ) -> None:
-        self._child, self._cls, self._owner, self._ownership = child, cls, owner, ownership
-        self._journal, self._api, self._field_manager = journal, api, field_manager
+        self._child, self._scene, self._api = child, scene, api
+        self._ownership, self._deletions = ownership, deletions
+        self._owner, self._journal = scene.owner, scene.journal
+        self._field_manager = scene.handler.field_manager
         self._live: Json | None = None
+        # Why the gate has refused to make the child anew, as a sentence for the end of the server's refusal.
+        self._not_recreated = ""
 
     async def converge(self, cached: Snapshot | None) -> ChildChange:
         """Raises `ChildNotOwned`, or an `ApiError` that names the refused fields and none of their values."""
@@ -63,7 +64,11 @@ class ChildWriter:
             if is_outage(error):
                 raise
             child = self._child
-            raise redacted(error, child.kind.describe(child.key), child.body, self._live or {}) from None
+            safe = redacted(error, child.kind.describe(child.key), child.body, self._live or {})
+            safe.args = (
+                (f"{str(safe).rstrip('.')}.{self._not_recreated}",) if self._not_recreated else safe.args
+            )
+            raise safe from None
 
     async def _from_cache(self, cached: Snapshot | None) -> ChildChange | None:
         """The change, if the cache shows all that is needed to make it."""
@@ -74,12 +79,12 @@ class ChildWriter:
         live = self._live = cached.parse()
         if not self._ownership.is_ours(live):
             return None
-        child, owned = self._as_stated_of(cached), cached.applied_by(self._field_manager)
+        child, owned = self._as_stated_of(cached, live), cached.applied_by(self._field_manager)
         if self._needs_nothing(child, cached, live, owned):
             return self._change(cached, cached)
         is_plain = cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
-        if is_plain and not any(departures(live, child.body, owned)):
-            await self._ownership.require_owner()
+        if is_plain and mark_of(live) == mark_of(child.body) and not any(departures(live, child.body, owned)):
+            await self._owner.require_living()
             with contextlib.suppress(Conflict, Invalid):
                 return self._change(cached, await self._apply(child.body, cached), child.digest)
         return None
@@ -90,14 +95,14 @@ class ChildWriter:
         except NotFound:
             return await self._create()
         before, is_ours = Snapshot(live, self._field_manager), self._ownership.is_ours(live)
-        child, owned = self._as_stated_of(before), before.applied_by(self._field_manager)
+        child, owned = self._as_stated_of(before, live), before.applied_by(self._field_manager)
         if not is_ours:
             await self._ownership.require_free(child, live)
         if (is_ours or before.deleting) and self._needs_nothing(child, before, live, owned):
             return self._change(before, before)
         # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
-        await self._ownership.require_owner(ask_server=not before.owner)
-        if child.options.update == "never":
+        await self._owner.require_living(None if before.owner else self._scene.api)
+        if child.options.update == "never" or (is_ours and child.is_current(live, owned)):
             metadata = {
                 **marks_patch(child, live, self._owner.seen.uid),
                 "resourceVersion": str(before.version),
@@ -116,30 +121,50 @@ class ChildWriter:
         )
         return self._change(before, after, child.digest, rivals)
 
-    def _as_stated_of(self, existing: Snapshot) -> Child:
-        """Cleanup may change a child that the user has chosen to orphan, but must not claim it again."""
+    def _as_stated_of(self, existing: Snapshot, live: Json) -> Child:
+        child = self._child
+        # Cleanup may change a child that the user has chosen to orphan, but must not claim it again.
         if self._owner.seen.deleting and not existing.owner:
-            return self._child.disowned(self._owner.seen.uid)
-        return self._child
+            child = child.disowned(self._owner.seen.uid)
+        return child.onto(live, self._mark_for(live))
+
+    def _mark_for(self, live: Json | None) -> str | None:
+        """What the child's mark should say about its data. A child that has a mark keeps it up to date."""
+        child, present = self._child, mark_of(live) if live else None
+        if present == ADOPTED or not (present or self._scene.protect_data):
+            return present
+        if live and not (self._ownership.is_ours(live) or self._ownership.earlier_owner(live)):
+            return ADOPTED
+        if live and not present:
+            # It was written without `protect_data`, and nothing has noted whether it was adopted then.
+            if child.options.adopt or (child.kind == SECRET and was_made_by_another(live)):
+                return ADOPTED
+            if child.kind != SECRET:
+                return None
+        is_generated = child.kind == SECRET and (child.places or child.options.update == "never")
+        return GENERATED if is_generated else NO_DATA
 
     def _needs_nothing(self, child: Child, existing: Snapshot, live: Json, owned: Json) -> bool:
         if existing.deleting and not self._owner.seen.deleting:
             return True  # It is made anew once it has gone.
         if child.options.update == "never":
             return not marks_patch(child, live, self._owner.seen.uid)
-        return child.is_current(live, owned)
+        return child.is_current(live, owned) and mark_of(live) == mark_of(child.body)
 
-    async def _create(self, replacing: Snapshot | None = None) -> ChildChange:
-        owner, child = await self._ownership.require_owner(), self._child
+    async def _create(self, child: Child | None = None) -> ChildChange:
+        owner, child = (
+            await self._owner.require_living(),
+            child or self._child.onto(None, self._mark_for(None)),
+        )
         if "foregroundDeletion" in owner.finalizers and owner.deleting and not child.options.orphan:
             waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
             raise NotReady("Deleting", waiting, after=1)
         body = {**child.body, "metadata": {**child.body["metadata"], **_ONLY_IF_ABSENT}}
-        return self._change(replacing, await self._write("apply", body), child.digest)
+        return self._change(None, await self._write("apply", body), child.digest)
 
     async def _update(self, child: Child, before: Snapshot, live: Json) -> Snapshot:
         owned = before.applied_by(self._field_manager)
-        body = await with_replicas_kept(self._api, child, self._cls, live, owned)
+        body = await with_replicas_kept(self._api, child, self._scene.handler.owns[child.kind], live, owned)
         obstacles = Obstacles(self._api, child, Merge(live, body, self._field_manager), self._field_manager)
         leaving = list(departures(live, body, owned))
         dropped = [departure.path for departure in leaving if departure.dropped]
@@ -156,8 +181,8 @@ class ChildWriter:
                     raise Conflict("its managedFields have changed", code=409) from None
                 if parts := await obstacles.behind_refusal():
                     return await apply_without(parts + await obstacles.twins(leaving, parts), live)
-            if is_valid_as_new and child.options.update == "recreate" and refusals.is_about_the_change(error):
-                return await self._recreate(before, error)
+            if is_valid_as_new and child.options.update == "recreate":
+                return await self._recreate(child, before, live, error)
             raise
 
     async def _apply_without(
@@ -195,27 +220,29 @@ class ChildWriter:
             return False
         return True
 
-    async def _recreate(self, before: Snapshot, refusal: Invalid) -> Snapshot:
-        child = self._child
-        if before.deleting:
+    async def _recreate(self, child: Child, before: Snapshot, live: Json, refusal: Invalid) -> Snapshot:
+        stored = StoredChild.of(self._scene, self._api, child.kind, before, live)
+        candidate = stored.candidate._replace(
+            is_stated=True,
+            is_kept=child.options.keep,
+            is_orphan=stored.candidate.is_orphan or child.options.orphan,
+            data=stored.candidate.data or data_in(child.kind, child.body, mark_of(child.body)),
+            intent_changed=child.has_changed_since(live),
+            is_immutable=refusals.says_immutable(refusal),
+        )
+        [decision] = await self._deletions.delete([stored._replace(candidate=candidate)], Motive.RECREATE)
+        if decision.candidate != candidate:
+            raise Conflict("it has changed since the server refused it", code=409)
+        if decision.action is not Action.DELETE:
+            self._not_recreated = f" It is not made anew, since {decision.reason}."
             raise refusal
         if self._api.dry_run:
             return Snapshot(child.body)
-        owner = await self._ownership.require_owner(ask_server=True)
-        if owner.inputs != self._owner.seen.inputs or self._journal.unknowns:
-            raise refusal  # What is stated may be out of date, and nothing is deleted on such knowledge.
-        await self._api.delete(child.kind, child.key, uid=before.uid, version=before.version)
+        # If finalizers still hold the old object, this is a conflict. Its going then wakes the owner.
+        created = await self._create(child)
         self._journal.echoes.add((before.uid, None))
-        self._journal.announce(
-            "Recreated", f"Deleted {child.kind.describe(child.key)} to make it anew, as it cannot be changed."
-        )
-        with contextlib.suppress(Conflict):
-            created = await self._create()
-            assert created.after
-            return created.after
-        # Finalizers still hold it. Its going wakes the owner, and that pass creates it.
-        self._journal.echoes.remove((before.uid, None))
-        raise Conflict("it is being deleted", code=409)
+        assert created.after
+        return created.after
 
     async def _apply(self, body: Json, onto: Snapshot) -> Snapshot:
         if self._child.is_custom:
@@ -248,5 +275,11 @@ class ChildWriter:
     ) -> ChildChange:
         child = self._child
         return ChildChange(
-            child.kind, child.key, before, after, written, rivals, child.options.update == "never"
+            child.kind,
+            child.key,
+            before,
+            after,
+            written,
+            rivals,
+            child.options.update == "never" or bool(child.places),
         )

@@ -10,6 +10,7 @@ import orjson
 
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Request, Response, Send
+from kopfstand.client.deleting import delete
 from kopfstand.client.errors import Forbidden, Invalid, NotFound, Unavailable
 from kopfstand.client.target import Target
 from kopfstand.model.codec.dump import dump
@@ -233,7 +234,7 @@ class Trial:
             if is_garbage and "deletionTimestamp" not in obj["metadata"]:
                 acted = True
                 with contextlib.suppress(NotFound):
-                    await self._admin.delete(kind, key_of(obj), uid=None)
+                    await delete(self._admin, kind, key_of(obj), uid=None)
             else:
                 acted |= await finish_deleting(self._admin, kind, obj) or await make_ready(
                     self._admin, kind, obj
@@ -255,7 +256,7 @@ class Trial:
 
     async def _delete(self, kind: Kind, key: Key) -> None:
         with contextlib.suppress(NotFound):
-            await self._admin.delete(kind, key, uid=None)
+            await delete(self._admin, kind, key, uid=None)
             self._deleted = True
             self.story.append(f"{name_of(kind.stub(key), self._home)} is deleted.")
 
@@ -268,7 +269,7 @@ class Trial:
             key = key_of(obj)
             if kind.name != "Namespace" and (self._touched[kind, key] or (kind, key) in self._applied):
                 with contextlib.suppress(NotFound):
-                    await self._admin.delete(kind, key, uid=None)
+                    await delete(self._admin, kind, key, uid=None)
                     await self._admin.write("merge", kind, key, {"metadata": {"finalizers": None}})
 
 

@@ -1,0 +1,146 @@
+"""The home of the children that are objects in a cluster."""
+
+import contextlib
+from typing import Any
+
+from kopfstand.client.errors import ApiError, NotFound
+from kopfstand.model.codec.convert import body_of, load
+from kopfstand.model.data import mark_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children.intent import Child, Options, child_for, declared_kind, key_for
+from kopfstand.reconcile.children.ownership import Ownership
+from kopfstand.reconcile.children.refusals import is_namespace_terminating
+from kopfstand.reconcile.children.stored import StoredChild
+from kopfstand.reconcile.children.writer import ChildWriter
+from kopfstand.reconcile.deletions import Deletions
+from kopfstand.reconcile.finalizer import release_command
+from kopfstand.reconcile.gate import Action, Motive
+from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.result import ChildChange
+from kopfstand.reconcile.scene import Scene
+from kopfstand.status.outcome import NotReady
+
+
+class ClusterHome:
+    """One owner's children in one cluster. A child is one object, through whichever version it is named."""
+
+    def __init__(self, scene: Scene, reads: Reads, ownership: Ownership, deletions: Deletions) -> None:
+        self._scene, self._reads, self._ownership, self._deletions = scene, reads, ownership, deletions
+        # The digest of each child that is stated, by its resource and key. None is one that is deleted.
+        self._stated: dict[tuple[str, Key], str | None] = {}
+        self._stated_uids: set[str] = set()
+
+    async def apply(self, obj: Any, options: Options) -> Any:
+        """Make the server have a child as stated, and return the live object."""
+        scene, journal = self._scene, self._scene.journal
+        try:
+            child = child_for(obj, scene.owner.seen, scene.handler, scene.operator, options)
+        except UsageError as error:
+            # If the handler catches this, we cannot tell which child it still wants.
+            journal.unknowns.append(f"a child could not be stated: {error}")
+            raise
+        # This comes before the attempt, as a handler that catches the failure still wants the child.
+        self._state(child)
+        try:
+            change = await self._converge(child)
+        except (ApiError, NotReady):
+            journal.child_failed = True
+            raise
+        journal.note_child(change)
+        assert change.after
+        self._stated_uids.add(change.after.uid)
+        if change.after.deleting:
+            if not scene.owner.seen.deleting:
+                message = (
+                    f"{child.kind.describe(child.key)} is being deleted, and is made anew once it has gone."
+                )
+                journal.not_ready("ChildTerminating", message)
+            # One that we are only about to adopt is not watched, so nothing would tell us that it has gone.
+            journal.child_failed |= not change.after.owner
+        return load(dict if isinstance(obj, dict) else type(obj), change.after.body, lenient=True)
+
+    async def unstated(self) -> list[StoredChild]:
+        """The owner's children that this pass has neither stated nor deleted."""
+        found = {
+            child.uid: (kind, child)
+            for kind in self._scene.handler.owns
+            for child in self._reads.children_of(kind, self._scene.owner.seen.uid)
+            if child.uid not in self._stated_uids and (kind.resource, child.key) not in self._stated
+        }
+        examined = [await self._examined(kind, child) for kind, child in found.values()]
+        return [child for child in examined if child]
+
+    async def to_delete(self, obj: Any) -> StoredChild | None:
+        """The child that `obj` names. If `obj` was read, a newer object of its name does not count."""
+        scene, body = self._scene, body_of(obj, "stated")
+        kind, metadata = declared_kind(obj, body, scene.handler), dict(body.get("metadata") or {})
+        key = key_for(kind, metadata, scene.owner.seen)
+        is_stated = self._stated.setdefault((kind.resource, key), None) is not None
+        if not (child := await self._read(kind, key, metadata.get("uid") or "")):
+            return None
+        return child._replace(candidate=child.candidate._replace(is_stated=is_stated))
+
+    async def require_known(self) -> None:
+        """Note in the journal if some kind of child cannot be watched where the owner has its children."""
+        for kind in self._scene.handler.owns:
+            # The journal has the reason, and a kind that the cluster lacks has no children.
+            with contextlib.suppress(NotReady):
+                await self._reads.require_children(kind)
+
+    def forget_stated(self) -> None:
+        """Count no child as stated any more."""
+        self._stated.clear()
+        self._stated_uids.clear()
+
+    def _state(self, child: Child) -> None:
+        earlier = self._stated.setdefault((child.kind.resource, child.key), child.digest)
+        if earlier is None:
+            raise UsageError(
+                f"{child.kind.describe(child.key)} was deleted and applied in one pass, which would happen "
+                "again on every pass: apply it only in a pass that does not delete it"
+            )
+        if earlier != child.digest:
+            raise UsageError(
+                f"{child.kind.describe(child.key)} was applied twice in one pass, differently, and each "
+                f"would undo the other: apply it once, or give each child its own metadata.name"
+            )
+
+    async def _converge(self, child: Child) -> ChildChange:
+        scene, owner = self._scene, self._scene.owner
+        assert scene.api
+        cached = await self._reads.cached_child(child.kind, child.key)
+        # An object with no reference to this owner can wake it only as a read does.
+        if child.options.orphan or (cached and (not cached.owner or cached.owner.uid != owner.seen.uid)):
+            self._reads.track_child(child.kind, child.key)
+        try:
+            return await ChildWriter(child, scene, scene.api, self._ownership, self._deletions).converge(
+                cached
+            )
+        except ApiError as error:
+            if not is_namespace_terminating(error):
+                raise
+        message = f"{child.kind.describe(child.key)} cannot be created, since its namespace is terminating."
+        if owner.seen.deleting:
+            command = release_command(scene.operator, owner.kind, *owner.seen.key)
+            message += f" So cleanup cannot finish. Do its work by hand, and then run `{command}`."
+        raise NotReady("NamespaceTerminating", message)
+
+    async def _read(self, kind: Kind, key: Key, uid: str) -> StoredChild | None:
+        scene = self._scene
+        assert scene.api
+        try:
+            live = await scene.api.get_same(kind, key, uid)
+        except NotFound:
+            return None
+        return StoredChild.of(scene, scene.api, kind, Snapshot(live, scene.handler.field_manager), live)
+
+    async def _examined(self, kind: Kind, cached: Snapshot) -> StoredChild | None:
+        scene, live = self._scene, cached.parse()
+        child = StoredChild.of(scene, scene.api, kind, cached, live)
+        # Without a mark, only the `managedFields` that the cache has dropped can show that it was adopted.
+        is_in_doubt = scene.protect_data and not mark_of(live)
+        if is_in_doubt and self._deletions.would(child.candidate, Motive.PRUNE).action is Action.DELETE:
+            return await child.reread()
+        return child

@@ -1,0 +1,108 @@
+"""`initial=`: the values of a child that count only while the live object has none. Pure.
+
+A path that the author wrote is first resolved against the stated body, into the places that it names. The
+intent's digest is taken without the values at those places, so a password that is generated anew on each pass
+is no change. Each write then carries whatever the live object has there.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import within
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import SECRET, Kind
+
+# The places in a body, as a tree: each key or index leads to the places below it, and an empty one is a
+# place.
+Places = dict[str | int, "Places"]
+
+
+def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
+    """The places that the paths name in a stated body. Raises `UsageError` for a path that names none."""
+    if isinstance(paths, str) or not all(isinstance(path, str) for path in paths):
+        raise UsageError("initial= takes a list of paths, like initial=['data.password']")
+    found: list[tuple[str | int, ...]] = []
+    for path in paths:
+        head, dot, rest = path.partition(".")
+        is_string_data = kind == SECRET and head in ("stringData", "string_data")
+        named = list(_resolved(body, f"data{dot}{rest}" if is_string_data else path))
+        if not named:
+            raise UsageError(
+                f"initial= names {path!r}, which this {kind.name} does not state: spell the path as on the "
+                "wire, like 'data.password' or 'spec.ports.*.nodePort'"
+            )
+        if head in ("apiVersion", "kind") or (head == "metadata" and not all(map(_is_one_mark, named))):
+            raise UsageError(f"initial= cannot name {path!r}: of the metadata, name one label or annotation")
+        found += named
+    tree: Places = {}
+    # A place inside another adds nothing, so the outer one comes last and replaces it.
+    for *parents, last in sorted(found, key=len, reverse=True):
+        node = tree
+        for step in parents:
+            node = node.setdefault(step, {})
+        node[last] = {}
+    return tree
+
+
+def _is_one_mark(place: tuple[str | int, ...]) -> bool:
+    return len(place) == 3 and place[1] in ("labels", "annotations")
+
+
+def _resolved(value: Any, path: str) -> Iterator[tuple[str | int, ...]]:
+    """A key may itself have dots, as `tls.key` does, so the path is matched against the stated keys."""
+    members = (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    )
+    for step, member in members:
+        for spelling in ("*", step) if isinstance(step, str) else ("*",):
+            if path == spelling and member is not None:
+                yield (step,)
+            elif path.startswith(f"{spelling}."):
+                yield from ((step, *rest) for rest in _resolved(member, path[len(spelling) + 1 :]))
+
+
+def blanked(stated: Any, places: Places) -> Any:
+    """A stated value with None at each place."""
+    copy = stated.copy()
+    for step, below in places.items():
+        copy[step] = blanked(stated[step], below) if below else None
+    return copy
+
+
+def with_live_values(stated: Any, places: Places, live: Any) -> tuple[Any, Any]:
+    """What to send, which has the live values at the places, and what we must own, which lacks those."""
+    sent, owned = stated.copy(), stated.copy()
+    present = _counterparts(stated, places, live)
+    for step, below in sorted(places.items(), reverse=True):
+        if present.get(step) is None:
+            continue
+        if below:
+            sent[step], owned[step] = with_live_values(stated[step], below, present[step])
+        else:
+            sent[step] = present[step]
+            del owned[step]
+    return sent, owned
+
+
+def _counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
+    """The live member for each key or index of a stated map or list.
+
+    An item is known by its name. One without a name is known by its other fields, or else by its position.
+    """
+    if not isinstance(stated, list) or not isinstance(live, list):
+        return live if isinstance(live, dict) and isinstance(stated, dict) else {}
+    free, found = dict(enumerate(live)), {}
+    for at, (item, rest) in enumerate(zip(stated, blanked(stated, places), strict=True)):
+        for place, other in free.items():
+            if _name_of(other) == name if (name := _name_of(item)) else within(rest, other):
+                found[at] = free.pop(place)
+                break
+    for at, item in enumerate(stated):
+        if at not in found and at in free and not _name_of(item):
+            found[at] = free.pop(at)
+    return found
+
+
+def _name_of(item: Any) -> Any:
+    return item.get("name") or _name_of(item.get("metadata")) if isinstance(item, dict) else None

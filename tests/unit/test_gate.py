@@ -1,0 +1,90 @@
+"""The gate, on every combination of its inputs."""
+
+import itertools
+import re
+
+import pytest
+
+from kopfstand.reconcile import gate
+from kopfstand.reconcile.gate import Action, Candidate, Knowledge, Motive
+from tests.support.process import ROOT
+
+FACTS = (
+    "is_ours",
+    "is_leaving",
+    "is_stated",
+    "is_kept",
+    "is_orphan",
+    "data",
+    "intent_changed",
+    "is_immutable",
+)
+
+
+def every(names):
+    for values in itertools.product((False, True), repeat=len(names)):
+        texts = {"data": "it is precious", "gap": "a watch is down"}
+        yield {n: (texts[n] if v else None) if n in texts else v for n, v in zip(names, values, strict=True)}
+
+
+CASES = list(
+    itertools.product(
+        [Candidate("uid", "Thing", **facts) for facts in every(FACTS)],
+        Motive,
+        [Knowledge(**known) for known in every(Knowledge._fields)],
+    )
+)
+
+
+def expected(child, motive, known):
+    """The manual's rules, written out motive by motive."""
+    is_protected = known.protect_data and child.data
+    left_out = not (child.is_stated or child.is_kept or child.is_orphan)
+    is_called_for, is_held = {
+        Motive.PRUNE: (left_out, is_protected),
+        Motive.LET_GO: (left_out, (is_protected or known.is_paused) and not known.has_consent),
+        Motive.RECREATE: (child.intent_changed and child.is_immutable and not child.is_orphan, is_protected),
+        Motive.ASKED: (not child.is_stated, False),
+    }[motive]
+    if not child.is_ours or child.is_leaving or not is_called_for:
+        return Action.KEEP, False
+    if known.gap:
+        return Action.WAIT, False
+    if is_held:
+        return Action.KEEP, not child.is_kept
+    return Action.WAIT if known.owner_changed else Action.DELETE, False
+
+
+def mistakes():
+    for case in CASES:
+        decision = gate.decide(*case)
+        has_reason = bool(decision.reason) != (decision.action is Action.DELETE)
+        if (decision.action, decision.is_held) != expected(*case) or not has_reason:
+            yield case
+
+
+def test_every_combination_is_decided_as_the_manual_says():
+    assert next(mistakes(), None) is None
+
+
+@pytest.mark.parametrize("rule", gate.RULES, ids=lambda rule: rule.name)
+def test_without_any_one_rule_something_is_wrongly_deleted(monkeypatch, rule):
+    monkeypatch.setattr(gate, "RULES", [other for other in gate.RULES if other is not rule])
+    assert any(gate.decide(*case).action is Action.DELETE for case in mistakes())
+
+
+def test_a_reason_is_text_and_no_template():
+    decision = gate.decide(Candidate("uid", "{x}"), Motive.PRUNE, Knowledge(gap="{data} {0}"))
+    assert decision.reason == "{data} {0}"
+
+
+def test_the_runtime_builds_no_delete_request_of_its_own():
+    source = ROOT / "operator" / "kopfstand"
+    sending = re.compile(r'Request\(\s*"DELETE"|client\w*(\(\w+\))?\.delete\(')
+    senders = {
+        str(path.relative_to(source)) for path in source.rglob("*.py") if sending.search(path.read_text())
+    }
+    assert {path for path in senders if not path.startswith("testing/")} == {
+        "client/client.py",
+        "client/deleting.py",
+    }
