@@ -26,7 +26,7 @@ greeter. In them, `greeting` is one of its objects, `ctx` is the context of its 
 """
 # Every public name is in one of these, which a test checks.
 SECTIONS = {
-    "Declaring an operator": "Operator Settings",
+    "Declaring an operator": "Operator Only Settings",
     "Inside a handler": "Context checksum NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
     "Models": "Resource Model Status Condition ObjectMeta to_dict from_dict merge_patch",
     "Markers": "Column Rule Immutable ListMap SharedList Atomic",

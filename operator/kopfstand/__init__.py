@@ -17,6 +17,7 @@ from kopfstand.client.errors import (
     Unavailable,
 )
 from kopfstand.client.watch import WatchEvent
+from kopfstand.declarations.only import Only
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
@@ -61,6 +62,7 @@ __all__ = [
     "NotFound",
     "NotReady",
     "ObjectMeta",
+    "Only",
     "Operator",
     "Paused",
     "Resource",

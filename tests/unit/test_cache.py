@@ -5,9 +5,10 @@ import random
 import pytest
 
 from kopfstand.cache.bodies import Bodies
-from kopfstand.cache.store import Store, Term
+from kopfstand.cache.facets import By, Facet
+from kopfstand.cache.store import Store
+from kopfstand.declarations.only import Narrowing
 from kopfstand.model.kinds import CONFIG_MAP, SECRET
-from kopfstand.model.selector import Selector
 from kopfstand.model.snapshot import Snapshot
 
 
@@ -15,8 +16,8 @@ class History:
     """Random changes to two objects, with the events and answers that have yet to arrive."""
 
     def __init__(self, seed):
-        self.rng, self.store = random.Random(seed), Store(CONFIG_MAP, Selector())
-        self.store.make_searchable()
+        self.rng, self.store = random.Random(seed), Store(CONFIG_MAP, Narrowing())
+        self.store.facets.prepare(By.NAMESPACE)
         self.partition = self.store.add_partition("")
         self.server, self.events, self.answers, self.version = {}, [], [], 0
 
@@ -53,7 +54,7 @@ class History:
     def assert_ends_equal_to_the_server(self):
         self.deliver(events=1, answers=1)
         assert {key.name: obj.parse() for key, obj in self.store.objects.items()} == self.server
-        assert {obj.key for obj in self.store.find(Term("namespace", "n"))} == self.store.objects.keys()
+        assert {obj.key for obj in self.store.find(Facet(By.NAMESPACE, "n"))} == self.store.objects.keys()
 
 
 @pytest.mark.parametrize("relists", [0, 0.1])

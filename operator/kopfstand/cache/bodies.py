@@ -1,6 +1,8 @@
 """The content of Secrets and ConfigMaps, of which the stores have only the metadata."""
 
+import asyncio
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from kopfstand.client.api import Api
 from kopfstand.client.errors import NotFound
@@ -9,6 +11,7 @@ from kopfstand.model.snapshot import Snapshot
 
 # In bytes. Without a limit, an operator that reads many Secrets would come to hold them all.
 _BUDGET = 16 << 20
+_FETCHES_AT_ONCE = 8
 
 
 class Bodies:
@@ -18,21 +21,37 @@ class Bodies:
         self._kept: OrderedDict[tuple[Kind, Key], Snapshot] = OrderedDict()
         self._size = 0
 
-    async def complete(self, api: Api, kind: Kind, known: Snapshot) -> Snapshot | None:
-        """The whole of a cached object, at that version or a later one. None if it has gone since."""
+    async def complete(self, api: Api, kind: Kind, known: Sequence[Snapshot]) -> list[Snapshot]:
+        """The whole of some cached objects, at those versions or later ones, without any that has gone."""
+        # All that is kept is taken first, since a list that is larger than the budget would push it out.
+        whole = {obj.key: self._recall(kind, obj) for obj in known}
+        missing = [key for key, kept in whole.items() if not kept]
+        for start in range(0, len(missing), _FETCHES_AT_ONCE):
+            keys = missing[start : start + _FETCHES_AT_ONCE]
+            answers = await asyncio.gather(*(fetch(api, kind, key) for key in keys), return_exceptions=True)
+            for key, fetched in zip(keys, answers, strict=True):
+                if isinstance(fetched, BaseException):
+                    raise fetched
+                if fetched:
+                    whole[key] = fetched
+                    self._keep(kind, fetched)
+        return [obj for obj in whole.values() if obj]
+
+    def _recall(self, kind: Kind, known: Snapshot) -> Snapshot | None:
         kept = self._kept.get((kind, known.key))
-        if kept and (kept.uid, kept.version) == (known.uid, known.version):
-            self._kept.move_to_end((kind, known.key))
-            return kept
-        if fetched := await fetch(api, kind, known.key):
-            if replaced := self._kept.pop((kind, known.key), None):
-                self._size -= len(replaced.body)
-            self._kept[kind, known.key] = fetched
-            self._size += len(fetched.body)
-            while self._size > _BUDGET:
-                _, oldest = self._kept.popitem(last=False)
-                self._size -= len(oldest.body)
-        return fetched
+        if not kept or (kept.uid, kept.version) != (known.uid, known.version):
+            return None
+        self._kept.move_to_end((kind, known.key))
+        return kept
+
+    def _keep(self, kind: Kind, fetched: Snapshot) -> None:
+        if replaced := self._kept.pop((kind, fetched.key), None):
+            self._size -= len(replaced.body)
+        self._kept[kind, fetched.key] = fetched
+        self._size += len(fetched.body)
+        while self._size > _BUDGET:
+            _, oldest = self._kept.popitem(last=False)
+            self._size -= len(oldest.body)
 
 
 async def fetch(api: Api, kind: Kind, key: Key) -> Snapshot | None:

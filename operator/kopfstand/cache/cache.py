@@ -4,50 +4,65 @@ from collections.abc import Iterator
 
 from kopfstand.cache.bodies import Bodies
 from kopfstand.cache.departures import Departures
+from kopfstand.cache.facets import By
 from kopfstand.cache.queries import Tracker
 from kopfstand.cache.store import Store
 from kopfstand.client.chain import Request, Response, Send
+from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
 from kopfstand.model.names import OPERATOR_LABEL
-from kopfstand.model.selector import Selector, selector_of
+from kopfstand.model.selector import selector_of
 
 
 class Cache:
     """One store for each kind and selector, so a kind that is both handled and read is watched once.
 
-    `handled` has the objects that get passes, `owned` has the operator's children, and `read` has every
-    object of the kinds in `reads=`. `namespaces` has all of those, if they are served by pattern or label.
+    `handled` has the objects that get passes, `owned` has the operator's children, and `read` has what each
+    handler names in `reads=`. `namespaces` has all of those, if they are served by pattern or label.
     """
 
     def __init__(
-        self, operator: Declarations, label_selector: str = "", follows_namespaces: bool = False
+        self,
+        operator: Declarations,
+        label_selector: str = "",
+        follows_namespaces: bool = False,
+        shards: int = 1,
     ) -> None:
         self._operator = operator
-        self._stores: dict[Kind, dict[Selector, Store]] = {}
+        self._stores: dict[Kind, dict[Narrowing, Store]] = {}
         self._trackers: dict[Store, Tracker] = {}
-        handlers, ours = operator.handlers, selector_of({OPERATOR_LABEL: operator.slug})
-        self.handled = {h.kind: self._store(h.kind, selector_of(label_selector)) for h in handlers}
+        handlers = operator.handlers
+        served, ours = (
+            Narrowing(selector_of(it)) for it in (label_selector, {OPERATOR_LABEL: operator.slug})
+        )
+        self.handled = {h.kind: self._store(h.kind, served, shards=shards) for h in handlers}
         self.owned = {
             kind: self._tracker(self._store(kind, ours, operator.name)) for h in handlers for kind in h.owns
         }
-        self.read = {kind: self._tracker(self._read_store(kind)) for h in handlers for kind in h.reads}
+        self.read = {
+            h: {kind: self._tracker(self._read_store(kind, h.narrowings[kind])) for kind in h.reads}
+            for h in handlers
+        }
         self.namespaces = (
-            self._store(NAMESPACE, Selector(), metadata_only=True) if follows_namespaces else None
+            self._store(NAMESPACE, Narrowing(), fetches_bodies=True) if follows_namespaces else None
         )
         self.bodies, self.departures = Bodies(), Departures()
-        for store in self.handled.values():
-            if store.indexes:
-                store.make_searchable()  # For `app.wake`.
+        for tracker in self.owned.values():
+            tracker.store.facets.prepare(By.OWNER)
+        for store in self:
+            # An index is written for whole objects, so it is tried on their metadata only if someone asks.
+            for index in () if store.metadata_only else store.indexes:
+                store.facets.prepare(index)
 
     def __iter__(self) -> Iterator[Store]:
         return (store for stores in self._stores.values() for store in stores.values())
 
     def needed_by(self, handler: Handler) -> set[Store]:
         """The stores that a handler's passes can look at."""
-        trackers = [self.owned[kind] for kind in handler.owns] + [self.read[kind] for kind in handler.reads]
+        trackers = [self.owned[kind] for kind in handler.owns] + [*self.read[handler].values()]
         stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
         return stores | {self.namespaces} if self.namespaces else stores
 
@@ -64,28 +79,35 @@ class Cache:
                     store.observe(answer)
         return response
 
-    def _read_store(self, kind: Kind) -> Store:
+    def _read_store(self, kind: Kind, narrowing: Narrowing) -> Store:
         # These two are many, large and mostly none of our business. Only an index needs their content.
         indexed = any(kind_of(index.cls) == kind for index in self._operator.indexes)
-        return self._store(kind, Selector(), metadata_only=kind in (SECRET, CONFIG_MAP) and not indexed)
+        is_bulky = kind in (SECRET, CONFIG_MAP) and not indexed
+        return self._store(kind, narrowing, fetches_bodies=is_bulky and not narrowing.metadata)
 
     def _store(
-        self, kind: Kind, selector: Selector, field_manager: str | None = None, metadata_only: bool = False
+        self,
+        kind: Kind,
+        narrowing: Narrowing,
+        field_manager: str | None = None,
+        fetches_bodies: bool = False,
+        shards: int = 1,
     ) -> Store:
         stores = self._stores.setdefault(kind, {})
-        if selector not in stores:
+        if narrowing not in stores:
             indexes = [index for index in self._operator.indexes if kind_of(index.cls) == kind]
             handlers = self._operator.handlers
-            stores[selector] = Store(
+            stores[narrowing] = Store(
                 kind,
-                selector,
+                narrowing,
                 field_manager=field_manager,
-                metadata_only=metadata_only,
+                fetches_bodies=fetches_bodies,
+                shards=shards,
                 indexes=indexes,
                 is_optional=all(handler.kind != kind for handler in handlers),
                 is_guessed=any((handler.owns | handler.reads).get(kind) is dict for handler in handlers),
             )
-        return stores[selector]
+        return stores[narrowing]
 
     def _tracker(self, store: Store) -> Tracker:
         if store not in self._trackers:

@@ -12,6 +12,7 @@ from where that one stopped. It never gives up, and it lists again when resuming
 import asyncio
 import contextlib
 import logging
+import math
 import time
 
 from kopfstand.cache.partition import Partition, Sync
@@ -20,6 +21,7 @@ from kopfstand.client.api import Api, Scope
 from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, Unavailable, is_outage
 from kopfstand.declarations.settings import Settings
+from kopfstand.model.kinds import Key, key_of
 from kopfstand.telemetry.outages import OutageLog
 
 log = logging.getLogger("kopfstand.watch")
@@ -31,6 +33,8 @@ _PACE = 0.5
 _REOPEN_AFTER = 5.0
 # Passes wait out this many failed lists, so that a busy server at start-up does not flip every Ready.
 _PATIENCE = 5
+# How long a watch gets to deliver what the server is known to have, and how often that is checked.
+_LAG, _LAG_CHECK = 1.0, 0.02
 
 
 class Informer:
@@ -41,10 +45,13 @@ class Informer:
     ) -> None:
         self.store, self.partition = store, partition
         namespace = partition.namespace
-        self.scope = Scope(store.kind, namespace, store.selector.text, metadata_only=store.metadata_only)
+        self.scope = Scope(store.kind, namespace, store.selector.text, store.fields.text, store.metadata_only)
         self.subject = store.kind.resource + (f" in {namespace}" if namespace else "")
         self._api, self._settings, self._outages = api, settings, outages
+        # Set once its first list has arrived or failed, or it was stopped before that.
+        self.has_tried = asyncio.Event()
         self._must_list = True
+        self._broken_since = math.inf
         self._ended_early = False
         self._failures = 0
         self._opened = 0.0
@@ -55,6 +62,39 @@ class Informer:
     def stuck(self) -> bool:
         """Whether it has neither heard from the server nor given up on it, long after one was due."""
         return time.monotonic() > self._due
+
+    @property
+    def has_listed(self) -> bool:
+        """Whether the partition follows from a list that this informer has made."""
+        return not self._must_list
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether passes cannot see these objects, or have not seen their changes for some time."""
+        sync = self.partition.sync
+        if not sync.has_list:
+            return not (sync is Sync.ABSENT and self.store.is_optional)
+        return time.monotonic() - self._broken_since > self._settings.lease_renew_deadline
+
+    async def reaches_the_present(self) -> bool:
+        """Whether the watch delivers, within a moment, all that the server has now.
+
+        A watch says how far it has come only when something happens to its objects. So the server's
+        revision cannot tell, and the metadata of the objects must.
+        """
+        objects, newest, revision = self.store.objects, 0, "0"
+        listed: set[Key] = set()
+        async for items, revision in self._api.pages(self.scope._replace(metadata_only=True)):  # noqa: B007
+            listed.update(map(key_of, items))
+            newest = max([newest, *(int(item["metadata"]["resourceVersion"]) for item in items)])
+        unlisted = [key for key in self.store.keys_in(self.partition.namespace) if key not in listed]
+        for _ in range(round(_LAG / _LAG_CHECK)):
+            # These were deleted, unless they are newer than the list.
+            unlisted = [key for key in unlisted if key in objects and objects[key].version <= int(revision)]
+            if self.partition.position >= newest and not unlisted:
+                return True
+            await asyncio.sleep(_LAG_CHECK)
+        return False
 
     def reopen_watch(self) -> None:
         """Replace the open watch, which would otherwise outlive revoked rights or a dead connection."""
@@ -80,6 +120,7 @@ class Informer:
             except ApiError as error:
                 self._on_error(error)
                 delay = max(backoff(self._failures, _FIRST_RETRY, _SLOWEST_RETRY), error.retry_after or 0)
+            self.has_tried.set()
             self._expect_progress(delay)
             await asyncio.sleep(max(delay, started + _PACE - time.monotonic()))
 
@@ -93,10 +134,13 @@ class Informer:
         snapshots, version = [], "0"
         async for items, version in self._api.pages(self.scope):  # noqa: B007
             self._expect_progress()
-            snapshots += [store.snapshot_of(item) for item in items]
+            page = [store.snapshot_of(item) for item in items]
+            store.on_page(partition, page)
+            snapshots += page
         store.on_list(partition, snapshots, int(version))
         self._must_list = False
         store.set_sync(partition, Sync.CURRENT)
+        self.has_tried.set()
 
     async def _server_went_back(self) -> bool:
         if await self._api.revision(self.scope) >= self.partition.position:
@@ -126,7 +170,7 @@ class Informer:
         self._failures = 0
 
     def _on_open(self) -> None:
-        self.partition.problem = None
+        self.partition.problem, self._broken_since = None, math.inf
         self._outages.end(self.subject)
         self.store.set_sync(self.partition, Sync.CURRENT)
 
@@ -134,6 +178,7 @@ class Informer:
         store, partition = self.store, self.partition
         never_opened = partition.problem is not None
         self._failures += 1
+        self._broken_since = min(self._broken_since, time.monotonic())
         partition.problem = str(error)
         if not (isinstance(error, NoSuchKind) and store.is_optional):
             self._outages.report(self.subject, partition.problem, everywhere=is_outage(error))

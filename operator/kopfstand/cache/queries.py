@@ -1,16 +1,18 @@
 """Tracked queries: who asked a store what, and whose answer a change alters.
 
 A pass registers each query before it is answered, so no change can fall between the two. Queries are
-kept in buckets by the narrowest thing that all their matches share: a name, an index key or a namespace.
-A change therefore looks only at the few queries that it can concern, however many objects read the store.
+kept in buckets by the narrowest thing that all their matches share: a name, an index key, a label or a
+namespace. A change therefore looks only at the few queries that it can concern, however many objects read the
+store.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from kopfstand.cache.facets import By, Facet
 from kopfstand.cache.partition import Partition, Sync
-from kopfstand.cache.store import Change, Store, Term
+from kopfstand.cache.store import Change, Store
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.selector import Selector
 from kopfstand.model.snapshot import Snapshot
@@ -23,19 +25,9 @@ class Query(NamedTuple):
     namespace: str | None
     name: str | None = None
     selector: Selector = Selector()
-    indexed: Term | None = None
+    indexed: Facet | None = None
     # Whether the answer includes status, so that a change of status alone alters it.
     status: bool = True
-
-    @property
-    def term(self) -> Term | None:
-        """The term that every match has, if there is one."""
-        return self.indexed or (None if self.namespace is None else Term("namespace", self.namespace))
-
-    @property
-    def bucket(self) -> Hashable:
-        """Where the query is filed."""
-        return self.term if self.name is None else ("name", (self.namespace, self.name))
 
     def matches(self, snapshot: Snapshot | None) -> bool:
         """Whether an object from this query's bucket is part of the answer."""
@@ -61,11 +53,6 @@ class StateQuery(NamedTuple):
     namespace: str | None
     interest: Interest
 
-    @property
-    def bucket(self) -> Hashable:
-        """Where the query is filed."""
-        return self.interest
-
 
 class Reader(NamedTuple):
     """An object whose pass asked something. `wake` is given no change if only a partition's state moved."""
@@ -74,13 +61,19 @@ class Reader(NamedTuple):
     key: Key
 
 
+class _Filed(NamedTuple):
+    # Which bucket is the narrowest changes with the objects, so the choice is remembered.
+    buckets: Sequence[Hashable]
+    readers: set[Reader]
+
+
 class Tracker:
     """The queries on one store."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._readers: dict[Hashable, dict[Query | StateQuery, set[Reader]]] = {}
-        store.make_searchable()
+        self._filed: dict[Query | StateQuery, _Filed] = {}
+        self._buckets: dict[Hashable, dict[Query | StateQuery, set[Reader]]] = {}
         store.listeners.append(self._on_change)
         store.sync_listeners.append(self._on_sync)
 
@@ -89,27 +82,62 @@ class Tracker:
         if query.name is not None:
             found = self.store.objects.get(Key(query.namespace or "", query.name))
             return [found] if found else []
-        candidates = self.store.find(query.term) if query.term else self.store.objects.values()
+        store, facets = self.store, self._narrowest(query)
+        candidates = (
+            [obj for facet in facets for obj in store.find(facet)] if facets else store.objects.values()
+        )
         return sorted(filter(query.matches, candidates), key=lambda snapshot: snapshot.key)
 
     def add(self, query: Query | StateQuery, reader: Reader) -> None:
         """Wake `reader` whenever the answer to `query` changes."""
-        self._readers.setdefault(query.bucket, {}).setdefault(query, set()).add(reader)
+        if not (filed := self._filed.get(query)):
+            filed = self._filed[query] = _Filed(self._buckets_for(query), set())
+            for bucket in filed.buckets:
+                self._buckets.setdefault(bucket, {})[query] = filed.readers
+        filed.readers.add(reader)
 
     def remove(self, query: Query | StateQuery, reader: Reader) -> None:
         """Undo `add`."""
-        queries = self._readers[query.bucket]
-        queries[query].remove(reader)
-        if not queries[query]:
-            del queries[query]
-        if not queries:
-            del self._readers[query.bucket]
+        filed = self._filed[query]
+        filed.readers.remove(reader)
+        if not filed.readers:
+            del self._filed[query]
+            for bucket in filed.buckets:
+                del self._buckets[bucket][query]
+                if not self._buckets[bucket]:
+                    del self._buckets[bucket]
+
+    def _buckets_for(self, query: Query | StateQuery) -> Sequence[Hashable]:
+        if isinstance(query, StateQuery):
+            return [query.interest]
+        if query.name is not None:
+            return [("name", (query.namespace, query.name))]
+        facets = self._narrowest(query)
+        return facets if facets else (None,)
+
+    def _narrowest(self, query: Query) -> list[Facet]:
+        """Facets of which each match has exactly one. There are none if any object can match."""
+        if query.indexed:
+            self.store.facets.prepare(query.indexed.by)
+            return [query.indexed]
+        choices = [
+            [Facet(By.LABEL, (key, value)) for value in values]
+            for key, values, wanted in query.selector.requirements
+            if wanted and values
+        ]
+        if query.namespace is not None:
+            choices.append([Facet(By.NAMESPACE, query.namespace)])
+        return min(choices, key=self._breadth, default=[])
+
+    def _breadth(self, facets: list[Facet]) -> int:
+        # Other queries count too, because owners ask for their Pods before there are any.
+        return sum(len(self.store.facets.keys_with(f)) + len(self._buckets.get(f, ())) for f in facets)
 
     def _on_change(self, change: Change) -> None:
         # What is cached of a metadata-only kind cannot show that only its status changed.
         status_only = change.is_status_only and not self.store.metadata_only
-        for bucket, moved in ((("name", change.key), False), (None, False), *change.terms.items()):
-            for query, readers in self._readers.get(bucket, {}).items():
+        for bucket, moved in ((("name", change.key), False), (None, False), *change.facets.items()):
+            for query, readers in self._buckets.get(bucket, {}).items():
                 if (
                     isinstance(query, Query)
                     and (query.status or moved or not status_only)
@@ -121,7 +149,7 @@ class Tracker:
     def _on_sync(self, partition: Partition, before: Sync) -> None:
         came_or_went = Sync.ABSENT in (before, partition.sync)
         for interest in Interest if came_or_went else [Interest.RECOVERY]:
-            for query, readers in self._readers.get(interest, {}).items():
+            for query, readers in self._buckets.get(interest, {}).items():
                 if not partition.namespace or query.namespace in (None, partition.namespace):
                     for reader in readers:
                         reader.wake(reader.key, self.store.kind, None)

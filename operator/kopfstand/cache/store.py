@@ -10,33 +10,18 @@ Two invariants keep the sources from undoing each other:
 Both rely on `resourceVersion` being an integer that grows, as it is for everything stored in etcd.
 """
 
-import logging
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kopfstand.cache.facets import By, Facet, Facets
 from kopfstand.cache.partition import Partition, Sync
+from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.operator import Index
-from kopfstand.model.codec.convert import load
-from kopfstand.model.errors import InvalidObject
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind, key_of
-from kopfstand.model.selector import Selector
+from kopfstand.model.names import LAST_APPLIED
 from kopfstand.model.snapshot import Snapshot
-
-log = logging.getLogger("kopfstand.cache")
-
-
-class Term(NamedTuple):
-    """Something that objects can be looked up by."""
-
-    # "namespace", "owner" (whose value is a uid), or one of the author's indexes.
-    by: Hashable
-    value: str
-
-
-# The term of each object on which an index failed.
-UNINDEXED = Term("unindexed", "")
 
 
 class Change(NamedTuple):
@@ -45,8 +30,8 @@ class Change(NamedTuple):
     key: Key
     old: Snapshot | None
     new: Snapshot | None
-    # The terms of both versions, each with whether only one of the two has it.
-    terms: Mapping[Term, bool]
+    # The facets of both versions, each with whether only one of the two has it.
+    facets: Mapping[Facet, bool]
     # A list found the change. After etcd is restored, one generation can stand for two different specs.
     relisted: bool = False
 
@@ -70,51 +55,54 @@ class _Tombstone(NamedTuple):
 
 
 class Store:
-    """The objects of one kind that match one selector, in every namespace that is served."""
+    """The objects of one kind that match the same selectors, in every namespace that is served."""
 
     def __init__(
         self,
         kind: Kind,
-        selector: Selector,
+        narrowing: Narrowing,
         *,
         field_manager: str | None = None,
-        metadata_only: bool = False,
+        fetches_bodies: bool = False,
+        shards: int = 1,
         indexes: Sequence[Index[Any]] = (),
         is_optional: bool = False,
         is_guessed: bool = False,
     ) -> None:
         """Snapshots keep the `managedFields` of `field_manager`, beside those of the writers of status.
 
-        The operator can run without a kind that `is_optional`. The plural and scope of one that `is_guessed`
-        were not declared.
+        One that `fetches_bodies` watches only metadata, and its readers fetch the rest. The operator can run
+        without a kind that `is_optional`. The plural and scope of one that `is_guessed` were not declared.
         """
         self.is_optional, self.is_guessed = is_optional, is_guessed
-        self.kind, self.selector, self.metadata_only, self.indexes = kind, selector, metadata_only, indexes
+        self.kind, self.selector, self.fields, self.indexes = (
+            kind,
+            narrowing.labels,
+            narrowing.fields,
+            indexes,
+        )
+        self.fetches_bodies, self.metadata_only = fetches_bodies, fetches_bodies or narrowing.metadata
         self.objects: dict[Key, Snapshot] = {}
+        self.facets = Facets(kind, self.objects, shards)
+        if shards > 1:
+            self.facets.prepare(By.SHARD)
         # By namespace. A partition named "" covers them all.
         self.partitions: dict[str, Partition] = {}
         self.listeners: list[Callable[[Change], None]] = []
         # These hear of each change of a partition's state, with the state that it had before.
         self.sync_listeners: list[Callable[[Partition, Sync], None]] = []
         self._field_manager = field_manager
-        self._searchable = False
-        self._terms: dict[Key, frozenset[Term]] = {}
-        self._keys: dict[Term, set[Key]] = {}
         # The objects whose cached version came from an echo that the watch has not reached yet.
         self._ahead: set[Key] = set()
         self._tombstones: dict[str, _Tombstone] = {}
 
-    def make_searchable(self) -> None:
-        """Keep the terms that `find` needs. A store that nobody searches does not pay for them."""
-        self._searchable = True
-
-    def find(self, term: Term) -> list[Snapshot]:
-        """The objects that have a term, in no particular order."""
-        return [self.objects[key] for key in self._keys.get(term, ())]
+    def find(self, facet: Facet) -> list[Snapshot]:
+        """The objects that have a facet, in no particular order."""
+        return [self.objects[key] for key in self.facets.keys_with(facet)]
 
     def keys_in(self, namespace: str) -> list[Key]:
         """The keys of one partition's objects."""
-        return [key for key in self.objects if namespace in ("", key.namespace)]
+        return [*(self.facets.keys_with(Facet(By.NAMESPACE, namespace)) if namespace else self.objects)]
 
     def partition_of(self, namespace: str) -> Partition | None:
         """The partition that covers a namespace, or None if that is not served."""
@@ -145,11 +133,27 @@ class Store:
         known = self.objects.get(key_of(obj))
         if known and known.version == int(metadata["resourceVersion"]) and known.uid == metadata["uid"]:
             return known
-        if self.metadata_only:
-            # Annotations are left out, because `kubectl apply` copies all the data into one.
+        return Snapshot(self.visible_part(obj), self._field_manager)
+
+    def visible_part(self, obj: Json) -> Json:
+        """As much of an object as this store keeps."""
+        if not self.metadata_only:
+            return obj
+        metadata = dict(obj["metadata"])
+        if self.fetches_bodies:
             names = ("name", "namespace", "uid", "resourceVersion", "labels")
-            obj = {"metadata": {name: metadata[name] for name in names if name in metadata}}
-        return Snapshot(obj, self._field_manager)
+            return {"metadata": {name: metadata[name] for name in names if name in metadata}}
+        metadata.pop("managedFields", None)
+        if annotations := metadata.get("annotations"):
+            # `kubectl apply` copies the whole object into this one, a Secret's data included.
+            metadata["annotations"] = {
+                name: text for name, text in annotations.items() if name != LAST_APPLIED
+            }
+        return {"apiVersion": self.kind.api_version, "kind": self.kind.name, "metadata": metadata}
+
+    def selects(self, obj: Json) -> bool:
+        """Whether an object matches the store's selectors."""
+        return self.selector.matches(obj["metadata"].get("labels")) and self.fields.matches(obj)
 
     def on_event(self, partition: Partition, type: str, obj: Json) -> None:
         """Take in one event of a watch, unless an echo has already brought something newer."""
@@ -178,6 +182,16 @@ class Store:
             if namespace not in ("", stone.key.namespace)
         }
 
+    def on_page(self, partition: Partition, listed: Iterable[Snapshot]) -> None:
+        """Take in what is new of a list that is still arriving, so that its end is not one long pause.
+
+        This is only done while nobody reads the partition, since a part of a list is no consistent view.
+        """
+        if partition.sync is Sync.LISTING:
+            for item in listed:
+                if item.key not in self.objects and not self._has_left(item.uid, item.version):
+                    self._set(item.key, item, relisted=True)
+
     def on_list(self, partition: Partition, listed: Iterable[Snapshot], version: int) -> None:
         """Make a partition equal to a list, but for echoes that are newer, and report each difference."""
         partition.position = version
@@ -197,7 +211,9 @@ class Store:
         # If the watch is past this version, it has told us of the object's fate, a deletion included.
         if not partition or version <= partition.position or (known and known.version >= version):
             return
-        if self.selector.requirements and not self.selector.matches(metadata.get("labels")):
+        if not self.fields.can_judge(obj):
+            return
+        if not self.selects(obj):
             self.observe_gone(key, metadata["uid"], version)
         elif not self._has_left(metadata["uid"], version):
             self._ahead.add(key)
@@ -219,35 +235,6 @@ class Store:
             self.objects[key] = new
         else:
             del self.objects[key]
-        change = Change(key, old, new, self._reindex(key, new) if self._searchable else {}, relisted)
+        change = Change(key, old, new, self.facets.update(key, old, new), relisted)
         for listener in self.listeners:
             listener(change)
-
-    def _reindex(self, key: Key, new: Snapshot | None) -> dict[Term, bool]:
-        before, after = self._terms.pop(key, frozenset()), frozenset(self._terms_of(new) if new else ())
-        for term in before - after:
-            self._keys[term].remove(key)
-            if not self._keys[term]:
-                del self._keys[term]
-        for term in after - before:
-            self._keys.setdefault(term, set()).add(key)
-        if after:
-            self._terms[key] = after
-        return {term: (term in before) != (term in after) for term in before | after}
-
-    def _terms_of(self, snapshot: Snapshot) -> list[Term]:
-        terms = [Term("namespace", snapshot.key.namespace)]
-        if snapshot.owner:
-            terms.append(Term("owner", snapshot.owner.uid))
-        for index in self.indexes:
-            try:
-                keys = index.function(load(index.cls, snapshot.body))
-                terms += [Term(index, str(key)) for key in ([keys] if isinstance(keys, str) else keys or ())]
-            except InvalidObject:
-                terms.append(UNINDEXED)
-            except BaseException:
-                terms.append(UNINDEXED)
-                log.exception(
-                    "The index %s failed on %s.", index.function.__name__, self.kind.describe(snapshot.key)
-                )
-        return terms

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kopfstand.client.client import Client
 from kopfstand.client.errors import NotFound
-from kopfstand.manifests.crd.reading import SUFFIXES, read_crds
+from kopfstand.manifests.crd.reading import SUFFIXES, content_of, read_crds, require_small
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -20,9 +20,9 @@ def read_source(source: str, other: str) -> dict[str, Json]:
     path = Path(source)
     if path.is_dir():
         found = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
-        crds = read_crds((str(file), file.read_bytes()) for file in found)
+        crds = read_crds((str(file), content_of(file)) for file in found)
     elif path.exists():
-        crds = read_crds([(source, path.read_bytes())])
+        crds = read_crds([(source, content_of(path))])
     else:
         crds = read_crds(_from_git(source, other))
     # Otherwise a mistyped path would pass the check.
@@ -46,12 +46,15 @@ def _from_git(source: str, other: str) -> list[tuple[str, bytes]]:
             )
         return done.stdout
 
-    names = (
-        git("ls-tree", "-r", "-z", "--name-only", "--end-of-options", revision, relative).decode().split("\0")
-    )
-    return [
-        (f"{revision}:{n}", git("show", f"{revision}:./{n}")) for n in names if n.lower().endswith(SUFFIXES)
-    ]
+    files = []
+    for entry in (
+        git("ls-tree", "-r", "-z", "--long", "--end-of-options", revision, relative).decode().split("\0")
+    ):
+        details, _, name = entry.partition("\t")
+        if name.lower().endswith(SUFFIXES) and details.split()[1] == "blob":
+            require_small(f"{revision}:{name}", int(details.split()[3]))
+            files.append((f"{revision}:{name}", git("show", f"{revision}:./{name}")))
+    return files
 
 
 async def installed(names: Iterable[str]) -> dict[str, Json]:

@@ -4,15 +4,23 @@ import asyncio
 import datetime
 from collections import defaultdict
 
+from kopfstand.cli.finalizers import holders_of_finalizers
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.client.target import key_in, resolve
+from kopfstand.leases.roster import parse_members
 from kopfstand.model.data import NO_DATA, data_in, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
-from kopfstand.model.names import KINDS_ANNOTATION, OWNER_ANNOTATION, SHARD_ANNOTATION, slug
+from kopfstand.model.names import (
+    KINDS_ANNOTATION,
+    MEMBERS_ANNOTATION,
+    OWNER_ANNOTATION,
+    SHARD_ANNOTATION,
+    slug,
+)
 from kopfstand.model.shards import shard_lease_name, shard_of, shards_of_holder
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.readiness import unreadiness
@@ -50,6 +58,7 @@ class _Diagnosis:
                 for condition in conditions_in(obj.get("status"))
             ],
             "finalizers": metadata.get("finalizers", []),
+            "finalizerHolders": holders_of_finalizers(kind, obj),
             "events": await self._events(key, metadata["uid"]),
             "leases": await self._leases(kind, obj),
             "unreadable": sorted(self._unreadable),
@@ -150,17 +159,27 @@ class _Diagnosis:
                     shard = shard_of(obj["metadata"]["uid"], shards)
                     own = key._replace(name=shard_lease_name(key.name, shard))
                     found[-1] = self._lease(own, by_key.get(own, {})) | {"shard": shard, "shards": shards}
+                    # A shard's Lease is long, and is worth nothing once its holder is no longer a member.
+                    member = parse_members(annotations.get(MEMBERS_ANNOTATION, "")).get(
+                        found[-1]["holder"], {}
+                    )
+                    found[-1]["held"] &= self._is_running(member)
         return found
 
     def _lease(self, key: Key, lease: Json) -> Json:
         spec = lease.get("spec", {})
         holder, renewed = spec.get("holderIdentity") or None, spec.get("renewTime")
-        age = (self._now - datetime.datetime.fromisoformat(renewed)).total_seconds() if renewed else None
-        held = bool(holder) and age is not None and age <= spec.get("leaseDurationSeconds", 0)
         return {
             "namespace": key.namespace,
             "name": key.name,
             "holder": holder,
             "renewed": renewed,
-            "held": held,
+            "held": bool(holder) and self._is_running(spec),
         }
+
+    def _is_running(self, times: Json) -> bool:
+        """Whether the time of a Lease's spec, or of a member's entry, has yet to run out."""
+        if not (renewed := times.get("renewTime")):
+            return False
+        age = self._now - datetime.datetime.fromisoformat(renewed)
+        return bool(age.total_seconds() <= times.get("leaseDurationSeconds", 0))

@@ -7,11 +7,11 @@ import click
 
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.json import Json
-from kopfstand.model.names import INTENT_ANNOTATION
+from kopfstand.model.names import INTENT_ANNOTATION, LAST_APPLIED
 
 _NOISE = ("resourceVersion", "uid", "creationTimestamp", "generation")
 # The first holds a copy of a Secret's data.
-_HIDDEN = ("kubectl.kubernetes.io/last-applied-configuration", INTENT_ANNOTATION)
+_HIDDEN = (LAST_APPLIED, INTENT_ANNOTATION)
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 

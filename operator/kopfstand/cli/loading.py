@@ -61,9 +61,15 @@ def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
     if not files and not modules:
         raise click.UsageError("name the operator's FILE, or its module with -m")
     before = set(sys.modules)
-    named = [_load_file(Path(file), number) for number, file in enumerate(files)] + [
-        _import(name) for name in modules
-    ]
+    try:
+        named = [_load_file(Path(file), number) for number, file in enumerate(files)]
+        named += map(_import, modules)
+    except SystemExit as exit:
+        # Its exit code would otherwise become ours, and a check would pass that has not been made.
+        raise UsageError(
+            f"the operator's code exited with {exit.code!r} while it was imported: put that under "
+            '`if __name__ == "__main__":`'
+        ) from None
     # As with kopf, an operator counts wherever importing it led.
     reached = [module for name, module in list(sys.modules.items()) if name not in before]
     values = [

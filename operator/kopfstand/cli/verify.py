@@ -18,7 +18,7 @@ from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.binaries import ControlPlaneError
 from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.declarations.operator import Declarations
-from kopfstand.manifests.crd.reading import read_documents
+from kopfstand.manifests.crd.reading import content_of, read_documents
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.sandbox import opened, verified
@@ -75,7 +75,7 @@ def verify(paths: tuple[str, ...], modules: tuple[str, ...], **chosen: Any) -> N
 
 
 def _step_in(path: str) -> list[Json]:
-    documents = [document for document in read_documents(path, Path(path).read_bytes()) if document]
+    documents = [document for document in read_documents(path, content_of(Path(path))) if document]
     if not documents or not all(isinstance(each, dict) and each.get("kind") for each in documents):
         raise UsageError(f"{path} must hold Kubernetes objects")
     return documents

@@ -31,7 +31,7 @@ def why(target: str, namespace: str | None, output: str) -> None:
     tree = Tree(_headline(report))
     sections = {
         "Conditions": [_condition(condition) for condition in report["conditions"]],
-        "Finalizers": report["finalizers"],
+        "Finalizers": [_finalizer(each, report["deleting"]) for each in report["finalizerHolders"]],
         "Events": [
             f"{e['time']} {e['type']} {e['reason']} (x{e['count']}): {e['message']}" for e in report["events"]
         ],
@@ -70,6 +70,11 @@ def _condition(condition: Json) -> str:
     words = ": ".join(str(condition[member]) for member in ("reason", "message") if condition.get(member))
     stale = f" (about generation {condition['observedGeneration']})" if condition["stale"] else ""
     return f"{condition['type']}={condition.get('status')}{stale} {words}".rstrip()
+
+
+def _finalizer(finalizer: Json, is_deleting: bool) -> str:
+    held = f"{finalizer['name']} is held by {finalizer['holder'] or 'a controller that has left no name'}."
+    return f"{held} {finalizer['wayOut']}" if is_deleting else held
 
 
 def _lease(lease: Json) -> str:

@@ -133,7 +133,7 @@ class Api:
 
     async def revision(self, scope: Scope) -> int:
         """How far the server's storage has come. A list of one item is the cheapest way to ask."""
-        response = await self._list(scope._replace(metadata_only=True, labels=""), {"limit": 1})
+        response = await self._list(scope._replace(metadata_only=True, labels="", fields=""), {"limit": 1})
         return int(response.body["metadata"].get("resourceVersion") or 0)
 
     async def pages(self, scope: Scope) -> AsyncIterator[tuple[list[Json], str]]:

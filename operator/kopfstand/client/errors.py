@@ -109,7 +109,7 @@ class Expired(ApiError):
 
 # Permanent refusals that arrive as a 500.
 _PERMANENT = re.compile(
-    "failed to create typed patch object|request is too large|code = ResourceExhausted"
+    "failed to create typed patch object|request is too large|trying to send message larger than max"
     "|failed to convert new object|the spec replicas field|request to convert CR to an invalid"
 )
 _DENIED_BY_RBAC = re.compile(r'User ".*" cannot \w+ resource')
@@ -137,7 +137,7 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
     elif "ResourceVersionTooLarge" in causes:
         cls = Expired
     elif code == 429 or code >= 500:
-        cls = Invalid if _PERMANENT.search(message) else Unavailable
+        cls = Invalid if code != 429 and _PERMANENT.search(message) else Unavailable
     else:
         cls = _BY_CODE.get(code, Invalid)
     delay = (

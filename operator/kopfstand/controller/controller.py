@@ -8,9 +8,11 @@ arrived or failed. Until then the object is parked, so that it holds no worker.
 import asyncio
 import logging
 import random
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from kopfstand.cache.cache import Cache
+from kopfstand.cache.facets import By, Facet
 from kopfstand.cache.partition import Partition, Sync
 from kopfstand.cache.store import Store
 from kopfstand.controller.announcements import Announcer
@@ -22,6 +24,7 @@ from kopfstand.controller.share import Share
 from kopfstand.controller.spans import traced
 from kopfstand.controller.wakeups import Wakeups
 from kopfstand.controller.workers import Workers
+from kopfstand.declarations.operator import Handler
 from kopfstand.declarations.settings import Settings, uses_leases
 from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
@@ -38,6 +41,14 @@ log = logging.getLogger("kopfstand")
 Observer = Callable[[Cause, PassResult, NextRun | None], None]
 
 _START = Cause(Trigger.START)
+# How many objects are queued or forgotten in one turn of the loop.
+_AT_ONCE = 2000
+
+
+def pass_name(handler: Handler, key: Key) -> str:
+    """How the log speaks of a handler's pass over an object."""
+    name = getattr(handler.function or handler.cleanup, "__name__", handler.name)
+    return f"{PASS_PREFIX}{name} on {handler.kind.describe(key)}"
 
 
 class Controller:
@@ -73,6 +84,8 @@ class Controller:
         self._wakeups = Wakeups(reconciler, cache, self.queue, self._retries, announcer, self._timing, share)
         # By namespace, the objects that wait for a list.
         self._parked: dict[str, dict[Key, Cause]] = {}
+        # The objects that are about to be queued for their first pass.
+        self._backlog: deque[Key] = deque()
         self._wakeups.listen(self._on_sync)
         for partition in self._store.partitions.values():
             if partition.sync.has_list:
@@ -81,7 +94,7 @@ class Controller:
     @property
     def busy(self) -> bool:
         """Whether any pass is running or about to."""
-        return bool(self.workers.running or self.queue or self._wakeups.is_delaying_repairs)
+        return bool(self.workers.running or self.queue or self._backlog or self._wakeups.is_delaying_repairs)
 
     @property
     def held_deletions(self) -> int:
@@ -99,15 +112,9 @@ class Controller:
                 self._parked.setdefault(key.namespace, {}).setdefault(key, work.cause)
                 self.queue.done(key)
             elif obj and self._share.includes(obj.uid):
-                self.workers.start(key, obj.uid, self.name_of(key), self._run_pass(work, obj.uid))
+                self.workers.start(key, obj.uid, pass_name(self.handler, key), self._run_pass(work, obj.uid))
             else:
                 self.queue.done(key)
-
-    def name_of(self, key: Key) -> str:
-        """How the log speaks of this handler's pass over an object."""
-        function = self.handler.function or self.handler.cleanup
-        name = getattr(function, "__name__", self.handler.name)
-        return f"{PASS_PREFIX}{name} on {self.handler.kind.describe(key)}"
 
     def drain(self) -> list[asyncio.Task[None]]:
         """Start no more passes, and return the tasks of those that are running."""
@@ -118,14 +125,24 @@ class Controller:
         """End this controller for good. Return the tasks of the passes that it has cancelled."""
         self._wakeups.close()
         self._retries.close()
+        self._backlog.clear()
         self.queue.close()
         return self.workers.cancel(lambda _: True)
 
-    def forget(self, chosen: Callable[[str], bool]) -> None:
-        """Drop all that is kept about the objects with the `chosen` uids, which leave our share."""
-        for key, obj in self._store.objects.items():
-            if chosen(obj.uid):
+    def queue_shard(self, shard: int) -> None:
+        """Give each object of a shard that has joined our share its first pass."""
+        self._queue_first(self._keys_of_shard(shard))
+
+    async def forget_shard(self, shard: int) -> None:
+        """Drop all that is kept about the objects of a shard that leaves our share."""
+        for count, key in enumerate(self._keys_of_shard(shard), 1):
+            if obj := self._store.objects.get(key):
                 self._wakeups.forget(key, obj.uid)
+            if count % _AT_ONCE == 0:
+                await asyncio.sleep(0)
+
+    def _keys_of_shard(self, shard: int) -> list[Key]:
+        return [*self._store.facets.keys_with(Facet(By.SHARD, shard))]
 
     def _can_start(self, namespace: str) -> bool:
         own = self._store.partition_of(namespace)
@@ -144,16 +161,20 @@ class Controller:
             self._retries.retry_failed_requests(partition.namespace)
             if store is self._store and not before.has_list:
                 self._queue_all(partition)
-        for namespace in [namespace for namespace in self._parked if self._can_start(namespace)]:
-            for key, cause in self._parked.pop(namespace).items():
-                self.queue.add(key, cause)
+        for namespace in ("", partition.namespace) if partition.namespace else [*self._parked]:
+            if namespace in self._parked and self._can_start(namespace):
+                for key, cause in self._parked.pop(namespace).items():
+                    self.queue.add(key, cause)
 
     def _queue_all(self, partition: Partition) -> None:
-        """Give each object its first pass of this term, those with no status for their generation first."""
-        objects = self._store.objects
-        keys = [
-            key for key in self._store.keys_in(partition.namespace) if self._share.includes(objects[key].uid)
-        ]
+        if self._share.served is None or partition.namespace:
+            self._queue_first(self._store.keys_in(partition.namespace))
+        else:
+            self._queue_first([key for shard in self._share.served for key in self._keys_of_shard(shard)])
+
+    def _queue_first(self, keys: list[Key]) -> None:
+        """Give objects their first pass here. Those with no status for their generation go first."""
+        objects, is_feeding = self._store.objects, bool(self._backlog)
         if self._shuffle:
             # If one object costs each leader its Lease or its life, it must not always come first.
             random.shuffle(keys)
@@ -162,7 +183,15 @@ class Controller:
                 (ready := objects[key].ready) and ready.generation == objects[key].generation
             )
         )
-        for key in keys:
+        self._backlog += keys
+        if not is_feeding:
+            self._feed()
+
+    def _feed(self) -> None:
+        for _ in range(min(len(self._backlog), _AT_ONCE)):
+            obj = self._store.objects.get(key := self._backlog.popleft())
+            if not obj or not self._share.includes(obj.uid):
+                continue
             delay = self._time_held_back(key) if self._held_back else 0
             self.queue.add(key, _START, delay)
             if delay:
@@ -170,10 +199,12 @@ class Controller:
                     "The handler blocked the event loop until the Lease was lost, so this object waits "
                     f"{delay:.0f} s while the others go first: use asyncio.to_thread for blocking calls."
                 )
-                self._announcer.warn(objects[key], "LoopBlocked", message)
+                self._announcer.warn(obj, "LoopBlocked", message)
+        if self._backlog:
+            asyncio.get_running_loop().call_soon(self._feed)
 
     def _time_held_back(self, key: Key) -> float:
-        if (name := self.name_of(key)) not in self._held_back:
+        if (name := pass_name(self.handler, key)) not in self._held_back:
             return 0
         now = asyncio.get_running_loop().time()
         return max(0, self._held_until.setdefault(name, now + self._held_back[name]) - now)

@@ -9,6 +9,10 @@ from kopfstand.client.chain import Link
 class Share(Protocol):
     """This replica's part of the objects, each of which is named by its uid."""
 
+    @property
+    def served(self) -> Sequence[int] | None:
+        """The shards in which passes may start. None if the objects are not divided."""
+
     def includes(self, uid: str) -> bool:
         """Whether a new pass may start on the object."""
 
@@ -21,6 +25,8 @@ class Share(Protocol):
 
 class Everything:
     """The share of an operator without shards. `is_leading` says whether its one Lease is held."""
+
+    served = None
 
     def __init__(self, is_leading: Callable[[], bool]) -> None:
         self._is_leading = is_leading

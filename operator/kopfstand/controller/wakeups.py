@@ -8,9 +8,9 @@ its answer, so while a pass runs we cannot tell whose a change is. Such changes 
 judged when the pass ends and its result lists the versions that it made.
 """
 
+import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -67,6 +67,7 @@ class Wakeups:
         self._reconciler, self._handler, self._cache = reconciler, reconciler.handler, cache
         self._queue, self._retries, self._announcer, self._timing = queue, retries, announcer, timing
         self._store, self._share = cache.handled[self._handler.kind], share
+        self._now = asyncio.get_running_loop().time
         self._held: dict[Key, _Held] = {}
         self._reads: dict[Key, list[Dependency]] = {}
         self._status_fights: dict[Key, fights.Fight] = {}
@@ -78,7 +79,7 @@ class Wakeups:
     @property
     def is_delaying_repairs(self) -> bool:
         """Whether a fight is holding back the repair of some child."""
-        return any(fight.not_before > time.monotonic() for fight in self._child_fights.values())
+        return any(fight.not_before > self._now() for fight in self._child_fights.values())
 
     def listen(self, on_sync: Callable[[Store, Partition, Sync], None]) -> None:
         """Start to follow the cache. `on_sync` hears of the state of each store that the handler needs."""
@@ -186,7 +187,7 @@ class Wakeups:
             message = (
                 f"{left}, but it may still have "
                 f"the finalizer {operator.finalizer}. If no other install serves it, put the labels back, or "
-                f"free it without cleanup: `{release_command(operator, self._handler.kind, *obj.key)}`."
+                f"free it without cleanup: `{release_command(operator.name, self._handler.kind, *obj.key)}`."
             )
             self._announcer.warn(obj, "FinalizerStranded", message)
 
@@ -221,7 +222,7 @@ class Wakeups:
     def _queue_after(self, key: Key, cause: Cause, fight: fights.Fight | None) -> None:
         """Queue an object once `fight` allows it, and any fight about letting the object go."""
         waits = [each.not_before for each in (fight, self._let_go_fights.get(key)) if each]
-        self._queue.add(key, cause, max(waits) - time.monotonic() if waits else 0)
+        self._queue.add(key, cause, max(waits) - self._now() if waits else 0)
 
     def _owner_of(self, child: Snapshot | None) -> Key | None:
         kind = self._handler.kind
@@ -244,7 +245,7 @@ class Wakeups:
         """An object that we must let go again, though nobody has edited it, is being taken on by another."""
         if cause.trigger in (Trigger.CHILD, Trigger.STATUS):
             fight = self._let_go_fights[key] = fights.next_round(
-                self._let_go_fights.get(key), fights.LET_GO_STAKES, time.monotonic(), self._timing
+                self._let_go_fights.get(key), fights.LET_GO_STAKES, self._now(), self._timing
             )
             if fight.delay:
                 self._announcer.warn(result.latest, "SelectionContested", fights.LET_GO_FIGHT)
@@ -268,7 +269,7 @@ class Wakeups:
                 backoff_max=min(self._timing.backoff_max, fights.LONGEST_CHILD_WAIT)
             )
             fight = self._child_fights[key] = fights.next_round(
-                self._child_fights.get(key), fights.child_stakes(rewritten), time.monotonic(), timing
+                self._child_fights.get(key), fights.child_stakes(rewritten), self._now(), timing
             )
             if fight.delay:
                 change = max(rewritten, key=lambda change: fight.rounds[change.kind, change.key])
@@ -299,7 +300,7 @@ class Wakeups:
         if is_held_unselected(new) and not is_surely_selected(self._handler, new):
             return
         fight = self._status_fights[key] = fights.next_round(
-            self._status_fights.get(key), fights.STATUS_STAKES, time.monotonic(), self._timing
+            self._status_fights.get(key), fights.STATUS_STAKES, self._now(), self._timing
         )
         self._queue_after(key, _STATUS, fight)
         if fight.delay:

@@ -3,8 +3,9 @@
 import datetime
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from kopfstand.declarations.only import Narrowing, Only
 from kopfstand.model.codec.convert import kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
@@ -12,12 +13,33 @@ from kopfstand.model.resource import Resource, definition_of
 from kopfstand.status.outcome import Seconds, seconds
 
 
-def checked_kinds(keyword: str, kinds: Sequence[type | str]) -> dict[Kind, type[Any]]:
-    """The kinds in `owns=` or `reads=`, each with the class in which its objects are read."""
-    if isinstance(kinds, type | str):
-        spelled = kinds.__name__ if isinstance(kinds, type) else repr(kinds)
-        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{spelled}]")
+class Read(NamedTuple):
+    """One entry of `reads=`."""
+
+    kind: Kind
+    cls: type[Any]
+    narrowing: Narrowing
+
+
+def checked_owns(kinds: Sequence[type | str]) -> dict[Kind, type[Any]]:
+    """The kinds in `owns=`, each with the class in which its objects are read."""
+    _require_list("owns", kinds)
+    if any(isinstance(kind, Only) for kind in kinds):
+        raise UsageError("Only is for reads=. Of a kind in owns=, only the operator's children are watched.")
     return dict(map(kind_and_class, kinds))
+
+
+def checked_reads(kinds: Sequence[type | str | Only]) -> list[Read]:
+    """The entries of `reads=`."""
+    _require_list("reads", kinds)
+    entries = [kind if isinstance(kind, Only) else Only(kind) for kind in kinds]
+    return [Read(entry._kind, entry._cls, entry._narrowing) for entry in entries]
+
+
+def _require_list(keyword: str, kinds: object) -> None:
+    if isinstance(kinds, type | str | Only):
+        spelled = "Only(...)" if isinstance(kinds, Only) else getattr(kinds, "__name__", repr(kinds))
+        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{spelled}]")
 
 
 def checked_period(every: Seconds | None) -> float | None:

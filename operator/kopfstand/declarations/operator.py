@@ -4,12 +4,15 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
+from kopfstand.declarations.checks import Read
 from kopfstand.declarations.lifespans import Lifespan
+from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
-from kopfstand.declarations.wakes import WakeListener
+from kopfstand.declarations.wake_calls import WakeListener
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.data import can_hold_data
+from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of, slug
 from kopfstand.model.resource import is_foreign, status_model_of
@@ -36,6 +39,8 @@ class Handler:
     cleanup: Function | None = None
     owns: dict[Kind, type[Any]] = field(default_factory=dict)
     reads: dict[Kind, type[Any]] = field(default_factory=dict)
+    # How much of each kind in `reads` the handler sees.
+    narrowings: dict[Kind, Narrowing] = field(default_factory=dict)
     every: float | None = None
     on_status: bool = False
     labels: Selector = field(default_factory=Selector)
@@ -50,6 +55,16 @@ class Handler:
         status = status_model_of(self.cls)
         self.kind_has_verdict = status is not None and issubclass(status, Status)
         self.gives_verdict = self.kind_has_verdict and not self.is_report
+
+    def add_reads(self, reads: Iterable[Read]) -> None:
+        """Declare kinds that the handler looks up. Raises `UsageError` if one is narrowed in two ways."""
+        for kind, cls, narrowing in reads:
+            if self.narrowings.setdefault(kind, narrowing) != narrowing:
+                raise UsageError(
+                    f"{kind.name} is in reads= twice, narrowed in different ways. A reconciler and its "
+                    "cleanup share their reads: name it once, widely enough for both."
+                )
+            self.reads[kind] = cls
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """Every setting, in one place."""
 
+import difflib
+import re
 from collections.abc import Mapping
 from typing import Self
 
@@ -7,6 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from kopfstand.model.errors import UsageError, problems_in
 from kopfstand.model.selector import selector_of
+
+# The test kit's variables, and those that a kubelet gives each Pod for a Service named kopfstand-something.
+_NO_SETTING = re.compile(r"^KOPFSTAND_TEST_|^\w*_(SERVICE_HOST=|SERVICE_PORT\w*=|PORT_\d+_\w+=|PORT=\w+://)")
 
 
 def variable_of(setting: str) -> str:
@@ -123,3 +128,17 @@ def with_environment(settings: Settings, environment: Mapping[str, str]) -> Sett
     except ValidationError as error:
         problems = [f"{variable_of(name)}: {text}" if name else text for name, text in problems_in(error)]
         raise UsageError(f"bad setting: {'; '.join(problems)}") from None
+
+
+def unknown_variables(environment: Mapping[str, str]) -> list[str]:
+    """A warning for each variable that looks like a setting and is none."""
+    known = [variable_of(name) for name in Settings.model_fields]
+    prefix = variable_of("")
+    warnings = []
+    for name, value in sorted(environment.items()):
+        if name.startswith(prefix) and name not in known and not _NO_SETTING.search(f"{name}={value}"):
+            # The prefix would make all names look alike.
+            short = [each.removeprefix(prefix) for each in known]
+            [nearest] = difflib.get_close_matches(name.removeprefix(prefix).upper(), short, n=1, cutoff=0)
+            warnings.append(f"{name} is not a setting, and is ignored. The nearest is {prefix}{nearest}.")
+    return warnings

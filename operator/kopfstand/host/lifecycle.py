@@ -22,7 +22,7 @@ from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import LoginError
 from kopfstand.client.transport import Transport
 from kopfstand.declarations.operator import Declarations
-from kopfstand.declarations.settings import with_environment
+from kopfstand.declarations.settings import unknown_variables, with_environment
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served, own_process
 from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
@@ -104,6 +104,8 @@ class Run:
     async def start(self) -> None:
         """Log in, and start all that a standby does too."""
         operator = self._operator
+        for warning in unknown_variables(os.environ):
+            log.warning("%s", warning)
         try:
             ours = self._settings = with_environment(operator.settings, os.environ)
             namespaces = namespaces_served(self._theirs, ours)

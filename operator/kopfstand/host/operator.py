@@ -6,9 +6,10 @@ from typing import Any, Literal, TypeVar, cast
 
 from kopfstand.declarations import checks
 from kopfstand.declarations.lifespans import Lifespan
+from kopfstand.declarations.only import Only
 from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
 from kopfstand.declarations.settings import Settings
-from kopfstand.declarations.wakes import Wake
+from kopfstand.declarations.wake_calls import Wake
 from kopfstand.host.kopf_errors import with_kopf_errors
 from kopfstand.host.lifecycle import Host
 from kopfstand.host.reporting import reported
@@ -64,7 +65,7 @@ class Operator:
         kind: type[T],
         *,
         owns: Sequence[type | str] = (),
-        reads: Sequence[type | str] = (),
+        reads: Sequence[type | str | Only] = (),
         every: Seconds | None = None,
         on_status: bool = False,
         labels: Labels = None,
@@ -79,7 +80,7 @@ class Operator:
         Args:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
             owns: The kinds of its children, as classes or as names like "apps/v1/Deployment".
-            reads: The kinds that it looks up with `ctx.get` and `ctx.list`.
+            reads: The kinds that it looks up with `ctx.get` and `ctx.list`. `Only` narrows one.
             every: Also run at this interval, give or take a tenth.
             on_status: Also run when someone else changes the object's status.
             labels: Handle only the objects that match this selector. One that stops matching is let go.
@@ -95,7 +96,7 @@ class Operator:
                 await ctx.apply(V1ConfigMap(data={"who": greeting.spec.who}))
                 return GreetingStatus(text="Hello")
         """
-        where, owned = kind_of(kind), checks.checked_kinds("owns", owns)
+        where, owned = kind_of(kind), checks.checked_owns(owns)
         for child in owned:
             if where.namespaced and not child.namespaced:
                 raise UsageError(
@@ -120,7 +121,7 @@ class Operator:
         kind: type[T],
         *,
         manager: str,
-        reads: Sequence[type | str] = (),
+        reads: Sequence[type | str | Only] = (),
         every: Seconds | None = None,
         on_status: bool = False,
         labels: Labels = None,
@@ -158,7 +159,7 @@ class Operator:
         return cast(StatusDecorator[T], declare)
 
     def cleanup(
-        self, kind: type[T], *, reads: Sequence[type | str] = ()
+        self, kind: type[T], *, reads: Sequence[type | str | Only] = ()
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
         """Declare the handler that must return before an object can be deleted.
 
@@ -173,13 +174,13 @@ class Operator:
             async def farewell(greeting: Greeting, ctx: Context) -> None:
                 ctx.log.info("Goodbye, %s.", greeting.spec.who)
         """
-        where, read = kind_of(kind), checks.checked_kinds("reads", reads)
+        where, read = kind_of(kind), checks.checked_reads(reads)
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
             checked, handler = _checked(function), self._handler(kind, self.name, is_report=False)
             _refuse_second(handler.cleanup, f"{where.name} has a cleanup handler", "merge the two")
             handler.cleanup = checked
-            handler.reads |= read
+            handler.add_reads(read)
             return function
 
         return declare
@@ -408,7 +409,7 @@ def declarations_of(operator: Operator) -> Declarations:
 
 
 def _options(
-    reads: Sequence[type | str],
+    reads: Sequence[type | str | Only],
     every: Seconds | None,
     on_status: bool,
     labels: Labels,
@@ -417,7 +418,7 @@ def _options(
 ) -> Callable[[Handler], None]:
     """Check the options that reconcilers and reports share, and return what sets them on a handler."""
     read, period, selector = (
-        checks.checked_kinds("reads", reads),
+        checks.checked_reads(reads),
         checks.checked_period(every),
         selector_of(labels),
     )
@@ -426,7 +427,7 @@ def _options(
         checks.require_plain(when, "when=")
 
     def configure(handler: Handler) -> None:
-        handler.reads |= read
+        handler.add_reads(read)
         handler.every, handler.on_status, handler.workers = period, on_status, count
         handler.labels, handler.when = selector, when
 

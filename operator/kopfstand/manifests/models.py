@@ -4,10 +4,12 @@ A general generator knows neither `Resource` nor the list markers, and would sta
 an apply claim fields. So this writes the few forms that a structural schema can have.
 """
 
+import itertools
 import keyword
 import re
 import textwrap
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from kopfstand.manifests.crd.schema import LIST_TYPE
 from kopfstand.manifests.crd.unions import PRESERVE
@@ -42,13 +44,15 @@ class _Module:
     def __init__(self) -> None:
         self._taken = {name for names in _IMPORTS.values() for name in names} | {*keyword.kwlist}
         self._used: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = {}
         # Each class's name by its text without the name, so that equal schemas share a class.
         self._classes: dict[tuple[str, str], str] = {}
         self._blocks: list[str] = []
 
     def claim(self, candidates: list[str]) -> str:
-        numbered = [f"{candidates[-1]}{number}" for number in range(2, len(self._taken) + 3)]
-        name = next(name for name in candidates + numbered if name not in self._taken)
+        numbers = self._numbers.setdefault(candidates[-1], itertools.count(2))
+        numbered = (f"{candidates[-1]}{number}" for number in numbers)
+        name = next(name for name in itertools.chain(candidates, numbered) if name not in self._taken)
         self._taken.add(name)
         return name
 
@@ -127,12 +131,14 @@ class _Module:
 
     def _body(self, schema: Json, words: list[str]) -> str:
         parts, taken = [_docstring(schema.get("description"))], {"condition", "metadata_"}
+        clashes: Counter[str] = Counter()
         if schema.get(PRESERVE):
             parts.append(f'    model_config = {self._use("ConfigDict")}(extra="allow")\n')
         for wire, field in sorted((schema.get("properties") or {}).items()):
-            name = _field_name(wire)
+            name = stem = _field_name(wire)
             while name in _RESERVED or name in taken:
-                name += "_"
+                clashes[stem] += 1
+                name = stem + ("_" * clashes[stem] if clashes[stem] <= 3 else f"_{clashes[stem]}")
             taken.add(name)
             annotation = self._type(field, [*words, _class_name(wire)])
             # What the server fills in is optional here, so that only what an author sets is stated.

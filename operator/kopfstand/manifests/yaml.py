@@ -10,7 +10,8 @@ import yaml
 from kopfstand.model.errors import UsageError
 
 DEEPEST = 200
-_MOST_VALUES = 2_000_000
+# The parser holds a whole document at about a kilobyte for each value.
+_MOST_VALUES, _MOST_IN_ONE_DOCUMENT = 2_000_000, 500_000
 
 # PyYAML would leave `y`, `n` and `1e3` bare, which Go reads as booleans and a number.
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+.\d][-+.\w:]*")
@@ -50,10 +51,12 @@ def require_bounded(content: bytes | str, name: object) -> None:
     sizes: dict[str | None, tuple[float, int]] = {}
     # For each collection that is open: its anchor, the count of values before it, and the depth within it.
     opened: list[list[Any]] = []
-    count = 0.0
+    count = before_document = 0.0
     for event in yaml.parse(content, yaml.CSafeLoader):
         size, depth = 0.0, 0
-        if isinstance(event, yaml.CollectionStartEvent):
+        if isinstance(event, yaml.DocumentStartEvent):
+            before_document = count
+        elif isinstance(event, yaml.CollectionStartEvent):
             opened.append([event.anchor, count, 0])
             size, sizes[event.anchor] = 1, (math.inf, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -66,7 +69,8 @@ def require_bounded(content: bytes | str, name: object) -> None:
             opened[-1][2] = max(opened[-1][2], depth)
         if len(opened) + depth > DEEPEST:
             raise UsageError(f"{name} is nested more than {DEEPEST} deep")
-        if count > _MOST_VALUES:
+        if count > _MOST_VALUES or count - before_document > _MOST_IN_ONE_DOCUMENT:
             raise UsageError(
-                f"{name} has an alias that contains itself, or over {_MOST_VALUES:,} values with its aliases"
+                f"{name} has an alias that contains itself, or too many values with its aliases: the limits "
+                f"are {_MOST_IN_ONE_DOCUMENT:,} in a document and {_MOST_VALUES:,} in a file"
             )

@@ -20,6 +20,10 @@ KINDS_ANNOTATION = "kopfstand.dev/kinds"
 # On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".
 MEMBERS_ANNOTATION = "kopfstand.dev/members"
 SHARD_ANNOTATION = "kopfstand.dev/shard"
+# On a shard's Lease: that the claim of the holder named here ends with its membership.
+CLAIM_ANNOTATION = "kopfstand.dev/claim"
+# kubectl's, which holds a copy of the whole object.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -49,3 +53,9 @@ def slug(name: str) -> str:
 def finalizer_of(operator: str) -> str:
     """The finalizer of the operator with this name."""
     return f"kopfstand.dev/{slug(operator)}"
+
+
+def operator_of_finalizer(finalizer: str) -> str | None:
+    """A name that gives this finalizer, or None if it is no operator's of this framework."""
+    prefix, _, name = finalizer.partition("/")
+    return name if prefix == "kopfstand.dev" and DNS_LABEL.fullmatch(name) else None

@@ -47,3 +47,14 @@ def shards_of_holder(holder: str) -> int | None:
 def shard_lease_name(main: str, shard: int) -> str:
     """The name of a shard's Lease. `main` is that of the install's main Lease."""
     return f"{main}-shard-{shard}"
+
+
+def claim_text(member: str, grace: int) -> str:
+    """The annotation of a claim whose work ends at most `grace` seconds after its holder's membership."""
+    return f"{member} {grace}"
+
+
+def grace_of_claim(annotation: str, holder: str) -> int | None:
+    """The seconds in a `claim_text`. None if `holder` did not write it, as an older release does not."""
+    match = re.fullmatch(r"(.+) (\d{1,9})", annotation)
+    return int(match[2]) if match and match[1] == holder else None

@@ -34,13 +34,13 @@ class Finalizer:
 
     def advice(self) -> str:
         """What a user can do when RBAC does not let us remove the finalizer."""
-        command = release_command(self._operator, self._subject.kind, self._subject.seen.key.namespace)
+        command = release_command(self._operator.name, self._subject.kind, self._subject.seen.key.namespace)
         return f"The operator may not remove its finalizer {self._operator.finalizer}: run `{command}`."
 
 
-def release_command(operator: Declarations, kind: Kind, namespace: str, name: str = "") -> str:
-    """The shell command that takes the operator's finalizer off one object, or off all in a namespace."""
-    words = ["kopfstand", "release", f"{kind.resource}/{name}".rstrip("/"), "--operator", operator.name]
+def release_command(operator: str, kind: Kind, namespace: str, name: str = "") -> str:
+    """The shell command that takes an operator's finalizer off one object, or off all in a namespace."""
+    words = ["kopfstand", "release", f"{kind.resource}/{name}".rstrip("/"), "--operator", operator]
     return shlex.join(words + (["-n", namespace] if namespace else []))
 
 

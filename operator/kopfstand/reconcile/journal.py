@@ -34,8 +34,9 @@ class Journal:
         self.statuses_sent = self.statuses_skipped = 0
         # Each reason why the pass may not have seen all that it asked about. With any, nothing is pruned.
         self.unknowns: list[str] = []
-        # Whether the apply of some child has failed, which the handler may have caught.
-        self.child_failed = False
+        # The children that are not as stated, or not watched, so that only a retry can put them right.
+        # Each has the reason and the message, since the handler may have caught the failure.
+        self.unsettled: dict[tuple[Kind, Key], tuple[str, str]] = {}
         # By uid, the deletions that are kept back until a person decides.
         self.held: dict[str, Decision] = {}
         # Whether the pass has begun to undo our work on an object that is no longer selected.
@@ -71,9 +72,11 @@ class Journal:
     def outcome_of_return(self, status: Any) -> Outcome:
         """How the pass ends now that its handler has returned `status`."""
         outcome = outcome_of_return(status)
-        return (
-            self._unready._replace(fields=outcome.fields, shape=outcome.shape) if self._unready else outcome
-        )
+        unready = self._unready
+        # A cleanup that goes on past a child does so on purpose, and must be able to finish.
+        if not unready and self.unsettled and not (self._obj.deleting or self.is_letting_go):
+            unready = Outcome(State.UNREADY, *next(iter(self.unsettled.values())))
+        return unready._replace(fields=outcome.fields, shape=outcome.shape) if unready else outcome
 
     def run_after(self, seconds: float) -> None:
         """Ask for another pass, this long after the present one ends."""

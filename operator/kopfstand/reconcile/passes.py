@@ -47,6 +47,8 @@ class Pass:
         self._handler, self._subject, self._journal = scene.handler, scene.owner, scene.journal
         self._context, self._children, self._finalizer, self._status = context, children, finalizer, status
         self._timeout, self._is_ending = timeout, is_ending
+        # Whether `when=` has failed on an object that may be none of ours, whose status we then leave alone.
+        self._is_unjudged = False
 
     async def run(self) -> Outcome | None:
         """Return the outcome, or None if there was nothing to do or the object went away."""
@@ -57,8 +59,8 @@ class Pass:
                 raise
             except ApiError as error:
                 outcome = outcome_of_error(error)
-            if not outcome:
-                return None
+            if not outcome or self._is_unjudged:
+                return outcome
             await self._show_holds(outcome)
             return await self._status.report(outcome)
         except NotFound:
@@ -85,12 +87,12 @@ class Pass:
         except BaseException as error:
             # An object that cannot be judged is neither let go nor taken on.
             if not await self._has_our_marks():
-                self._journal.log.error(
-                    "Left alone, as when= failed on it: %s",
-                    text_of(error),
-                    exc_info=not isinstance(error, InvalidObject),
-                )
-                return None
+                if isinstance(error, InvalidObject):
+                    self._journal.log.error("Left alone, as when= failed on it: %s", text_of(error))
+                    return None
+                self._is_unjudged = True
+                message = f"Left alone, as when= failed on it with {type(error).__name__}. It is tried again."
+                return Outcome(State.FAILED, "FilterFailed", message, error=error, raised=error)
             if not isinstance(error, InvalidObject):
                 return outcome_of_error(error)
             selected = True

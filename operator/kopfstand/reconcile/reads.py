@@ -13,9 +13,10 @@ import orjson
 
 from kopfstand.cache.bodies import fetch
 from kopfstand.cache.cache import Cache
+from kopfstand.cache.facets import By, Facet
 from kopfstand.cache.partition import Sync
 from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tracker
-from kopfstand.cache.store import UNINDEXED, Store, Term
+from kopfstand.cache.store import Store
 from kopfstand.client.api import Api
 from kopfstand.client.target import class_for
 from kopfstand.declarations.operator import Handler, Index
@@ -76,7 +77,7 @@ class Reads:
 
     def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
         """The cached children of one kind whose controller has this uid."""
-        return self._cache.owned[kind].store.find(Term("owner", uid))
+        return self._cache.owned[kind].store.find(Facet(By.OWNER, uid))
 
     def serves(self, declared: type | str) -> bool:
         """What `ctx.serves` returns."""
@@ -113,7 +114,7 @@ class Reads:
         if not found:
             return None
         try:
-            return _typed(cls, found[0], status)
+            return _typed(cls, found[0], status, tracker.store)
         except InvalidObject as error:
             self._journal.unknowns.append(str(error))
             raise NotReady("InvalidReference", str(error)) from None
@@ -135,16 +136,16 @@ class Reads:
                 f"pass index= and key= together, with a function under @app.index({tracker.store.kind.name})"
             )
         where = None if all_namespaces else self._namespace(tracker.store, namespace)
-        query = Query(where, None, selector_of(labels), Term(index, str(key)) if index else None, status)
+        query = Query(where, None, selector_of(labels), Facet(index, str(key)) if index else None, status)
         objects = []
         for snapshot in await self._ask(tracker, query):
             try:
-                objects.append(_typed(cls, snapshot, status))
+                objects.append(_typed(cls, snapshot, status, tracker.store))
             except InvalidObject as error:
                 self._leave_out(str(error))
         if index:
             # An object that could not be indexed might have had this key.
-            unindexed = query._replace(indexed=UNINDEXED)
+            unindexed = query._replace(indexed=Facet(index, None))
             if found := tracker.answer(unindexed):
                 self._depend(tracker, unindexed)
                 self._leave_out(_why_unindexed(index.cls, found[0]))
@@ -159,10 +160,11 @@ class Reads:
         await self._require_list(tracker, query.namespace)
         self._depend(tracker, query)
         found, store = tracker.answer(query), tracker.store
-        if not store.metadata_only or not self._api:
+        if not store.fetches_bodies or not self._api:
             return found
-        whole = [await self._cache.bodies.complete(self._api, store.kind, snapshot) for snapshot in found]
-        return [snapshot for snapshot in whole if snapshot]
+        whole = await self._cache.bodies.complete(self._api, store.kind, found)
+        # A fetched version can be newer than the cached one, and may no longer match.
+        return [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
 
     async def _require_list(self, tracker: Tracker, namespace: str | None) -> None:
         """Wait for the list of a namespace, or of all if it is None. Raise if there is none to be had."""
@@ -201,7 +203,7 @@ class Reads:
     def _tracker_for(self, declared: type | str) -> Tracker:
         wanted, _ = kind_and_class(declared)
         for kinds, trackers in (
-            (self._handler.reads, self._cache.read),
+            (self._handler.reads, self._cache.read[self._handler]),
             (self._handler.owns, self._cache.owned),
         ):
             for kind in kinds:
@@ -236,7 +238,10 @@ def _why_unindexed(cls: type, snapshot: Snapshot) -> str:
     return f"an index function failed on {kind_of(cls).describe(snapshot.key)}"
 
 
-def _typed(cls: type[T], snapshot: Snapshot, status: bool) -> T:
-    if status:
-        return load(cls, snapshot.body)
-    return load(cls, orjson.dumps({key: value for key, value in snapshot.parse().items() if key != "status"}))
+def _typed(cls: type[T], snapshot: Snapshot, status: bool, store: Store) -> T:
+    body = snapshot.body
+    if not status and b'"status":' in body:
+        parsed = snapshot.parse()
+        parsed.pop("status", None)
+        body = orjson.dumps(parsed)
+    return load(cls, body, lenient=store.metadata_only and not store.fetches_bodies)

@@ -94,7 +94,7 @@ class Reconciler:
             latest=subject.latest,
             outcome=outcome,
             run_again=journal.run_again_in(),
-            child_failed=journal.child_failed,
+            child_failed=bool(journal.unsettled),
             seconds=time.perf_counter() - started,
             writes=tuple(journal.writes),
             children=tuple(journal.children.values()),

@@ -7,7 +7,7 @@ from kopfstand.cache.informers import Informers
 from kopfstand.cache.partition import Sync
 from kopfstand.cache.store import Store
 from kopfstand.declarations.settings import Settings
-from kopfstand.runtime.election import LeaderElector
+from kopfstand.leases.tenure import Tenure
 from kopfstand.runtime.leadership import Leadership
 from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.runtime.supervisor import Supervisor
@@ -20,7 +20,7 @@ class Health:
         self,
         cache: Cache,
         informers: Informers,
-        electors: Sequence[LeaderElector],
+        leases: Sequence[Tenure],
         leadership: Leadership,
         supervisor: Supervisor,
         settings: Settings,
@@ -28,7 +28,7 @@ class Health:
     ) -> None:
         self._lifespans = lifespans
         self.serves_webhooks = self.converts = False
-        self._cache, self._informers, self._electors = cache, informers, electors
+        self._cache, self._informers, self._leases = cache, informers, leases
         self._leadership, self._supervisor, self._settings = leadership, supervisor, settings
 
     def dead(self) -> list[str]:
@@ -60,7 +60,7 @@ class Health:
         problems = list(self._watch_problems(total=True))
         if self._lifespans.problem and self.converts:
             problems.append(self._lifespans.problem)
-        if problem := next(filter(None, (elector.problem for elector in self._electors)), None):
+        if problem := next(filter(None, (lease.record.problem for lease in self._leases)), None):
             problems.append(f"the Lease: {problem}")
         return problems
 

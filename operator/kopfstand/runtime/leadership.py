@@ -19,7 +19,7 @@ from kopfstand.cache.informers import Informers
 from kopfstand.client.backoff import backoff
 from kopfstand.controller.controller import Controller
 from kopfstand.declarations.settings import Settings
-from kopfstand.runtime.election import LeaderElector
+from kopfstand.leases.election import Election
 from kopfstand.runtime.supervisor import UNWIND, Supervisor, outlived_lease
 from kopfstand.runtime.term import Term
 from kopfstand.telemetry.blocking import LoopWatch
@@ -28,11 +28,11 @@ log = logging.getLogger("kopfstand.leader")
 
 
 class Leadership:
-    """Holds the present term, if there is one. With no `elector`, this replica always leads."""
+    """Holds the present term, if there is one. With no `election`, this replica always leads."""
 
     def __init__(
         self,
-        elector: LeaderElector | None,
+        election: Election | None,
         make_term: Callable[[Mapping[str, float]], Term],
         informers: Informers,
         supervisor: Supervisor,
@@ -44,12 +44,17 @@ class Leadership:
         # Set while this is the one replica that may run plain kopf handlers.
         self.leading = asyncio.Event()
         self.has_cancelled_passes = False
-        self._elector, self._make_term, self._informers = elector, make_term, informers
+        self._election, self._make_term, self._informers = election, make_term, informers
         self._supervisor, self._settings, self._on_lease_lost = supervisor, settings, on_lease_lost
         self._loop_watch = LoopWatch(tick=min(0.5, settings.lease_renew_deadline / 10))
         # How often each pass has blocked the loop at the cost of the Lease. This alone outlives a term.
         self._strikes: dict[str, int] = {}
         self._stopping = False
+
+    def forgive(self, name: str) -> None:
+        """Note that the pass of this name has ended without costing us the Lease."""
+        if self._strikes and self._election and self._election.is_held:
+            self._strikes.pop(name, None)
 
     @property
     def controllers(self) -> Sequence[Controller]:
@@ -60,8 +65,8 @@ class Leadership:
         """Lead whenever possible, until cancelled."""
         self._loop_watch.start()
         try:
-            if self._elector:
-                await self._take_turns(self._elector)
+            if self._election:
+                await self._take_turns(self._election)
             else:
                 self.term = self._make_term({})
                 self.leading.set()
@@ -82,20 +87,21 @@ class Leadership:
             log.error("Giving up on %s, which did not end when it was cancelled.", ", ".join(remaining))
         return not remaining
 
-    async def _take_turns(self, elector: LeaderElector) -> None:
+    async def _take_turns(self, election: Election) -> None:
         held_back: Mapping[str, float] = {}
         while not self._stopping:
-            await elector.acquire()
+            await election.acquire()
             if self._stopping:
                 return
-            self._informers.catch_up()
+            if self._settings.shards == 1:
+                self._informers.distrust()
             term = self.term = self._make_term(held_back)
-            await elector.hold(on_first=self.leading.set)
+            await election.hold(lambda: self.leading.set() if election.is_first else None)
             held_back = self._blame_blockers()
             if self.leading.is_set():
                 self.leading.clear()
                 self._on_lease_lost()
-            if remaining := await self._end_term(term, elector.time_to_unwind):
+            if remaining := await self._end_term(term, election.time_to_unwind):
                 self._supervisor.fail(outlived_lease(remaining))
                 return
             self.term = None

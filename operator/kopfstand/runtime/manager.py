@@ -9,31 +9,33 @@ from urllib.parse import urlsplit
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.informers import Informers
 from kopfstand.cache.namespaces import serve_namespaces
+from kopfstand.cache.partition import Sync
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link
 from kopfstand.client.transport import Transport
 from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.cause import Cause
-from kopfstand.controller.controller import Controller, Observer
+from kopfstand.controller.controller import Controller, Observer, pass_name
+from kopfstand.controller.inbox import WakeInbox
 from kopfstand.controller.schedule import NextRun
 from kopfstand.controller.share import Everything
-from kopfstand.controller.wakes import WakeInbox
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations, data_at_risk
 from kopfstand.declarations.settings import Settings
+from kopfstand.leases.election import Election
+from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
+from kopfstand.leases.shards import Shards
+from kopfstand.leases.tenure import Tenure
 from kopfstand.model.errors import UsageError
 from kopfstand.reconcile.containment import contain_exits
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.background import BackgroundTask
-from kopfstand.runtime.balancer import Balancer
 from kopfstand.runtime.census import Census
-from kopfstand.runtime.election import LeaderElector, kinds_annotation, lease_key
 from kopfstand.runtime.health import Health
 from kopfstand.runtime.leadership import Leadership
 from kopfstand.runtime.lifespans import Lifespans
-from kopfstand.runtime.shards import Shards
 from kopfstand.runtime.supervisor import Failure, Supervisor
 from kopfstand.runtime.term import Term
 from kopfstand.telemetry.events import Events
@@ -80,19 +82,19 @@ class Manager:
         self.supervisor = Supervisor(on_failure)
         # Lifespans outlast every other task, since a webhook may use them until its server has stopped.
         self._lifespan_tasks = Supervisor(self.supervisor.fail)
-        self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic)
+        self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic, settings.shards)
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
-        key, kinds = lease_key(operator, settings, transport.credentials.namespace), list(self.cache.handled)
-        self.shards = Shards(self.api, key, settings, outages, kinds) if settings.shards > 1 else None
-        electors: list[LeaderElector] = []
-        if self.shards:
-            electors = [self.shards.membership, *self.shards.leases]
-        elif settings.leader_election:
-            electors = [LeaderElector(self.api, key, settings, outages, kinds_annotation(kinds))]
-        for each in electors:
-            self._metrics.leading.labels(each.key.name).set_function(functools.partial(_is_held, each))
-        # The one on the main Lease.
-        elector = self._elector = electors[0] if electors else None
+        key = lease_key(operator, settings, transport.credentials.namespace)
+        replica, kinds = this_replica(self.api, settings, outages), kinds_annotation(self.cache.handled)
+        self.shards = Shards(replica, key, kinds, self.informers.blind_spots) if settings.shards > 1 else None
+        # This replica's part in the main Lease.
+        elector: Election | None = self.shards.membership if self.shards else None
+        if not elector and settings.leader_election:
+            elector = Election(replica, key, kinds, self._cannot_list_its_objects)
+        self._elector = elector
+        leases: list[Tenure] = [*([elector] if elector else []), *(self.shards.claims if self.shards else [])]
+        for each in leases:
+            self._metrics.leading.labels(each.record.key.name).set_function(functools.partial(_is_held, each))
         fenced = self.api.through(elector.fence) if elector else self.api
         # For all that is done on behalf of an object, which only the leader may do.
         self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
@@ -105,9 +107,9 @@ class Manager:
             elector, self._make_term, self.informers, self.supervisor, settings, on_lease_lost
         )
         self._health = Health(
-            self.cache, self.informers, electors, self.leadership, self.supervisor, settings, self._lifespans
+            self.cache, self.informers, leases, self.leadership, self.supervisor, settings, self._lifespans
         )
-        self.wakes = WakeInbox(self.cache, lambda: self.leadership.controllers)
+        self.inbox = WakeInbox(self.cache, lambda: self.leadership.controllers)
         names = [handler.name for handler in operator.handlers]
         self._metrics.registry.register(Census(self.cache, names, lambda: self.leadership.controllers))
 
@@ -124,8 +126,8 @@ class Manager:
             )
         contain_exits()
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
-        self._operator.wake_listeners.append(self.wakes.post)
-        self._servers.callback(self._operator.wake_listeners.remove, self.wakes.post)
+        self._operator.wake_listeners.append(self.inbox.post)
+        self._servers.callback(self._operator.wake_listeners.remove, self.inbox.post)
         self.supervisor.spawn("the Event sender", self._events.run())
         if settings.webhook_port and (self._operator.webhooks or self._operator.converters):
             server = WebhookServer(
@@ -190,7 +192,12 @@ class Manager:
             await self._tracing.flush()
         await self.api.transport.close()
 
-    def _note_timeout(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+    def _cannot_list_its_objects(self) -> bool:
+        states = {part.sync for store in self.cache.handled.values() for part in store.partitions.values()}
+        return bool(states) and states <= {Sync.DENIED, Sync.FAILED, Sync.STALE}
+
+    def _note_pass(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+        self.leadership.forgive(pass_name(result.handler, result.first.key))
         self._timed_out |= bool(result.outcome and isinstance(result.outcome.error, TimeoutError))
 
     async def _lead(self) -> None:
@@ -211,21 +218,17 @@ class Manager:
                 self._metrics,
                 share=self.shards or Everything(lambda: _is_held(self._elector)),
                 held_back=held_back,
-                observers=[self._note_timeout, *self._observers],
+                observers=[self._note_pass, *self._observers],
                 tracing=tracing,
             )
             for handler in operator.handlers
         ]
         background = [BackgroundTask(task, api, values) for task in operator.background]
-        shards = self.shards
-        balancer = (
-            Balancer(shards, controllers, self.informers, self.supervisor, settings) if shards else None
-        )
-        return Term(controllers, background, self.supervisor, balancer)
+        return Term(controllers, background, self.supervisor, self.shards, self.informers)
 
 
-def _is_held(elector: LeaderElector | None) -> bool:
-    return not elector or elector.leading
+def _is_held(lease: Tenure | None) -> bool:
+    return not lease or lease.is_held
 
 
 @contextlib.contextmanager

@@ -10,9 +10,12 @@ import logging
 import time
 from collections.abc import Sequence
 
+from kopfstand.cache.informers import Informers
 from kopfstand.controller.controller import Controller
+from kopfstand.leases.balancer import Balancer
+from kopfstand.leases.shards import Shards
 from kopfstand.runtime.background import BackgroundTask
-from kopfstand.runtime.balancer import Balancer
+from kopfstand.runtime.shard_work import ShardWork
 from kopfstand.runtime.supervisor import Supervisor
 
 log = logging.getLogger("kopfstand")
@@ -30,20 +33,24 @@ class Term:
         controllers: Sequence[Controller],
         background: Sequence[BackgroundTask],
         supervisor: Supervisor,
-        balancer: Balancer | None,
+        shards: Shards | None,
+        informers: Informers,
     ) -> None:
-        """There is a `balancer` if the objects are divided into shards."""
-        self.controllers, self._background, self.balancer = controllers, background, balancer
+        """With `shards`, a balancer decides which of them the controllers serve."""
+        self.controllers, self._background = controllers, background
+        self._work = ShardWork(len(shards.claims), controllers, informers, supervisor) if shards else None
+        self.balancer = Balancer(shards, self._work) if shards and self._work else None
         self._stops = [supervisor.spawn(f"the controller of {c.handler.name}", c.run()) for c in controllers]
         self._stops.append(supervisor.spawn("the report of slow passes", self._warn_of_slow_passes()))
-        if balancer:
-            self._stops.append(balancer.stop_balancing)
+        if self.balancer:
+            self._stops.append(self.balancer.stop_balancing)
+            self._stop_renewing = supervisor.spawn("the balancing of shards", self.balancer.run())
         self._cancelled: list[asyncio.Task[None]] | None = None
 
     @property
     def has_cancelled_passes(self) -> bool:
         """Whether any pass was running when the term ended, or when its shard was given up."""
-        return bool(self._cancelled or (self.balancer and self.balancer.has_cancelled_passes))
+        return bool(self._cancelled or (self._work and self._work.has_cancelled_passes))
 
     async def drain(self, seconds: float) -> None:
         """Start no more passes, and wait up to `seconds` for those that are running."""
@@ -61,7 +68,8 @@ class Term:
             await asyncio.wait(self._cancelled, timeout=seconds)
         remaining = [task.get_name() for task in self._cancelled if not task.done()]
         if self.balancer:
-            await self.balancer.stop(release=not remaining)
+            self._stop_renewing()
+            await self.balancer.finish(release=not remaining)
         return remaining
 
     def _stop_dispatch(self) -> None:

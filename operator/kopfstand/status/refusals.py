@@ -49,7 +49,7 @@ def with_advice(error: Invalid, snapshot: Snapshot) -> Invalid:
         advice = "the installed CRD lacks this field, so upgrade it, or do not report the field"
     elif 'Invalid value: "null"' in str(error) and updaters:
         advice = f"an earlier writer still owns the emptied object, so set migrate_from={updaters}"
-    elif error.code == 413 or "too large" in str(error) or "ResourceExhausted" in str(error):
+    elif error.code == 413 or "too large" in str(error) or "larger than max" in str(error):
         advice = "the status is too large, as a whole object must stay under about 1.5 MB"
     else:
         return error

@@ -1,7 +1,8 @@
 """Kubernetes Events, sent in the background so that a slow server never holds up a pass.
 
-An Event that repeats is counted on the one that was already sent. Each object has an allowance, as in
-client-go, and the sender as a whole keeps to a rate. Events that cannot be sent are dropped.
+An Event that repeats is counted on the one that was already sent. Each object has an allowance for
+each type of Event, as in client-go, and the sender as a whole keeps to a rate. Events that cannot be sent are
+dropped.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ log = logging.getLogger("kopfstand.events")
 K = TypeVar("K")
 V = TypeVar("V")
 
-# For each object, as in client-go: a burst, then one every five minutes.
+# For each object and type, as in client-go: a burst, then one every five minutes.
 _BURST, _REFILL = 25, 300.0
 _PER_SECOND = 50
 _REMEMBERED = 4096
@@ -62,7 +63,7 @@ class Events:
         # Each Event that waits to be sent, with how often it has happened since it was last sent.
         self._pending: OrderedDict[Event, int] = OrderedDict()
         self._sent: OrderedDict[Event, tuple[Key, int]] = OrderedDict()
-        self._allowances: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        self._allowances: OrderedDict[tuple[str, str], tuple[float, float]] = OrderedDict()
         self._work = asyncio.Event()
         self._idle = asyncio.Event()
         self._failing = False
@@ -71,7 +72,7 @@ class Events:
         """Queue an Event, unless its object has used up its allowance."""
         if event in self._pending:
             self._pending[event] += 1
-        elif self._enabled and self._allow(event.uid):
+        elif self._enabled and self._allow((event.uid, event.type)):
             _remember(self._pending, event, 1)
             self._idle.clear()
             self._work.set()
@@ -99,11 +100,11 @@ class Events:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._idle.wait(), seconds)
 
-    def _allow(self, uid: str) -> bool:
+    def _allow(self, whose: tuple[str, str]) -> bool:
         now = time.monotonic()
-        tokens, since = self._allowances.get(uid, (_BURST, now))
+        tokens, since = self._allowances.get(whose, (_BURST, now))
         tokens = min(_BURST, tokens + (now - since) / _REFILL)
-        _remember(self._allowances, uid, (tokens - 1 if tokens >= 1 else tokens, now))
+        _remember(self._allowances, whose, (tokens - 1 if tokens >= 1 else tokens, now))
         return tokens >= 1
 
     async def _send(self, event: Event, times: int) -> None:

@@ -222,7 +222,14 @@ def _cache_of(operator: Declarations, objects: list[Json], namespace: str) -> Ca
         fitting = [
             obj for obj in objects if (obj["apiVersion"], obj["kind"]) == (kind.api_version, kind.name)
         ]
-        store.on_list(partition, [Snapshot(_placed(obj, kind.namespaced, namespace)) for obj in fitting], 0)
+        placed = [_placed(obj, kind.namespaced, namespace) for obj in fitting]
+        # A given object stands for a child without having our label, and there is no server to fetch from.
+        if store not in [tracker.store for tracker in cache.owned.values()]:
+            placed = [
+                obj if store.fetches_bodies else store.visible_part(obj)
+                for obj in filter(store.selects, placed)
+            ]
+        store.on_list(partition, map(Snapshot, placed), 0)
         store.set_sync(partition, Sync.CURRENT)
     return cache
 

@@ -95,7 +95,7 @@ class Running:
                 return ["it does not lead"]
             if term.balancer and not term.balancer.is_balanced:
                 return ["it does not hold its share of the shards"]
-            if manager.wakes.busy:
+            if manager.inbox.busy:
                 return ["app.wake"]
             return [
                 controller.handler.name for controller in manager.leadership.controllers if controller.busy

@@ -7,7 +7,7 @@ from kopfstand.manifests.crd.limits import admits
 from kopfstand.manifests.crd.rules import spares_old_objects
 from kopfstand.manifests.crd.schema import LIST_TYPE
 from kopfstand.manifests.crd.unions import PRESERVE
-from kopfstand.model.json import Json, same
+from kopfstand.model.json import Json, canonical, same
 from kopfstand.model.markers import RULES
 from kopfstand.model.status import UNOBSERVED
 
@@ -122,12 +122,14 @@ def _narrowings(old: Json, new: Json) -> Iterator[str]:
             yield f"the default {old['default']!r} was removed"
         elif not same(old["default"], new["default"]):
             yield f"the default changed from {old['default']!r} to {new['default']!r}"
-    if "enum" in old and all(admits(new, value) for value in old["enum"]):
+    kept, limits = set(map(canonical, new.get("enum", ()))), {key: new[key] for key in new.keys() - {"enum"}}
+    lost = [value for value in old.get("enum", ()) if "enum" in new and canonical(value) not in kept]
+    if "enum" in old and not lost and all(admits(limits, value) for value in old["enum"]):
         # Every value that an object can hold is known, and still fits.
         new = {key: value for key, value in new.items() if key not in (*_LOWER, *_UPPER, "pattern")}
     if "enum" in new and "enum" not in old:
         yield "the values are newly limited to an enum"
-    elif lost := [value for value in old.get("enum", ()) if value not in new.get("enum", [value])]:
+    elif lost:
         yield f"the enum lost {', '.join(map(repr, lost))}"
     for key in (*_LOWER, *_UPPER):
         if key in new and _tightness(new, key) > _tightness(old, key):

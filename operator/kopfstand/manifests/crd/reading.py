@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -11,6 +12,7 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
 SUFFIXES = (".yaml", ".yml", ".json")
+_LARGEST_FILE = 32 << 20
 
 
 class _Loader(yaml.CSafeLoader):
@@ -19,6 +21,20 @@ class _Loader(yaml.CSafeLoader):
 
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+def require_small(name: object, size: int) -> None:
+    """Raise `UsageError` if a file of this many bytes is too large to be read."""
+    if size > _LARGEST_FILE:
+        raise UsageError(f"{name} is larger than {_LARGEST_FILE >> 20} MiB: split it into several files")
+
+
+def content_of(path: Path) -> bytes:
+    """The bytes of a file or a pipe. Raises `UsageError` if there are too many."""
+    with path.open("rb") as file:
+        content = file.read(_LARGEST_FILE + 1)
+    require_small(path, len(content))
+    return content
 
 
 def read_documents(name: str, content: bytes) -> list[Any]:

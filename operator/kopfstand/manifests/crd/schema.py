@@ -22,6 +22,8 @@ from kopfstand.model.markers import IMMUTABLE, RULES
 
 LIST_TYPE = "x-kubernetes-list-type"
 
+# A field takes over 20 bytes, and the server stores objects of up to about 1.5 MB.
+_MOST_FIELDS = 75_000
 _KEPT = (
     *("type", "description", "default", "enum", "pattern", "minimum", "maximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
@@ -90,9 +92,15 @@ def structural_schema(annotation: Any, path: str) -> Json:
 
 class _Converter:
     def __init__(self, definitions: Json) -> None:
-        self._definitions = definitions
+        self._definitions, self._fields = definitions, 0
 
     def convert(self, source: Json, place: _Place) -> Json:
+        self._fields += 1
+        if self._fields > _MOST_FIELDS:
+            raise UsageError(
+                f"{place.path.partition('.')[0]} has over {_MOST_FIELDS:,} fields, which no server would "
+                "store. A CRD spells a model out wherever it is used: make a part of it dict[str, Any]."
+            )
         source, place, nullable = self._unwrap(source, place)
         if REFUSED in source:
             raise place.refuse(source[REFUSED])

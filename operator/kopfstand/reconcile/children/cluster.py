@@ -8,6 +8,7 @@ from kopfstand.model.codec.convert import body_of, load
 from kopfstand.model.data import mark_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.intent import Child, Options, child_for, declared_kind, key_for
 from kopfstand.reconcile.children.ownership import Ownership
@@ -20,7 +21,7 @@ from kopfstand.reconcile.gate import Action, Motive
 from kopfstand.reconcile.reads import Reads
 from kopfstand.reconcile.result import ChildChange
 from kopfstand.reconcile.scene import Scene
-from kopfstand.status.outcome import NotReady
+from kopfstand.status.outcome import NotReady, outcome_of_error
 
 
 class ClusterHome:
@@ -43,22 +44,26 @@ class ClusterHome:
             raise
         # This comes before the attempt, as a handler that catches the failure still wants the child.
         self._state(child)
+        identity, name = (child.kind, child.key), child.kind.describe(child.key)
+        journal.unsettled.pop(identity, None)
         try:
             change = await self._converge(child)
-        except (ApiError, NotReady):
-            journal.child_failed = True
+        except BaseException as error:
+            why = outcome_of_error(error)
+            journal.unsettled[identity] = (
+                "ChildNotApplied",
+                f"{name} could not be applied. {why.message or why.reason}",
+            )
             raise
         journal.note_child(change)
         assert change.after
         self._stated_uids.add(change.after.uid)
-        if change.after.deleting:
-            if not scene.owner.seen.deleting:
-                message = (
-                    f"{child.kind.describe(child.key)} is being deleted, and is made anew once it has gone."
-                )
-                journal.not_ready("ChildTerminating", message)
+        if change.after.deleting and not scene.owner.seen.deleting:
+            terminating = "ChildTerminating", f"{name} is being deleted, and is made anew once it has gone."
+            journal.not_ready(*terminating)
             # One that we are only about to adopt is not watched, so nothing would tell us that it has gone.
-            journal.child_failed |= not change.after.owner
+            if not change.after.owner:
+                journal.unsettled[identity] = terminating
         return load(dict if isinstance(obj, dict) else type(obj), change.after.body, lenient=True)
 
     async def unstated(self) -> list[StoredChild]:
@@ -115,17 +120,29 @@ class ClusterHome:
         if child.options.orphan or (cached and (not cached.owner or cached.owner.uid != owner.seen.uid)):
             self._reads.track_child(child.kind, child.key)
         try:
-            return await ChildWriter(child, scene, scene.api, self._ownership, self._deletions).converge(
+            change = await ChildWriter(child, scene, scene.api, self._ownership, self._deletions).converge(
                 cached
             )
         except ApiError as error:
             if not is_namespace_terminating(error):
                 raise
+        else:
+            self._note_if_unwatched(change)
+            return change
         message = f"{child.kind.describe(child.key)} cannot be created, since its namespace is terminating."
         if owner.seen.deleting:
-            command = release_command(scene.operator, owner.kind, *owner.seen.key)
+            command = release_command(scene.operator.name, owner.kind, *owner.seen.key)
             message += f" So cleanup cannot finish. Do its work by hand, and then run `{command}`."
         raise NotReady("NamespaceTerminating", message)
+
+    def _note_if_unwatched(self, change: ChildChange) -> None:
+        scene, after = self._scene, change.after
+        if after and not after.deleting and (after.labels or {}).get(OPERATOR_LABEL) != scene.operator.slug:
+            scene.journal.unsettled[change.kind, change.key] = (
+                "ChildNotWatched",
+                f"{change.kind.describe(change.key)} was stored without the label {OPERATOR_LABEL}="
+                f"{scene.operator.slug}, so its changes go unseen. A webhook must not remove that label.",
+            )
 
     async def _read(self, kind: Kind, key: Key, uid: str) -> StoredChild | None:
         scene = self._scene

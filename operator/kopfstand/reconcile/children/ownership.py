@@ -8,6 +8,7 @@ owner is gone, and those are free for the next owner that states them. Anything 
 from collections.abc import Iterator
 
 from kopfstand.cache.cache import Cache
+from kopfstand.cache.facets import By, Facet
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import DATA_ANNOTATION, KEEP_ANNOTATION, OPERATOR_LABEL, OWNER_ANNOTATION
@@ -68,11 +69,9 @@ class Ownership:
 
     async def _find_uid(self, kind: Kind, namespace: str, uid: str) -> Key | None:
         cache = self._cache
-        cached = cache.handled[kind].objects.values()
-        if key := next(
-            (obj.key for obj in cached if obj.uid == uid and obj.key.namespace == namespace), None
-        ):
-            return key
+        for obj in cache.handled[kind].find(Facet(By.UID, uid)):
+            if obj.key.namespace == namespace:
+                return obj.key
 
         def claimants() -> Iterator[str]:
             for tracker in cache.owned.values():

@@ -1,9 +1,12 @@
 """The line from `app.wake` to whichever runtime is running the operator."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kopfstand.model.kinds import Kind
+
+if TYPE_CHECKING:
+    from kopfstand.declarations.operator import Index
 
 
 class Wake(NamedTuple):
@@ -13,7 +16,7 @@ class Wake(NamedTuple):
     # None is any namespace.
     namespace: str | None
     name: str | None = None
-    by: object = None
+    by: "Index[Any] | None" = None
     key: str = ""
 
 

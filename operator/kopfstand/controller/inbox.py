@@ -6,10 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from kopfstand.cache.cache import Cache
-from kopfstand.cache.store import Store, Term
+from kopfstand.cache.facets import Facet
+from kopfstand.cache.store import Store
 from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.controller import Controller
-from kopfstand.declarations.wakes import Wake
+from kopfstand.declarations.wake_calls import Wake
 from kopfstand.model.kinds import Key
 
 # Calls are collected for this long, so that a burst of them costs a pass or two and not one each.
@@ -52,7 +53,7 @@ def _keys_for(wakes: list[Wake], store: Store) -> Iterator[Key]:
     in_any_namespace = set()
     for wake in wakes:
         if wake.name is None:
-            found = store.find(Term(wake.by, wake.key))
+            found = store.find(Facet(wake.by, wake.key)) if wake.by else []
             yield from (obj.key for obj in found if wake.namespace in (None, obj.key.namespace))
         elif wake.namespace is None:
             in_any_namespace.add(wake.name)
