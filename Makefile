@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 INSTALLED := $(VENV)/.installed
 GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart deploy/chart --manifests deploy/install.yaml
 
-.PHONY: demo test lint manifests docs crd-copy soak bench test-kind
+.PHONY: demo test lint manifests docs crd-copy soak soak-simulated soak-real bench test-kind
 
 # Each module is compiled when it is first imported, and that is kept for the demo's later commands.
 demo: $(DEMO)/.installed
@@ -34,7 +34,12 @@ docs: $(INSTALLED)
 crd-copy: $(INSTALLED)
 	$(BIN)/kopfstand crd-copy --chart "$(or $(helm),$(error name the chart: make crd-copy helm=DIR))"
 
-soak: $(INSTALLED)
+soak: soak-simulated soak-real
+
+soak-simulated: $(INSTALLED)
+	$(BIN)/python -m tests.simulation.run
+
+soak-real: $(INSTALLED)
 	$(BIN)/python -m tests.soak.run $(ARGS)
 
 bench: $(INSTALLED)

@@ -6,14 +6,13 @@ import compileall
 import functools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import work
+from tests.benchmarks import scale, work
 from tests.benchmarks.chart import PEERS, chart
-from tests.support.process import ROOT
+from tests.support.process import ROOT, source_at
 
 WORK = {peer: functools.partial(work.compare, peer) for peer in PEERS}
 WORK |= {
@@ -25,12 +24,18 @@ WORK |= {
     "one_replica": functools.partial(work.computing, 1),
     "two_replicas": functools.partial(work.computing, 2),
     "verify": work.verify,
+    "among_300": functools.partial(scale.pod_event, 300),
+    "among_3000": functools.partial(scale.pod_event, 3000),
+    "joining": scale.joining,
+    "other_pods": work.other_pods,
 }
 # These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
-COMPARED = {"status": ("ours", work.COUNT), "workload": ("workload", work.WITH_WORKLOADS)}
-WORK |= {
-    name: functools.partial(work.cold_and_restart, *how, ROOT / "operator") for name, how in COMPARED.items()
+COMPARED = {
+    "status": functools.partial(work.cold_and_restart, "ours", work.COUNT),
+    "workload": functools.partial(work.cold_and_restart, "workload", work.WITH_WORKLOADS),
+    "idle_shards": work.idle_shards,
 }
+WORK |= {name: functools.partial(run, ROOT / "operator") for name, run in COMPARED.items()}
 
 
 def ratio(figure, peer):
@@ -85,6 +90,23 @@ TARGETS = [
         lambda m: 100 * m["readers"]["passes ahead"] / work.READERS,
         2,
     ),
+    (
+        "A Pod's event among 3,000 owners: CPU, of that among 300",
+        lambda m: m["among_3000"]["microseconds"] / m["among_300"]["microseconds"],
+        1.3,
+    ),
+    (
+        "A replica joins at 100,000 objects: s for the longest turn",
+        lambda m: m["joining"]["longest turn"],
+        0.25,
+    ),
+    ("Shards move: passes beyond one for each of their objects", lambda m: m["joining"]["further passes"], 0),
+    (
+        "Two idle replicas, 128 shards: Lease requests, of the revision's",
+        of_before("idle_shards", "lease requests"),
+        0.1,
+    ),
+    ("`Only` beside 20,000 other Pods: MB more RSS", lambda m: m["other_pods"]["more rss"], 5),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]
@@ -97,15 +119,11 @@ def shown(figures):
 def measured(options, folder):
     """The figures of each round, by work. `folder` is for the other revision's source."""
     works = {}
-    if options.against:
-        archive = subprocess.check_output(["git", "archive", options.against, "operator"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    earlier = options.against and source_at(options.against, folder)
     for name in options.only:
         works[name] = WORK[name]
         if options.against and name in COMPARED:
-            works[f"{name} before"] = functools.partial(
-                work.cold_and_restart, *COMPARED[name], folder / "operator"
-            )
+            works[f"{name} before"] = functools.partial(COMPARED[name], earlier)
     # pip has compiled the peers' libraries, and would compile ours but for the editable install.
     for source in (ROOT / "operator", folder):
         compileall.compile_dir(source, quiet=1)

@@ -5,7 +5,9 @@ import base64
 import os
 import statistics
 import time
+from collections import Counter
 
+from kopfstand.testing import until
 from tests.benchmarks.rig import KIND, rig_with, sample
 from tests.support.process import BIN, ROOT, as_variables, in_batches
 from tests.support.usage import cpu_seconds, megabytes
@@ -156,3 +158,47 @@ async def verify():
     process = await asyncio.create_subprocess_exec(*command, cwd=ROOT)
     assert await process.wait() == 0
     return {"wall": time.monotonic() - started}
+
+
+async def idle_shards(source):
+    """The Lease requests a second of two replicas with 128 shards, over two minutes."""
+
+    async def are_even():
+        holders = Counter(lease["spec"]["holderIdentity"] for lease in await rig.client.list("leases"))
+        return sorted(holders.values()) == [1, 64, 64]
+
+    async with rig_with(1) as rig:
+        with rig.running("ours", source, replicas=2, **as_variables(shards=128)):
+            await until(are_even, timeout=120)
+            await asyncio.sleep(5)
+            before = len(rig.follow() or rig.requests)
+            await asyncio.sleep(120)
+            requests = (rig.follow() or rig.requests)[before:]
+            assert await are_even()
+    return {"lease requests": sum(resource == "leases" for _, resource in requests) / 120}
+
+
+async def other_pods():
+    def pod(number, labels):
+        spec = {"containers": [{"name": "c", "image": "image"}]}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": f"p{number}", "labels": labels},
+            "spec": spec,
+        }
+
+    async def peak():
+        with rig.running("ours", BENCH_WITH="pods") as process:
+            await rig.until_quiet()
+            assert ("watch", "pods") in rig.requests
+            return megabytes(process, peak=True)
+
+    async with rig_with(1) as rig:
+        await rig.client.apply(
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}, manager="rig"
+        )
+        await rig.client.create(pod("ours", {"bench": "yes"}))
+        without = await peak()
+        await in_batches(lambda number: rig.client.create(pod(number, {"app": "other"})), range(20_000))
+        return {"more rss": await peak() - without}

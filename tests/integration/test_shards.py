@@ -173,7 +173,7 @@ async def test_a_pass_that_ignores_its_cancellation_keeps_its_shard_in_service_a
 ):
     await fleet.start("a", shards=2, drain_timeout=0.2)
     objects = await fleet.edit_all(1)
-    first_to_go = fleet.replicas["a"].manager.shards.served[0]
+    first_to_go = next(iter(fleet.replicas["a"].manager.leadership.term.balancer._held)).shard
     names = [obj.metadata.name for obj in objects if shard_of(obj.metadata.uid, 2) == first_to_go]
     fleet.stubborn = {names[0]}
     await fleet.box.apply(widget(names[0], size=2))
@@ -214,7 +214,7 @@ async def test_a_running_pass_still_knows_what_the_cluster_serves_while_a_shard_
 
     proxy.fault = hold_lists
     await fleet.stop("a")
-    await until(lambda: len(running.manager.shards.served) == 4)
+    await until(lambda: all(claim.is_held for claim in running.manager.shards.claims))
     go_on.set()
     await until(lambda: True in answers)
 
@@ -236,14 +236,65 @@ async def test_a_replica_that_is_draining_no_longer_counts_for_a_share(fleet):
         await stopping
 
 
-async def test_a_standby_with_another_number_of_shards_follows_their_leases_so_that_they_expire_together(
-    fleet,
-):
-    await fleet.start("old")
+async def test_when_a_group_dies_its_shards_are_free_together_with_its_main_lease(fleet, proxy, run_behind):
+    fleet.timing = QUICK
+    await run_behind(fleet.app("old"), **QUICK, shards=4)
     await fleet.until_shares(4)
     await fleet.start("new", shards=3)
-    old = fleet.replicas["old"].manager.shards.membership.identity
-    await until(lambda: [lease.holder for lease in fleet.replicas["new"].manager.shards.leases] == [old] * 3)
+    proxy.black_hole()
+    shards = fleet.replicas["new"].manager.shards
+    await until(lambda: len(shards.served) == 3)
+    # It has not had to wait out any claim, since it has itself struck off their holder.
+    assert all(
+        claim._absent_since > shards.replica.clock() - QUICK["lease_duration"] for claim in shards.claims
+    )
+    assert len(shards.membership.roster.gone) == 1
+    proxy.fault = None
+
+
+async def test_taking_a_shard_runs_its_objects_alone_and_holds_up_no_other(fleet, proxy, run_behind):
+    await fleet.start("a")
+    running = await run_behind(fleet.app("b"), **LASTING, shards=4)
+    await fleet.until_shares(2, 2)
+    await until(lambda: len(running.manager.shards.served) == 2)
+    objects, lists_may_end = await fleet.edit_all(1), asyncio.Event()
+    kept, taken = ([obj.metadata.name for obj in objects if obj.status.text == name] for name in "ba")
+    await running.idle(30)
+
+    async def hold_lists(request):
+        if request.path.endswith("/widgets"):
+            await lists_may_end.wait()
+
+    proxy.fault = hold_lists
+    await fleet.stop("a")
+    await fleet.until_shares(4)
+    fleet.ended.clear()
+    await fleet.box.ready(await fleet.box.apply(widget(kept[0], size=2)))
+    assert fleet.ended == [("b", kept[0])]
+    lists_may_end.set()
+    await running.idle(30)
+    assert sorted(key for _, key in fleet.ended) == sorted([kept[0], *taken])
+
+
+async def test_a_replica_takes_and_keeps_only_shards_that_it_can_serve(fleet, proxy, run_behind):
+    def deny():
+        proxy.refuse(403, when=lambda request: "/widgets" in request.path)
+
+    fleet.timing = QUICK
+    await fleet.start("a")
+    deny()
+    # Starting ends only when the replica is ready.
+    starting = asyncio.create_task(run_behind(fleet.app("denied"), **QUICK, shards=4))
+    await until(lambda: len(fleet.replicas["a"].manager.shards.membership.roster.members) == 2)
+    await asyncio.sleep(2)
+    assert {obj.status.text for obj in await fleet.edit_all(1)} == {"a"}
+    await fleet.until_shares(4)
+
+    proxy.fault = None
+    await starting
+    await fleet.until_shares(2, 2)
+    deny()
+    assert {obj.status.text for obj in await fleet.edit_all(2)} == {"a"}
 
 
 async def test_only_the_first_member_writes_for_plain_kopf_handlers(fleet):

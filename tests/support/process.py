@@ -39,6 +39,13 @@ def as_variables(**settings):
     return {f"KOPFSTAND_{name.upper()}": str(value) for name, value in settings.items()}
 
 
+def source_at(revision, folder):
+    """Put Kopfstand as it was at a git revision into `folder`, and return the path to import it from."""
+    archive = subprocess.check_output(["git", "archive", revision, "operator"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder / "operator"
+
+
 def script(folder, source, name="op.py"):
     path = folder / name
     path.write_text(PRELUDE + textwrap.dedent(source))

@@ -100,5 +100,10 @@ async def test_the_bodies_of_secrets_are_kept_only_up_to_a_limit():
 
     bodies, fetched = Bodies(), []
     for number in (*range(20), 19, 10, 0):
-        await bodies.complete(Counting(), SECRET, Snapshot(secret(number)))
+        await bodies.complete(Counting(), SECRET, [Snapshot(secret(number))])
     assert fetched == [*range(20), 0]
+
+    # A list that is larger than the limit does not push out what it is about to need.
+    fetched.clear()
+    assert len(await bodies.complete(Counting(), SECRET, [Snapshot(secret(n)) for n in range(20)])) == 20
+    assert len(fetched) == 4

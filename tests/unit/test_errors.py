@@ -5,6 +5,8 @@ import pytest
 from kopfstand import AlreadyExists, Conflict, Expired, Forbidden, Invalid, NoSuchKind, NotFound, Unavailable
 from kopfstand.client.errors import error_for
 
+EXHAUSTED = "rpc error: code = ResourceExhausted desc ="
+
 
 def status(**members):
     return json.dumps({"kind": "Status", **members}).encode()
@@ -22,6 +24,10 @@ def status(**members):
         (413, status(), Invalid, True),
         (500, status(message="etcdserver: request is too large"), Invalid, True),
         (500, status(message="etcdserver: leader changed"), Unavailable, False),
+        (500, status(message=f"{EXHAUSTED} trying to send message larger than max (2 vs. 1)"), Invalid, True),
+        (500, status(message=f"{EXHAUSTED} etcdserver: throttle: too many requests"), Unavailable, False),
+        (429, status(message=f"{EXHAUSTED} etcdserver: throttle: too many requests"), Unavailable, False),
+        (429, status(message="request is too large"), Unavailable, False),
         (503, b"<html>", Unavailable, False),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from kopfstand.client.backoff import backoff
 from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.queue import Queue
+from tests.support.virtual_time import on_virtual_time
 
 CHANGE, TIMER = Cause(Trigger.OBJECT), Cause(Trigger.TIMER)
 
@@ -36,7 +37,7 @@ async def test_changes_go_first_but_cannot_starve_the_backlog():
     assert (await drained(queue)).index("old") == 7
 
 
-@pytest.mark.looptime
+@on_virtual_time
 async def test_the_shortest_delay_counts_and_a_pass_cancels_it():
     queue, loop = Queue(), asyncio.get_running_loop()
     for delay in (300, 60, 100):
@@ -46,7 +47,7 @@ async def test_the_shortest_delay_counts_and_a_pass_cancels_it():
     assert await drained(queue) == ["b"]
     started = loop.time()
     assert (await queue.get()).key == "a"
-    assert loop.time() - started == 60
+    assert loop.time() - started == pytest.approx(60)
 
 
 @pytest.mark.parametrize(("failures", "most"), [(1, 0.5), (2, 1), (5, 8), (11, 300), (10**6, 300)])

@@ -64,6 +64,9 @@ class Claim(Tenure):
         record, roster = self.record, self._membership.roster
         if self._is_named():
             return -math.inf
+        if record.vanished > -math.inf:
+            # Another may have taken it since we last saw it, and will have told us by then, or have stopped.
+            return record.vanished + self._settings.lease_duration
         grace = grace_of_claim(record.annotation(CLAIM_ANNOTATION), record.holder)
         if grace is None or record.holder != self._holder:
             return record.expires

@@ -69,6 +69,8 @@ class Record:
         self.metadata: Json = {}
         # When the Lease was, or will be, free.
         self.expires = replica.clock()
+        # Since when a Lease that we had seen has been missing.
+        self.vanished = -math.inf
         # The earliest time at which the server wants to be asked again.
         self.not_before = -math.inf
         # Whether our last write has had no answer, so that the Lease may be ours without our knowing.
@@ -127,6 +129,8 @@ class Record:
             self._observe(await self._replica.api.get(LEASE, self.key))
         except NotFound:
             self._lease = None
+            if self.metadata and self.vanished == -math.inf:
+                self.vanished = self._replica.clock()
 
     async def write(self, spec: Json, annotations: dict[str, str]) -> None:
         """Replace the Lease. The server refuses that if it has changed since it was last seen."""
@@ -139,6 +143,7 @@ class Record:
 
     def _observe(self, lease: Json) -> None:
         self._lease, self.metadata, spec = lease, lease["metadata"], lease.get("spec", {})
+        self.vanished = -math.inf
         if spec != self.spec:
             self.spec = spec
             self.expires = self._replica.clock() + (spec.get("leaseDurationSeconds", 0) if self.holder else 0)

@@ -18,6 +18,7 @@ from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, 
 from kopfstand.model.fields import Path, contested, without_emptied
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
+from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children import refusals
 from kopfstand.reconcile.children.intent import Child, ownable
@@ -149,7 +150,9 @@ class ChildWriter:
             return True  # It is made anew once it has gone.
         if child.options.update == "never":
             return not marks_patch(child, live, self._owner.seen.uid)
-        return child.is_current(live, owned) and mark_of(live) == mark_of(child.body)
+        # What a webhook rewrites counts as stated, except for the label by which the child is watched.
+        is_watched = (existing.labels or {}).get(OPERATOR_LABEL) == self._scene.operator.slug
+        return is_watched and child.is_current(live, owned) and mark_of(live) == mark_of(child.body)
 
     async def _create(self, child: Child | None = None) -> ChildChange:
         owner, child = (

@@ -1,0 +1,124 @@
+"""`Only` in `reads=`: the server sends what matches, and to the handler nothing else exists."""
+
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1Secret, V1Service
+
+from kopfstand import Only, Operator, UsageError, to_dict
+from kopfstand.model.field_selector import field_selector_of
+from kopfstand.testing import call
+from tests.support.audit import requests
+from tests.support.process import SIZER, script
+from tests.support.widgets import Widget, WidgetStatus, verdict, widget
+
+
+def secret(name, type="Opaque", **labels):
+    copy = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "note": "kept"}
+    return V1Secret(
+        metadata={"name": name, "labels": labels, "annotations": copy}, type=type, data={"a": "Yg=="}
+    )
+
+
+def lister(only):
+    app, seen = Operator("narrow"), []
+
+    @app.reconcile(Widget, reads=[only])
+    async def reconcile(obj, ctx):
+        seen.append(found := await ctx.list(V1Secret))
+        return WidgetStatus(
+            items=[each.metadata.name for each in found], on=bool(await ctx.get(V1Secret, "b"))
+        )
+
+    return app, reconcile, seen
+
+
+@pytest.mark.parametrize("only", [{"labels": {"ours": "yes"}}, {"fields": {"type": "our,=type"}}])
+@pytest.mark.parametrize("metadata", [False, True])
+async def test_only_what_matches_is_seen_and_wakes_the_reader_as_in_a_unit_test(box, only, metadata):
+    app, reconcile, seen = lister(Only(V1Secret, **only, metadata=metadata))
+    given = [secret("a", "our,=type", ours="yes"), secret("b")]
+    for each in given:
+        await box.client.create(each)
+    await box.run(app)
+    obj = await box.ready(await box.apply(widget()))
+    offline = await call(app, reconcile, widget(), given)
+    assert (obj.status.items, obj.status.on) == (offline.status.items, offline.status.on) == (["a"], False)
+    for [found] in seen:
+        assert found.metadata.annotations["note"] == "kept" and found.kind == "Secret"
+        assert (found.data is None, "hunter2" not in str(to_dict(found))) == (metadata, metadata)
+    asked = [
+        entry for entry in requests(box.cluster, box.namespace) if entry["objectRef"]["resource"] == "secrets"
+    ]
+    assert all("Selector=" in entry["requestURI"] or not metadata for entry in asked) and asked
+
+    await box.client.create(secret("c"))
+    await box.idle()
+    assert len(seen) == 2
+    await box.client.create(secret("d", "our,=type", ours="yes"))
+    await box.wait(obj, lambda live: live.status.items == ["a", "d"])
+    await box.client.delete(given[0])
+    await box.wait(obj, lambda live: live.status.items == ["d"])
+
+
+async def test_each_handler_has_its_own_view_and_sees_its_own_writes_only_if_they_match(box):
+    app = Operator("views")
+    app.allow(V1ConfigMap, "create", "patch")
+
+    @app.reconcile(Widget, reads=[Only(V1ConfigMap, fields="metadata.name!=b")])
+    async def reconcile(obj, ctx):
+        for name in "ab":
+            await ctx.client.apply(
+                V1ConfigMap(metadata={"name": name, "namespace": box.namespace}), manager="m"
+            )
+        seen.append([each.metadata.name for each in await ctx.list(V1ConfigMap)])
+
+    @app.report(Widget, manager="all", reads=[V1ConfigMap, Only(Widget, metadata=True)])
+    async def report(obj, ctx):
+        [itself] = await ctx.list(Widget)
+        return WidgetStatus(size=len(await ctx.list(V1ConfigMap)), text=itself.metadata.name)
+
+    seen = []
+    await box.run(app)
+    obj = await box.wait(await box.apply(widget()), lambda live: live.status and live.status.size == 2)
+    assert seen[0] == ["a"] and obj.status.text == "w"
+
+
+async def test_a_field_that_the_server_cannot_select_by_is_named_on_the_reader_and_in_the_log(
+    box, kopf_run, tmp_path
+):
+    source = SIZER.replace("(Widget)", '(Widget, reads=[Only(V1Secret, fields="data.a=b")])')
+    source = source.replace("obj.spec.size", "len(await ctx.list(V1Secret))")
+    process = kopf_run("-n", box.namespace, script(tmp_path, source))
+    obj = await box.wait(await box.apply(widget()), lambda live: live.status and live.status.conditions)
+    assert "field label not supported" in verdict(obj) and "field label not supported" in process.log
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [
+        (lambda app: Only(V1Service, fields="a"), "not a field selector"),
+        (lambda app: Only(V1Service, fields="a=b,"), "not a field selector"),
+        (lambda app: Only(V1Service, fields={"a=b,c": "d"}), "does not select by a field"),
+        (lambda app: Only(V1Service, labels={"a": "b,c"}), "is not a label"),
+        (lambda app: Only(V1Service, metadata={"name": "a"}), "True or False"),
+        (lambda app: app.reconcile(Widget, owns=[Only(V1Service)]), "Only is for reads="),
+        (lambda app: app.reconcile(Widget, reads=Only(V1Service)), "takes a list"),
+        (
+            lambda app: app.reconcile(Widget, reads=[V1Secret, Only(V1Secret, labels="a")])(
+                lister(V1Secret)[1]
+            ),
+            "twice",
+        ),
+    ],
+)
+def test_a_wrong_declaration_names_its_cause(declare, cause):
+    with pytest.raises(UsageError, match=cause):
+        declare(Operator("wrong"))
+
+
+@pytest.mark.parametrize("value", ["", "a", "a,b=c", "\\", "\\,", "!=", True, 7])
+def test_a_value_stays_one_value_in_a_field_selector(value):
+    selector = field_selector_of({"spec.a": value, "b": "c"})
+    assert field_selector_of(selector.text) == selector and len(selector.requirements) == 2
+    assert selector.matches({"spec": {"a": value}, "b": "c"}) and not selector.matches(
+        {"spec": {"a": "x"}, "b": "c"}
+    )
