@@ -164,7 +164,9 @@ async def idle_shards(source):
     """The Lease requests a second of two replicas with 128 shards, over two minutes."""
 
     async def are_even():
-        holders = Counter(lease["spec"]["holderIdentity"] for lease in await rig.client.list("leases", "default"))
+        holders = Counter(
+            lease["spec"]["holderIdentity"] for lease in await rig.client.list("leases", "default")
+        )
         return sorted(holders.values()) == [1, 64, 64]
 
     async with rig_with(1) as rig:
