@@ -28,6 +28,8 @@ greeter. In them, `greeting` is one of its objects, `ctx` is the context of its 
 SECTIONS = {
     "Declaring an operator": "Operator Only Settings",
     "Inside a handler": "Context checksum NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
+    "Workflows": "Run StepFailed",
+    "Things outside Kubernetes": "External ExternalContext",
     "Models": "Resource Model Status Condition ObjectMeta to_dict from_dict merge_patch",
     "Markers": "Column Rule Immutable ListMap SharedList Atomic",
     "Client and status reporter": "Client WatchEvent Scale ApiResource Subresource StatusReporter "
@@ -37,7 +39,16 @@ SECTIONS = {
     "Test kit": "call Result Sandbox Verification assert_round_trips until Cluster ControlPlane",
 }
 # The framework makes these, so their constructors are not shown.
-GIVEN = {"Admission", "BackgroundContext", "Context", "Result", "Sandbox", "Verification"}
+GIVEN = {
+    "Admission",
+    "BackgroundContext",
+    "Context",
+    "ExternalContext",
+    "Result",
+    "Run",
+    "Sandbox",
+    "Verification",
+}
 _PART = re.compile(r"^(Args|Attributes|Raises|Example):\n", re.MULTILINE)
 
 

@@ -17,6 +17,7 @@ from kopfstand.client.errors import (
     Unavailable,
 )
 from kopfstand.client.watch import WatchEvent
+from kopfstand.declarations.external import External, ExternalContext
 from kopfstand.declarations.only import Only
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
@@ -28,6 +29,8 @@ from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, Sh
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.workflows.run import Run
+from kopfstand.reconcile.workflows.steps import StepFailed
 from kopfstand.runtime.background import BackgroundContext
 from kopfstand.status.outcome import ChildNotOwned, NotReady, Paused, Stalled
 from kopfstand.status.ownership import FieldOwner, field_owners
@@ -48,6 +51,8 @@ __all__ = [
     "Conflict",
     "Context",
     "Expired",
+    "External",
+    "ExternalContext",
     "FieldConflict",
     "FieldOwner",
     "Forbidden",
@@ -67,12 +72,14 @@ __all__ = [
     "Paused",
     "Resource",
     "Rule",
+    "Run",
     "Scale",
     "Settings",
     "SharedList",
     "Stalled",
     "Status",
     "StatusReporter",
+    "StepFailed",
     "Subresource",
     "Unavailable",
     "UsageError",

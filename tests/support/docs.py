@@ -35,6 +35,7 @@ class OldSpec(Model):
 
 class OldGreeting(Resource[OldSpec, GreetingStatus], api="GROUP/v1alpha1", kind="Greeting"): ...
 
+notes: dict[str, str] = {}
 app = Operator("greeter")
 """
 _RECONCILER = """
@@ -52,6 +53,13 @@ app.allow(V1Secret, "get")
 @app.reconcile(Greeting, owns=[V1ConfigMap], reads=[V1Secret, "monitoring.coreos.com/v1/ServiceMonitor"])
 async def greet(greeting: Greeting, ctx: Context) -> None:
 """
+_IN_A_WORKFLOW = """
+@app.reconcile(Greeting, owns=[V1ConfigMap, "batch/v1/Job"])
+async def greet(greeting: Greeting, ctx: Context) -> None:
+    await ctx.workflow(move, greeting.spec.who)
+
+async def move(run: Run[str], ctx: Context) -> None:
+"""
 _IN_A_SCRIPT = """
 async def main(client: Client, sandbox: Sandbox, greeting: Greeting) -> None:
 """
@@ -60,15 +68,17 @@ async def main(client: Client, sandbox: Sandbox, greeting: Greeting) -> None:
 def place_of(name):
     """Whether an example belongs in a "pass", in a "script" or at the top of a "module"."""
     owner = name.partition(".")[0]
-    if owner in ("Context", "checksum", "NotReady", "Stalled", "Paused"):
+    if owner in ("Run", "Context", "checksum", "NotReady", "Stalled", "Paused"):
         return "pass"
-    is_declaration = EXAMPLES[name].startswith(("@", "class ", "app", "def "))
+    is_declaration = EXAMPLES[name].startswith(("@", "class ", "app", "def ", "async def "))
     return "module" if is_declaration else "script"
 
 
 def module_of(name, group="demo.example.com"):
     """A whole module around one docstring's example."""
     example, head = EXAMPLES[name], _PRELUDE.replace("GROUP", group)
+    if name.startswith("Run."):
+        return head + _IN_A_WORKFLOW + textwrap.indent(example, "    ")
     if place_of(name) == "pass":
         return head + _IN_A_PASS + textwrap.indent(example, "    ")
     if place_of(name) == "script":

@@ -45,6 +45,7 @@ def expected(child, motive, known):
         Motive.LET_GO: (left_out, (is_protected or known.is_paused) and not known.has_consent),
         Motive.RECREATE: (child.intent_changed and child.is_immutable and not child.is_orphan, is_protected),
         Motive.ASKED: (not child.is_stated, False),
+        Motive.OWNER_DELETED: (not (child.is_stated or child.is_orphan or known.is_orphaning), False),
     }[motive]
     if not child.is_ours or child.is_leaving or not is_called_for:
         return Action.KEEP, False

@@ -21,7 +21,7 @@ from tests.support.process import ROOT
 from tools import api_page
 
 # The framework makes these, so their constructors are not public.
-GIVEN = {"Admission", "BackgroundContext", "Context", "Result", "Sandbox"}
+GIVEN = {"Admission", "BackgroundContext", "Context", "ExternalContext", "Result", "Run", "Sandbox"}
 VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
 
 
@@ -79,7 +79,9 @@ def surface():
     yield from (f"value {name}" for name in dotted(VALUES))
     yield from (f"metric {name}" for name in metrics())
     yield from (
-        f"stored {value}" for name, value in vars(names).items() if name.endswith(("TION", "OR_LABEL"))
+        f"stored {value}"
+        for name, value in vars(names).items()
+        if name.endswith(("TION", "_LABEL", "_FIELD", "_MANAGER")) and isinstance(value, str)
     )
     yield from (f"stored {names.finalizer_of(name)}" for name in ("greeter", "My Operator"))
 

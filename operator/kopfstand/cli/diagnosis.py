@@ -5,6 +5,7 @@ import datetime
 from collections import defaultdict
 
 from kopfstand.cli.finalizers import holders_of_finalizers
+from kopfstand.cli.recorded import report_on_record
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.discovery import kind_for
@@ -57,6 +58,7 @@ class _Diagnosis:
                 {**condition, "stale": condition.get("observedGeneration", generation) != generation}
                 for condition in conditions_in(obj.get("status"))
             ],
+            **report_on_record(obj, self._now),
             "finalizers": metadata.get("finalizers", []),
             "finalizerHolders": holders_of_finalizers(kind, obj),
             "events": await self._events(key, metadata["uid"]),

@@ -5,6 +5,7 @@ import logging
 import traceback
 
 import click
+import orjson
 
 from kopfstand.cli.diff import diff_lines
 from kopfstand.cli.loading import load_source, module_option
@@ -19,6 +20,7 @@ from kopfstand.reconcile.gate import Motive
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime import plan as planning
 from kopfstand.status.outcome import State
+from kopfstand.status.record import body_without_record
 
 
 @click.command()
@@ -32,7 +34,8 @@ def plan(
     """Run one pass on a live object, and show what it would change.
 
     Every write through `ctx` is a server-side dry run. The handler's effects outside the cluster
-    still happen, unless it checks `ctx.dry_run`. The data of Secrets is masked.
+    still happen, unless it checks `ctx.dry_run`. No step of a workflow is taken, and of an `External` only
+    `find` and `differs` are called. The data of Secrets is masked.
     """
     kind, name = kind_and_name(arguments[-1])
     operator = load_source(arguments[:-1], modules).operator()
@@ -74,12 +77,21 @@ def _show(plan: PassResult) -> None:
             action = "! {} (delete, and create anew)"
         old, new = (child.parse() if child else None for child in (before, after))
         sections.append((action.format(kind.describe(key)), old, new))
-    changed = False
+    for entry, fields, wanted, motive in plan.externals:
+        removal = "- {} (delete)" if motive is not Motive.PRUNE else "- {} (prune)"
+        action = "~ {} (update)" if fields and wanted else "+ {} (create)" if wanted else removal
+        old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
+        # An update that repairs a resource changes no field.
+        sections.append((action.format(entry), None if old == new else old, new))
+    changed = bool(plan.step)
     for title, old, new in sections:
         if lines := list(diff_lines(old, new)):
             changed = True
             click.secho(title, bold=True)
             click.echo("\n".join(f"    {line}" for line in lines[1:]))
+    if plan.step:
+        workflow, _, step = plan.step.rpartition("/")
+        click.secho(f"> Next step of {workflow}: {step} (not taken)", bold=True)
     for decision in plan.held:
         click.secho(f"= {decision.candidate.name} (held, since {decision.reason})", bold=True)
     for event in plan.events:
@@ -92,5 +104,8 @@ def _show(plan: PassResult) -> None:
 
 def _own(obj: Snapshot) -> Json | None:
     """The parts of an object that a pass writes."""
-    parts = {"finalizers": list(obj.finalizers), "status": obj.parse().get("status")}
+    parts = {
+        "finalizers": list(obj.finalizers),
+        "status": orjson.loads(body_without_record(obj)).get("status"),
+    }
     return {name: part for name, part in parts.items() if part} or None

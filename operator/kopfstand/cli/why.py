@@ -10,6 +10,7 @@ from rich.tree import Tree
 
 from kopfstand.cli.diagnosis import diagnose
 from kopfstand.cli.objects import kind_and_name, namespace_option
+from kopfstand.cli.recorded import external_line, workflow_lines
 from kopfstand.model.json import Json
 from kopfstand.telemetry.logs import on_one_line
 
@@ -21,8 +22,9 @@ from kopfstand.telemetry.logs import on_one_line
 def why(target: str, namespace: str | None, output: str) -> None:
     """Show why an object is, or is not, ready.
 
-    It shows the conditions, the children and theirs, the finalizers, recent Events, and whether the
-    operator holds its Lease. All of that comes from the API server, so the operator need not be running.
+    It shows the conditions, the workflows with their steps, the children and theirs, the finalizers, recent
+    Events, and whether the operator holds its Lease. All of that comes from the API server, so the operator
+    need not be running.
     """
     report = asyncio.run(diagnose(*kind_and_name(target), namespace))
     if output == "json":
@@ -31,6 +33,8 @@ def why(target: str, namespace: str | None, output: str) -> None:
     tree = Tree(_headline(report))
     sections = {
         "Conditions": [_condition(condition) for condition in report["conditions"]],
+        "Outside the cluster": [external_line(external) for external in report["externals"]],
+        "Record": [report["recordProblem"]] if report["recordProblem"] else [],
         "Finalizers": [_finalizer(each, report["deleting"]) for each in report["finalizerHolders"]],
         "Events": [
             f"{e['time']} {e['type']} {e['reason']} (x{e['count']}): {e['message']}" for e in report["events"]
@@ -43,6 +47,11 @@ def why(target: str, namespace: str | None, output: str) -> None:
             branch = tree.add(Text(title, style="bold"))
             for line in lines:
                 branch.add(Text(on_one_line(line)))
+        if title == "Conditions" and report["workflows"]:
+            branch = tree.add(Text("Workflows", style="bold"))
+            for workflow in report["workflows"]:
+                headline, *steps = (Text(on_one_line(line)) for line in workflow_lines(workflow))
+                branch.add(headline).children.extend(map(Tree, steps))
         if title == "Conditions" and report["children"]:
             _grow(tree.add(Text("Children", style="bold")), report["children"])
     console = Console()

@@ -223,6 +223,7 @@ class Controller:
             track=self._wakeups.begin_pass(key),
             is_ending=lambda: self.workers.was_cancelled(key),
             fences=self._share.fences(uid),
+            may_work=lambda: self._share.may_work(uid),
         )
         result = await (
             traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running

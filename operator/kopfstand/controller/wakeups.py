@@ -30,6 +30,7 @@ from kopfstand.controller.share import Share
 from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
+from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.reconcile.filtering import is_surely_selected, selection_differs, was_unselected
 from kopfstand.reconcile.finalizer import release_command
@@ -38,6 +39,7 @@ from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
 from kopfstand.status.conditions import is_verdict
 from kopfstand.status.intent import status_of
+from kopfstand.status.record import stored_record
 
 _START, _OBJECT, _STATUS = Cause(Trigger.START), Cause(Trigger.OBJECT), Cause(Trigger.STATUS)
 
@@ -178,7 +180,11 @@ class Wakeups:
         """An object cannot be deleted while it has our finalizer, so this one has left what we serve."""
         operator, selector = self._reconciler.operator, self._store.selector.text
         is_served = self._store.partition_of(obj.key.namespace)
-        if self._handler.cleanup and operator.finalizer in obj.finalizers and (selector or not is_served):
+        if (
+            self._handler.needs_finalizer
+            and operator.finalizer in obj.finalizers
+            and (selector or not is_served)
+        ):
             left = (
                 f"It no longer matches the label selector {selector!r}"
                 if is_served
@@ -194,7 +200,7 @@ class Wakeups:
     def _lost_finalizer(self, old: Snapshot, new: Snapshot) -> bool:
         name = self._reconciler.operator.finalizer
         lost = name in old.finalizers and name not in new.finalizers
-        return lost and bool(self._handler.cleanup) and not new.deleting
+        return lost and self._handler.needs_finalizer and not new.deleting
 
     def _on_child(self, kind: Kind, change: Change) -> None:
         first_list = self._is_first_list(self._cache.owned[kind].store, change.key)
@@ -290,7 +296,8 @@ class Wakeups:
     def _our_part(self, obj: Snapshot) -> list[Any]:
         # A verdict that someone else has put there is as wrong as one that is missing.
         conditions = conditions_in(status_of(obj)) if self._handler.gives_verdict else ()
-        return [self._reconciler.our_part(obj), [c["type"] for c in conditions if is_verdict(c)]]
+        record = None if self._handler.is_report or is_foreign(self._handler.cls) else stored_record(obj)
+        return [self._reconciler.our_part(obj), record, [c["type"] for c in conditions if is_verdict(c)]]
 
     def _restore_if_lost(self, change: Change) -> None:
         key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager

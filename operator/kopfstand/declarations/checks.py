@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kopfstand.declarations.external import External, is_external_class, require_complete
 from kopfstand.declarations.only import Narrowing, Only
 from kopfstand.model.codec.convert import kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
@@ -26,7 +27,19 @@ def checked_owns(kinds: Sequence[type | str]) -> dict[Kind, type[Any]]:
     _require_list("owns", kinds)
     if any(isinstance(kind, Only) for kind in kinds):
         raise UsageError("Only is for reads=. Of a kind in owns=, only the operator's children are watched.")
-    return dict(map(kind_and_class, kinds))
+    return dict(kind_and_class(kind) for kind in kinds if not is_external_class(kind))
+
+
+def checked_externals(kinds: Sequence[Any]) -> dict[str, type[External[Any]]]:
+    """The `External`s in `owns=`, by the names of their classes."""
+    externals: dict[str, type[External[Any]]] = {}
+    for cls in filter(is_external_class, kinds):
+        require_complete(cls)
+        if externals.setdefault(cls.__name__, cls) is not cls:
+            raise UsageError(
+                f"owns= has two Externals called {cls.__name__}, and the record knows them by name"
+            )
+    return externals
 
 
 def checked_reads(kinds: Sequence[type | str | Only]) -> list[Read]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from kopfstand.declarations.checks import Read
+from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.settings import Settings
@@ -38,6 +39,8 @@ class Handler:
     function: Function | None = None
     cleanup: Function | None = None
     owns: dict[Kind, type[Any]] = field(default_factory=dict)
+    # The `External`s in `owns=`, by the names of their classes.
+    externals: dict[str, type[External[Any]]] = field(default_factory=dict)
     reads: dict[Kind, type[Any]] = field(default_factory=dict)
     # How much of each kind in `reads` the handler sees.
     narrowings: dict[Kind, Narrowing] = field(default_factory=dict)
@@ -46,6 +49,7 @@ class Handler:
     labels: Selector = field(default_factory=Selector)
     when: Callable[[Any], object] | None = None
     workers: int | None = None
+    has_warned_of_ttl: bool = False
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.cls)
@@ -55,6 +59,11 @@ class Handler:
         status = status_model_of(self.cls)
         self.kind_has_verdict = status is not None and issubclass(status, Status)
         self.gives_verdict = self.kind_has_verdict and not self.is_report
+
+    @property
+    def needs_finalizer(self) -> bool:
+        """Whether there is work to do before one of its objects may go."""
+        return bool(self.cleanup or self.externals)
 
     def add_reads(self, reads: Iterable[Read]) -> None:
         """Declare kinds that the handler looks up. Raises `UsageError` if one is narrowed in two ways."""
@@ -109,6 +118,7 @@ class Declarations:
     indexes: list[Index[Any]] = field(default_factory=list)
     webhooks: list[Webhook] = field(default_factory=list)
     converters: dict[tuple[ResourceClass, ResourceClass], Callable[[Any], Any]] = field(default_factory=dict)
+    explanations: dict[type, Callable[[Any], object]] = field(default_factory=dict)
     lifespans: list[Lifespan[Any]] = field(default_factory=list)
     background: list[Callable[[Any], Awaitable[None]]] = field(default_factory=list)
     # One for each runtime that is running this operator now.
@@ -165,7 +175,9 @@ class Declarations:
 def data_at_risk(operator: Declarations) -> str | None:
     """How the operator could lose data without `protect_data`, as far as its declarations show."""
     for handler in operator.handlers:
-        if kinds := [kind.name for kind in handler.owns if can_hold_data(kind)]:
+        if kinds := [kind.name for kind in handler.owns if can_hold_data(kind)] + [
+            name for name, cls in handler.externals.items() if cls.holds_data
+        ]:
             return f"a {kinds[0]} is deleted when the handler of {handler.kind.name} leaves it out"
         if handler.cleanup and (handler.when or handler.labels.requirements):
             return f"a {handler.kind.name} is cleaned up when it stops matching the handler's filter"

@@ -20,7 +20,7 @@ from kopfstand.model.names import checked_manager
 from kopfstand.model.resource import Resource
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.runtime.background import BackgroundContext
-from kopfstand.status.outcome import Seconds
+from kopfstand.status.outcome import NotReady, Seconds, Stalled
 from kopfstand.status.reporter import checked_legacy
 from kopfstand.webhooks.admission import Admission
 
@@ -28,6 +28,8 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Resource[Any, Any])
 S = TypeVar("S", bound=Resource[Any, Any])
 F = TypeVar("F", bound=Callable[..., Any])
+E = TypeVar("E", bound=Exception)
+Explanation = Callable[[E], NotReady | Stalled | None]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
 BackgroundFn = Callable[[BackgroundContext], Awaitable[None]]
 
@@ -41,7 +43,8 @@ class Operator:
         name: The field manager of its writes, and part of its finalizer and of its children's label.
             These are stored on your objects, so never change it.
         migrate_from: The field managers that wrote status before, whose fields it takes over, like
-        `["kopf"]`. settings: How it runs. A variable in the environment overrides each setting.
+            `["kopf"]`.
+        settings: How it runs. A variable in the environment overrides each setting.
 
     Example:
         app = Operator("greeter", settings=Settings(workers=4))
@@ -79,7 +82,8 @@ class Operator:
 
         Args:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
-            owns: The kinds of its children, as classes or as names like "apps/v1/Deployment".
+            owns: The kinds of its children, as classes or as names like "apps/v1/Deployment", and its
+                `External` classes.
             reads: The kinds that it looks up with `ctx.get` and `ctx.list`. `Only` narrows one.
             every: Also run at this interval, give or take a tenth.
             on_status: Also run when someone else changes the object's status.
@@ -97,6 +101,7 @@ class Operator:
                 return GreetingStatus(text="Hello")
         """
         where, owned = kind_of(kind), checks.checked_owns(owns)
+        externals = checks.checked_externals(owns)
         for child in owned:
             if where.namespaced and not child.namespaced:
                 raise UsageError(
@@ -110,7 +115,7 @@ class Operator:
             _refuse_second(
                 handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
             )
-            handler.function, handler.owns = checked, owned
+            handler.function, handler.owns, handler.externals = checked, owned, externals
             configure(handler)
             return function
 
@@ -219,6 +224,29 @@ class Operator:
         checks.require_generator(function)
         self._declared.lifespans.append(lifespan := Lifespan(function))
         return lifespan
+
+    def explain(self, error: type[E]) -> Callable[[Explanation[E]], Explanation[E]]:
+        """Declare the plain function that says what an error of this class means for an object's status.
+
+        Otherwise the status names only the error's class, since its text may hold a secret. The function is
+        given each such error that ends a pass, and returns a `NotReady`, a `Stalled`, or None to leave it as
+        it is.
+
+        Example:
+            @app.explain(aiohttp.ClientResponseError)
+            def refused(error: aiohttp.ClientResponseError) -> Stalled | None:
+                return Stalled("AccessDenied", error.message) if error.status == 403 else None
+        """
+        if not (isinstance(error, type) and issubclass(error, Exception)):
+            raise UsageError("explain takes the class of an error: write it like @app.explain(ClientError)")
+
+        def declare(function: Explanation[E]) -> Explanation[E]:
+            checks.require_plain(function, f"the explanation of {error.__name__}")
+            if self._declared.explanations.setdefault(error, function) is not function:
+                raise UsageError(f"{error.__name__} has an explanation already: merge the two")
+            return function
+
+        return declare
 
     def background(self, function: BackgroundFn) -> BackgroundFn:
         """Declare a task that runs for as long as this replica handles objects.

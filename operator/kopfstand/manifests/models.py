@@ -16,6 +16,7 @@ from kopfstand.manifests.crd.unions import PRESERVE
 from kopfstand.model.base import Model, camel
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.names import RECORD_FIELD
 
 _WIDTH = 88
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
@@ -113,6 +114,9 @@ class _Module:
     def _status(self, schema: Json, kind: str) -> str:
         """A status with the usual conditions is a `Status`, in which the framework can give a verdict."""
         fields = schema.get("properties") or {}
+        if RECORD_FIELD in fields:
+            fields = {name: field for name, field in fields.items() if name != RECORD_FIELD}
+            schema = schema | {"properties": fields}
         if not _is_conditions(fields.get("conditions", {})):
             return self._type(schema, [kind, "Status"])
         own = {

@@ -58,6 +58,7 @@ SECRET = Kind("", "v1", "Secret", "secrets", True)
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps", True)
 NAMESPACE = Kind("", "v1", "Namespace", "namespaces", False)
 EVENT = Kind("", "v1", "Event", "events", True)
+JOB = Kind("batch", "v1", "Job", "jobs", True)
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
 
 

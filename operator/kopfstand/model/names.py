@@ -15,6 +15,16 @@ KEEP_ANNOTATION = "kopfstand.dev/keep"
 DATA_ANNOTATION = "kopfstand.dev/data"
 # A user puts this on an object that is held, with the name of the operator that should let it go.
 LET_GO_ANNOTATION = "kopfstand.dev/let-go"
+# A user changes this on an object to have its failed workflows run again.
+RETRY_ANNOTATION = "kopfstand.dev/retry"
+# On the Job of a workflow's step: the step's name.
+STEP_LABEL = "kopfstand.dev/step"
+# On such a Job: that it is suspended until the record has its uid, and the TTL that it gets when its result
+# is in the record.
+UNRECORDED_ANNOTATION = "kopfstand.dev/unrecorded"
+TTL_ANNOTATION = "kopfstand.dev/ttl"
+# The member of the status that holds the record, and the field manager that writes it.
+RECORD_FIELD, RECORD_MANAGER = "kopfstand", "kopfstand-record"
 # On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
 KINDS_ANNOTATION = "kopfstand.dev/kinds"
 # On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".
@@ -34,6 +44,8 @@ def checked_manager(name: str) -> str:
         raise UsageError(
             f"{name!r} cannot name a field manager: use 1 to 128 bytes of printable text, like 'my-operator'"
         )
+    if name == RECORD_MANAGER:
+        raise UsageError(f"{name!r} is the field manager of Kopfstand's own record: choose another name")
     return name
 
 

@@ -4,11 +4,12 @@ import builtins
 import datetime
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar, overload
 
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
+from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Index
 from kopfstand.model.codec.convert import to_dict
@@ -21,6 +22,9 @@ from kopfstand.model.status import stated
 from kopfstand.reconcile.children.intent import Options, Update
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.status import ShowsProgress
+from kopfstand.reconcile.workflows.run import Run
+from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
 from kopfstand.status.readiness import unreadiness
@@ -38,13 +42,6 @@ class StatesChildren(Protocol):
         """Delete a child on purpose."""
 
 
-class ShowsProgress(Protocol):
-    """Where `ctx.progress` goes."""
-
-    async def progress(self, outcome: Outcome, always: bool) -> None:
-        """Show that work is under way."""
-
-
 class Context:
     """What a handler is given beside its object. The framework makes one for each pass."""
 
@@ -56,7 +53,9 @@ class Context:
         status: ShowsProgress,
         api: Api | None,
         values: Values,
+        workflows: Workflows,
     ) -> None:
+        self._workflows = workflows
         self._journal, self._reads, self._children = journal, reads, children
         self._status, self._api, self._values = status, api, values
 
@@ -92,6 +91,17 @@ class Context:
         """
         return bool(self._api and self._api.dry_run)
 
+    @overload
+    async def apply(
+        self,
+        child: External[T],
+        *,
+        keep: bool = False,
+        orphan: bool = False,
+        update: Literal["apply", "never"] = "apply",
+    ) -> T: ...
+
+    @overload
     async def apply(
         self,
         child: T,
@@ -101,14 +111,26 @@ class Context:
         orphan: bool = False,
         update: Update = "apply",
         initial: Sequence[str] = (),
-    ) -> T:
+    ) -> T: ...
+
+    async def apply(
+        self,
+        child: Any,
+        *,
+        keep: bool = False,
+        adopt: bool = False,
+        orphan: bool = False,
+        update: Update = "apply",
+        initial: Sequence[str] = (),
+    ) -> Any:
         """State a child, of a kind in `owns=`, and return the live object.
 
         Its name and namespace default to the owner's. It is created if it is absent, repaired if it was
         changed, and pruned once a complete pass no longer states it.
 
         Args:
-            child: A kubernetes_asyncio model, a `Resource` or a dict, with only the fields that you want.
+            child: A kubernetes_asyncio model, a `Resource` or a dict, with only the fields that you want. Or
+                an `External`, for which this returns what its methods do.
             keep: Do not prune it when it is no longer stated. Kubernetes still deletes it with its owner.
             adopt: Also take over an object of this name that someone else made, if it has no controller.
             orphan: Never delete it, not even with its owner. It is watched and repaired while it is stated.
@@ -127,8 +149,7 @@ class Context:
         Example:
             config = await ctx.apply(V1ConfigMap(data={"text": "Hello"}))
         """
-        live: T = await self._children.apply(child, Options(keep, adopt, orphan, update, initial))
-        return live
+        return await self._children.apply(child, Options(keep, adopt, orphan, update, initial))
 
     async def delete(self, child: Any) -> None:
         """Delete one of this object's children on purpose, even one that is kept or protected.
@@ -145,6 +166,41 @@ class Context:
             await ctx.delete(V1ConfigMap(metadata=V1ObjectMeta(name="draft")))
         """
         await self._children.delete(child)
+
+    @overload
+    async def workflow(
+        self, function: Callable[[Run[T], "Context"], Awaitable[object]], input: T, *, name: str | None = None
+    ) -> T: ...
+
+    @overload
+    async def workflow(
+        self, function: Callable[[Run[None], "Context"], Awaitable[object]], *, name: str | None = None
+    ) -> None: ...
+
+    async def workflow(
+        self, function: Callable[..., Any], input: Any = None, *, name: str | None = None
+    ) -> Any:
+        """Take the object to `input` by a run of a workflow, and return the input that was last reached.
+
+        If `input` was reached already, the function is not called and nothing is written. While a step is not
+        done, the pass ends here. If the run fails, this returns what was reached before, and the pass goes on
+        but ends Stalled.
+
+        Args:
+            function: It is `async (run, ctx)`, and does its work in the steps of `Run`.
+            input: A model, or plain JSON data. It is stored in the status, so it must hold no secret.
+            name: The name under which the workflow is stored. The default is the function's name.
+
+        Raises:
+            Stalled: The run has failed and nothing was reached before, or the CRD has no `status.kopfstand`.
+
+        Example:
+            async def move(run: Run[str], ctx: Context) -> None:
+                await run.call("tell", lambda: print(f"From {run.previous} to {run.input}"))
+
+            who = await ctx.workflow(move, greeting.spec.who)
+        """
+        return await self._workflows.take(function, self, input, name)
 
     def not_ready(self, reason: str, message: str = "") -> None:
         """Say that the object is not ready yet, and go on with the pass.

@@ -14,7 +14,7 @@ from kopfstand.status.conditions import is_paused
 from kopfstand.status.intent import status_of
 
 _ATTEMPTS = 5
-_REASONS = {Motive.RECREATE: "Recreated", Motive.ASKED: "Deleted"}
+_REASONS = {Motive.RECREATE: "Recreated", Motive.ASKED: "Deleted", Motive.OWNER_DELETED: "Deleted"}
 
 
 class Resident(Protocol):
@@ -82,6 +82,8 @@ class Deletions:
     def _knowledge(self, motive: Motive) -> Knowledge:
         scene = self._scene
         known = Knowledge(scene.protect_data, gap=next(iter(scene.journal.unknowns), None))
+        if motive is Motive.OWNER_DELETED:
+            return known._replace(is_orphaning=scene.recorder.current.orphaned)
         if motive is not Motive.LET_GO:
             return known
         operator, seen = scene.operator, scene.owner.seen

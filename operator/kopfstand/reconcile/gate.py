@@ -22,6 +22,8 @@ class Motive(Enum):
     RECREATE = "to make it anew, as it cannot be changed"
     LET_GO = "as its owner is no longer selected"
     ASKED = "as the handler asked"
+    # For the children that Kubernetes does not delete with their owner.
+    OWNER_DELETED = "as its owner is being deleted"
 
 
 class Action(Enum):
@@ -69,6 +71,8 @@ class Knowledge(NamedTuple):
     is_paused: bool = False
     # Whether someone has put the let-go annotation on the owner.
     has_consent: bool = False
+    # Whether the owner was deleted with `--cascade=orphan`.
+    is_orphaning: bool = False
 
 
 class Decision(NamedTuple):
@@ -97,7 +101,9 @@ class Rule(NamedTuple):
 
 
 def _is_protected(candidate: Candidate, motive: Motive, known: Knowledge) -> bool:
-    is_on_purpose = motive is Motive.ASKED or (motive is Motive.LET_GO and known.has_consent)
+    is_on_purpose = motive in (Motive.ASKED, Motive.OWNER_DELETED) or (
+        motive is Motive.LET_GO and known.has_consent
+    )
     return known.protect_data and candidate.data is not None and not is_on_purpose
 
 
@@ -133,6 +139,12 @@ RULES = (
         lambda child, motive, _: child.is_kept and motive in (Motive.PRUNE, Motive.LET_GO),
         Action.KEEP,
         "it was stated with keep=True",
+    ),
+    Rule(
+        "orphaning",
+        lambda _, motive, known: motive is Motive.OWNER_DELETED and known.is_orphaning,
+        Action.KEEP,
+        "its owner was deleted with --cascade=orphan",
     ),
     Rule("gap", lambda _, __, known: known.gap is not None, Action.WAIT, "{gap}"),
     Rule(

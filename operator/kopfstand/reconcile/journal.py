@@ -1,17 +1,19 @@
-"""The record that a pass keeps while it runs, and from which its result is made."""
+"""The notes that a pass keeps while it runs, and from which its result is made."""
 
 import functools
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.operator import Handler
+from kopfstand.model.calls import Call
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.gate import Decision
-from kopfstand.reconcile.result import ChildChange, Write
+from kopfstand.reconcile.result import ChildChange, ExternalChange, Write
 from kopfstand.status.outcome import Outcome, State, outcome_of_return
 from kopfstand.telemetry.events import Event
 from kopfstand.telemetry.logs import ObjectLog
@@ -36,11 +38,17 @@ class Journal:
         self.unknowns: list[str] = []
         # The children that are not as stated, or not watched, so that only a retry can put them right.
         # Each has the reason and the message, since the handler may have caught the failure.
-        self.unsettled: dict[tuple[Kind, Key], tuple[str, str]] = {}
+        self.unsettled: dict[Hashable, tuple[str, str]] = {}
         # By uid, the deletions that are kept back until a person decides.
         self.held: dict[str, Decision] = {}
         # Whether the pass has begun to undo our work on an object that is no longer selected.
         self.is_letting_go = False
+        self.externals: list[ExternalChange] = []
+        self.step: str | None = None
+        self.awaits_outside = False
+        # The errors that calls to the outside have raised, and the secrets that those errors may quote.
+        self.failed_calls: list[tuple[BaseException, Call]] = []
+        self.secrets: set[str] = set()
         self._unready: Outcome | None = None
         self._run_after: list[float] = []
         self._run_at: list[float] = []
@@ -58,11 +66,11 @@ class Journal:
         if self._open:
             self.events.append(event)
 
-    def announce(self, reason: str, message: str) -> None:
+    def announce(self, reason: str, message: str, warning: bool = False) -> None:
         """Leave both a log line and an Event, as every deletion must. A plan has nothing to announce."""
         if not self._dry_run:
-            self.log.info("%s", message)
-            self.event(reason, message)
+            self.log.log(logging.WARNING if warning else logging.INFO, "%s", message)
+            self.event(reason, message, warning)
 
     def not_ready(self, reason: str, message: str, stalled: bool = False) -> None:
         """Note why the object is not ready. The first reason stands, unless a later one stalls the pass."""
@@ -113,3 +121,4 @@ class Journal:
     def close(self) -> None:
         """Stop recording. A handler may have kept its client, and use it long after the pass."""
         self._open = False
+        self.failed_calls.clear()

@@ -1,14 +1,15 @@
 """The order of things in one pass.
 
 For a living object: settle the finalizer, call the handler, prune the children that it no longer
-states, and write the status. For an object that is being deleted: call the cleanup handler, and remove
-the finalizer once that has returned. An object that the handler's filter no longer selects is let go:
-it is cleaned up, and loses its children, our status and our finalizer. If the gate holds any of that, none of
-it happens. Whatever the handler raises becomes the outcome of the pass.
+states, and write the status. For an object that is being deleted: call the cleanup handler, delete
+the children that would outlive it, and remove the finalizer once they have gone. An object that the handler's
+filter no longer selects is let go: it is cleaned up, and loses its children, our status and our finalizer. If
+the gate holds any of that, none of it happens. Whatever the handler raises becomes the outcome of the pass.
 """
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kopfstand.client.errors import ApiError, Forbidden, NotFound
@@ -18,14 +19,17 @@ from kopfstand.model.errors import InvalidObject, text_of
 from kopfstand.reconcile.children.children import Children, why_deferred
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.deletions import Deletions
+from kopfstand.reconcile.explaining import explained
 from kopfstand.reconcile.filtering import is_selected
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
 from kopfstand.reconcile.holds import condition_for, stored_hold
 from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.status import RECHECK, PassStatus
+from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.conditions import DELETION_HELD
-from kopfstand.status.outcome import NotReady, Outcome, State, outcome_of_error
+from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
+from kopfstand.status.record import body_without_record
 
 
 class Pass:
@@ -36,6 +40,7 @@ class Pass:
         scene: Scene,
         *,
         context: Context,
+        workflows: Workflows,
         children: Children,
         deletions: Deletions,
         finalizer: Finalizer,
@@ -43,12 +48,13 @@ class Pass:
         timeout: float,
         is_ending: Callable[[], bool],
     ) -> None:
-        self._scene, self._deletions = scene, deletions
+        self._scene, self._deletions, self._workflows = scene, deletions, workflows
         self._handler, self._subject, self._journal = scene.handler, scene.owner, scene.journal
         self._context, self._children, self._finalizer, self._status = context, children, finalizer, status
         self._timeout, self._is_ending = timeout, is_ending
         # Whether `when=` has failed on an object that may be none of ours, whose status we then leave alone.
         self._is_unjudged = False
+        self._deadline: asyncio.Timeout
 
     async def run(self) -> Outcome | None:
         """Return the outcome, or None if there was nothing to do or the object went away."""
@@ -57,9 +63,9 @@ class Pass:
                 outcome = await (self._clean_up() if self._subject.seen.deleting else self._handle_living())
             except NotFound:
                 raise
-            except ApiError as error:
+            except (ApiError, NotReady, Stalled) as error:
                 outcome = outcome_of_error(error)
-            if not outcome or self._is_unjudged:
+            if not outcome or self._is_unjudged or outcome.state is State.OVERTAKEN:
                 return outcome
             await self._show_holds(outcome)
             return await self._status.report(outcome)
@@ -75,7 +81,8 @@ class Pass:
         if not self._handler.gives_verdict:
             return
         if not outcome.state.is_complete and stored_hold(self._subject.seen):
-            await self._children.note_still_held()
+            with contextlib.suppress(Stalled):  # The record cannot be read, which the outcome says already.
+                await self._children.note_still_held()
         if journal.held:
             journal.conditions[DELETION_HELD] = condition_for(
                 [*journal.held.values()], self._scene.operator.name
@@ -118,7 +125,10 @@ class Pass:
         if cleanup:
             itself = Candidate(seen.uid, "its cleanup", data="it may delete data")
         try:
-            decisions = await self._deletions.ask([itself, *await self._children.to_let_go()], Motive.LET_GO)
+            # A run is cut short only by the operator that has been taking its steps.
+            runs = self._workflows.unfinished() if self._status.is_written else []
+            candidates = [itself, *runs, *await self._children.to_let_go()]
+            decisions = await self._deletions.ask(candidates, Motive.LET_GO)
             if any(decision.is_held for decision in decisions):
                 return await self._hold(decisions)
             if deferred := why_deferred(decisions):
@@ -140,12 +150,11 @@ class Pass:
     async def _undo(self, cleanup: Function | None) -> Outcome | None:
         """Run the cleanup, and remove the children, our status and our finalizer. The finalizer goes last."""
         self._journal.is_letting_go = True
-        if cleanup:
-            obj = load(self._handler.cls, self._subject.seen.body, lenient=True)
-            if (outcome := await self._call(cleanup, obj, prune=False)).state is not State.READY:
-                return outcome
-        if await self._children.to_let_go() and (deferred := await self._children.prune(Motive.LET_GO)):
-            return Outcome(State.WAITING, "PruneDeferred", deferred)
+        outcome = await self._call(cleanup, self._load(lenient=True)) if cleanup else None
+        if outcome and outcome.state is not State.READY:
+            return outcome
+        if await self._children.to_let_go() and (stopped := await self._guarded(self._prune(Motive.LET_GO))):
+            return stopped
         if self._subject.newest().inputs != self._subject.seen.inputs:
             return None  # It has changed again, and the next pass judges it anew.
         await self._status.release()
@@ -157,20 +166,28 @@ class Pass:
     async def _reconcile(self) -> Outcome | None:
         handler, subject = self._handler, self._subject
         try:
-            obj = load(handler.cls, subject.seen.body)
+            obj = self._load()
             if not handler.is_report and await self._settle_finalizer():
-                obj = load(handler.cls, subject.seen.body)
+                obj = self._load()
         except InvalidObject as error:
             if error.__cause__:
                 self._journal.log.error("A validator failed.", exc_info=error.__cause__)
             return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
         if not handler.function or subject.seen.deleting:
             return None
-        return await self._call(handler.function, obj, prune=bool(handler.owns))
+        return await self._call(handler.function, obj)
+
+    def _load(self, lenient: bool = False) -> Any:
+        return load(self._handler.cls, body_without_record(self._subject.seen), lenient=lenient)
 
     async def _settle_finalizer(self) -> bool:
-        """Hold the finalizer exactly if there is a cleanup handler. Return whether that took a change."""
-        wanted = self._handler.cleanup is not None
+        """Hold the finalizer exactly if there is work to do at a deletion.
+
+        Return whether that took a change.
+        """
+        record = self._scene.recorder.current
+        # What a new release has stopped declaring is still there.
+        wanted = self._handler.needs_finalizer or (bool(record.externals) and self._finalizer.is_held)
         if wanted == self._finalizer.is_held:
             return False
         try:
@@ -188,14 +205,21 @@ class Pass:
         handler, status = self._handler, self._status
         if handler.is_report or not self._finalizer.is_held:
             return None
-        if handler.cleanup:
+        recorder = self._scene.recorder
+        if recorder.current.externals and "orphan" in self._subject.seen.finalizers:
+            await recorder.change(lambda record: record.but(orphaned=True))
+        if handler.needs_finalizer or recorder.current.externals:
+            self._warn_if_record_is_lost()
             if not status.is_settled:
                 await status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
-            # An object that has come to fail its model must still be deletable.
-            obj = load(handler.cls, self._subject.seen.body, lenient=True)
-            outcome = await self._call(handler.cleanup, obj, prune=False)
+            outcome = Outcome(State.READY, "Reconciled")
+            if handler.cleanup:
+                # An object that has come to fail its model must still be deletable.
+                outcome = await self._call(handler.cleanup, self._load(lenient=True))
             if outcome.state is not State.READY:
                 return outcome
+            if stopped := await self._guarded(self._children.delete_outliving()):
+                return stopped
             if len(self._subject.newest().finalizers) > 1:
                 message = "Cleanup has finished. Other finalizers still hold the object."
                 await status.report(
@@ -207,23 +231,55 @@ class Pass:
             return Outcome(State.STALLED, "FinalizerStuck", self._finalizer.advice(), after=RECHECK)
         return None
 
-    async def _call(self, function: Function, obj: Any, prune: bool) -> Outcome:
+    def _warn_if_record_is_lost(self) -> None:
+        if self._handler.externals and self._scene.recorder.seems_restored:
+            message = (
+                "This object is being deleted before it has had a pass. If it was restored without its "
+                "status, what it had outside the cluster is unknown, and stays: "
+                f"{', '.join(self._handler.externals)}."
+            )
+            self._journal.announce("RecordMissing", message, warning=True)
+
+    async def _call(self, function: Function, obj: Any) -> Outcome:
+        """Call a handler. After the reconciler, prune what it has left out."""
+        returned: Outcome | None = None
+        is_reconciler = function is self._handler.function and not self._handler.is_report
+
+        async def work() -> Outcome | None:
+            nonlocal returned
+            outcome = self._journal.outcome_of_return(await function(obj, self._context))
+            # A handler that swallowed its cancellation may have skipped children that it still wants.
+            if self._deadline.expired() or self._is_ending():
+                raise asyncio.CancelledError
+            returned = outcome
+            await self._workflows.conclude(is_cleanup=not is_reconciler)
+            return await self._prune(Motive.PRUNE) if is_reconciler and outcome.state.is_complete else None
+
         try:
-            async with (timeout := asyncio.timeout(self._timeout)):
-                outcome = self._journal.outcome_of_return(await function(obj, self._context))
-                # A handler that swallowed its cancellation may have skipped children that it still wants.
-                if timeout.expired() or self._is_ending():
-                    raise asyncio.CancelledError
-                if prune and outcome.state.is_complete and (deferred := await self._children.prune()):
-                    outcome = outcome._replace(state=State.WAITING, reason="PruneDeferred", message=deferred)
+            stopped = await self._guarded(work())
+        finally:
+            await self._status.end_progress()
+        if returned and stopped:
+            return stopped._replace(fields=returned.fields, shape=returned.shape)
+        outcome = stopped or returned
+        assert outcome
+        return outcome
+
+    async def _prune(self, motive: Motive) -> Outcome | None:
+        deferred = await self._children.prune(motive)
+        return Outcome(State.WAITING, "PruneDeferred", deferred) if deferred else None
+
+    async def _guarded(self, work: Awaitable[Outcome | None]) -> Outcome | None:
+        """Await work that runs the author's code, under the timeout. What it raises becomes an outcome."""
+        self._deadline = asyncio.timeout(self._timeout)
+        try:
+            async with self._deadline:
+                return await work
         # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
         except BaseException as error:
             # We cancel a pass only at shutdown or when the Lease is lost. Any other CancelledError came
             # from the handler, which has awaited a task that someone else cancelled.
             if self._is_ending():
                 raise asyncio.CancelledError from None
-            timed_out = isinstance(error, asyncio.CancelledError) and timeout.expired()
-            return outcome_of_error(TimeoutError() if timed_out else error)
-        finally:
-            await self._status.end_progress()
-        return outcome
+            timed_out = isinstance(error, asyncio.CancelledError) and self._deadline.expired()
+            return explained(TimeoutError() if timed_out else error, self._scene)

@@ -13,8 +13,10 @@ from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.calls import CallOptions, Calls
 from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.children.cluster import ClusterHome
+from kopfstand.reconcile.children.outside import OutsideHome
 from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.deletions import Deletions
@@ -22,10 +24,12 @@ from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.passes import Pass
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.recorder import Recorder
 from kopfstand.reconcile.result import PassResult
 from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.status import PassStatus
 from kopfstand.reconcile.subject import Subject
+from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.reporter import StatusReporter, forget_object, our_part
 from kopfstand.telemetry.events import Event
 
@@ -42,9 +46,10 @@ class Reconciler:
         post: Callable[[Event], None],
         settings: Settings,
         values: Values,
+        calls: CallOptions = CallOptions(),  # noqa: B008
     ) -> None:
         """`post` sends an Event, and `values` are for `ctx.use`."""
-        self._values = values
+        self._values, self._calls = values, calls
         self.operator, self.handler = operator, handler
         self._api, self._cache, self._post, self._settings = api, cache, post, settings
         self._store = cache.handled[handler.kind]
@@ -61,21 +66,28 @@ class Reconciler:
         track: Callable[[Dependency], None] = lambda _: None,
         is_ending: Callable[[], bool] = lambda: False,
         fences: Sequence[Link] = (),
+        may_work: Callable[[], bool] = lambda: True,
     ) -> PassResult:
-        """Run one pass. `track` hears of each read before it is answered, and each request meets `fences`."""
+        """Run one pass. `track` hears of each read before it is answered, and each request meets `fences`.
+
+        `may_work` is asked before each call that changes something outside the cluster.
+        """
         operator, handler, started = self.operator, self.handler, time.perf_counter()
         subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post, self._api.dry_run)
         api = self._api.through(journal.record_write, *fences)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
-        scene = Scene(operator, handler, subject, journal, api, bool(self._settings.protect_data))
+        recorder = Recorder(subject, journal, api, operator.finalizer)
+        calls, protect_data = Calls(self._calls, may_work), bool(self._settings.protect_data)
+        scene = Scene(operator, handler, subject, journal, api, protect_data, recorder, calls, self._values)
         deletions = Deletions(scene)
-        children = Children(
-            scene, deletions, ClusterHome(scene, reads, Ownership(scene, self._cache), deletions)
-        )
+        home = ClusterHome(scene, reads, Ownership(scene, self._cache), deletions)
+        children = Children(scene, deletions, home, OutsideHome(scene, deletions))
         status = PassStatus(self._writer, subject, journal, self._reporter, api, prompted)
+        workflows = Workflows(scene, home, status)
         current = Pass(
             scene,
-            context=Context(journal, reads, children, status, api, self._values),
+            context=Context(journal, reads, children, status, api, self._values, workflows),
+            workflows=workflows,
             children=children,
             deletions=deletions,
             finalizer=Finalizer(operator, subject, journal, api),
@@ -105,6 +117,9 @@ class Reconciler:
             statuses_skipped=journal.statuses_skipped,
             held=tuple(journal.held.values()),
             let_go=journal.is_letting_go,
+            externals=tuple(journal.externals),
+            step=journal.step,
+            awaits_outside=journal.awaits_outside,
         )
 
     def our_part(self, obj: Snapshot) -> Json:

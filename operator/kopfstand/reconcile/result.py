@@ -8,6 +8,7 @@ from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.gate import Decision, Motive
 from kopfstand.status.outcome import Outcome
+from kopfstand.status.record import ExternalEntry
 from kopfstand.telemetry.events import Event
 
 
@@ -41,6 +42,16 @@ class ChildChange(NamedTuple):
     motive: Motive | None = None
 
 
+class ExternalChange(NamedTuple):
+    """An outside resource that the pass set out to change, with its fields before and after."""
+
+    entry: ExternalEntry
+    before: str | None
+    after: str | None
+    # Why it was deleted, if it was.
+    motive: Motive | None = None
+
+
 class PassResult(NamedTuple):
     """Everything that one pass did."""
 
@@ -67,3 +78,8 @@ class PassResult(NamedTuple):
     held: tuple[Decision, ...]
     # Whether the object was no longer selected, and the pass began to let it go.
     let_go: bool
+    externals: tuple[ExternalChange, ...] = ()
+    # The workflow and the step at which the pass ended, like "upgrade/migrate".
+    step: str | None = None
+    # Whether it waits for an outside resource to show or to go, of which no watch will tell.
+    awaits_outside: bool = False

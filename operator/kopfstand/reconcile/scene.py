@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from kopfstand.client.api import Api
+from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.reconcile.calls import Calls
 from kopfstand.reconcile.journal import Journal
+from kopfstand.reconcile.recorder import Recorder
 from kopfstand.reconcile.subject import Subject
 
 
@@ -18,3 +21,12 @@ class Scene(NamedTuple):
     # The owner's cluster. It is None in a unit test, which has no server.
     api: Api | None
     protect_data: bool
+    recorder: Recorder
+    calls: Calls
+    # The open lifespans.
+    values: Values
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether this pass is a plan, which must change nothing."""
+        return bool(self.api and self.api.dry_run)

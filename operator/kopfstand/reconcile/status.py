@@ -1,6 +1,7 @@
 """The status writes of one pass: progress on the way, and the outcome at the end."""
 
 import contextlib
+from typing import Protocol
 
 from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError, Invalid, NotFound
@@ -20,6 +21,13 @@ from kopfstand.status.reporter import StatusReporter, report_intent
 
 # No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
 RECHECK = 60.0
+
+
+class ShowsProgress(Protocol):
+    """Where `ctx.progress` goes."""
+
+    async def progress(self, outcome: Outcome, always: bool) -> None:
+        """Show that work is under way."""
 
 
 class PassStatus:

@@ -28,6 +28,7 @@ from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
 from kopfstand.leases.shards import Shards
 from kopfstand.leases.tenure import Tenure
 from kopfstand.model.errors import UsageError
+from kopfstand.reconcile.calls import CallOptions, provide_threads
 from kopfstand.reconcile.containment import contain_exits
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.reconcile.result import PassResult
@@ -64,12 +65,13 @@ class Manager:
         using: Values | None = None,
         links: Sequence[Link] = (),
         observers: Sequence[Observer] = (),
+        calls: CallOptions = CallOptions(),  # noqa: B008
         on_failure: Callable[[Failure], None] = lambda _: None,
         on_lease_lost: Callable[[], None] = lambda: None,
     ) -> None:
         """`links` see every request last, and `observers` every pass. `using` has stand-ins for lifespans."""
         self._operator, self._settings, self._observers = operator, settings, observers
-        self._namespaces = namespaces
+        self._namespaces, self._calls = namespaces, calls
         self._lifespans = Lifespans(operator.lifespans, using or {}, settings.pass_timeout)
         self._tracing: Tracing | None = None
         self._metrics = Metrics(urlsplit(transport.credentials.server).netloc)
@@ -125,6 +127,7 @@ class Manager:
                 risk,
             )
         contain_exits()
+        provide_threads(sum(handler.workers or settings.workers for handler in self._operator.handlers))
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
         self._operator.wake_listeners.append(self.inbox.post)
         self._servers.callback(self._operator.wake_listeners.remove, self.inbox.post)
@@ -209,9 +212,15 @@ class Manager:
         operator, settings, post = self._operator, self._settings, self._events.record
         values, tracing = self._lifespans.values, self._tracing
         api = self.handler_api.through(tracing.trace_request) if tracing else self.handler_api
+        call_links = [
+            *([tracing.trace_call] if tracing else []),
+            self._metrics.count_call,
+            *self._calls.links,
+        ]
+        calls = self._calls._replace(links=call_links)
         controllers = [
             Controller(
-                Reconciler(operator, handler, api, self.cache, post, settings, values),
+                Reconciler(operator, handler, api, self.cache, post, settings, values, calls),
                 self.cache,
                 settings,
                 Announcer(handler, post),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import extract, holds, without_remnants
 from kopfstand.model.json import Json
+from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.shape import Shape
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.status.conditions import checked_condition, is_verdict, stamped
@@ -134,6 +135,10 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
         conditions = [c for c in earlier if c["type"] not in intent.dropped] + conditions
         kept.pop("conditions", None)
         status = {key: value for key, value in kept.items() if value not in ({}, None)} | status
+    status.pop(RECORD_FIELD, None)
+    if f"f:{RECORD_FIELD}" in stored.node and RECORD_FIELD in stored.status:
+        # The record has its own manager. But a migration can hand it to this one, whose apply would erase it.
+        status[RECORD_FIELD] = stored.status[RECORD_FIELD]
     if conditions:
         status["conditions"] = stamped(conditions, conditions_in(stored.status), now)
     return with_all_entries(status, stored.status, stored.node, shape.shared) if shape.shared else status

@@ -82,6 +82,16 @@ class ChildNotOwned(NotReady):
         super().__init__("ChildNotOwned", message)
 
 
+class UnderWay(NotReady):
+    """Ends a pass that waits for work which is going as it should. There is no Warning, and no backoff."""
+
+
+class Outdated(NotReady):
+    """Ends a pass that has found the object or its record to be newer than it thought. Another follows at
+    once.
+    """
+
+
 class Paused(_Verdict):
     """Raise this to leave everything as it is: the status fields, Ready and the children.
 
@@ -105,10 +115,13 @@ class State(Enum):
     UNREADY = "unready"
     # The handler has raised NotReady part of the way through.
     WAITING = "not_ready"
+    # The pass has ended early to wait for a step of a workflow, or for an outside resource to show.
+    UNDER_WAY = "under_way"
     PAUSED = "paused"
     STALLED = "stalled"
     FAILED = "error"
-    # The status was not written, because a list in it changed during the pass. Another pass follows.
+    # The status was not written, because the record or a list in it changed during the pass. Another pass
+    # follows.
     OVERTAKEN = "overtaken"
     # Cleanup has finished, and other finalizers still hold the object.
     FINISHED = "finished"
@@ -121,7 +134,7 @@ class State(Enum):
     @property
     def is_failure(self) -> bool:
         """Whether something has gone wrong that deserves a Warning."""
-        return not self.is_complete and self not in (State.PAUSED, State.OVERTAKEN)
+        return not self.is_complete and self not in (State.PAUSED, State.OVERTAKEN, State.UNDER_WAY)
 
 
 class Outcome(NamedTuple):
@@ -139,6 +152,9 @@ class Outcome(NamedTuple):
     shape: Shape = Shape()
 
 
+_STATES: dict[type, State] = {UnderWay: State.UNDER_WAY, Outdated: State.OVERTAKEN}
+
+
 def outcome_of_return(status: Any) -> Outcome:
     """How a pass ends when its handler returns `status`."""
     return Outcome(State.READY, "Reconciled", fields=stated(status), shape=shape_of(type(status)))
@@ -148,7 +164,7 @@ def outcome_of_error(error: BaseException) -> Outcome:
     """How a pass ends when its handler raises `error`."""
     if isinstance(error, BaseExceptionGroup):
         # A TaskGroup can raise several things at once. A real error outranks a verdict, or it would be lost.
-        decisive = min(_leaves(error), key=lambda leaf: isinstance(leaf, _Verdict))
+        decisive = min(leaves_of(error), key=lambda leaf: isinstance(leaf, _Verdict))
         outcome = outcome_of_error(decisive)
         return outcome._replace(raised=error) if outcome.error else outcome
     if isinstance(error, Paused):
@@ -159,7 +175,8 @@ def outcome_of_error(error: BaseException) -> Outcome:
         except ValueError as mistake:
             return outcome_of_error(mistake)
         if isinstance(error, NotReady):
-            return Outcome(State.WAITING, error.reason, error.message, fields, error.after, shape=shape)
+            state = _STATES.get(type(error), State.WAITING)
+            return Outcome(state, error.reason, error.message, fields, error.after, shape=shape)
         return Outcome(State.STALLED, error.reason, error.message, fields, shape=shape)
     name = type(error).__name__
     # Anyone who may read the object reads its status, and an exception's text may hold a secret.
@@ -173,10 +190,11 @@ def outcome_of_error(error: BaseException) -> Outcome:
     )
 
 
-def _leaves(error: BaseException) -> Iterator[BaseException]:
+def leaves_of(error: BaseException) -> Iterator[BaseException]:
+    """The errors in a group, however it is nested. An error that is no group is its own only leaf."""
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
-            yield from _leaves(member)
+            yield from leaves_of(member)
     else:
         yield error
 
@@ -184,6 +202,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 _ABNORMAL = {
     State.UNREADY: RECONCILING,
     State.WAITING: RECONCILING,
+    State.UNDER_WAY: RECONCILING,
     State.FAILED: RECONCILING,
     State.STALLED: STALLED,
 }

@@ -26,7 +26,7 @@ from kopfstand.model.codec.convert import load, source_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
-from kopfstand.model.names import checked_manager
+from kopfstand.model.names import RECORD_FIELD, RECORD_MANAGER, checked_manager
 from kopfstand.model.resource import is_foreign, status_model_of
 from kopfstand.model.shape import shape_of
 from kopfstand.model.snapshot import Snapshot
@@ -176,6 +176,19 @@ async def report_intent(
 ) -> Reported:
     """Make `intent` the reporter's status. Raises `NotFound` if the object is gone or was replaced."""
     return await reporter._write(to, snapshot, intent)
+
+
+async def report_record(to: Destination, onto: Snapshot, record: Json) -> Snapshot:
+    """Replace an object's record. Raises `Conflict` if the object has moved on from `onto`.
+
+    The record has a field manager of its own, so no status that a handler states or leaves out can touch it.
+    """
+    body: Json = to.kind.stub(onto.key) | {"status": {RECORD_FIELD: record}}
+    body["metadata"]["resourceVersion"] = str(onto.version)
+    answer = await to.api.write(
+        "apply", to.kind, onto.key, body, subresource="status", manager=RECORD_MANAGER, force=True
+    )
+    return to.snapshot_of(answer)
 
 
 def forget_object(reporter: StatusReporter, uid: str) -> None:

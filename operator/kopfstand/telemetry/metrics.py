@@ -5,8 +5,9 @@ Metrics that describe a state, such as the depth of a queue, are computed on a s
 
 import functools
 import logging
-from collections.abc import Iterable
-from typing import Literal, get_args
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal, get_args
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import Metric
@@ -14,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import ApiError
+from kopfstand.model.calls import Call
 from kopfstand.status.outcome import Outcome, State
 
 log = logging.getLogger("kopfstand")
@@ -55,6 +57,12 @@ class Metrics:
         self.writes = counter(
             "kopfstand_status_writes_total", "Status writes, sent or skipped.", "controller", "result"
         )
+        self._calls = counter(
+            "kopfstand_external_calls_total", "Calls to the outside.", "type", "method", "result"
+        )
+        self._call_time = histogram(
+            "kopfstand_external_call_seconds", "Time in such a call.", "type", "method"
+        )
         self._requests = functools.cache(
             lambda code, method: requests.labels(code or "<error>", method, host)
         )
@@ -78,6 +86,17 @@ class Metrics:
             raise
         self._requests(response.code, request.method).inc()
         return response
+
+    async def count_call(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """The link that counts and times each call to the outside."""
+        # Workflows can be named after data, which would make a series for each name.
+        type, started, result = call.type if call.fields else "workflow", time.perf_counter(), "error"
+        try:
+            found, result = await proceed(), "success"
+            return found
+        finally:
+            self._calls.labels(type, call.method, result).inc()
+            self._call_time.labels(type, call.method).observe(time.perf_counter() - started)
 
 
 class PassMetrics:

@@ -11,11 +11,12 @@ import importlib.metadata
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import ApiError
+from kopfstand.model.calls import Call
 from kopfstand.model.errors import UsageError
 
 log = logging.getLogger("kopfstand")
@@ -66,6 +67,17 @@ class Tracing:
                 raise
             span.set_attribute("http.response.status_code", response.code)
             return response
+
+    async def trace_call(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """The link that gives each call to the outside a span."""
+        attributes = {"kopfstand.subject": call.subject}
+        with self._span(f"{call.method} {call.type}", attributes, kind=self._trace.SpanKind.CLIENT) as span:
+            try:
+                return await proceed()
+            except Exception as error:
+                span.set_attribute("error.type", type(error).__name__)
+                span.set_status(self._trace.StatusCode.ERROR)
+                raise
 
     async def flush(self) -> None:
         """Give the last spans a moment to be exported."""

@@ -2,47 +2,56 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import orjson
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
+from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.model.codec.convert import kind_and_class, load, to_dict
+from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
+from kopfstand.reconcile.calls import CallOptions, Calls
 from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.children.cluster import ClusterHome
+from kopfstand.reconcile.children.external import as_recorded
 from kopfstand.reconcile.children.intent import Child, Options
+from kopfstand.reconcile.children.outside import OutsideHome
 from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.children.stored import StoredChild
+from kopfstand.reconcile.children.unknown import UNKNOWN
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.deletions import Deletions
+from kopfstand.reconcile.explaining import explained
 from kopfstand.reconcile.filtering import is_selected
 from kopfstand.reconcile.holds import condition_for
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.recorder import Recorder
 from kopfstand.reconcile.result import ChildChange
 from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.subject import Subject
+from kopfstand.reconcile.workflows.steps import StepFailed
+from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.intent import intent_for
 from kopfstand.status.outcome import (
     NotReady,
     Outcome,
-    Paused,
     Stalled,
     State,
-    outcome_of_error,
 )
+from kopfstand.status.record import ExternalEntry, StepEntry, WorkflowEntry, body_without_record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +69,7 @@ class Result:
         children: What it applied, in order, as that would have been sent.
         events: The reason and the message of each Event that it posted.
         deleted: The given children that would have been deleted, by `ctx.delete` or by pruning.
+        step: The step of a workflow at which the pass ended, if it did.
     """
 
     outcome: Literal["ready", "not_ready", "stalled", "paused", "skipped"]
@@ -71,6 +81,7 @@ class Result:
     children: list[Any]
     events: list[tuple[str, str]]
     deleted: list[Any] = dataclasses.field(default_factory=list)
+    step: str | None = None
 
 
 class _OfflineHome(ClusterHome):
@@ -86,6 +97,12 @@ class _OfflineHome(ClusterHome):
         self.children.append(load(type(live), orjson.dumps(self._sent), lenient=True))
         return live
 
+    async def apply_for_step(self, obj: Any, options: Options = Options()) -> ChildChange:  # noqa: B008
+        change = await super().apply_for_step(obj, options)
+        cls = self._scene.handler.owns[change.kind]
+        self.children.append(load(cls, orjson.dumps(self._sent), lenient=True))
+        return change
+
     async def unstated(self) -> list[StoredChild]:
         handler = self._scene.handler
         return [
@@ -93,7 +110,7 @@ class _OfflineHome(ClusterHome):
             for kind in handler.owns
             for key, given in self._cache.owned[kind].store.objects.items()
             # An object of a kind that is also read stands for a child only if it says so.
-            if (kind.resource, key) not in self._stated and (given.owner or kind not in handler.reads)
+            if self._is_left_out(kind, key) and (given.owner or kind not in handler.reads)
             if (child := await self._read(kind, key, ""))
         ]
 
@@ -128,6 +145,41 @@ def _uid_of(kind: Kind, key: Key) -> str:
     return f"uid of {kind.describe(key)}"
 
 
+class _OfflineOutside(OutsideHome):
+    """Lists the `External`s that are stated, and calls none of their methods."""
+
+    def __init__(
+        self, scene: Scene, deletions: Deletions, found: Mapping[Any, Any], stated: list[Any]
+    ) -> None:
+        super().__init__(scene, deletions)
+        self._found, self._children = found, stated
+
+    async def _converge(self, obj: External[Any], wanted: ExternalEntry, options: Options) -> Any:
+        self._children.append(obj)
+        return self._found.get((type(obj), obj.name), self._found.get(type(obj), UNKNOWN))
+
+
+class _Presumptions:
+    """Which steps count as done: those before `step`, and those that have one of the `results`."""
+
+    def __init__(self, step: str | None, results: Mapping[str, Any]) -> None:
+        self.awaited, self._results = step, results
+
+    def __call__(self, step: StepEntry) -> StepEntry | None:
+        is_before = self.awaited not in (None, step.name)
+        if not is_before:
+            self.awaited = None
+        if not is_before and step.name not in self._results:
+            return None
+        if isinstance(result := self._results.get(step.name), StepFailed):
+            return step.but(ended=step.started, failure=result.message)
+        return step.but(ended=step.started, result=_as_text(result))
+
+
+def _as_text(value: Any) -> str:
+    return serialised(dump(value), sort_keys=True).decode()
+
+
 class _LoggedProgress:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -144,6 +196,10 @@ async def call(
     *,
     using: Values | None = None,
     without: Iterable[type | str] = (),
+    reached: Mapping[str, Any] | None = None,
+    step: str | None = None,
+    results: Mapping[str, Any] | None = None,
+    found: Mapping[Any, Any] | None = None,
 ) -> Result:
     """Call one reconcile, report or cleanup handler with no server, and return how it ended.
 
@@ -158,6 +214,11 @@ async def call(
             or in `default`.
         using: The value of each lifespan that the handler uses. No lifespan is opened.
         without: The kinds that the cluster lacks.
+        reached: For each workflow by its name, the input that it has last reached.
+        step: The step to start at. Every step before it counts as done.
+        results: What steps have given, by their names. A `StepFailed` stands for a step that has failed.
+        found: What `ctx.apply` returns for an `External`, by its class, or by its class and its name. The
+            default is a placeholder. No method of an `External` is called.
 
     Example:
         result = await call(app, greet, Greeting(spec=GreetingSpec(who="you")))
@@ -178,16 +239,30 @@ async def call(
     journal = Journal(declared, subject, lambda _: None)
     reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
     owner = Subject(cache.handled[declared.kind], subject)
-    scene = Scene(operator, declared, owner, journal, None, bool(operator.settings.protect_data))
-    deletions = Deletions(scene)
+    recorder, values = Recorder(owner, journal, None, operator.finalizer), using or {}
+    calls, protect_data = Calls(CallOptions(), lambda: True), bool(operator.settings.protect_data)
+    scene = Scene(operator, declared, owner, journal, None, protect_data, recorder, calls, values)
+    deletions, progress = Deletions(scene), _LoggedProgress(journal)
     home = _OfflineHome(scene, reads, cache, deletions)
-    children = Children(scene, deletions, home)
-    context = Context(journal, reads, children, _LoggedProgress(journal), None, using or {})
+    children = Children(scene, deletions, home, _OfflineOutside(scene, deletions, found or {}, home.children))
+    workflows = Workflows(scene, home, progress, presumptions := _Presumptions(step, results or {}))
+    context = Context(journal, reads, children, progress, None, values, workflows)
+    entries = tuple(
+        WorkflowEntry(name=name, reached=_as_text(value)) for name, value in (reached or {}).items()
+    )
+    if entries:
+        await recorder.change(lambda record: record.but(workflows=entries))
     try:
-        status = await function(load(declared.cls, subject.body), context)
+        status = await function(load(declared.cls, body_without_record(subject)), context)
         outcome = journal.outcome_of_return(status)
-    except (NotReady, Stalled, Paused) as verdict:
-        status, outcome = verdict.status, outcome_of_error(verdict)
+        await workflows.conclude(is_cleanup=function is not declared.function)
+    except Exception as error:
+        status, outcome = getattr(error, "status", None), explained(error, scene)
+        if outcome.error:
+            raise
+        status = status if isinstance(error, NotReady | Stalled) else None
+    if presumptions.awaited:
+        raise UsageError(f"the handler has ended without coming to the step {step!r}")
     if outcome.error:
         raise outcome.error
     events = [(event.reason, event.message) for event in journal.events]
@@ -197,7 +272,7 @@ async def call(
         journal.conditions[DELETION_HELD] = condition_for([*journal.held.values()], operator.name)
     intent = intent_for(outcome, journal.conditions.values(), subject, operator.writer_of(declared))
     conditions = {condition["type"]: Condition.model_validate(condition) for condition in intent.conditions}
-    state: Any = (State.WAITING if outcome.state is State.UNREADY else outcome.state).value
+    state: Any = (State.WAITING if outcome.state in (State.UNREADY, State.UNDER_WAY) else outcome.state).value
     return Result(
         state,
         outcome.reason,
@@ -211,7 +286,9 @@ async def call(
             load(declared.owns[change.kind], change.before.body, lenient=True)
             for change in journal.children.values()
             if change.before and not change.after
-        ],
+        ]
+        + [as_recorded(declared.externals[change.entry.type], change.entry) for change in journal.externals],
+        journal.step and journal.step.rpartition("/")[2],
     )
 
 

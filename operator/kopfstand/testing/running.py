@@ -17,6 +17,7 @@ from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
+from kopfstand.reconcile.calls import CallOptions
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.manager import Manager
 from kopfstand.status.outcome import State
@@ -44,6 +45,9 @@ class Running:
         self.links = list(links)
         # By object, the field managers whose handlers will run on it again by a timer or a retry.
         self.due: dict[tuple[Kind, Key], set[str]] = {}
+        self.calls = CallOptions()
+        # The objects whose last pass waits for an outside resource to show or to go.
+        self.awaiting_outside: set[tuple[Kind, Key]] = set()
         self._using = using
         # Each of these is called with the result of every pass.
         self.listeners: list[Callable[[PassResult], None]] = []
@@ -59,6 +63,7 @@ class Running:
         transport = Transport(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
         self._errors.clear()
         self.due.clear()
+        self.awaiting_outside.clear()
         manager = self.manager = Manager(
             self.declared,
             self._settings,
@@ -67,6 +72,7 @@ class Running:
             using=self._using,
             links=[self._record_write, *self.links],
             observers=[self._record_pass],
+            calls=self.calls,
         )
         await manager.start()
         manager.begin()
@@ -137,6 +143,8 @@ class Running:
         for listener in self.listeners:
             listener(result)
         identity = handler.kind, result.first.key
+        if not handler.is_report:
+            (self.awaiting_outside.add if result.awaits_outside else self.awaiting_outside.discard)(identity)
         others = self.due.pop(identity, set()) - {handler.field_manager}
         if due := others | ({handler.field_manager} if upcoming else set()):
             self.due[identity] = due

@@ -28,12 +28,15 @@ from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import NAMESPACE, Key
+from kopfstand.model.kinds import JOB, NAMESPACE, Key
+from kopfstand.model.names import OWNER_ANNOTATION, STEP_LABEL
+from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children.intent import annotation_of
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
-from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, make_ready
+from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, has_ended, make_fail, make_ready
 from kopfstand.testing.verification.verifier import Options, Verification, Verifier
 from kopfstand.testing.waiting import TIMEOUT, until
 
@@ -91,8 +94,10 @@ class Sandbox:
 
         Args:
             namespaces: The namespaces to serve. The default is the sandbox's own, and an empty list means
-            all. webhooks: With False, its admission handlers are not called. using: A stand-in for each
-            lifespan that should not be opened. settings: Any of the operator's settings, like `workers=1`.
+                all.
+            webhooks: With False, its admission handlers are not called.
+            using: A stand-in for each lifespan that should not be opened.
+            settings: Any of the operator's settings, like `workers=1`.
         """
         __tracebackhide__ = True
         await (await self._prepare(declarations_of(app), namespaces, webhooks, using, settings)).start()
@@ -218,6 +223,38 @@ class Sandbox:
                     await make_ready(api, kind, item)
                     if "orphan" in item["metadata"].get("finalizers", ()):
                         await finish_deleting(api, kind, item)
+
+    async def finish_step(
+        self, obj: Any, step: str, *, failed: bool = False, timeout: float = TIMEOUT
+    ) -> None:
+        """Wait until a workflow of the object has started the Job of a step, and make that Job complete.
+
+        Args:
+            failed: Make it fail instead.
+        """
+        __tracebackhide__ = True
+        api, jobs = api_of(self.client), list[Json]()
+        target = await target_of(api, obj)
+        scope = Scope(JOB, target.key.namespace, selector_of({STEP_LABEL: step}).text)
+        uid = (await api.get(target.kind, target.key))["metadata"]["uid"]
+
+        async def is_running() -> bool:
+            jobs[:] = [
+                job
+                async for items, _ in api.pages(scope)
+                for job in items
+                if annotation_of(job, OWNER_ANNOTATION) == uid
+                and not job["spec"]["suspend"]
+                and not has_ended(job)
+            ]
+            return bool(jobs)
+
+        def explain() -> str:
+            errors = self._running.errors_of(target.kind, target.key) if self._running else ""
+            return f"{target.kind.describe(target.key)} runs no Job for the step {step}.\n{errors}"
+
+        await until(is_running, explain, timeout)
+        await (make_fail if failed else make_ready)(api, JOB, jobs[0])
 
     async def verify(
         self,

@@ -6,7 +6,9 @@ from kopfstand.client.api import Api
 from kopfstand.client.errors import Conflict, NotFound
 from kopfstand.model.fields import within
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Kind, key_of
+from kopfstand.model.kinds import JOB, Kind, key_of
+from kopfstand.model.names import UNRECORDED_ANNOTATION
+from kopfstand.model.snapshot import conditions_in
 
 _MANAGER = "kopfstand-stand-in"
 WORKLOADS = (
@@ -14,7 +16,7 @@ WORKLOADS = (
     Kind("apps", "v1", "StatefulSet", "statefulsets", True),
     Kind("apps", "v1", "DaemonSet", "daemonsets", True),
     Kind("apps", "v1", "ReplicaSet", "replicasets", True),
-    Kind("batch", "v1", "Job", "jobs", True),
+    JOB,
     Kind("", "v1", "Pod", "pods", True),
     Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", True),
 )
@@ -28,7 +30,12 @@ _CLUSTER_FINALIZERS = (
 
 async def make_ready(api: Api, kind: Kind, obj: Json) -> bool:
     """Write the status that a workload has once all is well. Return whether that changed anything."""
-    if kind not in WORKLOADS or obj["metadata"].get("deletionTimestamp") or obj["spec"].get("suspend"):
+    if kind not in WORKLOADS or obj["metadata"].get("deletionTimestamp"):
+        return False
+    # The Job of a step is suspended only for the moment that it takes to record it.
+    if obj["spec"].get("suspend") and UNRECORDED_ANNOTATION not in obj["metadata"].get("annotations", {}):
+        return False
+    if kind == JOB and has_ended(obj):
         return False
     status = _ready_status(kind.name, obj)
     # The server leaves out a count of zero.
@@ -40,6 +47,24 @@ async def make_ready(api: Api, kind: Kind, obj: Json) -> bool:
         )
         return bool(after["metadata"]["resourceVersion"] != obj["metadata"]["resourceVersion"])
     return False
+
+
+def has_ended(job: Json) -> bool:
+    """Whether a Job has completed or failed."""
+    ends = (c for c in conditions_in(job.get("status")) if c["type"] in ("Complete", "Failed"))
+    return any(condition.get("status") == "True" for condition in ends)
+
+
+async def make_fail(api: Api, kind: Kind, obj: Json) -> None:
+    """Write the status that a Job or a Deployment has once it has failed for good."""
+    if kind == JOB:
+        why = {"status": "True", "reason": "BackoffLimitExceeded", "message": "It was made to fail."}
+        conditions = [{"type": type_, **why} for type_ in ("FailureTarget", "Failed")]
+        status = {"startTime": obj["metadata"]["creationTimestamp"], "failed": 1, "conditions": conditions}
+    else:
+        conditions = [{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]
+        status = {"observedGeneration": obj["metadata"]["generation"], "conditions": conditions}
+    await api.write("merge", kind, key_of(obj), {"status": status}, subresource="status", manager=_MANAGER)
 
 
 async def finish_deleting(api: Api, kind: Kind, obj: Json) -> bool:

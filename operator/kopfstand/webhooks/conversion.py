@@ -19,7 +19,7 @@ from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import problems_in
 from kopfstand.model.json import Json, rebase, same
 from kopfstand.model.kinds import key_of
-from kopfstand.model.names import CONVERSION_ANNOTATION
+from kopfstand.model.names import CONVERSION_ANNOTATION, RECORD_FIELD
 from kopfstand.model.samples import Sampler
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
@@ -28,7 +28,7 @@ from kopfstand.telemetry.logs import on_one_line
 log = logging.getLogger("kopfstand.conversion")
 
 _HEAD = ("apiVersion", "kind", "metadata")
-_CARRIED = ("conditions", "observedGeneration")
+_CARRIED = ("conditions", "observedGeneration", RECORD_FIELD)
 # The server's limit for all annotations of an object.
 _MOST_ANNOTATIONS = 256 << 10
 _GUESSES, _AGREEING = 60, 12
@@ -196,7 +196,9 @@ def _wire(model: Any) -> Json:
 
 
 def _with_carried(result: Json, source: Json) -> Json:
-    """`result` with the source's `observedGeneration`, and each of its conditions that is not restated."""
+    """`result` with the source's `observedGeneration` and record, and each of its conditions that is not
+    restated.
+    """
     theirs, status = source.get("status") or {}, dict(result.get("status") or {})
     status |= {key: theirs[key] for key in _CARRIED if key in theirs and key not in status}
     if status.get("conditions") is not theirs.get("conditions"):

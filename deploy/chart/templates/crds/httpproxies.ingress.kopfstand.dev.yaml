@@ -243,6 +243,11 @@ spec:
                           type: string
                 required:
                 - ingress
+              kopfstand:
+                type: object
+                description: What the operator must remember about this object. Do not edit it, and back it up.
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
             default:
               observedGeneration: -1
 {{- end }}

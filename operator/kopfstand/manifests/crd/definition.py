@@ -10,9 +10,10 @@ from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.markers import COLUMN, IMMUTABLE, RULES
+from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.resource import Resource, definition_of, model_of
 from kopfstand.model.status import UNOBSERVED, Status
-from kopfstand.status import conditions
+from kopfstand.status import conditions, record
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _MAY_REFUSE_EMPTY = {"oneOf", "anyOf", "minProperties", RULES}
@@ -93,6 +94,9 @@ def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
     if judged:
         _start_unobserved(schema)
     columns = list(_columns(schema, ""))
+    # A status that is a map of one type of value has no room for the record.
+    if "additionalProperties" not in (status := schema["properties"]["status"]):
+        status.setdefault("properties", {})[RECORD_FIELD] = dict(record.SCHEMA)
     if "conditions" in schema["properties"]["status"].get("properties", {}):
         columns += [
             {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},

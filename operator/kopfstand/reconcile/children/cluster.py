@@ -4,10 +4,11 @@ import contextlib
 from typing import Any
 
 from kopfstand.client.errors import ApiError, NotFound
+from kopfstand.declarations.external import External
 from kopfstand.model.codec.convert import body_of, load
 from kopfstand.model.data import mark_of
 from kopfstand.model.errors import UsageError
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.kinds import JOB, Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.intent import Child, Options, child_for, declared_kind, key_for
@@ -32,6 +33,7 @@ class ClusterHome:
         # The digest of each child that is stated, by its resource and key. None is one that is deleted.
         self._stated: dict[tuple[str, Key], str | None] = {}
         self._stated_uids: set[str] = set()
+        self._spared: set[tuple[str, Key]] = set()
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """Make the server have a child as stated, and return the live object."""
@@ -44,6 +46,39 @@ class ClusterHome:
             raise
         # This comes before the attempt, as a handler that catches the failure still wants the child.
         self._state(child)
+        self._warn_of_ttl(child)
+        change = await self._apply(child)
+        assert change.after
+        self._stated_uids.add(change.after.uid)
+        return load(dict if isinstance(obj, dict) else type(obj), change.after.body, lenient=True)
+
+    def child_of_step(self, obj: Any, options: Options = Options()) -> Child:  # noqa: B008
+        """A child as a step of a workflow states it. Raises `UsageError` if it cannot."""
+        scene = self._scene
+        if isinstance(obj, External):
+            raise UsageError("a step cannot state an External: use ctx.apply in the handler, or run.call")
+        child = child_for(obj, scene.owner.seen, scene.handler, scene.operator, options)
+        if self._stated.get((child.kind.resource, child.key), child.digest) != child.digest:
+            raise UsageError(
+                f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "
+                "step, and each would undo the other on every pass: state it after ctx.workflow"
+            )
+        return child
+
+    async def apply_for_step(self, obj: Any, options: Options = Options()) -> ChildChange:  # noqa: B008
+        """Apply a child without counting it as stated, so that the handler can state it otherwise later."""
+        return await self._apply(self.child_of_step(obj, options))
+
+    async def cached(self, kind: Kind, key: Key) -> Snapshot | None:
+        """One of the operator's children, as the cache has it."""
+        return await self._reads.cached_child(kind, key) if kind in self._scene.handler.owns else None
+
+    def spare(self, kind: Kind, key: Key) -> None:
+        """Keep a child that is not stated from being pruned by this pass."""
+        self._spared.add((kind.resource, key))
+
+    async def _apply(self, child: Child) -> ChildChange:
+        scene, journal = self._scene, self._scene.journal
         identity, name = (child.kind, child.key), child.kind.describe(child.key)
         journal.unsettled.pop(identity, None)
         try:
@@ -57,14 +92,13 @@ class ClusterHome:
             raise
         journal.note_child(change)
         assert change.after
-        self._stated_uids.add(change.after.uid)
         if change.after.deleting and not scene.owner.seen.deleting:
             terminating = "ChildTerminating", f"{name} is being deleted, and is made anew once it has gone."
             journal.not_ready(*terminating)
             # One that we are only about to adopt is not watched, so nothing would tell us that it has gone.
             if not change.after.owner:
                 journal.unsettled[identity] = terminating
-        return load(dict if isinstance(obj, dict) else type(obj), change.after.body, lenient=True)
+        return change
 
     async def unstated(self) -> list[StoredChild]:
         """The owner's children that this pass has neither stated nor deleted."""
@@ -72,10 +106,17 @@ class ClusterHome:
             child.uid: (kind, child)
             for kind in self._scene.handler.owns
             for child in self._reads.children_of(kind, self._scene.owner.seen.uid)
-            if child.uid not in self._stated_uids and (kind.resource, child.key) not in self._stated
+            if child.uid not in self._stated_uids and self._is_left_out(kind, child.key)
         }
         examined = [await self._examined(kind, child) for kind, child in found.values()]
         return [child for child in examined if child]
+
+    async def outliving(self) -> list[StoredChild]:
+        """None, since these have a reference to their owner."""
+        return []
+
+    async def conclude(self) -> None:
+        """There is nothing to tidy up."""
 
     async def to_delete(self, obj: Any) -> StoredChild | None:
         """The child that `obj` names. If `obj` was read, a newer object of its name does not count."""
@@ -98,6 +139,23 @@ class ClusterHome:
         """Count no child as stated any more."""
         self._stated.clear()
         self._stated_uids.clear()
+        self._spared.clear()
+
+    def _is_left_out(self, kind: Kind, key: Key) -> bool:
+        return (kind.resource, key) not in self._stated and (kind.resource, key) not in self._spared
+
+    def _warn_of_ttl(self, child: Child) -> None:
+        handler = self._scene.handler
+        has_ttl = (
+            child.kind == JOB and (child.body.get("spec") or {}).get("ttlSecondsAfterFinished") is not None
+        )
+        if has_ttl and not handler.has_warned_of_ttl:
+            handler.has_warned_of_ttl = True
+            message = (
+                f"{JOB.describe(child.key)} has ttlSecondsAfterFinished, so it will be deleted, made anew "
+                "and run again for as long as it is stated. To run a Job once, use run.job in a workflow."
+            )
+            self._scene.journal.announce("JobMayRunAgain", message, warning=True)
 
     def _state(self, child: Child) -> None:
         earlier = self._stated.setdefault((child.kind.resource, child.key), child.digest)

@@ -19,6 +19,12 @@ class Home(Protocol):
     async def unstated(self) -> Sequence[Resident]:
         """The owner's children that this pass has not stated."""
 
+    async def outliving(self) -> Sequence[Resident]:
+        """Those of `unstated` that Kubernetes would not delete with their owner, in the order to go."""
+
+    async def conclude(self) -> None:
+        """Tidy up after a pass that has stated everything, before it prunes."""
+
     async def to_delete(self, obj: Any) -> Resident | None:
         """The child that `ctx.delete` was given, or None if it is absent. This pass cannot state it later."""
 

@@ -15,7 +15,9 @@ from kopfstand.model.samples import Sampler
 
 # Objects that are applied together.
 Step = Sequence[Target[Any]]
-Action = Literal["none", "crash", "fail", "lose", "delete", "down", "fresh", "edit"]
+Action = Literal[
+    "none", "crash", "fail", "lose", "delete", "down", "fresh", "edit", "crash-call", "fail-call", "lose-call"
+]
 
 _EDITS = 12
 _STORIES = {
@@ -23,6 +25,9 @@ _STORIES = {
     "crash": "The operator crashed just after write {}, and was started again.",
     "fail": "Write {} failed before it reached the server.",
     "lose": "Write {} reached the server, but its answer was lost.",
+    "crash-call": "The operator crashed just after call {} to the outside, and was started again.",
+    "fail-call": "Call {} to the outside failed before it was made.",
+    "lose-call": "Call {} to the outside was made, but its answer was lost.",
     "delete": "The object was deleted just after write {}.",
     "down": "The operator was down from step {} on, and saw only the last step.",
     "fresh": "The last step was applied to a fresh object, without the edits before it.",
@@ -31,7 +36,7 @@ _STORIES = {
 
 
 class Disturbance(NamedTuple):
-    """What is done to one run. `at` counts writes, steps or edits, from 1."""
+    """What is done to one run. `at` counts writes, calls, steps or edits, from 1."""
 
     action: Action = "none"
     at: int = 0
@@ -51,11 +56,13 @@ class Disturbance(NamedTuple):
 
 
 def disturbances(
-    steps: int, writes: int, writes_before_deletion: int, edits: Iterator[Disturbance]
+    steps: int, writes: int, writes_before_deletion: int, edits: Iterator[Disturbance], calls: int = 0
 ) -> list[Disturbance]:
     """All that there is to try. The kinds take turns, so that a short budget tries some of each."""
     at_writes: tuple[Action, ...] = "crash", "lose", "fail"
+    at_calls: tuple[Action, ...] = "crash-call", "lose-call", "fail-call"
     kinds = [
+        *([Disturbance(action, at) for at in range(1, calls + 1)] for action in at_calls),
         [Disturbance("fresh")] * (steps > 1) + [Disturbance("down", at) for at in range(2, steps + 1)],
         *([Disturbance(action, at) for at in range(1, writes + 1)] for action in at_writes),
         [Disturbance("delete", at) for at in range(1, writes_before_deletion + 1)],

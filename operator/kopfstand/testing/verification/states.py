@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.model.json import Json
-from kopfstand.model.names import INTENT_ANNOTATION, OWNER_ANNOTATION
+from kopfstand.model.names import INTENT_ANNOTATION, OWNER_ANNOTATION, RECORD_FIELD
 from kopfstand.testing.stand_ins import WORKLOADS
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[-+.:\dZ]*")
@@ -178,6 +178,10 @@ def _comparable(obj: Json) -> Json:
         result.pop("status", None)
     elif "status" in obj:
         result["status"] = _with_currency(obj["status"], metadata.get("generation"))
+        if isinstance(result["status"], dict) and (record := result["status"].pop(RECORD_FIELD, None)):
+            # The runs that led there differ with the way taken, but what they reached must not.
+            reached = {each["name"]: each.get("reached") for each in record.get("workflows", ())}
+            result["status"][RECORD_FIELD] = {"reached": reached}
     if obj["kind"] == "Secret":
         result["data"] = {k: base64.b64decode(v).decode("latin-1") for k, v in obj.get("data", {}).items()}
     return result

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any
 
 import orjson
@@ -13,13 +13,16 @@ from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import Forbidden, Invalid, NotFound, Unavailable
 from kopfstand.client.target import Target
+from kopfstand.model.calls import Call
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import EVENT, Key, Kind, key_of
-from kopfstand.model.names import KEEP_ANNOTATION
+from kopfstand.model.names import KEEP_ANNOTATION, STEP_LABEL
+from kopfstand.reconcile.calls import CallOptions
 from kopfstand.testing.install import MANAGER
 from kopfstand.testing.running import Running
 from kopfstand.testing.stand_ins import finish_deleting, make_ready
+from kopfstand.testing.verification.ledger import Ledger
 from kopfstand.testing.verification.plan import Disturbance, Step
 from kopfstand.testing.verification.states import Difference, State, name_of
 
@@ -27,6 +30,10 @@ from kopfstand.testing.verification.states import Difference, State, name_of
 _LONGEST_STEP, _MOST_WRITES = 30.0, 300
 # How often a pass that fails or waits is run again, with no write, before it counts as stuck there.
 _PATIENCE = 4
+
+
+# Every `settles_in` is cut to this many seconds, and an outside resource gets this long to show or to go.
+_LONGEST_SETTLING, _OUTSIDE_PATIENCE = 3.0, 8.0
 
 
 class _Restless(Exception):
@@ -54,7 +61,9 @@ class Trial:
         self.story: list[str] = []
         self.faults: list[Difference] = []
         self.state: State | None = None
-        self.writes = self.writes_before_deletion = 0
+        self.writes = self.writes_before_deletion = self.calls = 0
+        self._ledger = Ledger()
+        self._last_calls: dict[tuple[Hashable, str], int] = {}
         # Why the object was not Ready at the end, if it was not.
         self.unready = ""
         # Each object that was applied or written, in order, and whether the operator created it.
@@ -66,6 +75,7 @@ class Trial:
     async def run(self, steps: Sequence[Step]) -> None:
         """Whatever happens, the operator is stopped afterwards, and what the run made is gone."""
         self._running.links[:] = [self._intercept]
+        self._running.calls = CallOptions([self._intercept_call], _LONGEST_SETTLING)
         try:
             await self._running.start()
             outside = await self._observed()
@@ -77,6 +87,8 @@ class Trial:
         finally:
             await self._running.stop()
             self._running.links.clear()
+            self._running.calls = CallOptions()
+            self.faults += self._ledger.duplicates
             await self._wipe()
 
     async def _take(self, steps: Sequence[Step]) -> None:
@@ -107,8 +119,12 @@ class Trial:
                 self.story.append("The sample is applied again.")
                 await self._apply(self._subject, self._subject.body)
                 await self._settle()
-        objects = [obj for _, obj in await self._existing()]
-        self.state = State(objects, await self._observed(), list(self._history))
+        # Which Jobs the last run of a workflow has left depends on where that run started from.
+        objects = [
+            obj for _, obj in await self._existing() if not _is_of_a_step(obj)
+        ] + self._ledger.objects()
+        history = [obj for obj in self._history if not _is_of_a_step(obj)]
+        self.state = State(objects, await self._observed(), history)
         self.unready = self._running.errors_of(*self._identity)
         if action == "none":
             before = self.writes
@@ -134,8 +150,9 @@ class Trial:
                 )
             elif self._touched[kind, key_of(obj)] and obj not in kept:
                 self.faults.append(Difference(name_of(obj, self._home), "is left behind after the deletion"))
+        self.faults += self._ledger.leaks()
         # An operator that orphans a child on purpose may well keep what that stands for.
-        if not kept and await self._observed() != outside:
+        if not kept and not self._ledger.has_orphans and await self._observed() != outside:
             self.faults.append(
                 Difference("observed", "is not as it was before, although the object is deleted")
             )
@@ -182,15 +199,45 @@ class Trial:
             await asyncio.Event().wait()
         return response
 
+    async def _intercept_call(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
+        """The link that numbers the operator's calls to the outside, and disturbs one of them."""
+        if self._crashed.is_set():
+            await asyncio.Event().wait()
+        # An idle pass asks again what the last one asked, and how many of those run is a matter of chance.
+        is_repeat = not call.changes and self._last_calls.get((call.about, call.method)) == self.writes
+        self._last_calls[call.about, call.method] = self.writes
+        self.calls += not is_repeat
+        is_chosen = not is_repeat and self.calls == self._disturbance.at
+        action = self._disturbance.action if is_chosen else "none"
+        if not is_repeat:
+            here = "  <-- here" if action.endswith("-call") else ""
+            self.story.append(f"  call {self.calls}. {call.method} {call.subject}{here}")
+        if action == "fail-call":
+            raise ConnectionError("this call was made to fail")
+        result = await proceed()
+        if call.fields:
+            self._ledger.note(call, result)
+        if action == "lose-call":
+            raise ConnectionError("the answer to this call was lost")
+        if action == "crash-call":
+            self._crashed.set()
+            await asyncio.Event().wait()
+        return result
+
     async def _settle(self) -> None:
         """Let the operator and the stand-ins work until neither has anything to do. Timers fire early."""
         first, calm = self.writes, 0
-        deadline = asyncio.get_running_loop().time() + _LONGEST_STEP
+        clock = asyncio.get_running_loop().time
+        deadline, last_active = clock() + _LONGEST_STEP, clock()
         while True:
             before = self.writes
             await self._idle(first, deadline)
             acted = await self._stand_in()
             calm = 0 if acted or self.writes != before else calm + 1
+            last_active = last_active if calm else clock()
+            awaited = self._running.awaiting_outside & self._running.due.keys()
+            if awaited and clock() < last_active + _OUTSIDE_PATIENCE:
+                calm = min(calm, 2)
             waiting = any(self._running.errors_of(*identity) for identity in self._running.due)
             if calm > (_PATIENCE if waiting else 1 if self._running.due else 0):
                 return
@@ -271,6 +318,10 @@ class Trial:
                 with contextlib.suppress(NotFound):
                     await delete(self._admin, kind, key, uid=None)
                     await self._admin.write("merge", kind, key, {"metadata": {"finalizers": None}})
+
+
+def _is_of_a_step(obj: Json) -> bool:
+    return STEP_LABEL in obj["metadata"].get("labels", {})
 
 
 def _ordered(value: Any) -> Any:

@@ -82,7 +82,7 @@ class Verifier:
         baseline = Baseline([each.state for each in repeats if each.state], self._home)
         remark = trial.unready and f"The object is not Ready even when undisturbed: {trial.unready}"
         edits = generated_edits(self._cls, self._subject.body, options.seed)
-        plan = disturbances(len(self._steps), trial.writes, trial.writes_before_deletion, edits)
+        plan = disturbances(len(self._steps), trial.writes, trial.writes_before_deletion, edits, trial.calls)
         names = tuple(each.name for each in plan)
         if finding := self._finding(Disturbance(), trial, baseline.regenerated_undisturbed()):
             return Verification(finding, "none", (), names, remark)

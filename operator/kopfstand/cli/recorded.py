@@ -1,0 +1,103 @@
+"""What `kopfstand why` says of an object's record. Pure."""
+
+import datetime
+from collections.abc import Iterator
+
+import orjson
+
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.record import (
+    ExternalEntry,
+    RunEntry,
+    StepEntry,
+    UnreadableRecord,
+    WorkflowEntry,
+    record_of,
+)
+
+
+def report_on_record(obj: Json, now: datetime.datetime) -> Json:
+    """The members of the report that come from the record."""
+    try:
+        record = record_of(Snapshot(obj))
+    except UnreadableRecord as error:
+        return {"workflows": [], "externals": [], "recordProblem": str(error)}
+    return {
+        "workflows": [_workflow(each, now) for each in record.workflows],
+        "externals": [_external(each) for each in record.externals],
+        "recordProblem": None,
+    }
+
+
+def workflow_lines(workflow: Json) -> Iterator[str]:
+    """A line about a workflow of the report, and then one for each step of its run."""
+    reached = (
+        f"has reached {_shown(workflow['reached'])}" if workflow["hasReached"] else "has reached nothing yet"
+    )
+    if not (run := workflow["run"]):
+        yield f"{workflow['name']} {reached}."
+        return
+    yield f"{workflow['name']} {reached}. Run {run['number']}, to {_shown(run['input'])}: {_progress(run)}"
+    for step in run["steps"]:
+        yield f"{step['name']} ({'Job ' + step['job'] if step['job'] else step['action']}): {_progress(step)}"
+
+
+def external_line(external: Json) -> str:
+    """A line about an outside resource of the report."""
+    options = "".join(f", {option}" for option in ("keep", "orphan") if external[option])
+    failure = f". The last call failed: {external['failure']}" if external["failure"] else ""
+    return f"{external['type']} {external['name']}".strip() + f" ({external['state']}{options}){failure}"
+
+
+def _workflow(workflow: WorkflowEntry, now: datetime.datetime) -> Json:
+    run = workflow.run
+    return {
+        "name": workflow.name,
+        "hasReached": workflow.reached is not None,
+        "reached": orjson.loads(workflow.reached or "null"),
+        "run": run
+        and {
+            "number": run.number,
+            "input": orjson.loads(run.input),
+            **_timed(run, now),
+            "steps": [
+                {"name": step.name, "action": step.action, "job": step.job, **_timed(step, now)}
+                for step in run.steps
+            ],
+        },
+    }
+
+
+def _timed(entry: RunEntry | StepEntry, now: datetime.datetime) -> Json:
+    return {
+        "state": "running" if not entry.ended else "done" if entry.failure is None else "failed",
+        "started": entry.started.isoformat(timespec="seconds"),
+        "seconds": round(((entry.ended or now) - entry.started).total_seconds(), 3),
+        "failure": entry.failure,
+    }
+
+
+def _external(entry: ExternalEntry) -> Json:
+    state = {"create": "being created", "update": "being updated", None: "recorded"}[entry.calling]
+    return {
+        "type": entry.type,
+        "name": entry.name,
+        "fields": orjson.loads(entry.fields),
+        "state": "being deleted" if entry.deletion else "superseded" if entry.superseded else state,
+        "keep": entry.keep,
+        "orphan": entry.orphan,
+        "failure": entry.failure and entry.failure.message,
+    }
+
+
+def _progress(entry: Json) -> str:
+    word = {"running": "running for", "done": "done in", "failed": "failed after"}[entry["state"]]
+    seconds = entry["seconds"]
+    took = f"{seconds:.1f} s" if seconds < 120 else str(datetime.timedelta(seconds=round(seconds)))
+    return f"{word} {took}" + (f": {entry['failure']}" if entry["failure"] else "")
+
+
+def _shown(value: object) -> str:
+    text = orjson.dumps(value).decode()
+    return text if len(text) <= 80 else f"{text[:77]}..."

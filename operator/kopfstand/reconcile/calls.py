@@ -1,0 +1,100 @@
+"""Calls of an author's functions that reach outside the cluster: an `External`'s methods, and `run.call`.
+
+The fence of the request chain cannot stop these, so the Leases are checked just before each call that
+changes something. A sync function runs in a thread, which nothing can cancel. So when a pass ends while its
+thread runs on, the next call about the same thing waits for that thread. Like a request, a call passes a
+chain of links, which is how metrics, traces and `verify` see it.
+"""
+
+import asyncio
+import concurrent.futures
+import functools
+import inspect
+import math
+import weakref
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from kopfstand.model.calls import Call, CallLink
+from kopfstand.status.outcome import NotReady
+
+# How long a pass waits for a thread that an earlier pass has left, before it gives its worker back.
+_PATIENCE = 5.0
+# The threads that are running, by what they are about. They outlive terms, and even runtimes.
+_threads: dict[Hashable, concurrent.futures.Future[None]] = {}
+_thread_limits: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int] = weakref.WeakKeyDictionary()
+
+
+class CallOptions(NamedTuple):
+    """How a runtime makes calls. `verify` shortens every `settles_in` to `longest_settling`."""
+
+    links: Sequence[CallLink] = ()
+    longest_settling: float = math.inf
+
+
+class Calls:
+    """Makes the calls of one pass. `may_work` says whether the Leases that cover its object are held."""
+
+    def __init__(self, options: CallOptions, may_work: Callable[[], bool]) -> None:
+        self.options, self._may_work = options, may_work
+
+    async def make(self, call: Call, function: Callable[[], Any]) -> Any:
+        """Call a sync or an async function, and return its result."""
+        await self.wait_for_thread(call.about, call.subject)
+        proceed: Callable[[], Awaitable[Any]] = functools.partial(self._start, call, function)
+        for link in reversed(self.options.links):
+            proceed = functools.partial(link, call, proceed)
+        return await proceed()
+
+    async def wait_for_thread(self, about: Hashable, subject: str) -> None:
+        """Wait for the thread of an earlier call about the same thing.
+
+        Raises `NotReady` if that takes long.
+        """
+        if running := _threads.get(about):
+            _, pending = await asyncio.wait([asyncio.wrap_future(running)], timeout=_PATIENCE)
+            if pending:
+                raise NotReady(
+                    "CallStillRunning", f"An earlier call for {subject} has not returned.", after=1
+                )
+
+    async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
+        if call.changes and not self._may_work():
+            raise NotReady("LeaseLost", f"{call.subject} is left alone, as this replica has lost its Lease.")
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        result = await _in_thread(call.about, function)
+        return await result if inspect.isawaitable(result) else result
+
+
+async def _in_thread(about: Hashable, function: Callable[[], Any]) -> Any:
+    ended = _threads[about] = concurrent.futures.Future()
+    ended.add_done_callback(lambda _: _threads.pop(about, None))
+
+    def run() -> Any:
+        if not ended.set_running_or_notify_cancel():
+            return None
+        try:
+            return function()
+        except StopIteration as error:
+            # A future cannot carry this one, and the pass would wait for ever.
+            raise RuntimeError("the function raised StopIteration") from error
+        finally:
+            ended.set_result(None)
+
+    try:
+        return await asyncio.to_thread(run)
+    finally:
+        ended.cancel()  # This succeeds only if the thread has not started, and then it never will.
+
+
+def provide_threads(workers: int) -> None:
+    """Give `asyncio.to_thread` threads enough for this many workers.
+
+    Each is started only when it is needed.
+    """
+    # A pass may run several calls at once, and the loop itself looks up addresses in these threads.
+    loop, wanted = asyncio.get_running_loop(), 4 * workers + 32
+    if _thread_limits.get(loop, 0) < wanted:
+        _thread_limits[loop] = wanted
+        loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(wanted, "kopfstand"))

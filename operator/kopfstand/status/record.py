@@ -1,0 +1,212 @@
+"""The record, `status.kopfstand`: what a pass writes down because it could not find it again by looking.
+Pure.
+
+It holds the state of workflows and the resources outside Kubernetes. It is a stored format, and it has a
+version. A release must never act on a record that it does not understand in full, since writing it back
+would lose the rest. So an unknown member is an error, as a newer version is.
+
+An author's values are kept as JSON text, which the server neither prunes nor normalises.
+"""
+
+import datetime
+from typing import Any, Literal, Self
+
+import orjson
+from pydantic import ConfigDict, ValidationError
+
+from kopfstand.model.base import Model
+from kopfstand.model.errors import problems_in
+from kopfstand.model.json import Json
+from kopfstand.model.names import RECORD_FIELD
+from kopfstand.model.snapshot import Snapshot
+
+VERSION = 1
+# In bytes: the whole record, and one input, result or set of fields in it.
+MAX_RECORD, MAX_VALUE = 256 << 10, 32 << 10
+
+SCHEMA = {
+    "type": "object",
+    "description": "What the operator must remember about this object. Do not edit it, and back it up.",
+    "x-kubernetes-map-type": "atomic",
+    "x-kubernetes-preserve-unknown-fields": True,
+}
+
+_MEMBER = f'"{RECORD_FIELD}":'.encode()
+
+
+class UnreadableRecord(ValueError):
+    """The stored record is from a newer release, or is damaged."""
+
+
+class _Part(Model):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some members changed."""
+        return self.model_copy(update=changes)
+
+
+class StepEntry(_Part):
+    """One step of a run. It is done if it has `ended`, and it has failed if it also has a `failure`."""
+
+    name: str
+    action: Literal["job", "apply", "call"]
+    started: datetime.datetime
+    ended: datetime.datetime | None = None
+    result: str | None = None
+    failure: str | None = None
+    # The Job's name, its namespace if the owner has none, and its uid once it is known to exist.
+    job: str | None = None
+    job_namespace: str | None = None
+    job_uid: str | None = None
+
+
+class RunEntry(_Part):
+    """The present or the last run of a workflow."""
+
+    number: int
+    input: str
+    started: datetime.datetime
+    ended: datetime.datetime | None = None
+    steps: tuple[StepEntry, ...] = ()
+    failure: str | None = None
+    # A digest of the value that the retry annotation had when the run failed.
+    retry: str | None = None
+    # Whether the input has since gone back to the one that was reached, so that the failure no longer counts.
+    dismissed: bool = False
+    # Whether the owner has been warned that its handler no longer calls this unfinished run.
+    left: bool = False
+
+
+class WorkflowEntry(_Part):
+    """How far one workflow has taken the object."""
+
+    name: str
+    reached: str | None = None
+    # False from the end of a run until a pass has gone on to its own end with what the run reached.
+    settled: bool = True
+    run: RunEntry | None = None
+
+
+class Failure(_Part):
+    """Why the last call that should have changed an outside resource failed, as the status showed it."""
+
+    reason: str
+    message: str
+
+
+class ExternalEntry(_Part):
+    """One resource outside Kubernetes that may exist."""
+
+    type: str
+    name: str = ""
+    # The fields that were last put into effect, or with which it is being created. They have no secret.
+    fields: str
+    keep: bool = False
+    orphan: bool = False
+    # The time from which `settles_in` counts.
+    attempted: datetime.datetime | None = None
+    # The call that has begun, and of which no end was recorded.
+    calling: Literal["create", "update"] | None = None
+    # "asked" before `delete` is called, and "accepted" once it has returned.
+    deletion: Literal["asked", "accepted"] | None = None
+    # It is not 0 if changed fields have come to name another resource. It tells such entries apart.
+    superseded: int = 0
+    failure: Failure | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        """What tells it from the owner's others."""
+        return self.type, self.name, self.superseded
+
+    def __str__(self) -> str:
+        described = f"{self.type} {self.name}".strip()
+        return f"the earlier {described}" if self.superseded else described
+
+
+class Record(_Part):
+    """All that is recorded about one object."""
+
+    version: int
+    # The object's namespace and name. A copy under another name does not own what the record lists.
+    owner: str
+    workflows: tuple[WorkflowEntry, ...] = ()
+    externals: tuple[ExternalEntry, ...] = ()
+    # When the object was restored without its status, if it seems to have been.
+    restored: datetime.datetime | None = None
+    # Whether the object was deleted with `--cascade=orphan`, of which it shows no sign for long.
+    orphaned: bool = False
+
+    def workflow(self, name: str) -> WorkflowEntry:
+        """The entry of a workflow, which is a blank one if it has never run."""
+        return next((each for each in self.workflows if each.name == name), None) or WorkflowEntry(name=name)
+
+    def with_workflow(self, entry: WorkflowEntry) -> Self:
+        """The record with this entry in place of the one of its name, or after the others."""
+        return self.but(workflows=tuple({each.name: each for each in (*self.workflows, entry)}.values()))
+
+    def external(self, identity: tuple[str, str, int]) -> ExternalEntry | None:
+        """The entry of an outside resource, if there is one."""
+        return next((each for each in self.externals if each.identity == identity), None)
+
+    def with_externals(self, *entries: ExternalEntry) -> Self:
+        """The record with each entry in place of the one of its identity, or after the others."""
+        return self.but(
+            externals=tuple({each.identity: each for each in (*self.externals, *entries)}.values())
+        )
+
+    def without_external(self, entry: ExternalEntry) -> Self:
+        """The record without the entry of this identity."""
+        return self.but(externals=tuple(each for each in self.externals if each.identity != entry.identity))
+
+    def wire(self) -> Json:
+        """The record as it is stored."""
+        # Where the schema merges the members one by one, a list that is left out could keep another's value.
+        lists: Json = {"workflows": [], "externals": []}
+        return lists | self.model_dump(mode="json", exclude_defaults=True)
+
+
+def now() -> datetime.datetime:
+    """The present, as the record counts time. It is the wall clock, since another process goes on from it."""
+    return datetime.datetime.now(datetime.UTC)
+
+
+def stored_record(obj: Snapshot) -> Any:
+    """An object's record as it is stored, or None if it has none."""
+    status = obj.parse().get("status") if _MEMBER in obj.body else None
+    return status.get(RECORD_FIELD) if isinstance(status, dict) else None
+
+
+def record_of(obj: Snapshot) -> Record:
+    """An object's record, which is a blank one if it has none. Raises `UnreadableRecord`."""
+    stored, owner = stored_record(obj), "/".join(filter(None, obj.key))
+    if stored is None:
+        return Record(version=VERSION, owner=owner)
+    version = stored.get("version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > VERSION:
+        raise UnreadableRecord(
+            f"status.{RECORD_FIELD} has version {version}, and this release of Kopfstand reads only up to "
+            f"{VERSION}: run the newer release of the operator that wrote it"
+        )
+    try:
+        record = Record.model_validate(stored)
+    except ValidationError as error:
+        problems = "; ".join(f"{path}: {problem}" for path, problem in problems_in(error)[:5])
+        raise UnreadableRecord(
+            f"status.{RECORD_FIELD} is damaged ({problems}): restore it from a backup"
+        ) from None
+    # The data of a copy is as far as the original's was, but the things outside remain the original's.
+    return (
+        record if record.owner == owner else Record(version=VERSION, owner=owner, workflows=record.workflows)
+    )
+
+
+def body_without_record(obj: Snapshot) -> bytes:
+    """An object's JSON as its handler is given it."""
+    if stored_record(obj) is None:
+        return obj.body
+    parsed = obj.parse()
+    del parsed["status"][RECORD_FIELD]
+    if not parsed["status"]:
+        del parsed["status"]
+    return orjson.dumps(parsed)
