@@ -85,7 +85,7 @@ def module_of(name, group="demo.example.com"):
         return head + _RECONCILER + _IN_A_SCRIPT + textwrap.indent(example, "    ")
     if example.startswith("app = "):
         return head.replace('app = Operator("greeter")', example) + _RECONCILER
-    return head + _RECONCILER * (name != "Operator.reconcile") + example
+    return head + _RECONCILER * ("@app.reconcile" not in example) + example
 
 
 def blocks(text, language):

@@ -52,6 +52,17 @@ def script(folder, source, name="op.py"):
     return path
 
 
+async def kopfstand(box, *arguments, code=0):
+    """What the command prints when it is run against a sandbox's cluster."""
+    environment = box.cluster.environment() | {"PYTHONPATH": str(ROOT)}
+    process = await asyncio.create_subprocess_exec(
+        BIN / "kopfstand", *arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    output = (await process.communicate())[0].decode()
+    assert process.returncode == code, output
+    return output
+
+
 class Process:
     def __init__(self, command, environment, log, cwd=None):
         self._log = log

@@ -12,6 +12,7 @@ MISTAKES = """
 
 from kubernetes_asyncio.client import V1Secret
 from collections.abc import AsyncIterator
+from kopfstand import External, Run
 
 
 @app.lifespan
@@ -53,6 +54,17 @@ async def mistaken(greeting: Greeting, ctx: Context) -> None:
     reveal_type(await ctx.list(Greeting))
     reveal_type(ctx.use(pool))
     reveal_type(await ctx.client.get(Greeting, "name"))
+    reveal_type(await ctx.apply(Key()))
+    reveal_type(await ctx.workflow(upgrade, 2))
+
+
+class Key(External[bytes]): ...
+
+
+async def upgrade(run: Run[int], ctx: Context) -> None:
+    reveal_type(run.previous)
+    reveal_type(await run.call("sync", lambda: [run.input]))
+    reveal_type(await run.call("async", lambda: ctx.list(Greeting)))
 """
 
 
@@ -67,7 +79,17 @@ def test_mistakes_in_a_handler_are_errors_and_reads_are_typed(tmp_path):
     in_decorators, in_the_body = ["arg-type", "arg-type"], ["call-arg", "arg-type", "attr-defined"]
     assert re.findall(r"error: .*\[([-\w]+)\]", output) == in_decorators + in_the_body, output
     revealed = [re.sub(r"\w+\.", "", text) for text in re.findall('Revealed type is "(.*)"', output)]
-    assert revealed == ["V1Secret | None", "list[Greeting]", "bytes", "Greeting"]
+    assert revealed == [
+        "V1Secret | None",
+        "list[Greeting]",
+        "bytes",
+        "Greeting",
+        "bytes",
+        "int",
+        "int | None",
+        "list[int]",
+        "list[Greeting]",
+    ]
 
 
 def test_all_the_code_that_the_docs_teach_passes(tmp_path):

@@ -122,6 +122,8 @@ class Membership(Election):
                 return
             # Another member wrote first. That is common, so it does not cost a whole period.
             await asyncio.sleep(self._replica.chance.uniform(0, self._settings.lease_retry_period / 20))
+            # The next try counts from here, or the two would meet again at every renewal.
+            self._last_try = self._clock()
 
     def _must_write(self, others: dict[str, Json], news: Json) -> bool:
         members = self.roster.members
