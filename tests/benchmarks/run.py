@@ -28,6 +28,7 @@ WORK |= {
     "among_3000": functools.partial(scale.pod_event, 3000),
     "joining": scale.joining,
     "other_pods": work.other_pods,
+    "externals": work.externals,
 }
 # These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
 COMPARED = {
@@ -107,6 +108,9 @@ TARGETS = [
         0.1,
     ),
     ("`Only` beside 20,000 other Pods: MB more RSS", lambda m: m["other_pods"]["more rss"], 5),
+    ("1,000 `External`s, restart: finds for each", lambda m: m["externals"]["finds"], 1),
+    ("1,000 `External`s, restart: writes", lambda m: m["externals"]["restart writes"], 0),
+    ("A blocking `find`: of 16 workers, those not in one", lambda m: 16 - m["externals"]["at once"], 4),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]

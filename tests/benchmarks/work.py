@@ -4,8 +4,10 @@ import asyncio
 import base64
 import os
 import statistics
+import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 from kopfstand.testing import until
 from tests.benchmarks.rig import KIND, rig_with, sample
@@ -13,6 +15,7 @@ from tests.support.process import BIN, ROOT, as_variables, in_batches
 from tests.support.usage import cpu_seconds, megabytes
 
 COUNT, MANY, EDITS, WITH_WORKLOADS, READERS, COMPUTED = 5000, 50_000, 500, 1500, 2000, 2000
+WITH_EXTERNALS = 1000
 
 
 async def cold_start(rig, peer, count, **variables):
@@ -204,3 +207,24 @@ async def other_pods():
         without = await peak()
         await in_batches(lambda number: rig.client.create(pod(number, {"app": "other"})), range(20_000))
         return {"more rss": await peak() - without}
+
+
+async def externals():
+    """A restart with 16 workers, over objects that have one `External` each."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, variables = Path(folder) / "finds", {"BENCH_FOLDER": folder, **as_variables(workers=16)}
+        async with rig_with(WITH_EXTERNALS) as rig:
+            with rig.running("external", **variables):
+                await rig.until_reported(WITH_EXTERNALS)
+                await rig.until_quiet()
+            log.unlink()
+            with rig.running("external", **variables):
+                await until(log.exists)
+                await rig.until_quiet()
+            await rig.check(WITH_EXTERNALS)
+        at_once = [int(line) for line in log.read_text().split()]
+    return {
+        "finds": len(at_once) / WITH_EXTERNALS,
+        "at once": statistics.median(at_once),
+        "restart writes": rig.writes,
+    }

@@ -9,6 +9,8 @@ from kubernetes_asyncio import client as k8s
 
 from kopfstand import Resource, from_dict
 from kopfstand.manifests.crd.definition import crd_of
+from kopfstand.testing import until
+from tests.support.audit import deleted
 from tests.support.docs import blocks, recipes
 
 RECIPES = recipes()
@@ -43,7 +45,7 @@ def named(cls, name, namespace=None, **fields):
 
 def test_no_recipe_lacks_a_test():
     text = Path(__file__).read_text()
-    assert len(RECIPES) == 11 and [heading for heading in RECIPES if f'"{heading}"' not in text] == []
+    assert len(RECIPES) == 12 and [heading for heading in RECIPES if f'"{heading}"' not in text] == []
 
 
 async def test_a_password_survives_a_restart_and_is_renewed_by_deleting_it(sandbox, start):
@@ -67,14 +69,36 @@ async def test_a_pause_leaves_an_edit_alone_until_it_ends(sandbox, start):
 
 
 async def test_a_job_that_has_completed_stays_and_does_not_come_back_when_deleted(sandbox, start):
-    migration = await sandbox.not_ready(await start("A Job that runs once"), "JobNotReady")
+    migration = await sandbox.not_ready(await start("A Job that runs once"), "WorkflowRunning")
     await sandbox.make_workloads_ready()
     await sandbox.ready(migration)
     await sandbox.restart()
-    await sandbox.client.delete(await sandbox.client.get(k8s.V1Job, "schema-2"))
+    await sandbox.client.delete((await sandbox.client.list(k8s.V1Job, sandbox.namespace))[0])
     await sandbox.restart()
     assert await sandbox.client.list(k8s.V1Job, sandbox.namespace) == []
-    assert (await sandbox.ready(migration)).status.completed
+    await sandbox.ready(migration)
+
+
+async def test_a_backup_is_deleted_only_when_enough_newer_ones_are_complete(sandbox, start):
+    async def backups():
+        return await sandbox.client.list("backups.recipes.example.com", sandbox.namespace)
+
+    async def has_four():
+        return len(await backups()) >= 4
+
+    schedule = await sandbox.ready(await start("A schedule with retention"))
+    await sandbox.client.patch(schedule, {"spec": {"every": 1}})
+    await until(has_four)
+    await sandbox.ready(await sandbox.client.patch(schedule, {"spec": {"every": 86400}}))
+    _, failed, first, second, *_ = await backups()
+    await sandbox.finish_step(failed, "copy", failed=True)
+    await sandbox.finish_step(first, "copy")
+    await sandbox.idle()
+    assert deleted(sandbox) == []
+    await sandbox.finish_step(second, "copy")
+    await sandbox.gone(failed)
+    await sandbox.idle()
+    assert deleted(sandbox) == [failed["metadata"]["name"]]
 
 
 async def test_the_owner_is_ready_exactly_when_the_rollout_is_complete(sandbox, start):

@@ -56,11 +56,11 @@ async def kopfstand(box, *arguments, code=0):
     """What the command prints when it is run against a sandbox's cluster."""
     environment = box.cluster.environment() | {"PYTHONPATH": str(ROOT)}
     process = await asyncio.create_subprocess_exec(
-        BIN / "kopfstand", *arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        BIN / "kopfstand", *arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
-    output = (await process.communicate())[0].decode()
-    assert process.returncode == code, output
-    return output
+    output, errors = (text.decode() for text in await process.communicate())
+    assert process.returncode == code, output + errors
+    return output + errors * bool(code)
 
 
 class Process:

@@ -1,4 +1,4 @@
-"""The three resources."""
+"""The four resources."""
 
 import datetime
 from typing import Annotated, Literal
@@ -53,9 +53,9 @@ class Database(Resource[DatabaseSpec, Status], api=API, kind="PostgresDatabase")
     """A database."""
 
 
-class BackupSpec(Model):
+class JobSpec(Model):
     database: Annotated[str, Field(min_length=1, max_length=253), Immutable()]
-    """The PostgresDatabase to dump."""
+    """The PostgresDatabase to work on."""
     claim: Annotated[str, Field(min_length=1, max_length=253), Immutable()]
     """The PersistentVolumeClaim to write the dump to."""
     image: str = "postgres:18"
@@ -66,5 +66,24 @@ class BackupStatus(Status):
     """Where the dump is in the claim, once it is complete."""
 
 
-class Backup(Resource[BackupSpec, BackupStatus], api=API, kind="PostgresBackup"):
+class Backup(Resource[JobSpec, BackupStatus], api=API, kind="PostgresBackup"):
     """One dump of one database."""
+
+
+class Migration(Model):
+    revision: int
+    """It must be higher than that of the last migration."""
+    sql: str = Field(max_length=5000)
+    """What takes the schema there from the last revision."""
+
+
+class SchemaSpec(JobSpec):
+    migration: Migration
+
+
+class SchemaStatus(Status):
+    revision: Annotated[int | None, Column("Revision")] = None
+
+
+class Schema(Resource[SchemaSpec, SchemaStatus], api=API, kind="PostgresSchema"):
+    """The schema of one database, which changes by one migration at a time."""

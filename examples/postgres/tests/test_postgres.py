@@ -10,7 +10,7 @@ from kubernetes_asyncio.client import V1Job, V1Secret
 
 from kopfstand.testing import until
 from postgres_operator.main import app
-from postgres_operator.models import Backup, Database, Role
+from postgres_operator.models import Backup, Database, Role, Schema
 
 
 @pytest.fixture
@@ -141,26 +141,56 @@ async def test_a_role_or_database_that_is_not_ours_is_neither_changed_nor_droppe
     assert await can_log_in(dsn, {})
 
 
-async def test_a_backup_runs_once_and_names_stay_text(box, admin, programs, tmp_path):
+@pytest.fixture
+def run_step(box, programs, tmp_path):
+    """No kubelet runs here, so this runs the command of a step's Job, and ends the Job likewise."""
+
+    async def run(obj, step):
+        async def started():
+            jobs = await box.client.list(V1Job, box.namespace, labels={"kopfstand.dev/step": step})
+            return [job for job in jobs if not job.status.conditions]
+
+        [job], login = await until(started), await credentials(box)
+        [container] = job.spec.template.spec.containers
+        variables = {item.name: item.value.replace("$$", "$") for item in container.env if item.value}
+        variables |= {"PGUSER": login["user"], "PGPASSWORD": login["password"], "PATH": str(programs)}
+        command = [word.replace("/backups", str(tmp_path)).replace("$$", "$") for word in container.command]
+        code = subprocess.run(command, env=variables, timeout=60).returncode
+        await box.finish_step(obj, step, failed=bool(code))
+
+    return run
+
+
+async def test_a_migration_that_fails_halfway_is_rolled_back(box, dsn, run_step):
+    async def migrate(revision, sql, *steps):
+        spec = {"database": "d", "claim": "c", "migration": {"revision": revision, "sql": sql}}
+        schema = await box.apply(Schema(metadata={"name": "s"}, spec=spec))
+        for step in steps:
+            await run_step(schema, step)
+        return schema
+
+    await box.ready(await box.apply(role(box)))
+    await box.ready(await box.apply(database(box)))
+    await box.ready(await migrate(1, "CREATE TABLE orders AS SELECT $$a$$ AS item", "backup", "migrate"))
+    halfway = "DELETE FROM orders; CREATE TABLE stray (); COMMIT; SELECT 1/0"
+    failed = await box.not_ready(await migrate(2, halfway, "backup", "migrate", "restore"), "WorkflowFailed")
+    connection = await asyncpg.connect(dsn, database=box.namespace)
+    rows = await connection.fetch("SELECT item, to_regclass('stray') FROM orders")
+    await connection.close()
+    assert (failed.status.revision, [tuple(row) for row in rows]) == (1, [("a", None)])
+    mended = await migrate(2, "ALTER TABLE orders ADD price int", "backup", "migrate")
+    assert (await box.assert_converges(mended)).status.revision == 2
+
+
+async def test_a_backup_runs_once_and_names_stay_text(box, admin, run_step, tmp_path):
     hostile = f"""{box.namespace[-6:]}"; DROP ROLE admin; --'%s$(A) é"""
     await box.ready(await box.apply(role(box, login=hostile)))
     await box.ready(await box.apply(database(box, name=hostile)))
     backup = await box.apply(Backup(metadata={"name": "b"}, spec={"database": "d", "claim": "c"}))
-    await box.not_ready(backup, "JobNotReady")
-
-    # No kubelet runs here, so the Job's command is run by hand.
-    job = await box.client.get(V1Job, "b")
-    [container], login = job.spec.template.spec.containers, await credentials(box)
-    variables = {item.name: item.value.replace("$$", "$") for item in container.env if item.value}
-    variables |= {"PGUSER": login["user"], "PGPASSWORD": login["password"]}
-    command = [word.replace("/backups", str(tmp_path)) for word in container.command]
-    subprocess.run(command, env=variables | {"PATH": str(programs)}, check=True, timeout=60)
-    times = dict.fromkeys(("startTime", "completionTime"), "2030-01-01T00:00:00Z")
-    conditions = [{"type": type, "status": "True"} for type in ("SuccessCriteriaMet", "Complete")]
-    await box.client.patch(job, {"status": {**times, "conditions": conditions}}, subresource="status")
+    await run_step(backup, "dump")
     assert (tmp_path / (await box.ready(backup)).status.file).read_bytes().startswith(b"PGDMP")
 
-    await box.client.delete(job)
+    await box.client.delete((await box.client.list(V1Job, box.namespace))[0])
     await box.restart()
     assert await box.client.list(V1Job, box.namespace) == []
 

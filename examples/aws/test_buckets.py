@@ -1,0 +1,65 @@
+import base64
+from pathlib import Path
+
+import boto3
+import pytest
+import yaml
+from moto.server import ThreadedMotoServer
+
+from buckets import Bucket, app
+
+
+@pytest.fixture(autouse=True)
+def moto(monkeypatch, tmp_path):
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "eu-west-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": str(tmp_path / "none"),
+        "NO_PROXY": "127.0.0.1",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    yield
+    server.stop()
+
+
+def world():
+    """The descriptions of the usable keys, and the number of buckets."""
+    kms = boto3.client("kms")
+    keys = [kms.describe_key(KeyId=key["KeyId"])["KeyMetadata"] for key in kms.list_keys()["Keys"]]
+    usable = [key["Description"] for key in keys if key["KeyState"] != "PendingDeletion"]
+    return usable, len(boto3.client("s3").list_buckets()["Buckets"])
+
+
+def bucket(purpose):
+    return Bucket(metadata={"name": "invoices"}, spec={"purpose": purpose})
+
+
+async def test_a_bucket_is_made_changed_and_deleted_only_once_it_is_empty(sandbox):
+    await sandbox.run(app)
+    await sandbox.ready(
+        await sandbox.apply(yaml.safe_load(Path(__file__).with_name("sample.yaml").read_text()))
+    )
+    obj = await sandbox.assert_converges(await sandbox.apply(bucket("Receipts")))
+    secret = await sandbox.client.get("secrets", "invoices")
+    assert base64.b64decode(secret["data"]["keyId"]).decode() == obj.status.key_id
+    assert world() == (["Receipts"], 1)
+
+    s3, where = boto3.client("s3"), {"Bucket": obj.status.bucket, "Key": "january"}
+    s3.put_object(**where, Body=b"data")
+    await sandbox.client.delete(obj)
+    await sandbox.not_ready(obj, "BucketNotEmpty")
+    assert world() == (["Receipts"], 1)
+    s3.delete_object(**where)
+    await sandbox.gone(obj)
+    assert world() == ([], 0)
+
+
+@pytest.mark.parametrize("run", ["crash-call-2", "lose-call-2"])
+async def test_a_key_whose_creation_was_never_answered_is_found_again(sandbox, run):
+    result = await sandbox.verify(app, bucket("Invoices"), bucket("Receipts"), observe=world, only=run)
+    assert result.explored == (run,) and not result.remark
