@@ -99,3 +99,15 @@ async def run_behind(proxy, box, tmp_path):
     yield start
     for running in started:
         await running.stop()
+
+
+@pytest.fixture(scope="session")
+def second_plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture
+async def spoke(box, second_plane):
+    """A sandbox on another cluster, to which the Secret `spoke` leads."""
+    return await box.add_cluster("spoke", second_plane)

@@ -26,8 +26,9 @@ greeter. In them, `greeting` is one of its objects, `ctx` is the context of its 
 """
 # Every public name is in one of these, which a test checks.
 SECTIONS = {
-    "Declaring an operator": "Operator Only Settings",
+    "Declaring an operator": "Operator Only Index Lifespan Settings",
     "Inside a handler": "Context checksum NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
+    "Children elsewhere": "Anywhere Remote RemoteCluster",
     "Workflows": "Run StepFailed",
     "Things outside Kubernetes": "External ExternalContext",
     "Models": "Resource Model Status Condition ObjectMeta to_dict from_dict merge_patch",
@@ -44,6 +45,9 @@ GIVEN = {
     "BackgroundContext",
     "Context",
     "ExternalContext",
+    "Index",
+    "Lifespan",
+    "RemoteCluster",
     "Result",
     "Run",
     "Sandbox",

@@ -89,6 +89,7 @@ rules:
     verbs:
     - patch
   cluster: []
+  elsewhere: {}
 webhooks:
   ValidatingWebhookConfiguration:
   - name: httpproxies.ingress.kopfstand.dev.kopfstand.dev

@@ -18,7 +18,10 @@ from kopfstand.client.errors import (
 )
 from kopfstand.client.watch import WatchEvent
 from kopfstand.declarations.external import External, ExternalContext
+from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.only import Only
+from kopfstand.declarations.operator import Index
+from kopfstand.declarations.places import Anywhere, Remote
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
@@ -29,6 +32,7 @@ from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, Sh
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
+from kopfstand.reconcile.remote.cluster import RemoteCluster
 from kopfstand.reconcile.workflows.run import Run
 from kopfstand.reconcile.workflows.steps import StepFailed
 from kopfstand.runtime.background import BackgroundContext
@@ -40,6 +44,7 @@ from kopfstand.webhooks.admission import Admission
 __all__ = [
     "Admission",
     "AlreadyExists",
+    "Anywhere",
     "ApiError",
     "ApiResource",
     "Atomic",
@@ -57,8 +62,10 @@ __all__ = [
     "FieldOwner",
     "Forbidden",
     "Immutable",
+    "Index",
     "Invalid",
     "InvalidObject",
+    "Lifespan",
     "ListMap",
     "LoginError",
     "Model",
@@ -70,6 +77,8 @@ __all__ = [
     "Only",
     "Operator",
     "Paused",
+    "Remote",
+    "RemoteCluster",
     "Resource",
     "Rule",
     "Run",

@@ -29,7 +29,7 @@ def sample(number, salt=""):
 
 class Rig:
     def __init__(self, plane, client, folder, audit):
-        self.client, self._plane, self._folder, self._audit = client, plane, folder, audit
+        self.client, self.plane, self._folder, self._audit = client, plane, folder, audit
         self._rest = b""
 
     @contextlib.contextmanager
@@ -46,7 +46,7 @@ class Rig:
             Path(__file__).with_name("peers") / f"{peer}.py",
         ]
         self.started = time.monotonic()
-        environment = self._plane.environment() | {"PYTHONPATH": f"{source}:{ROOT}"} | variables
+        environment = self.plane.environment() | {"PYTHONPATH": f"{source}:{ROOT}"} | variables
         processes = [Process(command, environment, self._folder / f"log{n}") for n in range(replicas)]
         self.process = processes[0]
         try:

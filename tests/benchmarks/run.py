@@ -29,6 +29,7 @@ WORK |= {
     "joining": scale.joining,
     "other_pods": work.other_pods,
     "externals": work.externals,
+    "clusters": work.remote_clusters,
 }
 # These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
 COMPARED = {
@@ -111,6 +112,8 @@ TARGETS = [
     ("1,000 `External`s, restart: finds for each", lambda m: m["externals"]["finds"], 1),
     ("1,000 `External`s, restart: writes", lambda m: m["externals"]["restart writes"], 0),
     ("A blocking `find`: of 16 workers, those not in one", lambda m: 16 - m["externals"]["at once"], 4),
+    ("100 other clusters: MB of RSS for each", lambda m: m["clusters"]["rss each"], 1),
+    ("100 other clusters, idle: requests but watches", lambda m: m["clusters"]["idle requests"], 0),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]

@@ -9,13 +9,15 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from kopfstand.controlplane.cluster import connection_of, user_of
+from kopfstand.controlplane.plane import kubeconfig_for
 from kopfstand.testing import until
 from tests.benchmarks.rig import KIND, rig_with, sample
 from tests.support.process import BIN, ROOT, as_variables, in_batches
-from tests.support.usage import cpu_seconds, megabytes
+from tests.support.usage import cpu_seconds, megabytes, open_files
 
 COUNT, MANY, EDITS, WITH_WORKLOADS, READERS, COMPUTED = 5000, 50_000, 500, 1500, 2000, 2000
-WITH_EXTERNALS = 1000
+WITH_EXTERNALS, CLUSTERS = 1000, 100
 
 
 async def cold_start(rig, peer, count, **variables):
@@ -228,3 +230,29 @@ async def externals():
         "at once": statistics.median(at_once),
         "restart writes": rig.writes,
     }
+
+
+async def remote_clusters():
+    """The same objects with one kubeconfig among them, and then with one each. One server plays all."""
+
+    async def give_kubeconfigs(distinct):
+        for number in range(CLUSTERS):
+            user = user_of(rig.plane) | {"as": f"user{number * distinct}", "as-groups": ["system:masters"]}
+            text = kubeconfig_for(connection_of(rig.plane), user, "default")
+            secret = {"apiVersion": "v1", "kind": "Secret", "metadata": sample(number)["metadata"]}
+            await rig.client.apply(secret | {"stringData": {"kubeconfig": text}}, manager="rig")
+
+    peaks = []
+    for distinct in (False, True):
+        async with rig_with(CLUSTERS) as rig:
+            await give_kubeconfigs(distinct)
+            with rig.running("remote") as process:
+                await rig.until_reported(CLUSTERS)
+                await rig.until_quiet()
+                asked = len(rig.requests)
+                await asyncio.sleep(70 * distinct)
+                idle = [verb for verb, _ in (rig.follow() or rig.requests)[asked:] if verb != "watch"]
+                peaks.append(megabytes(process, peak=True))
+                assert open_files(process) > CLUSTERS * distinct
+            await rig.check(CLUSTERS)
+    return {"rss each": (peaks[1] - peaks[0]) / (CLUSTERS - 1), "idle requests": len(idle)}

@@ -32,7 +32,9 @@ def placed(place):
 
 
 @pytest.mark.parametrize("name", placed("pass") + placed("module"))
-async def test_an_operator_with_the_example_in_it_reconciles(sandbox, tmp_path, name):
+async def test_an_operator_with_the_example_in_it_reconciles(sandbox, tmp_path, request, name):
+    if "ctx.cluster" in EXAMPLES[name]:
+        await sandbox.add_cluster("spoke", request.getfixturevalue("second_plane"))
     names = loaded(name, tmp_path, fresh_group() if name == "Operator.convert" else GROUP)
     await sandbox.apply(V1Secret(metadata=V1ObjectMeta(name="token")))
     await sandbox.run(names["app"])

@@ -60,6 +60,10 @@ async def greet(greeting: Greeting, ctx: Context) -> None:
 
 async def move(run: Run[str], ctx: Context) -> None:
 """
+_WITH_A_SPOKE = """
+@app.reconcile(Greeting, owns=[Remote(V1ConfigMap)])
+async def greet(greeting: Greeting, ctx: Context) -> None:
+"""
 _IN_A_SCRIPT = """
 async def main(client: Client, sandbox: Sandbox, greeting: Greeting) -> None:
 """
@@ -77,6 +81,8 @@ def place_of(name):
 def module_of(name, group="demo.example.com"):
     """A whole module around one docstring's example."""
     example, head = EXAMPLES[name], _PRELUDE.replace("GROUP", group)
+    if name == "Context.cluster":
+        return head + _WITH_A_SPOKE + textwrap.indent(example, "    ")
     if name.startswith("Run."):
         return head + _IN_A_WORKFLOW + textwrap.indent(example, "    ")
     if place_of(name) == "pass":

@@ -21,7 +21,18 @@ from tests.support.process import ROOT
 from tools import api_page
 
 # The framework makes these, so their constructors are not public.
-GIVEN = {"Admission", "BackgroundContext", "Context", "ExternalContext", "Result", "Run", "Sandbox"}
+GIVEN = {
+    "Admission",
+    "BackgroundContext",
+    "Context",
+    "ExternalContext",
+    "Index",
+    "Lifespan",
+    "RemoteCluster",
+    "Result",
+    "Run",
+    "Sandbox",
+}
 VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
 
 

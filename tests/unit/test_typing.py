@@ -105,7 +105,7 @@ def test_all_the_code_that_the_docs_teach_passes(tmp_path):
             sources.append("\n".join(found))
     for number, source in enumerate(sources):
         (tmp_path / f"shown_{number}.py").write_text(source)
-    for name in ("greeter.py", "records.py", "vault_with_a_bug.py"):
+    for name in ("greeter.py", "fleet.py", "records.py", "vault_with_a_bug.py"):
         (tmp_path / name).write_text((ROOT / "examples" / name).read_text())
     assert (output := mypy(tmp_path)).startswith("Success"), output
 

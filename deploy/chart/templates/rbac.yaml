@@ -64,6 +64,9 @@ metadata:
 {{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" $name "namespace" $namespace "rules" .) }}
 {{- end }}
 {{- end }}
+{{- range $namespace, $granted := $rules.elsewhere }}
+{{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" (printf "%s.children" $name) "namespace" $namespace "rules" $granted) }}
+{{- end }}
 
 {{- if .Values.settings.leaderElection }}
 {{- $fullname := include "kopfstand-ingress.fullname" . }}

@@ -1,6 +1,7 @@
 """The cache: all the stores that an operator's declarations call for."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 
 from kopfstand.cache.bodies import Bodies
 from kopfstand.cache.departures import Departures
@@ -10,6 +11,7 @@ from kopfstand.cache.store import Store
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.declarations.places import Reach
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
@@ -43,15 +45,24 @@ class Cache:
             kind: self._tracker(self._store(kind, ours, operator.name)) for h in handlers for kind in h.owns
         }
         self.read = {
-            h: {kind: self._tracker(self._read_store(kind, h.narrowings[kind])) for kind in h.reads}
+            h: {kind: self._tracker(self._read_store(kind, h.here.narrowings[kind])) for kind in h.reads}
             for h in handlers
         }
+        # The Secrets that may hold the kubeconfigs of other clusters.
+        self.kubeconfigs = (
+            self._tracker(self._read_store(SECRET, Narrowing())) if any(h.remote for h in handlers) else None
+        )
         self.namespaces = (
             self._store(NAMESPACE, Narrowing(), fetches_bodies=True) if follows_namespaces else None
         )
         self.bodies, self.departures = Bodies(), Departures()
-        for tracker in self.owned.values():
+        for kind, tracker in self.owned.items():
             tracker.store.facets.prepare(By.OWNER)
+            reaches = [handler.reach[kind] for handler in handlers if kind in handler.reach]
+            # With a selector like ours, a kind that is read shares its store with the children.
+            if any(tracker in read.values() for read in self.read.values()):
+                reaches.append(Reach())
+            tracker.store.reach = functools.reduce(Reach.joined, reaches)
         for store in self:
             # An index is written for whole objects, so it is tried on their metadata only if someone asks.
             for index in () if store.metadata_only else store.indexes:
@@ -63,27 +74,19 @@ class Cache:
     def needed_by(self, handler: Handler) -> set[Store]:
         """The stores that a handler's passes can look at."""
         trackers = [self.owned[kind] for kind in handler.owns] + [*self.read[handler].values()]
+        trackers += [self.kubeconfigs] if self.kubeconfigs and handler.remote else []
         stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
         return stores | {self.namespaces} if self.namespaces else stores
 
     async def echo(self, request: Request, send: Send) -> Response:
         """The link that puts each answer into the stores, so that they need not wait for their watches."""
         response = await send(request)
-        kind, answer = request.kind, response.body
-        if kind in self._stores and not request.dry_run:
-            uid = _deleted_uid(request, answer)
-            for store in self._stores[kind].values():
-                if uid:
-                    store.observe_gone(request.key, uid)
-                elif answer.get("kind") == kind.name:
-                    store.observe(answer)
+        if request.kind in self._stores:
+            take_echo(self._stores[request.kind].values(), request, response.body)
         return response
 
     def _read_store(self, kind: Kind, narrowing: Narrowing) -> Store:
-        # These two are many, large and mostly none of our business. Only an index needs their content.
-        indexed = any(kind_of(index.cls) == kind for index in self._operator.indexes)
-        is_bulky = kind in (SECRET, CONFIG_MAP) and not indexed
-        return self._store(kind, narrowing, fetches_bodies=is_bulky and not narrowing.metadata)
+        return self._store(kind, narrowing, fetches_bodies=is_bulky(self._operator, kind, narrowing))
 
     def _store(
         self,
@@ -113,6 +116,23 @@ class Cache:
         if store not in self._trackers:
             self._trackers[store] = Tracker(store)
         return self._trackers[store]
+
+
+def is_bulky(operator: Declarations, kind: Kind, narrowing: Narrowing) -> bool:
+    """Whether only the metadata of a kind that is read is watched, and the rest is fetched on use."""
+    # These two are many, large and mostly none of our business. Only an index needs their content.
+    indexed = any(kind_of(index.cls) == kind for index in operator.indexes)
+    return kind in (SECRET, CONFIG_MAP) and not indexed and not narrowing.metadata
+
+
+def take_echo(stores: Iterable[Store], request: Request, answer: Json) -> None:
+    """Put the answer to a request into the stores of its kind."""
+    uid = _deleted_uid(request, answer)
+    for store in () if request.dry_run else stores:
+        if uid:
+            store.observe_gone(request.key, uid)
+        elif answer.get("kind") == store.kind.name:
+            store.observe(answer)
 
 
 def _deleted_uid(request: Request, answer: Json) -> str | None:

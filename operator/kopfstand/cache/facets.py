@@ -22,7 +22,7 @@ class By(Enum):
     # The value is a label's key and value together.
     LABEL = "label"
     UID = "uid"
-    # The value is the uid of the controller.
+    # The value is the uid of the controller, or the owner that a placement names.
     OWNER = "owner"
     SHARD = "shard"
 
@@ -98,6 +98,8 @@ class Facets:
         if by is By.LABEL:
             return (snapshot.labels or {}).items()
         if by is By.OWNER:
+            if snapshot.placement:
+                return (snapshot.placement.owner,)
             return (snapshot.owner.uid,) if snapshot.owner else ()
         return (snapshot.uid if by is By.UID else shard_of(snapshot.uid, self._shards),)
 

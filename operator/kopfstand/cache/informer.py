@@ -41,13 +41,22 @@ class Informer:
     """Feeds one partition, for as long as `run` runs."""
 
     def __init__(
-        self, api: Api, store: Store, partition: Partition, settings: Settings, outages: OutageLog
+        self,
+        api: Api,
+        store: Store,
+        partition: Partition,
+        settings: Settings,
+        outages: OutageLog,
+        cluster: str = "",
     ) -> None:
-        self.store, self.partition = store, partition
+        """`cluster` is how messages name the server, if it is not the operator's own."""
+        self.store, self.partition, self.api, self.is_remote = store, partition, api, bool(cluster)
         namespace = partition.namespace
         self.scope = Scope(store.kind, namespace, store.selector.text, store.fields.text, store.metadata_only)
-        self.subject = store.kind.resource + (f" in {namespace}" if namespace else "")
-        self._api, self._settings, self._outages = api, settings, outages
+        self.subject = " in ".join(filter(None, (store.kind.resource, namespace, cluster)))
+        self._settings, self._outages = settings, outages
+        # The class and the code of the last error. The error itself would keep its frames alive.
+        self.last_error: tuple[type[ApiError], int] = Unavailable, 0
         # Set once its first list has arrived or failed, or it was stopped before that.
         self.has_tried = asyncio.Event()
         self._must_list = True
@@ -64,6 +73,11 @@ class Informer:
         return time.monotonic() > self._due
 
     @property
+    def broken_for(self) -> float:
+        """For how many seconds it has been failing. It is below zero while it is not."""
+        return time.monotonic() - self._broken_since
+
+    @property
     def has_listed(self) -> bool:
         """Whether the partition follows from a list that this informer has made."""
         return not self._must_list
@@ -74,7 +88,7 @@ class Informer:
         sync = self.partition.sync
         if not sync.has_list:
             return not (sync is Sync.ABSENT and self.store.is_optional)
-        return time.monotonic() - self._broken_since > self._settings.lease_renew_deadline
+        return self.broken_for > self._settings.lease_renew_deadline
 
     async def reaches_the_present(self) -> bool:
         """Whether the watch delivers, within a moment, all that the server has now.
@@ -84,7 +98,7 @@ class Informer:
         """
         objects, newest, revision = self.store.objects, 0, "0"
         listed: set[Key] = set()
-        async for items, revision in self._api.pages(self.scope._replace(metadata_only=True)):  # noqa: B007
+        async for items, revision in self.api.pages(self.scope._replace(metadata_only=True)):  # noqa: B007
             listed.update(map(key_of, items))
             newest = max([newest, *(int(item["metadata"]["resourceVersion"]) for item in items)])
         unlisted = [key for key in self.store.keys_in(self.partition.namespace) if key not in listed]
@@ -109,7 +123,7 @@ class Informer:
             self._expect_progress()
             started, delay = time.monotonic(), 0.0
             try:
-                if self.partition.sync is Sync.ABSENT and not await self._api.discovery.has_appeared(kind):
+                if self.partition.sync is Sync.ABSENT and not await self.api.discovery.has_appeared(kind):
                     raise NoSuchKind(self.partition.problem or "", code=404)
                 if self._must_list or (self._ended_early and await self._server_went_back()):
                     await self.list()
@@ -120,6 +134,12 @@ class Informer:
             except ApiError as error:
                 self._on_error(error)
                 delay = max(backoff(self._failures, _FIRST_RETRY, _SLOWEST_RETRY), error.retry_after or 0)
+            except Exception as error:
+                # Another cluster's server may answer anything, and that must not end the operator.
+                if not self.is_remote:
+                    raise
+                self._must_list, delay = True, _SLOWEST_RETRY
+                self._on_error(Unavailable(f"it does not answer as an API server ({type(error).__name__})"))
             self.has_tried.set()
             self._expect_progress(delay)
             await asyncio.sleep(max(delay, started + _PACE - time.monotonic()))
@@ -129,10 +149,10 @@ class Informer:
         store, partition = self.store, self.partition
         self._must_list = True
         if store.is_guessed:
-            await self._api.require_as_declared(store.kind)
+            await self.api.require_as_declared(store.kind)
         store.before_list(partition)
         snapshots, version = [], "0"
-        async for items, version in self._api.pages(self.scope):  # noqa: B007
+        async for items, version in self.api.pages(self.scope):  # noqa: B007
             self._expect_progress()
             page = [store.snapshot_of(item) for item in items]
             store.on_page(partition, page)
@@ -143,7 +163,7 @@ class Informer:
         self.has_tried.set()
 
     async def _server_went_back(self) -> bool:
-        if await self._api.revision(self.scope) >= self.partition.position:
+        if await self.api.revision(self.scope) >= self.partition.position:
             return False
         self._outages.report(self.subject, "the server is at an older revision than we saw: listing again")
         return True
@@ -151,7 +171,7 @@ class Informer:
     async def _watch(self) -> None:
         seconds, partition = self._settings.watch_timeout, self.partition
         self._opened, self._ended_early = time.monotonic(), True
-        batches = self._api.watch(self.scope, str(partition.position), seconds)
+        batches = self.api.watch(self.scope, str(partition.position), seconds)
         try:
             async with contextlib.aclosing(batches), asyncio.timeout(None) as self._interrupt:
                 async for events in batches:
@@ -179,9 +199,11 @@ class Informer:
         never_opened = partition.problem is not None
         self._failures += 1
         self._broken_since = min(self._broken_since, time.monotonic())
-        partition.problem = str(error)
+        partition.problem, self.last_error = str(error), (type(error), error.code)
         if not (isinstance(error, NoSuchKind) and store.is_optional):
-            self._outages.report(self.subject, partition.problem, everywhere=is_outage(error))
+            self._outages.report(
+                self.subject, partition.problem, everywhere=is_outage(error) and not self.is_remote
+            )
         elif partition.sync is not Sync.ABSENT:
             log.info("Passes that need %s will wait: %s", self.subject, error)
         if isinstance(error, NoSuchKind):

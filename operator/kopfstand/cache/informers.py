@@ -42,9 +42,9 @@ class Informers:
 
     def serve(self, namespaces: Iterable[str]) -> None:
         """Watch exactly these namespaces from now on. The single name "" stands for all of them."""
-        namespaces = dict.fromkeys(namespaces)
+        served = list(namespaces)
         for store in self._stores:
-            wanted = namespaces if store.kind.namespaced else {"": None}
+            wanted = dict.fromkeys(store.reach.among(served) if store.kind.namespaced else [""])
             for namespace in store.partitions.keys() - wanted.keys():
                 self._stop(store.partitions[namespace])
                 store.remove_partition(store.partitions[namespace])

@@ -18,6 +18,7 @@ from kopfstand.cache.facets import By, Facet, Facets
 from kopfstand.cache.partition import Partition, Sync
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.operator import Index
+from kopfstand.declarations.places import Reach
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind, key_of
 from kopfstand.model.names import LAST_APPLIED
@@ -82,6 +83,8 @@ class Store:
             indexes,
         )
         self.fetches_bodies, self.metadata_only = fetches_bodies, fetches_bodies or narrowing.metadata
+        # In which namespaces it is watched. Those beside an owner are the ones that are served.
+        self.reach = Reach()
         self.objects: dict[Key, Snapshot] = {}
         self.facets = Facets(kind, self.objects, shards)
         if shards > 1:

@@ -19,9 +19,12 @@ from kopfstand.model.names import (
     KINDS_ANNOTATION,
     MEMBERS_ANNOTATION,
     OWNER_ANNOTATION,
+    PLACED_LABEL,
     SHARD_ANNOTATION,
+    operator_of_finalizer,
     slug,
 )
+from kopfstand.model.placement import is_copy, label_for, owner_name, placement_of
 from kopfstand.model.shards import shard_lease_name, shard_of, shards_of_holder
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.readiness import unreadiness
@@ -49,6 +52,8 @@ class _Diagnosis:
     async def report(self, kind: Kind, obj: Json) -> Json:
         metadata, key = obj["metadata"], key_of(obj)
         await self._find_dependents(key.namespace)
+        if key.namespace and any(map(operator_of_finalizer, metadata.get("finalizers", ()))):
+            await self._find_placed(owner_name(kind, key), metadata["uid"])
         generation = metadata.get("generation")
         return {
             **await self._node(kind, obj, frozenset()),
@@ -76,24 +81,37 @@ class _Diagnosis:
 
     async def _find_dependents(self, namespace: str) -> None:
         """No object lists its children, so the metadata of every kind that could hold one is searched."""
-        kinds: dict[str, Kind] = {}
-        for resource in await self._api.discovery.refresh():
-            if (
-                "watch" in resource.verbs
-                and resource.kind != EVENT.name
-                and (resource.namespaced or not namespace)
-            ):
-                kinds.setdefault(kind_for(resource).resource, kind_for(resource))
-        lists = await asyncio.gather(
-            *(self._list(Scope(k, namespace, metadata_only=True)) for k in kinds.values())
-        )
-        for kind, items in sorted(zip(kinds.values(), lists, strict=True), key=lambda pair: pair[0].name):
+        kinds = [kind for kind in await self._listable_kinds() if kind.namespaced or not namespace]
+        lists = await asyncio.gather(*(self._list(Scope(k, namespace, metadata_only=True)) for k in kinds))
+        for kind, items in sorted(zip(kinds, lists, strict=True), key=lambda pair: pair[0].name):
             for item in items:
                 metadata = item["metadata"]
+                if not metadata.get("ownerReferences") and (is_copy(metadata) or placement_of(metadata)):
+                    continue
                 # An orphan has only our annotation. A ReplicaSet inherits that, but has a reference too.
                 owners = [reference["uid"] for reference in metadata.get("ownerReferences", ())]
                 for uid in owners or filter(None, [metadata.get("annotations", {}).get(OWNER_ANNOTATION)]):
                     self._dependents[uid].append((kind, item))
+
+    async def _find_placed(self, owner: str, uid: str) -> None:
+        """Search the whole cluster for the children that cannot refer to this owner."""
+        kinds, selector = await self._listable_kinds(), f"{PLACED_LABEL}={label_for(owner)}"
+        unreadable = set(self._unreadable)
+        lists = await asyncio.gather(
+            *(self._list(Scope(k, labels=selector, metadata_only=True)) for k in kinds)
+        )
+        if self._unreadable != unreadable:
+            self._unreadable = unreadable | {"some kinds outside this namespace"}
+        for kind, items in zip(kinds, lists, strict=True):
+            placed = (item for item in items if (mark := placement_of(item["metadata"])) and not mark.hub)
+            self._dependents[uid] += [(kind, item) for item in placed]
+
+    async def _listable_kinds(self) -> list[Kind]:
+        kinds: dict[str, Kind] = {}
+        for resource in await self._api.discovery.refresh():
+            if "watch" in resource.verbs and resource.kind != EVENT.name:
+                kinds.setdefault(kind_for(resource).resource, kind_for(resource))
+        return list(kinds.values())
 
     async def _node(self, kind: Kind, obj: Json, above: frozenset[str]) -> Json:
         key, uid = key_of(obj), obj["metadata"]["uid"]

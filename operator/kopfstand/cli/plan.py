@@ -16,6 +16,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.reconcile.children.site import cluster_called
 from kopfstand.reconcile.gate import Motive
 from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime import plan as planning
@@ -76,7 +77,8 @@ def _show(plan: PassResult) -> None:
         if before and after and before.uid != after.uid:
             action = "! {} (delete, and create anew)"
         old, new = (child.parse() if child else None for child in (before, after))
-        sections.append((action.format(kind.describe(key)), old, new))
+        where = f" in {cluster_called(change.cluster)}" if change.cluster else ""
+        sections.append((action.format(kind.describe(key) + where), old, new))
     for entry, fields, wanted, motive in plan.externals:
         removal = "- {} (delete)" if motive is not Motive.PRUNE else "- {} (prune)"
         action = "~ {} (update)" if fields and wanted else "+ {} (create)" if wanted else removal

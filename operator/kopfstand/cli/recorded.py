@@ -22,10 +22,14 @@ def report_on_record(obj: Json, now: datetime.datetime) -> Json:
     try:
         record = record_of(Snapshot(obj))
     except UnreadableRecord as error:
-        return {"workflows": [], "externals": [], "recordProblem": str(error)}
+        return {"workflows": [], "externals": [], "clusters": [], "recordProblem": str(error)}
     return {
         "workflows": [_workflow(each, now) for each in record.workflows],
         "externals": [_external(each) for each in record.externals],
+        "clusters": [
+            {"secret": each.secret.name, "children": [str(child) for child in each.children]}
+            for each in record.clusters
+        ],
         "recordProblem": None,
     }
 

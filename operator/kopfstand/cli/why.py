@@ -34,6 +34,11 @@ def why(target: str, namespace: str | None, output: str) -> None:
     sections = {
         "Conditions": [_condition(condition) for condition in report["conditions"]],
         "Outside the cluster": [external_line(external) for external in report["externals"]],
+        "In other clusters": [
+            f"{child}, through the Secret {cluster['secret']}"
+            for cluster in report["clusters"]
+            for child in cluster["children"]
+        ],
         "Record": [report["recordProblem"]] if report["recordProblem"] else [],
         "Finalizers": [_finalizer(each, report["deleting"]) for each in report["finalizerHolders"]],
         "Events": [

@@ -36,6 +36,8 @@ class Request(NamedTuple):
     reserved: bool = False
     # Makes the request a watch, which counts as dead after this many seconds without a byte.
     max_silence: float | None = None
+    # For a request to another cluster: the name of the Secret that has its kubeconfig.
+    cluster: str = ""
 
     @property
     def is_write(self) -> bool:

@@ -32,6 +32,8 @@ _PAUSE = 1.0
 class Credentials:
     """From the named kubeconfig, else $KUBECONFIG, else ~/.kube/config, else the pod's service account."""
 
+    _proxy_for, _tls_context = staticmethod(proxy_for), staticmethod(tls_context)
+
     def __init__(self, kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None) -> None:
         self._named = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
         self._context = context
@@ -127,7 +129,7 @@ class Credentials:
 
     async def _adopt(self, login: Login) -> None:
         cluster, url = login.cluster.values, server_of(login.cluster.values)
-        server, proxy = str(url).rstrip("/"), proxy_for(cluster, url)
+        server, proxy = str(url).rstrip("/"), self._proxy_for(cluster, url)
         if self.server and server != self.server:
             raise LoginError(f"it now names another server, {server}")
         # As in kubectl, no credentials are sent over plain HTTP.
@@ -147,7 +149,7 @@ class Credentials:
         inputs = content_of(cluster, "certificate-authority"), certificate, key, insecure
         # Connections are pooled by context, so a new one is made only for new certificates.
         if inputs != self._tls_inputs:
-            self.tls, self._tls_inputs = tls_context(*inputs), inputs
+            self.tls, self._tls_inputs = self._tls_context(*inputs), inputs
         self.server, self.proxy, self.headers, self.namespace = server, proxy, headers, login.namespace
         self.server_name = cluster.get("tls-server-name") if url.scheme == "https" else None
 

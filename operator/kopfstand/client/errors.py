@@ -25,6 +25,8 @@ class ApiError(Exception):
     permanent = False
     # Whether the text has been cleared of the refused object's values, and so may be shown in a status.
     _is_redacted = False
+    # Whether the text has nothing at all of the server's answer.
+    _is_withheld = False
     # Whether a policy or a webhook refused, where the text no longer shows that.
     _is_by_admission = False
 

@@ -16,7 +16,7 @@ from kubernetes_asyncio.config import incluster_config
 from kopfstand.client.errors import LoginError
 from kopfstand.model.json import Json
 
-_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 class Entry(NamedTuple):
@@ -44,9 +44,13 @@ def kubeconfig_paths(named: str | None) -> list[Path]:
 
 def read_login(files: Sequence[Path], context: str | None) -> Login | None:
     """The login of `context`, or of the current one. It is None if the files choose no context at all."""
+    return login_in([(file, parse_kubeconfig(file.read_bytes(), str(file))) for file in files], context)
+
+
+def login_in(documents: Sequence[tuple[Path, Json]], context: str | None) -> Login | None:
+    """The same, from the content of each file. This reads no file."""
     sections: dict[str, dict[str, Entry]] = {"cluster": {}, "user": {}, "context": {}}
-    for file in files:
-        document = parse_kubeconfig(file)
+    for file, document in documents:
         context = context or document.get("current-context")
         for section, entries in sections.items():
             for item in document.get(f"{section}s") or ():
@@ -80,9 +84,8 @@ def pod_login() -> Login:
     return Login(None, namespace, Entry("", cluster), Entry("", {"tokenFile": str(token)}))
 
 
-def parse_kubeconfig(file: Path) -> Json:
+def parse_kubeconfig(content: bytes, file: str) -> Json:
     """One file's content. An error gives the place and never the text, which may be a token."""
-    content = file.read_bytes()
     if content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         # JSON may be indented with tabs, which PyYAML refuses.
         content = content.replace(b"\t", b" ")
@@ -113,7 +116,7 @@ def content_of(values: Json, key: str) -> bytes:
 def _located(values: Json, folder: Path) -> Json:
     """An entry without its empty values, and with each path taken from the folder of its own file."""
     located: dict[str, Any] = {key: value for key, value in values.items() if value}
-    located |= {key: str(folder / located[key]) for key in _PATH_KEYS if key in located}
+    located |= {key: str(folder / located[key]) for key in PATH_KEYS if key in located}
     if os.sep in (command := located.get("exec", {}).get("command") or ""):
         located["exec"] = located["exec"] | {"command": str(folder / command)}
     return located

@@ -155,7 +155,7 @@ def _save(user: Entry, config: Json) -> None:
     """Write renewed tokens back, as kubectl does, since an issuer may take a refresh token only once."""
     assert user.file
     file = user.file.resolve()
-    document = parse_kubeconfig(file)
+    document = parse_kubeconfig(file.read_bytes(), str(file))
     for item in document["users"]:
         if str(item.get("name") or "") == user.name:
             item["user"]["auth-provider"]["config"] = config

@@ -134,3 +134,23 @@ def _decoded(data: str) -> str:
         return base64.b64decode(data).decode(errors="replace")
     except (binascii.Error, ValueError):
         return ""
+
+
+_SORTS = {
+    "Forbidden": "refuses our credentials or their rights",
+    "NotFound": "lacks the object, or its namespace",
+    "NoSuchKind": "lacks the kind",
+    "Unavailable": "cannot be reached, or does not answer in time",
+    "Invalid": "calls the object invalid",
+}
+
+
+def withheld(error: E, server: str) -> E:
+    """An error of the same class that quotes nothing of the answer of a `server` that we do not trust."""
+    sort = _SORTS.get(type(error).__name__, "refuses the request")
+    code = error.code if isinstance(error.code, int) else 0
+    safe = type(error)(
+        f"{server} {sort}{f' (HTTP {code})' * bool(code)}. The operator's log has more.", code=code
+    )
+    safe._is_redacted = safe._is_withheld = True
+    return safe

@@ -224,6 +224,7 @@ class Controller:
             is_ending=lambda: self.workers.was_cancelled(key),
             fences=self._share.fences(uid),
             may_work=lambda: self._share.may_work(uid),
+            step_aside=lambda: self.workers.step_aside(key),
         )
         result = await (
             traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running

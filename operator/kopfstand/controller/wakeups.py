@@ -94,6 +94,7 @@ class Wakeups:
     def close(self) -> None:
         """Leave no trace in the cache."""
         self._subscriptions.close()
+        self._reconciler.close()
         for key in list(self._reads):
             self._untrack(key)
 
@@ -165,6 +166,7 @@ class Wakeups:
             self._warn_if_stranded(old)
         if not new or self._is_first_list(self._store, key) or not self._share.includes(new.uid):
             return
+        self._reconciler.notice(new)
         if not old or not change.is_status_only or self._lost_finalizer(old, new):
             if old and old.generation != new.generation:
                 self._retries.reset_backoff(key)
@@ -212,7 +214,8 @@ class Wakeups:
         if not change:
             self._queue.add(key, Cause(Trigger.RECOVERY))
         else:
-            is_child = kind in self._handler.owns and self._may_be_child_of(key, change.new or change.old)
+            is_owned = kind in self._handler.owns or kind in self._handler.remote.owns
+            is_child = is_owned and self._may_be_child_of(key, change.new or change.old)
             self._on_other(key, Cause(Trigger.CHILD if is_child else Trigger.READ, kind, change.key), change)
 
     def _on_other(self, key: Key, cause: Cause, change: Change) -> None:

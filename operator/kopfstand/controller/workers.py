@@ -46,6 +46,8 @@ class Workers:
         self.running: dict[Key, RunningPass] = {}
         self._has_room = asyncio.Event()
         self._cancelled: set[Key] = set()
+        # The passes that no longer count towards the limit, as they have had to wait for another cluster.
+        self._aside: set[Key] = set()
 
     @property
     def oldest(self) -> RunningPass | None:
@@ -54,7 +56,17 @@ class Workers:
 
     def all_older_than(self, seconds: float) -> bool:
         """Whether every worker has been held by its present pass for this long."""
-        return len(self.running) >= self.limit and all(run.age > seconds for run in self.running.values())
+        return self._is_full and all(run.age > seconds for run in self.running.values())
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.running) - len(self._aside) >= self.limit
+
+    def step_aside(self, key: Key) -> None:
+        """Let the pass on this object go on without holding a worker."""
+        if key in self.running:
+            self._aside.add(key)
+            self._has_room.set()
 
     async def wait_for_room(self) -> None:
         """Return when another pass may start."""
@@ -64,7 +76,7 @@ class Workers:
         await asyncio.sleep(0)
         if time.monotonic() - before > _SLOW_TURN:
             await asyncio.sleep(_SLOW_TURN / 2)
-        while len(self.running) >= self.limit:
+        while self._is_full:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -96,6 +108,7 @@ class Workers:
 
     def _finish(self, key: Key, task: asyncio.Task[None]) -> None:
         del self.running[key]
+        self._aside.discard(key)
         self._has_room.set()
         self._on_done(key, task)
         self._cancelled.discard(key)

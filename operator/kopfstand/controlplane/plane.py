@@ -60,12 +60,17 @@ class ControlPlane(Cluster):
             self._servers.popitem()[1].kill()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def stop(self) -> None:
+        """Kill the API server, as in an outage. `restart` brings it back with its objects."""
+        if server := self._servers.pop("kube-apiserver", None):
+            server.kill()
+
     def restart(self) -> None:
         """Kill the API server and start it again.
 
         Objects survive, but connections and watch history do not.
         """
-        self._servers.pop("kube-apiserver").kill()
+        self.stop()
         self._start_api_server()
         # Left running, the collector would back off for minutes after a few restarts.
         if controllers := self._servers.pop("kube-controller-manager", None):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kopfstand.declarations.external import External, is_external_class, require_complete
 from kopfstand.declarations.only import Narrowing, Only
+from kopfstand.declarations.places import Anywhere, Owned, Reach, Readable, Remote
 from kopfstand.model.codec.convert import kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
@@ -20,14 +21,44 @@ class Read(NamedTuple):
     kind: Kind
     cls: type[Any]
     narrowing: Narrowing
+    is_remote: bool = False
 
 
-def checked_owns(kinds: Sequence[type | str]) -> dict[Kind, type[Any]]:
+class Owns(NamedTuple):
     """The kinds in `owns=`, each with the class in which its objects are read."""
-    _require_list("owns", kinds)
-    if any(isinstance(kind, Only) for kind in kinds):
-        raise UsageError("Only is for reads=. Of a kind in owns=, only the operator's children are watched.")
-    return dict(kind_and_class(kind) for kind in kinds if not is_external_class(kind))
+
+    here: dict[Kind, type[Any]]
+    reach: dict[Kind, Reach]
+    remote: dict[Kind, type[Any]]
+
+
+def checked_owns(owner: Kind, entries: Sequence[Owned]) -> Owns:
+    """The entries of `owns=`, but for the `External`s."""
+    _require_list("owns", entries)
+    owns = Owns({}, {}, {})
+    for entry in entries:
+        if isinstance(entry, Only) or (isinstance(entry, Remote) and entry._is_narrowed):
+            raise UsageError(
+                "Only is for reads=. Of a kind in owns=, only the operator's children are watched."
+            )
+        if isinstance(entry, Remote):
+            owns.remote[entry._entry._kind] = entry._entry._cls
+        elif not is_external_class(entry):
+            is_anywhere = isinstance(entry, Anywhere)
+            kind, cls = (entry._kind, entry._cls) if isinstance(entry, Anywhere) else kind_and_class(entry)
+            reach = entry._reach if isinstance(entry, Anywhere) else Reach()
+            if owner.namespaced and not kind.namespaced and not is_anywhere:
+                raise UsageError(
+                    f"a namespaced {owner.name} cannot own a cluster-scoped {kind.name} by reference: write "
+                    f"Anywhere({spelling_of(entry)}), or give the owner scope='Cluster'"
+                )
+            owns.here[kind], owns.reach[kind] = cls, reach.joined(owns.reach.get(kind, reach))
+    return owns
+
+
+def spelling_of(kind: object) -> str:
+    """A kind as its author has written it."""
+    return getattr(kind, "__name__", repr(kind))
 
 
 def checked_externals(kinds: Sequence[Any]) -> dict[str, type[External[Any]]]:
@@ -42,17 +73,25 @@ def checked_externals(kinds: Sequence[Any]) -> dict[str, type[External[Any]]]:
     return externals
 
 
-def checked_reads(kinds: Sequence[type | str | Only]) -> list[Read]:
+def checked_reads(entries: Sequence[Readable]) -> list[Read]:
     """The entries of `reads=`."""
-    _require_list("reads", kinds)
-    entries = [kind if isinstance(kind, Only) else Only(kind) for kind in kinds]
-    return [Read(entry._kind, entry._cls, entry._narrowing) for entry in entries]
+    _require_list("reads", entries)
+    if any(isinstance(entry, Anywhere) for entry in entries):
+        raise UsageError("Anywhere is for owns=. A read can name any namespace that the operator serves.")
+    reads = []
+    for entry in entries:
+        only = (
+            entry._entry if isinstance(entry, Remote) else entry if isinstance(entry, Only) else Only(entry)
+        )
+        reads.append(Read(only._kind, only._cls, only._narrowing, isinstance(entry, Remote)))
+    return reads
 
 
 def _require_list(keyword: str, kinds: object) -> None:
-    if isinstance(kinds, type | str | Only):
-        spelled = "Only(...)" if isinstance(kinds, Only) else getattr(kinds, "__name__", repr(kinds))
-        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{spelled}]")
+    if isinstance(kinds, type | str):
+        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{spelling_of(kinds)}]")
+    if isinstance(kinds, Only | Anywhere | Remote):
+        raise UsageError(f"{keyword}= takes a list: write {keyword}=[{type(kinds).__name__}(...)]")
 
 
 def checked_period(every: Seconds | None) -> float | None:

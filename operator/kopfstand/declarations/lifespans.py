@@ -11,7 +11,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Lifespan(Generic[T]):
-    """What `@app.lifespan` makes of a generator. Pass it to `ctx.use` to get the value that it yields."""
+    """What `@app.lifespan` makes of a generator. Pass it to `ctx.use` to get the value that it yields.
+
+    Attributes:
+        function: The generator function that was decorated.
+    """
 
     function: Callable[[], AsyncIterator[T]]
 

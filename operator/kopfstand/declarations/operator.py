@@ -8,6 +8,7 @@ from kopfstand.declarations.checks import Read
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.only import Narrowing
+from kopfstand.declarations.places import Reach
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wake_calls import WakeListener
@@ -26,6 +27,19 @@ T = TypeVar("T")
 Function = Callable[[Any, Any], Awaitable[Any]]
 
 
+@dataclass
+class Kinds:
+    """The kinds that a handler uses in one sort of cluster, each with the class in which it is read."""
+
+    owns: dict[Kind, type[Any]] = field(default_factory=dict)
+    reads: dict[Kind, type[Any]] = field(default_factory=dict)
+    # How much of each kind in `reads` the handler sees.
+    narrowings: dict[Kind, Narrowing] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.owns or self.reads)
+
+
 @dataclass(eq=False)
 class Handler:
     """One field manager's work on one kind: reconcile and cleanup together, or one report.
@@ -38,12 +52,13 @@ class Handler:
     is_report: bool = False
     function: Function | None = None
     cleanup: Function | None = None
-    owns: dict[Kind, type[Any]] = field(default_factory=dict)
+    # What it uses in its own cluster, and in others.
+    here: Kinds = field(default_factory=Kinds)
+    remote: Kinds = field(default_factory=Kinds)
+    # Where its children of each kind may be, in its own cluster.
+    reach: dict[Kind, Reach] = field(default_factory=dict)
     # The `External`s in `owns=`, by the names of their classes.
     externals: dict[str, type[External[Any]]] = field(default_factory=dict)
-    reads: dict[Kind, type[Any]] = field(default_factory=dict)
-    # How much of each kind in `reads` the handler sees.
-    narrowings: dict[Kind, Narrowing] = field(default_factory=dict)
     every: float | None = None
     on_status: bool = False
     labels: Selector = field(default_factory=Selector)
@@ -53,6 +68,7 @@ class Handler:
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.cls)
+        self.owns, self.reads = self.here.owns, self.here.reads
         # The label of this handler's metrics.
         self.name = self.kind.name.lower() + (f"/{self.field_manager}" if self.is_report else "")
         # Built-in kinds have controllers of their own, which own their conditions.
@@ -63,22 +79,33 @@ class Handler:
     @property
     def needs_finalizer(self) -> bool:
         """Whether there is work to do before one of its objects may go."""
-        return bool(self.cleanup or self.externals)
+        return bool(self.cleanup or self.externals or self.remote.owns or self.placed_kinds)
+
+    @property
+    def placed_kinds(self) -> list[Kind]:
+        """The kinds of which a child in this cluster may be unable to refer to its owner."""
+        return [kind for kind, reach in self.reach.items() if reach.namespaces and self.kind.namespaced]
 
     def add_reads(self, reads: Iterable[Read]) -> None:
         """Declare kinds that the handler looks up. Raises `UsageError` if one is narrowed in two ways."""
-        for kind, cls, narrowing in reads:
-            if self.narrowings.setdefault(kind, narrowing) != narrowing:
+        for kind, cls, narrowing, is_remote in reads:
+            kinds = self.remote if is_remote else self.here
+            if kinds.narrowings.setdefault(kind, narrowing) != narrowing:
                 raise UsageError(
                     f"{kind.name} is in reads= twice, narrowed in different ways. A reconciler and its "
                     "cleanup share their reads: name it once, widely enough for both."
                 )
-            self.reads[kind] = cls
+            kinds.reads[kind] = cls
 
 
 @dataclass(frozen=True, eq=False)
 class Index(Generic[T]):
-    """What `@app.index` makes of a function. Pass it to `ctx.list(index=, key=)`."""
+    """What `@app.index` makes of a function. Pass it to `ctx.list(index=, key=)`.
+
+    Attributes:
+        cls: The class of the objects.
+        function: The function that was decorated.
+    """
 
     cls: type[T]
     function: Callable[[T], Iterable[str] | str | None]
@@ -105,6 +132,8 @@ class Grant(NamedTuple):
     verbs: tuple[str, ...]
     namespaced: bool = True
     names: tuple[str, ...] = ()
+    # The one namespace in which it holds, in place of those that are served.
+    namespace: str = ""
 
 
 @dataclass
@@ -175,7 +204,7 @@ class Declarations:
 def data_at_risk(operator: Declarations) -> str | None:
     """How the operator could lose data without `protect_data`, as far as its declarations show."""
     for handler in operator.handlers:
-        if kinds := [kind.name for kind in handler.owns if can_hold_data(kind)] + [
+        if kinds := [kind.name for kind in handler.owns | handler.remote.owns if can_hold_data(kind)] + [
             name for name, cls in handler.externals.items() if cls.holds_data
         ]:
             return f"a {kinds[0]} is deleted when the handler of {handler.kind.name} leaves it out"

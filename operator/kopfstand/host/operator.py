@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar, cast
 
 from kopfstand.declarations import checks
 from kopfstand.declarations.lifespans import Lifespan
-from kopfstand.declarations.only import Only
 from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
+from kopfstand.declarations.places import Owned, Readable
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.wake_calls import Wake
 from kopfstand.host.kopf_errors import with_kopf_errors
@@ -67,8 +67,8 @@ class Operator:
         self,
         kind: type[T],
         *,
-        owns: Sequence[type | str] = (),
-        reads: Sequence[type | str | Only] = (),
+        owns: Sequence[Owned] = (),
+        reads: Sequence[Readable] = (),
         every: Seconds | None = None,
         on_status: bool = False,
         labels: Labels = None,
@@ -83,8 +83,9 @@ class Operator:
         Args:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
             owns: The kinds of its children, as classes or as names like "apps/v1/Deployment", and its
-                `External` classes.
-            reads: The kinds that it looks up with `ctx.get` and `ctx.list`. `Only` narrows one.
+                `External` classes. `Anywhere` and `Remote` allow children away from their owner.
+            reads: The kinds that it looks up with `ctx.get` and `ctx.list`. `Only` narrows one, and `Remote`
+                is for other clusters.
             every: Also run at this interval, give or take a tenth.
             on_status: Also run when someone else changes the object's status.
             labels: Handle only the objects that match this selector. One that stops matching is let go.
@@ -100,14 +101,8 @@ class Operator:
                 await ctx.apply(V1ConfigMap(data={"who": greeting.spec.who}))
                 return GreetingStatus(text="Hello")
         """
-        where, owned = kind_of(kind), checks.checked_owns(owns)
-        externals = checks.checked_externals(owns)
-        for child in owned:
-            if where.namespaced and not child.namespaced:
-                raise UsageError(
-                    f"a namespaced {where.name} cannot own a cluster-scoped {child.name}: create it with "
-                    "ctx.client and remove it in @app.cleanup, or give the owner scope='Cluster'"
-                )
+        where = kind_of(kind)
+        owned, externals = checks.checked_owns(where, owns), checks.checked_externals(owns)
         configure = _options(reads, every, on_status, labels, when, workers)
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
@@ -115,7 +110,9 @@ class Operator:
             _refuse_second(
                 handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
             )
-            handler.function, handler.owns, handler.externals = checked, owned, externals
+            handler.function, handler.reach, handler.externals = checked, owned.reach, externals
+            handler.here.owns.update(owned.here)
+            handler.remote.owns.update(owned.remote)
             configure(handler)
             return function
 
@@ -126,7 +123,7 @@ class Operator:
         kind: type[T],
         *,
         manager: str,
-        reads: Sequence[type | str | Only] = (),
+        reads: Sequence[Readable] = (),
         every: Seconds | None = None,
         on_status: bool = False,
         labels: Labels = None,
@@ -164,7 +161,7 @@ class Operator:
         return cast(StatusDecorator[T], declare)
 
     def cleanup(
-        self, kind: type[T], *, reads: Sequence[type | str | Only] = ()
+        self, kind: type[T], *, reads: Sequence[Readable] = ()
     ) -> Callable[[HandlerFn[T]], HandlerFn[T]]:
         """Declare the handler that must return before an object can be deleted.
 
@@ -437,7 +434,7 @@ def declarations_of(operator: Operator) -> Declarations:
 
 
 def _options(
-    reads: Sequence[type | str | Only],
+    reads: Sequence[Readable],
     every: Seconds | None,
     on_status: bool,
     labels: Labels,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kopfstand.declarations.operator import Declarations, Grant
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import EVENT, NAMESPACE, Kind
+from kopfstand.model.kinds import EVENT, HUB_NAMESPACE, NAMESPACE, SECRET, Kind
 from kopfstand.model.resource import Resource, replicas_path
 
 _READ = ("get", "list", "watch")
@@ -14,10 +14,11 @@ OWNER_VERBS = (*_READ, "create", "patch", "delete")
 
 
 class Rules(NamedTuple):
-    """For each namespace that is served, and for what no Role can grant."""
+    """For each namespace that is served, for the whole cluster, and for further namespaces by name."""
 
     namespaced: list[Json]
     cluster: list[Json]
+    elsewhere: dict[str, list[Json]]
 
 
 def _grant(kind: Kind, *verbs: str, subresource: str = "") -> Grant:
@@ -35,7 +36,15 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         if handler.owns:
             # For blockOwnerDeletion, where the server enforces it. It allows no request of its own.
             yield _grant(kind, "update", subresource="finalizers")
-        yield from (_grant(child, *OWNER_VERBS) for child in handler.owns)
+        for child, reach in handler.reach.items():
+            grant = _grant(child, *OWNER_VERBS)
+            yield from [grant] * reach.beside
+            yield from (grant._replace(namespaced=False, namespace=name) for name in reach.namespaces)
+        if handler.remote:
+            yield _grant(SECRET, *_READ)
+        if handler.remote.owns:
+            # Its uid tells this cluster's children from those of another that runs the same operator.
+            yield _grant(NAMESPACE, "get")._replace(names=(HUB_NAMESPACE,))
         yield from (_grant(read, *_READ) for read in handler.reads)
         # Events about a cluster-scoped object go to `default`, which we may not be serving.
         yield _grant(EVENT, "create", "patch")._replace(namespaced=kind.namespaced)
@@ -50,15 +59,14 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
 
 def rules_of(operator: Declarations) -> Rules:
     """The RBAC rules that an operator needs, merged by resource and sorted."""
-    verbs: dict[tuple[bool, str, str, tuple[str, ...]], set[str]] = {}
+    verbs: dict[Grant, set[str]] = {}
     for grant in _grants(operator):
-        verbs.setdefault((grant.namespaced, grant.group, grant.resource, grant.names), set()).update(
-            grant.verbs
-        )
-    rules = Rules([], [])
-    for (namespaced, group, resource, names), allowed in sorted(verbs.items()):
-        rule: Json = {"apiGroups": [group], "resources": [resource], "verbs": sorted(allowed)}
-        (rules.namespaced if namespaced else rules.cluster).append(
-            rule | ({"resourceNames": list(names)} if names else {})
+        verbs.setdefault(grant._replace(verbs=()), set()).update(grant.verbs)
+    rules = Rules([], [], {})
+    for grant, allowed in sorted(verbs.items()):
+        rule: Json = {"apiGroups": [grant.group], "resources": [grant.resource], "verbs": sorted(allowed)}
+        scope = rules.namespaced if grant.namespaced else rules.cluster
+        (rules.elsewhere.setdefault(grant.namespace, []) if grant.namespace else scope).append(
+            rule | ({"resourceNames": list(grant.names)} if grant.names else {})
         )
     return rules

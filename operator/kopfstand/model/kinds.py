@@ -60,6 +60,8 @@ NAMESPACE = Kind("", "v1", "Namespace", "namespaces", False)
 EVENT = Kind("", "v1", "Event", "events", True)
 JOB = Kind("batch", "v1", "Job", "jobs", True)
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
+# Every cluster has this namespace for life, so its uid serves as the cluster's.
+HUB_NAMESPACE = "kube-system"
 
 
 def key_of(obj: Json) -> Key:

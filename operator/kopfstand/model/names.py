@@ -13,6 +13,10 @@ CONVERSION_ANNOTATION = "kopfstand.dev/conversion"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
 # On a child, with `protect_data`: whether it was adopted, has generated values, or neither.
 DATA_ANNOTATION = "kopfstand.dev/data"
+# On a child that cannot refer to its owner: whose it is, and a digest of that owner's name to list it by.
+PLACEMENT_ANNOTATION, PLACED_LABEL = "kopfstand.dev/placement", "kopfstand.dev/placed-by"
+# A user puts this on an owner, with the names of the Secrets whose clusters it should give up.
+ABANDON_ANNOTATION = "kopfstand.dev/abandon"
 # A user puts this on an object that is held, with the name of the operator that should let it go.
 LET_GO_ANNOTATION = "kopfstand.dev/let-go"
 # A user changes this on an object to have its failed workflows run again.

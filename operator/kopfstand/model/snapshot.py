@@ -8,6 +8,7 @@ from kopfstand.model.codec.depth import writable
 from kopfstand.model.json import Json, pack
 from kopfstand.model.kinds import Key
 from kopfstand.model.names import OWNER_ANNOTATION
+from kopfstand.model.placement import placement_of
 
 
 class Readiness(NamedTuple):
@@ -50,6 +51,7 @@ class Snapshot:
         "labels",
         "managers",
         "owner",
+        "placement",
         "ready",
         "uid",
         "version",
@@ -77,6 +79,7 @@ class Snapshot:
         self.claimant: str | None = (
             None if self.owner else (metadata.get("annotations") or {}).get(OWNER_ANNOTATION)
         )
+        self.placement = placement_of(metadata) if self.claimant else None
         self.ready = _readiness(obj.get("status"))
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})

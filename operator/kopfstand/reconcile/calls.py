@@ -58,9 +58,14 @@ class Calls:
                     "CallStillRunning", f"An earlier call for {subject} has not returned.", after=1
                 )
 
+    def require_lease(self, subject: str) -> None:
+        """Raise `NotReady` unless this replica may change something for the pass's object at this instant."""
+        if not self._may_work():
+            raise NotReady("LeaseLost", f"{subject} is left alone, as this replica has lost its Lease.")
+
     async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
-        if call.changes and not self._may_work():
-            raise NotReady("LeaseLost", f"{call.subject} is left alone, as this replica has lost its Lease.")
+        if call.changes:
+            self.require_lease(call.subject)
         if inspect.iscoroutinefunction(function):
             return await function()
         result = await _in_thread(call.about, function)

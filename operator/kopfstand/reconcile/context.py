@@ -5,7 +5,7 @@ import datetime
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Literal, Protocol, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
@@ -19,9 +19,11 @@ from kopfstand.model.resource import is_foreign
 from kopfstand.model.selector import Labels
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
+from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.children.intent import Options, Update
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.reads import Reads
+from kopfstand.reconcile.remote.cluster import RemoteCluster
 from kopfstand.reconcile.status import ShowsProgress
 from kopfstand.reconcile.workflows.run import Run
 from kopfstand.reconcile.workflows.workflows import Workflows
@@ -32,16 +34,6 @@ from kopfstand.status.readiness import unreadiness
 T = TypeVar("T")
 
 
-class StatesChildren(Protocol):
-    """Where `ctx.apply` goes: to the server, or into the result of a unit test."""
-
-    async def apply(self, obj: Any, options: Options) -> Any:
-        """State a child, and return the live object."""
-
-    async def delete(self, obj: Any) -> None:
-        """Delete a child on purpose."""
-
-
 class Context:
     """What a handler is given beside its object. The framework makes one for each pass."""
 
@@ -49,7 +41,7 @@ class Context:
         self,
         journal: Journal,
         reads: Reads,
-        children: StatesChildren,
+        children: Children,
         status: ShowsProgress,
         api: Api | None,
         values: Values,
@@ -201,6 +193,26 @@ class Context:
             who = await ctx.workflow(move, greeting.spec.who)
         """
         return await self._workflows.take(function, self, input, name)
+
+    async def cluster(
+        self, secret_name: str, key: str | None = None, *, namespace: str | None = None
+    ) -> RemoteCluster:
+        """Return another cluster, whose kubeconfig is in a Secret beside this object.
+
+        Declare the kinds that you use there with `Remote`. This object is woken when the Secret changes.
+
+        Args:
+            key: Where the Secret has the kubeconfig. The default is `kubeconfig`, or else `value`.
+            namespace: Where the Secret is. Only an object that is cluster-scoped says this.
+
+        Raises:
+            NotReady: The Secret is missing, or its kubeconfig would run a command or read a file.
+
+        Example:
+            spoke = await ctx.cluster("spoke")
+            await spoke.apply(V1ConfigMap(data={"who": greeting.spec.who}))
+        """
+        return RemoteCluster(await self._children.remote.open(secret_name, key, namespace), self._children)
 
     def not_ready(self, reason: str, message: str = "") -> None:
         """Say that the object is not ready yet, and go on with the pass.

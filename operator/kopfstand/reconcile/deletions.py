@@ -83,7 +83,7 @@ class Deletions:
         scene = self._scene
         known = Knowledge(scene.protect_data, gap=next(iter(scene.journal.unknowns), None))
         if motive is Motive.OWNER_DELETED:
-            return known._replace(is_orphaning=scene.recorder.current.orphaned)
+            return known._replace(is_orphaning=scene.owner.is_orphaning or scene.recorder.current.orphaned)
         if motive is not Motive.LET_GO:
             return known
         operator, seen = scene.operator, scene.owner.seen

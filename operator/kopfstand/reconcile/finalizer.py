@@ -4,11 +4,9 @@ import shlex
 
 from kopfstand.client.api import Api
 from kopfstand.client.errors import Conflict
-from kopfstand.declarations.operator import Declarations
 from kopfstand.model.kinds import Kind
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.journal import Journal
-from kopfstand.reconcile.subject import Subject
+from kopfstand.reconcile.scene import Scene
 
 _ATTEMPTS = 20
 
@@ -16,8 +14,13 @@ _ATTEMPTS = 20
 class Finalizer:
     """The operator's finalizer on the object of one pass."""
 
-    def __init__(self, operator: Declarations, subject: Subject, journal: Journal, api: Api) -> None:
-        self._operator, self._subject, self._journal, self._api = operator, subject, journal, api
+    def __init__(self, scene: Scene) -> None:
+        self._operator, self._subject, self._journal, self._api = (
+            scene.operator,
+            scene.owner,
+            scene.journal,
+            scene.api,
+        )
 
     @property
     def is_held(self) -> bool:
@@ -27,6 +30,7 @@ class Finalizer:
     async def set(self, present: bool) -> None:
         """Add or remove the finalizer. Raises `NotFound` if the object is gone or was replaced."""
         subject, operator = self._subject, self._operator
+        assert self._api
         subject.latest = await set_finalizer(
             self._api, subject.kind, subject.newest(), operator.finalizer, present, operator.name
         )

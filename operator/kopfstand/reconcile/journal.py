@@ -31,7 +31,9 @@ class Journal:
         self.conditions: dict[str, Json] = {}
         self.events: list[Event] = []
         self.writes: list[Write] = []
-        self.children: dict[tuple[Kind, Key], ChildChange] = {}
+        self.children: dict[tuple[str, Kind, Key], ChildChange] = {}
+        # The uids of the children that are stated. One object may be reached through several homes.
+        self.stated_uids: set[str] = set()
         self.echoes: set[tuple[str, int | None]] = set()
         self.statuses_sent = self.statuses_skipped = 0
         # Each reason why the pass may not have seen all that it asked about. With any, nothing is pruned.
@@ -102,9 +104,9 @@ class Journal:
 
     def note_child(self, change: ChildChange) -> None:
         """Record what became of a child. If it is applied twice, the first `before` stands."""
-        if earlier := self.children.get((change.kind, change.key)):
+        if earlier := self.children.get((change.cluster, change.kind, change.key)):
             change = earlier._replace(after=change.after)
-        self.children[change.kind, change.key] = change
+        self.children[change.cluster, change.kind, change.key] = change
 
     def note_decision(self, decision: Decision) -> None:
         """Record what the gate has said of something that stays."""

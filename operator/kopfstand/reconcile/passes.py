@@ -17,6 +17,8 @@ from kopfstand.declarations.operator import Function
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import InvalidObject, text_of
 from kopfstand.reconcile.children.children import Children, why_deferred
+from kopfstand.reconcile.children.cluster import ClusterHome
+from kopfstand.reconcile.children.outside import OutsideHome
 from kopfstand.reconcile.context import Context
 from kopfstand.reconcile.deletions import Deletions
 from kopfstand.reconcile.explaining import explained
@@ -24,8 +26,10 @@ from kopfstand.reconcile.filtering import is_selected
 from kopfstand.reconcile.finalizer import Finalizer
 from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
 from kopfstand.reconcile.holds import condition_for, stored_hold
+from kopfstand.reconcile.remote.homes import RemoteHomes
 from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.status import RECHECK, PassStatus
+from kopfstand.reconcile.workflows.steps import Presume
 from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
@@ -39,15 +43,19 @@ class Pass:
         self,
         scene: Scene,
         *,
-        context: Context,
-        workflows: Workflows,
-        children: Children,
-        deletions: Deletions,
-        finalizer: Finalizer,
+        home: ClusterHome,
+        outside: OutsideHome,
+        remote: RemoteHomes,
         status: PassStatus,
-        timeout: float,
-        is_ending: Callable[[], bool],
+        timeout: float | None,
+        is_ending: Callable[[], bool] = lambda: False,
+        presume: Presume = lambda _: None,
     ) -> None:
+        deletions, workflows = Deletions(scene), Workflows(scene, home, status, presume)
+        children, finalizer = Children(scene, deletions, home, outside, remote), Finalizer(scene)
+        context = Context(
+            scene.journal, home.site.reads, children, status, scene.api, scene.values, workflows
+        )
         self._scene, self._deletions, self._workflows = scene, deletions, workflows
         self._handler, self._subject, self._journal = scene.handler, scene.owner, scene.journal
         self._context, self._children, self._finalizer, self._status = context, children, finalizer, status
@@ -74,6 +82,12 @@ class Pass:
         except Exception as error:
             # Whatever it is about this object that we did not foresee, it must not hold up the others.
             return outcome_of_error(error)
+
+    async def run_one(self, function: Function, is_cleanup: bool) -> Outcome:
+        """The part of a pass that `call` runs: one of the handler's functions, its pruning and status."""
+        outcome = await self._call(function, self._load(), is_cleanup)
+        await self._show_holds(outcome)
+        return await self._status.report(outcome)
 
     async def _show_holds(self, outcome: Outcome) -> None:
         journal = self._journal
@@ -150,7 +164,7 @@ class Pass:
     async def _undo(self, cleanup: Function | None) -> Outcome | None:
         """Run the cleanup, and remove the children, our status and our finalizer. The finalizer goes last."""
         self._journal.is_letting_go = True
-        outcome = await self._call(cleanup, self._load(lenient=True)) if cleanup else None
+        outcome = await self._call(cleanup, self._load(lenient=True), is_cleanup=True) if cleanup else None
         if outcome and outcome.state is not State.READY:
             return outcome
         if await self._children.to_let_go() and (stopped := await self._guarded(self._prune(Motive.LET_GO))):
@@ -187,7 +201,7 @@ class Pass:
         """
         record = self._scene.recorder.current
         # What a new release has stopped declaring is still there.
-        wanted = self._handler.needs_finalizer or (bool(record.externals) and self._finalizer.is_held)
+        wanted = self._handler.needs_finalizer or (record.has_children and self._finalizer.is_held)
         if wanted == self._finalizer.is_held:
             return False
         try:
@@ -206,16 +220,16 @@ class Pass:
         if handler.is_report or not self._finalizer.is_held:
             return None
         recorder = self._scene.recorder
-        if recorder.current.externals and "orphan" in self._subject.seen.finalizers:
+        if recorder.current.has_children and self._subject.is_orphaning:
             await recorder.change(lambda record: record.but(orphaned=True))
-        if handler.needs_finalizer or recorder.current.externals:
+        if handler.needs_finalizer or recorder.current.has_children:
             self._warn_if_record_is_lost()
             if not status.is_settled:
                 await status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
             outcome = Outcome(State.READY, "Reconciled")
             if handler.cleanup:
                 # An object that has come to fail its model must still be deletable.
-                outcome = await self._call(handler.cleanup, self._load(lenient=True))
+                outcome = await self._call(handler.cleanup, self._load(lenient=True), is_cleanup=True)
             if outcome.state is not State.READY:
                 return outcome
             if stopped := await self._guarded(self._children.delete_outliving()):
@@ -232,18 +246,19 @@ class Pass:
         return None
 
     def _warn_if_record_is_lost(self) -> None:
-        if self._handler.externals and self._scene.recorder.seems_restored:
+        kinds = [*self._handler.externals, *(kind.name for kind in self._handler.remote.owns)]
+        if kinds and self._scene.recorder.seems_restored:
             message = (
                 "This object is being deleted before it has had a pass. If it was restored without its "
                 "status, what it had outside the cluster is unknown, and stays: "
-                f"{', '.join(self._handler.externals)}."
+                f"{', '.join(kinds)}."
             )
             self._journal.announce("RecordMissing", message, warning=True)
 
-    async def _call(self, function: Function, obj: Any) -> Outcome:
+    async def _call(self, function: Function, obj: Any, is_cleanup: bool = False) -> Outcome:
         """Call a handler. After the reconciler, prune what it has left out."""
         returned: Outcome | None = None
-        is_reconciler = function is self._handler.function and not self._handler.is_report
+        is_reconciler = not (is_cleanup or self._handler.is_report)
 
         async def work() -> Outcome | None:
             nonlocal returned

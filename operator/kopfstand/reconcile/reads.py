@@ -19,6 +19,7 @@ from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tra
 from kopfstand.cache.store import Store
 from kopfstand.client.api import Api
 from kopfstand.client.target import class_for
+from kopfstand.declarations.checks import spelling_of
 from kopfstand.declarations.operator import Handler, Index
 from kopfstand.model.codec.convert import kind_and_class, kind_of, load
 from kopfstand.model.errors import InvalidObject, UsageError
@@ -46,6 +47,7 @@ class Reads:
     ) -> None:
         self._handler, self._reader, self._journal = handler, reader, journal
         self._cache, self._api, self._track = cache, api, track
+        self._kinds, self._bodies = handler.here, cache.bodies
         self.dependencies: set[Dependency] = set()
         self._closed = False
 
@@ -58,7 +60,7 @@ class Reads:
 
         This is not tracked, since any change of a child wakes its owner.
         """
-        tracker = self._cache.owned[kind]
+        tracker = self._owned(kind, key.namespace)
         await self._require_list(tracker, key.namespace)
         found = tracker.store.objects.get(key)
         if not found and tracker.store.is_optional:
@@ -68,20 +70,34 @@ class Reads:
 
     async def require_children(self, kind: Kind) -> None:
         """Raise `NotReady` unless a kind of child has been listed wherever the reader can have any."""
-        namespace = (self._reader.namespace or None) if kind.namespaced else ""
-        await self._require_list(self._cache.owned[kind], namespace)
+        for namespace in self._handler.reach[kind].among([self._reader.namespace]):
+            await self._require_list(self._owned(kind, namespace), namespace or None)
 
     def track_child(self, kind: Kind, key: Key) -> None:
         """Run again when the child of this name changes, whether or not it refers to its owner."""
-        self._depend(self._cache.owned[kind], Query(key.namespace, key.name))
+        self._depend(self._owned(kind, key.namespace), Query(key.namespace, key.name))
 
     def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
         """The cached children of one kind whose controller has this uid."""
         return self._cache.owned[kind].store.find(Facet(By.OWNER, uid))
 
+    def placed_by(self, kind: Kind, namespace: str, owner: str) -> builtins.list[Snapshot]:
+        """The cached children whose placement names this owner.
+
+        This is tracked, as they cannot refer to it.
+        """
+        tracker, query = self._owned(kind, namespace), Query(None, indexed=Facet(By.OWNER, owner))
+        self._depend(tracker, query)
+        return tracker.answer(query)
+
+    async def kubeconfig_secret(self, key: Key) -> Snapshot | None:
+        """The Secret that should hold the kubeconfig of another cluster."""
+        assert self._cache.kubeconfigs
+        return next(iter(await self._ask(self._cache.kubeconfigs, Query(*key))), None)
+
     def serves(self, declared: type | str) -> bool:
         """What `ctx.serves` returns."""
-        tracker = self._tracker_for(declared)
+        tracker = self._tracker_for(self._kind_of(declared), None)
         store = tracker.store
         own = store.partition_of(self._reader.namespace)
         partitions = [own] if own else list(store.partitions.values())
@@ -100,15 +116,15 @@ class Reads:
 
     async def get(self, declared: type | str, name: str, namespace: str | None, status: bool) -> Any:
         """What `ctx.get` returns."""
-        tracker, cls = self._tracker_for(declared), class_for(declared)
-        kind = tracker.store.kind
-        where = self._namespace(tracker.store, namespace)
+        kind, cls = self._kind_of(declared), class_for(declared)
+        where = self._namespace(kind, namespace)
         if where is None:
             raise UsageError(
                 f"a cluster-scoped object must say where to find {kind.name} {name}: pass namespace="
             )
+        tracker = self._tracker_for(kind, where)
         found = await self._ask(tracker, Query(where, name, status=status))
-        if not found and kind not in self._handler.reads and self._api and name:
+        if not found and kind not in self._kinds.reads and self._api and name:
             # A child that has lost our label is not in the cache, and a handler would take it for gone.
             found = self._if_child(declared, kind, await fetch(self._api, kind, Key(where, name)))
         if not found:
@@ -116,8 +132,8 @@ class Reads:
         try:
             return _typed(cls, found[0], status, tracker.store)
         except InvalidObject as error:
-            self._journal.unknowns.append(str(error))
-            raise NotReady("InvalidReference", str(error)) from None
+            self._journal.unknowns.append(problem := self._why_invalid(kind, error))
+            raise NotReady("InvalidReference", problem) from None
 
     async def list(
         self,
@@ -130,26 +146,30 @@ class Reads:
         status: bool,
     ) -> builtins.list[Any]:
         """What `ctx.list` returns."""
-        tracker, cls = self._tracker_for(declared), class_for(declared)
+        kind, cls = self._kind_of(declared), class_for(declared)
+        where = None if all_namespaces else self._namespace(kind, namespace)
+        tracker = self._tracker_for(kind, where)
         if (index is None) != (key is None) or (index and index not in tracker.store.indexes):
             raise UsageError(
                 f"pass index= and key= together, with a function under @app.index({tracker.store.kind.name})"
             )
-        where = None if all_namespaces else self._namespace(tracker.store, namespace)
         query = Query(where, None, selector_of(labels), Facet(index, str(key)) if index else None, status)
         objects = []
         for snapshot in await self._ask(tracker, query):
             try:
                 objects.append(_typed(cls, snapshot, status, tracker.store))
             except InvalidObject as error:
-                self._leave_out(str(error))
+                self._leave_out(self._why_invalid(kind, error))
         if index:
             # An object that could not be indexed might have had this key.
             unindexed = query._replace(indexed=Facet(index, None))
             if found := tracker.answer(unindexed):
                 self._depend(tracker, unindexed)
-                self._leave_out(_why_unindexed(index.cls, found[0]))
+                self._leave_out(self._why_invalid(kind, _why_unindexed(index.cls, found[0])))
         return objects
+
+    def _why_invalid(self, kind: Kind, problem: object) -> str:
+        return str(problem)
 
     def _leave_out(self, problem: str) -> None:
         """One object's bad data must not hold up the others, nor be taken for its absence."""
@@ -162,7 +182,7 @@ class Reads:
         found, store = tracker.answer(query), tracker.store
         if not store.fetches_bodies or not self._api:
             return found
-        whole = await self._cache.bodies.complete(self._api, store.kind, found)
+        whole = await self._bodies.complete(self._api, store.kind, found)
         # A fetched version can be newer than the cached one, and may no longer match.
         return [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
 
@@ -200,16 +220,18 @@ class Reads:
             self.dependencies.add(dependency)
             self._track(dependency)
 
-    def _tracker_for(self, declared: type | str) -> Tracker:
+    def _kind_of(self, declared: type | str) -> Kind:
         wanted, _ = kind_and_class(declared)
-        for kinds, trackers in (
-            (self._handler.reads, self._cache.read[self._handler]),
-            (self._handler.owns, self._cache.owned),
-        ):
-            for kind in kinds:
-                if (kind.api_version, kind.name) == (wanted.api_version, wanted.name):
-                    return trackers[kind]
+        for kind in (*self._kinds.reads, *self._kinds.owns):
+            if (kind.api_version, kind.name) == (wanted.api_version, wanted.name):
+                return kind
         raise UsageError(f"{wanted.name} is not declared: {self._fix(declared)}")
+
+    def _tracker_for(self, kind: Kind, namespace: str | None) -> Tracker:
+        return self._cache.read[self._handler].get(kind) or self._owned(kind, namespace or "")
+
+    def _owned(self, kind: Kind, namespace: str) -> Tracker:
+        return self._cache.owned[kind]
 
     def _if_child(self, declared: type | str, kind: Kind, found: Snapshot | None) -> builtins.list[Snapshot]:
         """With `owns=` alone only our children are cached, so None would be a lie about any other object."""
@@ -222,12 +244,12 @@ class Reads:
     def _fix(self, declared: type | str) -> str:
         handler = self._handler
         decorator = "report" if handler.is_report else "reconcile" if handler.function else "cleanup"
-        spelled = repr(declared) if isinstance(declared, str) else declared.__name__
+        spelled = spelling_of(declared) if self._kinds is handler.here else f"Remote({spelling_of(declared)})"
         return f"add reads=[{spelled}] to @app.{decorator}({handler.cls.__name__})"
 
-    def _namespace(self, store: Store, namespace: str | None) -> str | None:
+    def _namespace(self, kind: Kind, namespace: str | None) -> str | None:
         """Where to look. None is everywhere, which is the default for a cluster-scoped reader."""
-        return (namespace or self._reader.namespace or None) if store.kind.namespaced else ""
+        return (namespace or self._reader.namespace or None) if kind.namespaced else ""
 
 
 def _why_unindexed(cls: type, snapshot: Snapshot) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.queries import Dependency
+from kopfstand.cache.remote import Connections, User
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link
 from kopfstand.client.client import client_on
@@ -14,22 +15,19 @@ from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.calls import CallOptions, Calls
-from kopfstand.reconcile.children.children import Children
 from kopfstand.reconcile.children.cluster import ClusterHome
 from kopfstand.reconcile.children.outside import OutsideHome
-from kopfstand.reconcile.children.ownership import Ownership
-from kopfstand.reconcile.context import Context
-from kopfstand.reconcile.deletions import Deletions
-from kopfstand.reconcile.finalizer import Finalizer
+from kopfstand.reconcile.children.site import Site
 from kopfstand.reconcile.journal import Journal
 from kopfstand.reconcile.passes import Pass
 from kopfstand.reconcile.reads import Reads
 from kopfstand.reconcile.recorder import Recorder
+from kopfstand.reconcile.remote.access import Access
+from kopfstand.reconcile.remote.homes import RemoteHomes
 from kopfstand.reconcile.result import PassResult
 from kopfstand.reconcile.scene import Scene
 from kopfstand.reconcile.status import PassStatus
-from kopfstand.reconcile.subject import Subject
-from kopfstand.reconcile.workflows.workflows import Workflows
+from kopfstand.reconcile.subject import Subject, is_orphaning
 from kopfstand.status.reporter import StatusReporter, forget_object, our_part
 from kopfstand.telemetry.events import Event
 
@@ -47,8 +45,11 @@ class Reconciler:
         settings: Settings,
         values: Values,
         calls: CallOptions = CallOptions(),  # noqa: B008
+        connections: Connections | None = None,
     ) -> None:
-        """`post` sends an Event, and `values` are for `ctx.use`."""
+        """`post` sends an Event, `values` are for `ctx.use`, and `connections` lead to other clusters."""
+        self._connections = connections or Connections(operator, settings)
+        self._orphaning: set[str] = set()
         self._values, self._calls = values, calls
         self.operator, self.handler = operator, handler
         self._api, self._cache, self._post, self._settings = api, cache, post, settings
@@ -67,31 +68,28 @@ class Reconciler:
         is_ending: Callable[[], bool] = lambda: False,
         fences: Sequence[Link] = (),
         may_work: Callable[[], bool] = lambda: True,
+        step_aside: Callable[[], None] = lambda: None,
     ) -> PassResult:
         """Run one pass. `track` hears of each read before it is answered, and each request meets `fences`.
 
-        `may_work` is asked before each call that changes something outside the cluster.
+        `may_work` is asked before each call that changes something outside the cluster, and `step_aside` is
+        called if the pass has to wait for another cluster.
         """
         operator, handler, started = self.operator, self.handler, time.perf_counter()
-        subject, journal = Subject(self._store, obj), Journal(handler, obj, self._post, self._api.dry_run)
+        subject = Subject(self._store, obj, obj.uid in self._orphaning)
+        journal = Journal(handler, obj, self._post, self._api.dry_run)
         api = self._api.through(journal.record_write, *fences)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
         recorder = Recorder(subject, journal, api, operator.finalizer)
         calls, protect_data = Calls(self._calls, may_work), bool(self._settings.protect_data)
         scene = Scene(operator, handler, subject, journal, api, protect_data, recorder, calls, self._values)
-        deletions = Deletions(scene)
-        home = ClusterHome(scene, reads, Ownership(scene, self._cache), deletions)
-        children = Children(scene, deletions, home, OutsideHome(scene, deletions))
-        status = PassStatus(self._writer, subject, journal, self._reporter, api, prompted)
-        workflows = Workflows(scene, home, status)
+        access = Access(scene, reads, self._cache, self._connections, [journal.record_write], step_aside)
         current = Pass(
             scene,
-            context=Context(journal, reads, children, status, api, self._values, workflows),
-            workflows=workflows,
-            children=children,
-            deletions=deletions,
-            finalizer=Finalizer(operator, subject, journal, api),
-            status=status,
+            home=ClusterHome(scene, Site(api, reads, handler.here), self._cache),
+            outside=OutsideHome(scene),
+            remote=RemoteHomes(scene, access, self._cache),
+            status=PassStatus(self._writer, subject, journal, self._reporter, api, prompted),
             timeout=self._settings.pass_timeout,
             is_ending=is_ending,
         )
@@ -100,6 +98,7 @@ class Reconciler:
         finally:
             journal.close()
             reads.close()
+        access.finish(is_complete=not outcome or outcome.state.is_complete)
         return PassResult(
             handler,
             first=obj,
@@ -129,3 +128,14 @@ class Reconciler:
     def forget(self, uid: str) -> None:
         """Drop what is remembered of an object that is gone."""
         forget_object(self._reporter, uid)
+        self._orphaning.discard(uid)
+        self._connections.keep_only(User(self.handler, uid))
+
+    def notice(self, obj: Snapshot) -> None:
+        """Take note of a version that may be gone again before a pass sees it."""
+        if is_orphaning(obj):
+            self._orphaning.add(obj.uid)
+
+    def close(self) -> None:
+        """Let go of the other clusters that this handler's passes have used."""
+        self._connections.release(self.handler)

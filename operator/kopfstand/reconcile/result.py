@@ -40,6 +40,8 @@ class ChildChange(NamedTuple):
     created_once: bool = False
     # Why it was deleted, if it was.
     motive: Motive | None = None
+    # For a child in another cluster: the name of the Secret that has its kubeconfig.
+    cluster: str = ""
 
 
 class ExternalChange(NamedTuple):

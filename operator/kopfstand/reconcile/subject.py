@@ -10,8 +10,11 @@ from kopfstand.status.outcome import NotReady
 class Subject:
     """One object's versions during a pass. They differ because the object can change meanwhile."""
 
-    def __init__(self, store: Store, obj: Snapshot) -> None:
+    def __init__(self, store: Store, obj: Snapshot, was_orphaning: bool = False) -> None:
         self.kind, self.store = store.kind, store
+        # Whether it was deleted with `--cascade=orphan`, of which only its first versions after that show a
+        # sign.
+        self.is_orphaning = was_orphaning or is_orphaning(obj)
         # The version that the handler is given, and on which its status reports.
         self.seen = obj
         # The newest version that this pass has written, or compared its status with.
@@ -40,3 +43,8 @@ class Subject:
         if not now or now.uid != seen.uid or (now.deleting and not seen.deleting):
             raise NotReady("Deleting", f"{self} is being deleted")
         return now
+
+
+def is_orphaning(obj: Snapshot) -> bool:
+    """Whether this version shows that the object is being deleted with `--cascade=orphan`."""
+    return obj.deleting and "orphan" in obj.finalizers

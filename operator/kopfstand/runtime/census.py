@@ -1,6 +1,6 @@
 """The metrics that describe a state. They are computed on each scrape, so they cost a pass nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.controller.controller import Controller
+from kopfstand.model.kinds import Key
 
 # A pass is named in a label only from this age on, which keeps the number of series small.
 _SLOW = 5.0
@@ -20,15 +21,29 @@ class Census(Collector):
     """
 
     def __init__(
-        self, cache: Cache, names: Iterable[str], controllers: Callable[[], Sequence[Controller]]
+        self,
+        cache: Cache,
+        names: Iterable[str],
+        controllers: Callable[[], Sequence[Controller]],
+        clusters: Callable[[], Mapping[Key, bool]] = dict,
     ) -> None:
+        """`clusters` says for each Secret with a kubeconfig whether its cluster is up."""
+        self._clusters = clusters
         self._cache, self._names, self._controllers = cache, list(names), controllers
 
     def collect(self) -> Iterator[Metric]:
         """Called by prometheus_client."""
         yield self._objects()
         yield self._watches()
+        yield self._other_clusters()
         yield from self._queues()
+
+    def _other_clusters(self) -> Metric:
+        text = "1 while another cluster answers, and takes our credentials."
+        clusters = GaugeMetricFamily("kopfstand_remote_cluster_up", text, labels=("secret",))
+        for secret, is_up in sorted(self._clusters().items()):
+            clusters.add_metric(("/".join(secret),), is_up)
+        return clusters
 
     def _objects(self) -> Metric:
         objects = GaugeMetricFamily(

@@ -10,6 +10,7 @@ from kopfstand.cache.cache import Cache
 from kopfstand.cache.informers import Informers
 from kopfstand.cache.namespaces import serve_namespaces
 from kopfstand.cache.partition import Sync
+from kopfstand.cache.remote import Connections
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link
 from kopfstand.client.transport import Transport
@@ -86,6 +87,7 @@ class Manager:
         self._lifespan_tasks = Supervisor(self.supervisor.fail)
         self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic, settings.shards)
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
+        self.connections = Connections(operator, settings, links)
         key = lease_key(operator, settings, transport.credentials.namespace)
         replica, kinds = this_replica(self.api, settings, outages), kinds_annotation(self.cache.handled)
         self.shards = Shards(replica, key, kinds, self.informers.blind_spots) if settings.shards > 1 else None
@@ -113,7 +115,9 @@ class Manager:
         )
         self.inbox = WakeInbox(self.cache, lambda: self.leadership.controllers)
         names = [handler.name for handler in operator.handlers]
-        self._metrics.registry.register(Census(self.cache, names, lambda: self.leadership.controllers))
+        self._metrics.registry.register(
+            Census(self.cache, names, lambda: self.leadership.controllers, self.connections.states)
+        )
 
     async def start(self) -> None:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
@@ -188,6 +192,7 @@ class Manager:
         if self._elector:
             # While a pass is still running, a standby must not start. The Lease then runs out by itself.
             await self._elector.resign(release=all_ended)
+        await self.connections.close()
         await self._servers.aclose()
         await self._lifespans.close()
         await self._lifespan_tasks.stop()
@@ -220,7 +225,9 @@ class Manager:
         calls = self._calls._replace(links=call_links)
         controllers = [
             Controller(
-                Reconciler(operator, handler, api, self.cache, post, settings, values, calls),
+                Reconciler(
+                    operator, handler, api, self.cache, post, settings, values, calls, self.connections
+                ),
                 self.cache,
                 settings,
                 Announcer(handler, post),

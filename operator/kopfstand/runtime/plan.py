@@ -1,12 +1,14 @@
 """One pass against the live cluster, with every write a dry run."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.informer import Informer
 from kopfstand.cache.partition import Sync
+from kopfstand.cache.remote import Connections
 from kopfstand.client import chain
 from kopfstand.client.api import Api
 from kopfstand.client.errors import NoSuchKind, NotFound
@@ -28,15 +30,21 @@ async def plan(
     informers = [
         Informer(api, store, store.add_partition(namespace), settings, OutageLog())
         for store in set().union(*map(cache.needed_by, handlers))
-        for namespace in (namespaces if namespaces and store.kind.namespaced else [""])
+        for namespace in (store.reach.among(namespaces or [""]) if store.kind.namespaced else [""])
     ]
     await asyncio.gather(*map(_list_once, informers))
     if not (obj := cache.handled[kind].objects.get(key)):
         raise NotFound(f"{kind.describe(key)} does not exist", code=404)
-    dry = api.through(chain.dry_run)
-    async with Lifespans(operator.lifespans, {}, settings.pass_timeout).opened_once() as values:
+    dry, connections = api.through(chain.dry_run), Connections(operator, settings)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(connections.close)
+        values = await stack.enter_async_context(
+            Lifespans(operator.lifespans, {}, settings.pass_timeout).opened_once()
+        )
         return [
-            await Reconciler(operator, handler, dry, cache, lambda _: None, settings, values).run(obj)
+            await Reconciler(
+                operator, handler, dry, cache, lambda _: None, settings, values, connections=connections
+            ).run(obj)
             for handler in handlers
         ]
 

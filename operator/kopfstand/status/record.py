@@ -1,14 +1,14 @@
-"""The record, `status.kopfstand`: what a pass writes down because it could not find it again by looking.
-Pure.
+"""The record, `status.kopfstand`: what a pass writes down because it could not find it again. Pure.
 
-It holds the state of workflows and the resources outside Kubernetes. It is a stored format, and it has a
-version. A release must never act on a record that it does not understand in full, since writing it back
-would lose the rest. So an unknown member is an error, as a newer version is.
+It holds the state of workflows, the resources outside Kubernetes and the children in other clusters. It is a
+stored format, and it has a version. A release must never act on a record that it does not understand in full,
+since writing it back would lose the rest. So an unknown member is an error, as a newer version is.
 
 An author's values are kept as JSON text, which the server neither prunes nor normalises.
 """
 
 import datetime
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 import orjson
@@ -17,6 +17,7 @@ from pydantic import ConfigDict, ValidationError
 from kopfstand.model.base import Model
 from kopfstand.model.errors import problems_in
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.snapshot import Snapshot
 
@@ -124,6 +125,32 @@ class ExternalEntry(_Part):
         return f"the earlier {described}" if self.superseded else described
 
 
+class RemoteChild(_Part):
+    """One child that may exist in another cluster."""
+
+    kind: Kind
+    key: Key
+
+    def __str__(self) -> str:
+        return self.kind.describe(self.key)
+
+
+class ClusterEntry(_Part):
+    """Another cluster that may have children."""
+
+    # Where its kubeconfig is. Without a key, one of the usual ones is taken.
+    secret: Key
+    key: str | None = None
+    # A digest of the server's address, which shows when the kubeconfig has come to name another.
+    server: str
+    children: tuple[RemoteChild, ...] = ()
+
+    @property
+    def identity(self) -> tuple[Key, str | None, str]:
+        """What tells it from the owner's others."""
+        return self.secret, self.key, self.server
+
+
 class Record(_Part):
     """All that is recorded about one object."""
 
@@ -132,10 +159,16 @@ class Record(_Part):
     owner: str
     workflows: tuple[WorkflowEntry, ...] = ()
     externals: tuple[ExternalEntry, ...] = ()
+    clusters: tuple[ClusterEntry, ...] = ()
     # When the object was restored without its status, if it seems to have been.
     restored: datetime.datetime | None = None
     # Whether the object was deleted with `--cascade=orphan`, of which it shows no sign for long.
     orphaned: bool = False
+
+    @property
+    def has_children(self) -> bool:
+        """Whether it lists anything that must be deleted before the object goes."""
+        return bool(self.externals or self.clusters)
 
     def workflow(self, name: str) -> WorkflowEntry:
         """The entry of a workflow, which is a blank one if it has never run."""
@@ -159,10 +192,20 @@ class Record(_Part):
         """The record without the entry of this identity."""
         return self.but(externals=tuple(each for each in self.externals if each.identity != entry.identity))
 
+    def children_in(self, cluster: ClusterEntry) -> tuple[RemoteChild, ...]:
+        """The children that are recorded under the identity of this entry."""
+        return next((each.children for each in self.clusters if each.identity == cluster.identity), ())
+
+    def with_children(self, cluster: ClusterEntry, children: Iterable[RemoteChild]) -> Self:
+        """The record with these children in a cluster. One without children has no entry."""
+        entry = cluster.but(children=tuple(dict.fromkeys(children)))
+        entries = {each.identity: each for each in (*self.clusters, entry)}.values()
+        return self.but(clusters=tuple(each for each in entries if each.children))
+
     def wire(self) -> Json:
         """The record as it is stored."""
         # Where the schema merges the members one by one, a list that is left out could keep another's value.
-        lists: Json = {"workflows": [], "externals": []}
+        lists: Json = {"workflows": [], "externals": [], "clusters": []}
         return lists | self.model_dump(mode="json", exclude_defaults=True)
 
 

@@ -30,3 +30,7 @@ class OutageLog:
         """Note that `subject` works, and say so if its problem was the last one logged about it."""
         if (problem := self._problems.pop(subject, None)) and self._said.pop(problem, None):
             log.info("Following %s again.", subject)
+
+    def forget(self, subject: str) -> None:
+        """Drop the problem of a subject that is no longer followed."""
+        self._problems.pop(subject, None)

@@ -1,7 +1,7 @@
 """What `sandbox.assert_converges` checks, phase by phase."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from kopfstand.cache.queries import Query
@@ -39,7 +39,16 @@ def _phase(name: str) -> Iterator[None]:
 class Convergence:
     """One run of the checks, on one object."""
 
-    def __init__(self, sandbox: _Sandbox, running: Running, target: Target[Any], timeout: float) -> None:
+    def __init__(
+        self,
+        sandbox: _Sandbox,
+        others: Mapping[str, _Sandbox],
+        running: Running,
+        target: Target[Any],
+        timeout: float,
+    ) -> None:
+        """`others` has the sandboxes on other clusters. Children in any further cluster are not deleted."""
+        self._places = {"": sandbox, **others}
         self._sandbox, self._running, self._target, self._timeout = sandbox, running, target, timeout
 
     async def check(self, obj: Any) -> None:
@@ -55,9 +64,15 @@ class Convergence:
         await self._assert_quiet("a second pass", self._second_pass)
         for result in await self._assert_quiet("a restart", self._sandbox.restart):
             for change in result.children:
-                if self._is_about_target(result) and change.after and _is_disposable(change, result):
+                place = self._places.get(change.cluster)
+                if (
+                    place
+                    and self._is_about_target(result)
+                    and change.after
+                    and _is_disposable(change, result)
+                ):
                     with _phase(f"after deleting {change.kind.describe(change.key)}"):
-                        await self._assert_returns(change.after.parse())
+                        await self._assert_returns(place, change.after.parse())
                         await self._settle(obj)
 
     async def _settle(self, obj: Any) -> None:
@@ -90,13 +105,13 @@ class Convergence:
     def _is_about_target(self, result: PassResult) -> bool:
         return (result.handler.kind, result.first.key) == (self._target.kind, self._target.key)
 
-    async def _assert_returns(self, child: Json) -> None:
+    async def _assert_returns(self, place: _Sandbox, child: Json) -> None:
         __tracebackhide__ = True
-        client, metadata = self._sandbox.client, child["metadata"]
+        client, metadata = place.client, child["metadata"]
         saved = await client.get(child, metadata["name"], metadata.get("namespace"))
         await client.delete(saved)
         with _phase("it is not recreated"):
-            back = await self._sandbox.wait(
+            back = await place.wait(
                 saved, lambda live: live["metadata"]["uid"] != saved["metadata"]["uid"], self._timeout
             )
         # No controller runs here, so a status that the test wrote, and that Ready may follow, is put back.

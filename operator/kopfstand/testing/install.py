@@ -13,7 +13,7 @@ from kopfstand.manifests.rbac import rules_of
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import LEASE, Key, Kind
+from kopfstand.model.kinds import LEASE, NAMESPACE, Key, Kind
 from kopfstand.testing.waiting import until
 
 MANAGER = "kopfstand-test"
@@ -51,7 +51,7 @@ async def install_crds(client: Client, crds: Sequence[Json]) -> None:
 async def install_account(
     client: Client, operator: Declarations, home: str, served: Namespaces
 ) -> tuple[str, list[Json]]:
-    """A token with the operator's generated rights, and the cluster-scoped objects made for it."""
+    """A token with the operator's generated rights, and the objects made for it outside its home."""
     name = f"{operator.slug}.{home}"
     await client.apply(_ACCOUNT.stub(Key(home, operator.slug)), manager=MANAGER)
     rules = rules_of(operator)
@@ -63,6 +63,9 @@ async def install_account(
         ("ClusterRole", name, "", [_ANY_OWNER, *rules.cluster, *([] if namespaces else rules.namespaced)])
     ]
     roles += [("Role", name, namespace, rules.namespaced) for namespace in namespaces]
+    for namespace, granted in rules.elsewhere.items():
+        await client.apply(NAMESPACE.stub(Key("", namespace)), manager=MANAGER)
+        roles.append(("Role", f"{name}.children", namespace, granted))
     made = []
     for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:
         head = {
@@ -76,7 +79,7 @@ async def install_account(
         }
         for obj in (head | {"kind": kind, "rules": granted}, head | binding):
             await client.apply(obj, manager=MANAGER, force=True)
-            made += [] if namespace else [obj]
+            made += [obj] * (namespace != home)
 
     # The server's authorizer learns of bindings through a watch of its own.
     attributes = {"namespace": home, "verb": "create", "group": LEASE.group, "resource": LEASE.plural}

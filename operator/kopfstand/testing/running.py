@@ -8,7 +8,7 @@ from kopfstand.cache.informer import Informer
 from kopfstand.cache.partition import Sync
 from kopfstand.client.chain import Link, Request, Response, Send
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.errors import Forbidden, NoSuchKind
+from kopfstand.client.errors import Forbidden, NoSuchKind, Unavailable
 from kopfstand.client.transport import Transport
 from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.schedule import NextRun
@@ -111,8 +111,8 @@ class Running:
             passes = self._passes
             if busy():
                 return False
-            for informer in list(manager.informers):
-                if not await _is_caught_up(manager, informer):
+            for informer in [*manager.informers, *manager.connections.informers()]:
+                if not await _is_caught_up(informer):
                     return False
             # A pass that ran meanwhile may have changed what was compared before it.
             return not busy() and passes == self._passes
@@ -157,18 +157,25 @@ class Running:
             errors[handler.field_manager] = f"{handler.field_manager} ended with {outcome.reason}: {detail}"
 
 
-async def _is_caught_up(manager: Manager, informer: Informer) -> bool:
+async def _is_caught_up(informer: Informer) -> bool:
     store, partition = informer.store, informer.partition
+    if informer.is_remote and informer.broken_for > 0:
+        return True
     if partition.sync is Sync.LISTING:
         return False
     try:
         listed = {
             key_of(item): int(item["metadata"]["resourceVersion"])
-            async for items, _ in manager.api.pages(informer.scope._replace(metadata_only=True))
+            async for items, _ in informer.api.pages(informer.scope._replace(metadata_only=True))
             for item in items
         }
     except (Forbidden, NoSuchKind):
         # There is nothing to catch up with, once the informer has found that out too.
         return bool(partition.problem)
+    except (Unavailable, RuntimeError):
+        # Another cluster may be down, and its connection may have been closed meanwhile.
+        if not informer.is_remote:
+            raise
+        return False
     cached = {key: store.objects[key].version for key in store.keys_in(partition.namespace)}
     return partition.sync is Sync.CURRENT and listed == cached

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import tempfile
 import uuid
 import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,7 +14,7 @@ import orjson
 
 from kopfstand.client.api import Scope
 from kopfstand.client.client import Client, api_of
-from kopfstand.client.errors import Conflict, NotFound
+from kopfstand.client.errors import Conflict, NotFound, Unavailable
 from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
 from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
@@ -28,7 +29,7 @@ from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import JOB, NAMESPACE, Key
+from kopfstand.model.kinds import JOB, NAMESPACE, SECRET, Key
 from kopfstand.model.names import OWNER_ANNOTATION, STEP_LABEL
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
@@ -67,6 +68,9 @@ class Sandbox:
         self._folder = folder
         self._running: Running | None = None
         self._leftovers: list[Json] = []
+        self._others = contextlib.AsyncExitStack()
+        # The sandbox on each other cluster, by the name of the Secret that leads to it.
+        self._clusters: dict[str, Sandbox] = {}
 
     @property
     def writes(self) -> list[str]:
@@ -77,6 +81,27 @@ class Sandbox:
         """Install the CRDs of `Resource` classes, or CRDs given as dicts, and wait until they are served."""
         given = [kind for kind in kinds if isinstance(kind, dict)]
         await install_crds(self.client, given + crds_of(kind for kind in kinds if isinstance(kind, type)))
+
+    async def add_cluster(self, secret_name: str, cluster: Cluster | None = None) -> "Sandbox":
+        """Start a second control plane for `ctx.cluster`, and return a sandbox on it.
+
+        That has a namespace of the same name as this one, and ends with it. An administrator's kubeconfig for
+        it is put into a Secret here.
+
+        Args:
+            cluster: Use this one, and start none. Tests can share one, which saves a few seconds each.
+        """
+        if not cluster:
+            cluster = await asyncio.to_thread((plane := ControlPlane()).__enter__)
+            self._others.callback(plane.__exit__)
+        folder = Path(self._others.enter_context(tempfile.TemporaryDirectory()))
+        other = await self._others.enter_async_context(opened(cluster, folder, self.namespace))
+        kubeconfig = kubeconfig_for(connection_of(cluster), user_of(cluster), self.namespace)
+        await self.apply(
+            SECRET.stub(Key(self.namespace, secret_name)) | {"stringData": {"kubeconfig": kubeconfig}}
+        )
+        self._clusters[secret_name] = other
+        return other
 
     async def run(
         self,
@@ -205,9 +230,9 @@ class Sandbox:
         `protect_data`, is a Namespace, is a Secret that the handler reads, or has a finalizer.
         """
         __tracebackhide__ = True
-        await Convergence(self, self._operator(), await target_of(api_of(self.client), obj), timeout).check(
-            obj
-        )
+        await Convergence(
+            self, self._clusters, self._operator(), await target_of(api_of(self.client), obj), timeout
+        ).check(obj)
         return await self.ready(obj, timeout)
 
     async def make_workloads_ready(self) -> None:
@@ -376,18 +401,18 @@ async def verified(
 
 
 @contextlib.asynccontextmanager
-async def opened(cluster: Cluster, folder: Path) -> AsyncIterator[Sandbox]:
+async def opened(cluster: Cluster, folder: Path, name: str = "") -> AsyncIterator[Sandbox]:
     """A sandbox in a fresh namespace, which is deleted afterwards. It keeps its files in `folder`."""
-    name, kubeconfig = f"test-{uuid.uuid4().hex[:10]}", folder / "kubeconfig"
+    name, kubeconfig = name or f"test-{uuid.uuid4().hex[:10]}", folder / "kubeconfig"
     kubeconfig.write_text(kubeconfig_for(connection_of(cluster), user_of(cluster), name))
     async with Client(kubeconfig) as client:
-        namespace = await client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        namespace = await client.apply(NAMESPACE.stub(Key("", name)), manager=MANAGER)
         box = Sandbox(cluster, client, name, folder)
         try:
             yield box
         finally:
             await close(box)
-            with contextlib.suppress(NotFound, Conflict):  # The test may have deleted it.
+            with contextlib.suppress(NotFound, Conflict, Unavailable):  # The test may have removed it.
                 await client.delete(namespace)
 
 
@@ -396,6 +421,7 @@ async def close(sandbox: Sandbox) -> None:
     try:
         await sandbox.stop()
     finally:
+        await sandbox._others.aclose()
         for obj in sandbox._leftovers:
             with contextlib.suppress(NotFound):
                 await sandbox.client.delete(obj)

@@ -57,7 +57,11 @@ def no_longer_owned(operator: Declarations, chart: Path) -> list[str]:
 def _owned_by(rules: Json) -> set[str]:
     return {
         f"{rule['resources'][0]}.{rule['apiGroups'][0]}".rstrip(".")
-        for scoped in rules.values()
+        for scoped in (
+            rules.get("namespaced", ()),
+            rules.get("cluster", ()),
+            *rules.get("elsewhere", {}).values(),
+        )
         for rule in scoped
         if set(rule["verbs"]) >= set(OWNER_VERBS)
     }

@@ -4,11 +4,12 @@ from typing import Any
 
 from kopfstand.declarations.external import External
 from kopfstand.model.errors import UsageError
-from kopfstand.reconcile.children.home import Home
+from kopfstand.reconcile.children.home import Home, Inventory
 from kopfstand.reconcile.children.intent import Options
 from kopfstand.reconcile.deletions import Deletions, Resident
 from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
 from kopfstand.reconcile.holds import is_named_as_held
+from kopfstand.reconcile.remote.homes import RemoteHomes
 from kopfstand.reconcile.scene import Scene
 from kopfstand.status.outcome import ChildNotOwned, NotReady
 
@@ -16,18 +17,21 @@ from kopfstand.status.outcome import ChildNotOwned, NotReady
 class Children:
     """Stands behind `ctx.apply` and `ctx.delete` for one pass."""
 
-    def __init__(self, scene: Scene, deletions: Deletions, cluster: Home, outside: Home) -> None:
+    def __init__(
+        self, scene: Scene, deletions: Deletions, cluster: Home, outside: Home, remote: RemoteHomes
+    ) -> None:
         self._scene, self._deletions, self._cluster, self._outside = scene, deletions, cluster, outside
-        # Objects in the cluster may be using what is outside it, so they are deleted first.
-        self._homes = [cluster, outside]
+        self.remote = remote
+        # Objects in clusters may be using what is outside them, so they are deleted first.
+        self._homes: list[Inventory] = [remote, cluster, outside]
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """State a child, and return the live object."""
         return await self._home_of(obj).apply(obj, options)
 
-    async def delete(self, obj: Any) -> None:
-        """Delete one child on purpose."""
-        if obj is None or not (resident := await self._home_of(obj).to_delete(obj)):
+    async def delete(self, obj: Any, home: Home | None = None) -> None:
+        """Delete one child on purpose. Only one in another cluster needs its `home` named."""
+        if obj is None or not (resident := await (home or self._home_of(obj)).to_delete(obj)):
             return
         [decision] = await self._deletions.delete([resident], Motive.ASKED)
         candidate = decision.candidate
@@ -44,24 +48,47 @@ class Children:
         if motive is Motive.PRUNE:
             for home in self._homes:
                 await home.conclude()
-        if not (unstated := await self._unstated()):
-            return None
-        return why_deferred(await self._deletions.delete(unstated, motive))
+        # What one cluster's fault adds to the journal from here on is no reason to spare children elsewhere.
+        unknowns = self._scene.journal.unknowns
+        known = len(unknowns)
+        unstated = await self._unstated()
+        del unknowns[known:]
+        decisions = await self._deletions.delete(unstated, motive) if unstated else []
+        if any(decision.action is Action.DELETE for decision in decisions) and not self._scene.is_dry_run:
+            await self.remote.unstated()  # This takes those that have gone out of the record.
+        if self.remote.problem:
+            raise self.remote.problem
+        return why_deferred(decisions)
 
     async def delete_outliving(self) -> None:
         """Delete the children that would outlive their owner. Raises `NotReady` until it is free to go."""
         for home in self._homes:
             home.forget_stated()
-            if not (residents := await home.outliving()):
-                continue
-            for decision in await self._deletions.delete(residents, Motive.OWNER_DELETED):
-                name = decision.candidate.name
-                if decision.action is Action.WAIT:
-                    raise NotReady("DeletionDeferred", f"{name} is not deleted yet, since {decision.reason}")
-                if decision.action is Action.KEEP and decision.candidate.is_ours:
-                    self._scene.journal.announce(
-                        "Orphaned", f"{name} is left as it is, since {decision.reason}."
-                    )
+        for home in self._homes:
+            residents = await home.outliving()
+            # Each has just been seen, and all of them go, so no gap in what else is known bears on them.
+            self._scene.journal.unknowns.clear()
+            decisions = await self._deletions.delete(residents, Motive.OWNER_DELETED) if residents else []
+            going = {each.candidate.uid for each in decisions if self._is_going(each)}
+            # A deletion that was accepted may still be waiting for finalizers.
+            remaining = await home.outliving() if going and not self._scene.is_dry_run else []
+            if left := [each.candidate for each in remaining if each.candidate.uid in going]:
+                raise NotReady("ChildTerminating", f"{left[0].name} is being deleted, and has not gone yet.")
+            if self.remote.problem:
+                raise self.remote.problem
+
+    def _is_going(self, decision: Decision) -> bool:
+        """Whether the owner has to wait for this child. Raises `NotReady` if that cannot be deleted yet."""
+        candidate = decision.candidate
+        if decision.action is Action.WAIT:
+            raise NotReady(
+                "DeletionDeferred", f"{candidate.name} is not deleted yet, since {decision.reason}"
+            )
+        if decision.action is Action.KEEP and candidate.is_ours and not candidate.is_leaving:
+            self._scene.journal.announce(
+                "Orphaned", f"{candidate.name} is left as it is, since {decision.reason}."
+            )
+        return decision.action is Action.DELETE or (candidate.is_leaving and not candidate.is_orphan)
 
     async def note_still_held(self) -> None:
         """After a pass that did not state everything, note which of the children that were held still are."""

@@ -8,7 +8,7 @@ digest is a stored format: the same handler must give the same one in every rele
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from kopfstand.declarations.operator import Declarations, Handler
+from kopfstand.declarations.operator import Handler
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
@@ -21,11 +21,15 @@ from kopfstand.model.names import (
     KEEP_ANNOTATION,
     OPERATOR_LABEL,
     OWNER_ANNOTATION,
+    PLACED_LABEL,
+    PLACEMENT_ANNOTATION,
     digest,
 )
+from kopfstand.model.placement import Placement, label_for, owner_name
 from kopfstand.model.secrets import fold_string_data
-from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.initial import Places, blanked, places_of, with_live_values
+from kopfstand.reconcile.children.site import Site
+from kopfstand.reconcile.scene import Scene
 
 Update = Literal["apply", "never", "recreate"]
 _UPDATES = get_args(Update)
@@ -56,6 +60,8 @@ class Child(NamedTuple):
     places: Places | None = None
     # The part of the body that we must own for the child to be current, if that is not all of it.
     required: Json | None = None
+    # Whether it is away from its owner, and so has a placement in place of a reference.
+    is_placed: bool = False
 
     @property
     def digest(self) -> str:
@@ -109,14 +115,15 @@ def ownable(body: Json) -> Json:
     return intent
 
 
-def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declarations, options: Options) -> Child:
-    """Turn what a handler passed to `ctx.apply` into a child of `owner`, or raise `UsageError`."""
+def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
+    """Turn what a handler passed to `ctx.apply` into a child of the pass's object, or raise `UsageError`."""
+    owner, handler = scene.owner.seen, scene.handler
     if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
     if options.initial and options.update == "never":
         raise UsageError("update='never' would not fill in what initial= names: leave update= out")
     body = body_of(obj, "stated")
-    kind = declared_kind(obj, body, handler)
+    kind = declared_kind(obj, body, handler, site)
     metadata = body["metadata"] = body.get("metadata") or {}
     if not _is_blank(body.pop("status", None)) or any(
         map(metadata.get, ("uid", "resourceVersion", "generateName"))
@@ -127,17 +134,23 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
         )
     for name in ("uid", "resourceVersion", "generateName", "creationTimestamp", "generation"):
         metadata.pop(name, None)
-    key = key_for(kind, metadata, owner)
+    key = key_for(kind, metadata, scene, site)
+    is_placed = bool(site.hub) or owner.key.namespace not in ("", key.namespace)
     if kind == SECRET:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
-    is_custom = not is_builtin(handler.owns[kind])
+    is_custom = not is_builtin(site.kinds.owns[kind])
     places = None
     if options.initial:
         body = _without_nulls(body, everywhere=not is_custom)
         metadata, places = body["metadata"], places_of(options.initial, body, kind)
 
-    if not options.orphan:
+    if is_placed:
+        _place(
+            metadata,
+            Placement(owner_name(handler.kind, owner.key), "/".join(key), site.hub, site.via, options.orphan),
+        )
+    elif not options.orphan:
         reference = {
             "apiVersion": handler.kind.api_version,
             "kind": handler.kind.name,
@@ -145,21 +158,28 @@ def child_for(obj: Any, owner: Snapshot, handler: Handler, operator: Declaration
         }
         control = {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
         metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), {**reference, **control}]
-    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: operator.slug}
+    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: scene.operator.slug}
     metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: owner.uid}
     if options.keep or options.orphan:
         metadata["annotations"][KEEP_ANNOTATION] = "true"
 
     if places:
         body["metadata"]["annotations"][INTENT_ANNOTATION] = _digest_of(body, places)
-        return Child(kind, key, body, options, is_custom, places=places)
+        return Child(kind, key, body, options, is_custom, places=places, is_placed=is_placed)
     encoded = serialised(body, sort_keys=True)
     stated, earlier = digest(encoded, 32), None
     if b":null" in encoded:
         body = _without_nulls(body, everywhere=not is_custom)
         stated, earlier = _digest_of(body), stated
     body["metadata"]["annotations"][INTENT_ANNOTATION] = stated
-    return Child(kind, key, body, options, is_custom, earlier)
+    return Child(kind, key, body, options, is_custom, earlier, is_placed=is_placed)
+
+
+def _place(metadata: Json, placement: Placement) -> None:
+    if any(reference.get("controller") for reference in metadata.get("ownerReferences") or ()):
+        raise UsageError(f"the child {metadata['name']} cannot have a controller other than its owner")
+    metadata["labels"] = {**(metadata.get("labels") or {}), PLACED_LABEL: label_for(placement.owner)}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), PLACEMENT_ANNOTATION: placement.text}
 
 
 def _digest_of(body: Json, places: Places | None = None) -> str:
@@ -185,25 +205,36 @@ def _without_nulls(value: Any, everywhere: bool) -> Any:
     return [_without_nulls(item, everywhere) for item in value] if isinstance(value, list) else value
 
 
-def key_for(kind: Kind, metadata: Json, owner: Snapshot) -> Key:
+def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
     """A child's key. This fills in its name and its namespace, which default to the owner's."""
-    name = metadata["name"] = metadata.get("name") or owner.key.name
+    owner = scene.owner.seen.key
+    name = metadata["name"] = metadata.get("name") or owner.name
     if not kind.namespaced:
         return Key("", name)
-    namespace = metadata["namespace"] = metadata.get("namespace") or owner.key.namespace
+    namespace = metadata["namespace"] = metadata.get("namespace") or owner.namespace
     if not namespace:
         raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
-    if owner.key.namespace not in ("", namespace):
+    if site.hub or {"", namespace}.intersection(
+        (reach := scene.handler.reach[kind]).among([owner.namespace])
+    ):
+        return Key(namespace, name)
+    subject, cls = kind.describe(Key(namespace, name)), site.kinds.owns[kind]
+    spelled = repr(f"{kind.api_version}/{kind.name}") if cls is dict else cls.__name__
+    if not reach.namespaces:
         raise UsageError(
-            f"{kind.describe(Key(namespace, name))} cannot have an owner in another namespace: "
-            "create it with ctx.client and remove it in @app.cleanup, or make the owner cluster-scoped"
+            f"{subject} cannot have an owner in another namespace: to allow that, declare "
+            f"Anywhere({spelled}, namespaces=[{namespace!r}]) in owns="
         )
-    return Key(namespace, name)
+    fix = f"add {spelled} itself to owns=" if namespace == owner.namespace else "add its own to those"
+    raise UsageError(
+        f"{subject} is not in the namespaces that Anywhere allows ({', '.join(sorted(reach.namespaces))}): "
+        f"{fix}"
+    )
 
 
-def declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
+def declared_kind(obj: Any, body: Json, handler: Handler, site: Site) -> Kind:
     """The kind in `owns=` that an object is of. Raises `UsageError`, naming the fix, if there is none."""
-    for kind in handler.owns:
+    for kind in site.kinds.owns:
         if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
             return kind
     if not body.get("apiVersion") or not body.get("kind"):
@@ -211,8 +242,9 @@ def declared_kind(obj: Any, body: Json, handler: Handler) -> Kind:
             "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
         )
     cls = repr(f"{body['apiVersion']}/{body['kind']}") if isinstance(obj, dict) else type(obj).__name__
+    entry = f"Remote({cls})" if site.name else cls
     raise UsageError(
-        f"{body['kind']} is not declared: add owns=[{cls}] to @app.reconcile({handler.cls.__name__})"
+        f"{body['kind']} is not declared: add owns=[{entry}] to @app.reconcile({handler.cls.__name__})"
     )
 
 

@@ -82,8 +82,8 @@ class RecordedChild(NamedTuple):
 class OutsideHome:
     """One owner's `External`s."""
 
-    def __init__(self, scene: Scene, deletions: Deletions) -> None:
-        self._scene, self._deletions = scene, deletions
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._deletions = scene, Deletions(scene)
         # What this pass has stated, in order, with the options. None is one that it has deleted.
         self._stated: dict[tuple[str, str, int], tuple[External[Any], Options] | None] = {}
         self._turns: dict[tuple[str, str, int], asyncio.Lock] = {}

@@ -2,31 +2,33 @@
 
 from typing import NamedTuple
 
-from kopfstand.client.api import Api
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import ApiError, Conflict, NotFound, is_outage
-from kopfstand.client.redaction import redacted
+from kopfstand.client.redaction import is_redacted, redacted
 from kopfstand.model.data import STATEFUL_SETS, WAS_ADOPTED, data_in, mark_of, was_made_by_another
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
+from kopfstand.model.names import OPERATOR_LABEL
+from kopfstand.model.placement import is_copy, owner_name
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.intent import is_kept
+from kopfstand.reconcile.children.site import Site
 from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
 from kopfstand.reconcile.result import ChildChange
 from kopfstand.reconcile.scene import Scene
 
 
 class StoredChild(NamedTuple):
-    """One version of one child. `api` is that of its cluster, and None in a unit test."""
+    """One version of one child."""
 
     scene: Scene
-    api: Api | None
+    site: Site
     kind: Kind
     snapshot: Snapshot
     candidate: Candidate
 
     @classmethod
-    def of(cls, scene: Scene, api: Api | None, kind: Kind, snapshot: Snapshot, live: Json) -> "StoredChild":
+    def of(cls, scene: Scene, site: Site, kind: Kind, snapshot: Snapshot, live: Json) -> "StoredChild":
         """Work out what the gate needs to know.
 
         `live` is the snapshot's object, with or without managedFields.
@@ -34,29 +36,39 @@ class StoredChild(NamedTuple):
         owner = snapshot.owner.uid if snapshot.owner else snapshot.claimant
         # A user's copy of a child has all our marks, but no entry of ours in its `managedFields`.
         is_written_by_us = any(entry.manager == scene.handler.field_manager for entry in snapshot.entries())
+        is_ours = owner == scene.owner.seen.uid and is_written_by_us and not site.hub
+        if placement := snapshot.placement:
+            # A placement shows a copy, unless that has the same name in another cluster.
+            is_ours = (
+                (placement.owner, placement.hub)
+                == (owner_name(scene.owner.kind, scene.owner.seen.key), site.hub)
+                and (snapshot.labels or {}).get(OPERATOR_LABEL) == scene.operator.slug
+                and (is_written_by_us or not site.hub)
+            )
         mark = mark_of(live)
         candidate = Candidate(
             snapshot.uid,
-            kind.describe(snapshot.key),
-            is_ours=owner == scene.owner.seen.uid and is_written_by_us,
+            site.describe(kind, snapshot.key),
+            is_ours=is_ours and not (snapshot.claimant and is_copy(live["metadata"])),
             is_leaving=snapshot.deleting,
             is_kept=is_kept(live),
-            is_orphan=not snapshot.owner,
+            is_orphan=placement.orphan if placement else not snapshot.owner,
             data=data_in(kind, live, mark)
             or (WAS_ADOPTED if not mark and was_made_by_another(live) else None),
         )
-        return cls(scene, api, kind, snapshot, candidate)
+        return cls(scene, site, kind, snapshot, candidate)
 
     async def reread(self) -> "StoredChild | None":
         """The child as the server has it now, or None if it has gone."""
-        if not self.api:
+        if not (api := self.site.api):
             return self
         try:
-            live = await self.api.get_same(self.kind, self.snapshot.key, self.snapshot.uid)
+            with self.site.guard():
+                live = await api.get_same(self.kind, self.snapshot.key, self.snapshot.uid)
         except NotFound:
             return None
         return self.of(
-            self.scene, self.api, self.kind, Snapshot(live, self.scene.handler.field_manager), live
+            self.scene, self.site, self.kind, Snapshot(live, self.scene.handler.field_manager), live
         )
 
     async def remove(self, decision: Decision) -> bool:
@@ -67,18 +79,21 @@ class StoredChild(NamedTuple):
         # The new StatefulSet takes over the pods and the claims of the old one, so those must outlive it.
         propagation = "Orphan" if is_recreated and kind.resource == STATEFUL_SETS else "Background"
         try:
-            if self.api:
-                await delete(
-                    self.api, kind, child.key, uid=child.uid, version=child.version, propagation=propagation
-                )
+            if api := self.site.api:
+                with self.site.guard():
+                    await delete(
+                        api, kind, child.key, uid=child.uid, version=child.version, propagation=propagation
+                    )
         except NotFound:
             return False
         except ApiError as error:
-            if isinstance(error, Conflict) or is_outage(error):
+            if isinstance(error, Conflict) or is_outage(error) or is_redacted(error):
                 raise
             raise redacted(error, f"to delete {kind.describe(child.key)}", child.parse()) from None
         if not is_recreated:
-            journal.note_child(ChildChange(kind, child.key, child, None, motive=decision.motive))
+            journal.note_child(
+                ChildChange(kind, child.key, child, None, motive=decision.motive, cluster=self.site.name)
+            )
         # After `ctx.delete` the owner runs again, since it may then state the child anew.
         if decision.motive in (Motive.PRUNE, Motive.LET_GO):
             journal.echoes.add((child.uid, None))

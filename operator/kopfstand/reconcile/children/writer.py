@@ -11,7 +11,6 @@ hands, and its answer cannot hide someone else's change from the owner.
 import contextlib
 import functools
 
-from kopfstand.client.api import Api
 from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, is_outage
 from kopfstand.client.redaction import redacted
 from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, was_made_by_another
@@ -26,6 +25,7 @@ from kopfstand.reconcile.children.merge import Merge, Part, departures
 from kopfstand.reconcile.children.obstacles import Obstacles, claimed
 from kopfstand.reconcile.children.ownership import Ownership, marks_patch
 from kopfstand.reconcile.children.replicas import with_replicas_kept
+from kopfstand.reconcile.children.site import Site
 from kopfstand.reconcile.children.stored import StoredChild
 from kopfstand.reconcile.deletions import Deletions
 from kopfstand.reconcile.gate import Action, Motive
@@ -39,12 +39,13 @@ _ATTEMPTS = 10
 
 
 class ChildWriter:
-    """One call of `ctx.apply`. `api` is that of the child's cluster."""
+    """One call of `ctx.apply`."""
 
     def __init__(
-        self, child: Child, scene: Scene, api: Api, ownership: Ownership, deletions: Deletions
+        self, child: Child, scene: Scene, site: Site, ownership: Ownership, deletions: Deletions
     ) -> None:
-        self._child, self._scene, self._api = child, scene, api
+        assert site.api
+        self._child, self._scene, self._site, self._api = child, scene, site, site.api
         self._ownership, self._deletions = ownership, deletions
         self._owner, self._journal = scene.owner, scene.journal
         self._field_manager = scene.handler.field_manager
@@ -113,7 +114,7 @@ class ChildWriter:
             after = await self._update(child, before, live)
         if not is_ours:
             self._journal.announce(
-                "Adopted", f"Took over {child.kind.describe(child.key)}, which had no owner."
+                "Adopted", f"Took over {self._site.describe(child.kind, child.key)}, which had no owner."
             )
         rivals = tuple(
             Rival(entry.get("manager", ""), field)
@@ -159,7 +160,11 @@ class ChildWriter:
             await self._owner.require_living(),
             child or self._child.onto(None, self._mark_for(None)),
         )
-        if "foregroundDeletion" in owner.finalizers and owner.deleting and not child.options.orphan:
+        if (
+            "foregroundDeletion" in owner.finalizers
+            and owner.deleting
+            and not (child.options.orphan or child.is_placed)
+        ):
             waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
             raise NotReady("Deleting", waiting, after=1)
         body = {**child.body, "metadata": {**child.body["metadata"], **_ONLY_IF_ABSENT}}
@@ -167,7 +172,7 @@ class ChildWriter:
 
     async def _update(self, child: Child, before: Snapshot, live: Json) -> Snapshot:
         owned = before.applied_by(self._field_manager)
-        body = await with_replicas_kept(self._api, child, self._scene.handler.owns[child.kind], live, owned)
+        body = await with_replicas_kept(self._api, child, self._site.kinds.owns[child.kind], live, owned)
         obstacles = Obstacles(self._api, child, Merge(live, body, self._field_manager), self._field_manager)
         leaving = list(departures(live, body, owned))
         dropped = [departure.path for departure in leaving if departure.dropped]
@@ -224,7 +229,7 @@ class ChildWriter:
         return True
 
     async def _recreate(self, child: Child, before: Snapshot, live: Json, refusal: Invalid) -> Snapshot:
-        stored = StoredChild.of(self._scene, self._api, child.kind, before, live)
+        stored = StoredChild.of(self._scene, self._site, child.kind, before, live)
         candidate = stored.candidate._replace(
             is_stated=True,
             is_kept=child.options.keep,
@@ -285,4 +290,5 @@ class ChildWriter:
             written,
             rivals,
             child.options.update == "never" or bool(child.places),
+            cluster=self._site.name,
         )

@@ -63,6 +63,9 @@ metadata:
 {{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" $name "namespace" $namespace "rules" .) }}
 {{- end }}
 {{- end }}
+{{- range $namespace, $granted := $rules.elsewhere }}
+{{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" (printf "%s.children" $name) "namespace" $namespace "rules" $granted) }}
+{{- end }}
 
 {{- if .Values.settings.leaderElection }}
 {{- $fullname := include "OPERATOR.fullname" . }}
