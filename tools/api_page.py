@@ -26,7 +26,7 @@ greeter. In them, `greeting` is one of its objects, `ctx` is the context of its 
 """
 # Every public name is in one of these, which a test checks.
 SECTIONS = {
-    "Declaring an operator": "Operator Only Index Lifespan Settings",
+    "Declaring an operator": "Operator Predecessor Only Index Lifespan Settings",
     "Inside a handler": "Context checksum NotReady Stalled Paused ChildNotOwned BackgroundContext Admission",
     "Children elsewhere": "Anywhere Remote RemoteCluster",
     "Workflows": "Run StepFailed",
@@ -77,6 +77,7 @@ def entries(names: str) -> Iterator[Entry]:
         value = getattr(kopfstand if name in kopfstand.__all__ else kopfstand.testing, name)
         yield Entry(name, value)
         for member, function in vars(value).items() if inspect.isclass(value) else ():
+            function = function.__func__ if isinstance(function, classmethod) else function
             is_code = inspect.isfunction(function) or isinstance(function, property)
             if is_code and not member.startswith(("_", "model_")):
                 yield Entry(f"{name}.{member}", function)
@@ -100,7 +101,7 @@ def _signature(entry: Entry) -> str | None:
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(function).parameters.values()
-        if each.name != "self"
+        if each.name not in ("self", "cls")
     ]
     text = re.sub(r"<function .*?>(?=[,)])", "...", str(inspect.Signature(parameters)))
     return "await " * inspect.iscoroutinefunction(function) + entry.name.rpartition(".")[2] + text

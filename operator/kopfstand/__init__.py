@@ -22,6 +22,7 @@ from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.only import Only
 from kopfstand.declarations.operator import Index
 from kopfstand.declarations.places import Anywhere, Remote
+from kopfstand.declarations.predecessor import Predecessor
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator
 from kopfstand.model.base import Model
@@ -77,6 +78,7 @@ __all__ = [
     "Only",
     "Operator",
     "Paused",
+    "Predecessor",
     "Remote",
     "RemoteCluster",
     "Resource",

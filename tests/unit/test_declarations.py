@@ -46,7 +46,7 @@ def twice(decorator):
         (lambda app: app.reconcile(Widget, when=blocking), "must be a function of the object"),
         (lambda app: app.report(Widget, manager="m", labels=["a"]), "takes a dict of labels"),
         (lambda app: app.reconcile(Widget, reads="v1/Secret"), "write reads=['v1/Secret']"),
-        (lambda app: app.reconcile(Widget, reads=["secrets"]), "like 'apps/v1/Deployment'"),
+        (lambda app: app.reconcile(Widget, reads=["things.example.com"]), "like 'apps/v1/Deployment'"),
         (lambda app: app.reconcile(Widget, owns=["v1/Deployment"]), "is not a built-in kind"),
         (lambda app: app.lifespan(handler), "is an async generator with no arguments"),
         (lambda app: app.background(handler), "write `async def handler(ctx)`"),

@@ -68,7 +68,8 @@ SETTLED = TWO | {"currentReplicas": 2, "currentRevision": "a", "updateRevision":
     ("status", "strategy", "expected"),
     [
         (SETTLED, {}, READY),
-        ({}, {"type": "OnDelete"}, READY),
+        ({}, {"type": "OnDelete"}, WAITING),
+        (SETTLED | {"updateRevision": "newer"}, {"type": "OnDelete"}, READY),
         *((SETTLED | {count: 1}, {}, WAITING) for count in ("replicas", "readyReplicas", "currentReplicas")),
         (SETTLED | {"replicas": 3}, {}, WAITING),
         (SETTLED | {"updateRevision": "b"}, {}, WAITING),

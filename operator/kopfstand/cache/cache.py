@@ -1,7 +1,7 @@
 """The cache: all the stores that an operator's declarations call for."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from kopfstand.cache.bodies import Bodies
 from kopfstand.cache.departures import Departures
@@ -42,11 +42,21 @@ class Cache:
         )
         self.handled = {h.kind: self._store(h.kind, served, shards=shards) for h in handlers}
         self.owned = {
-            kind: self._tracker(self._store(kind, ours, operator.name)) for h in handlers for kind in h.owns
+            kind: self._tracker(self._store(kind, ours, operator.child_managers))
+            for h in handlers
+            for kind in h.owns
         }
         self.read = {
             h: {kind: self._tracker(self._read_store(kind, h.here.narrowings[kind])) for kind in h.reads}
             for h in handlers
+        }
+        # The objects among which a predecessor's children are, as they do not have our label.
+        unlabelled = Narrowing(selector_of(f"!{OPERATOR_LABEL}"), metadata=True)
+        self.inherited = {
+            kind: self._tracker(self._store(kind, unlabelled))
+            for h in handlers
+            for kind, reach in h.reach.items()
+            if operator.earlier_managers and reach.beside
         }
         # The Secrets that may hold the kubeconfigs of other clusters.
         self.kubeconfigs = (
@@ -74,6 +84,7 @@ class Cache:
     def needed_by(self, handler: Handler) -> set[Store]:
         """The stores that a handler's passes can look at."""
         trackers = [self.owned[kind] for kind in handler.owns] + [*self.read[handler].values()]
+        trackers += [self.inherited[kind] for kind in handler.owns if kind in self.inherited]
         trackers += [self.kubeconfigs] if self.kubeconfigs and handler.remote else []
         stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
         return stores | {self.namespaces} if self.namespaces else stores
@@ -92,7 +103,7 @@ class Cache:
         self,
         kind: Kind,
         narrowing: Narrowing,
-        field_manager: str | None = None,
+        field_managers: Sequence[str] = (),
         fetches_bodies: bool = False,
         shards: int = 1,
     ) -> Store:
@@ -103,7 +114,7 @@ class Cache:
             stores[narrowing] = Store(
                 kind,
                 narrowing,
-                field_manager=field_manager,
+                field_managers=field_managers,
                 fetches_bodies=fetches_bodies,
                 shards=shards,
                 indexes=indexes,

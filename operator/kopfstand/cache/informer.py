@@ -21,6 +21,7 @@ from kopfstand.client.api import Api, Scope
 from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, Unavailable, is_outage
 from kopfstand.declarations.settings import Settings
+from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.kinds import Key, key_of
 from kopfstand.telemetry.outages import OutageLog
 
@@ -157,6 +158,9 @@ class Informer:
             page = [store.snapshot_of(item) for item in items]
             store.on_page(partition, page)
             snapshots += page
+        if store.is_read and is_custom(store.kind):
+            served = await self.api.discovery.find(store.kind.api_version, store.kind.name)
+            store.has_status = "status" in served.subresources
         store.on_list(partition, snapshots, int(version))
         self._must_list = False
         store.set_sync(partition, Sync.CURRENT)

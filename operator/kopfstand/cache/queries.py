@@ -71,7 +71,7 @@ class Tracker:
     """The queries on one store."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, store.is_read = store, True
         self._filed: dict[Query | StateQuery, _Filed] = {}
         self._buckets: dict[Hashable, dict[Query | StateQuery, set[Reader]]] = {}
         store.listeners.append(self._on_change)

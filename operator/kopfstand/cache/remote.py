@@ -209,7 +209,7 @@ class Connections:
         store = Store(
             kind,
             wanted.narrowing,
-            field_manager=operator.name if wanted.is_owned else None,
+            field_managers=operator.child_managers if wanted.is_owned else (),
             fetches_bodies=not wanted.is_owned and is_bulky(operator, kind, wanted.narrowing),
             indexes=[index for index in operator.indexes if kind_of(index.cls) == kind],
             is_optional=True,

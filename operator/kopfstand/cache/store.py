@@ -63,14 +63,14 @@ class Store:
         kind: Kind,
         narrowing: Narrowing,
         *,
-        field_manager: str | None = None,
+        field_managers: Sequence[str] = (),
         fetches_bodies: bool = False,
         shards: int = 1,
         indexes: Sequence[Index[Any]] = (),
         is_optional: bool = False,
         is_guessed: bool = False,
     ) -> None:
-        """Snapshots keep the `managedFields` of `field_manager`, beside those of the writers of status.
+        """Snapshots keep the `managedFields` of `field_managers`, beside those of the writers of status.
 
         One that `fetches_bodies` watches only metadata, and its readers fetch the rest. The operator can run
         without a kind that `is_optional`. The plural and scope of one that `is_guessed` were not declared.
@@ -94,7 +94,12 @@ class Store:
         self.listeners: list[Callable[[Change], None]] = []
         # These hear of each change of a partition's state, with the state that it had before.
         self.sync_listeners: list[Callable[[Partition, Sync], None]] = []
-        self._field_manager = field_manager
+        # Whether this is a custom kind with the status subresource. It is asked only if someone reads the
+        # store.
+        self.has_status, self.is_read = False, False
+        # What passes have learnt about an object, for as long as it exists.
+        self.notes: dict[Key, Any] = {}
+        self._field_managers = field_managers
         # The objects whose cached version came from an echo that the watch has not reached yet.
         self._ahead: set[Key] = set()
         self._tombstones: dict[str, _Tombstone] = {}
@@ -136,7 +141,7 @@ class Store:
         known = self.objects.get(key_of(obj))
         if known and known.version == int(metadata["resourceVersion"]) and known.uid == metadata["uid"]:
             return known
-        return Snapshot(self.visible_part(obj), self._field_manager)
+        return Snapshot(self.visible_part(obj), *self._field_managers)
 
     def visible_part(self, obj: Json) -> Json:
         """As much of an object as this store keeps."""
@@ -238,6 +243,7 @@ class Store:
             self.objects[key] = new
         else:
             del self.objects[key]
+            self.notes.pop(key, None)
         change = Change(key, old, new, self.facets.update(key, old, new), relisted)
         for listener in self.listeners:
             listener(change)

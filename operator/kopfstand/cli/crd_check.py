@@ -5,6 +5,7 @@ import asyncio
 import click
 
 from kopfstand.cli.crd_sources import CLUSTER, installed, read_source
+from kopfstand.cli.objects import cluster_options
 from kopfstand.manifests.crd.compatibility import breaking_changes
 from kopfstand.model.errors import UsageError
 
@@ -15,6 +16,7 @@ from kopfstand.model.errors import UsageError
 @click.option(
     "--accept", multiple=True, metavar="CHANGE", help="A reported line, or its part before the colon."
 )
+@cluster_options
 def crd_check(old: str, new: str, accept: tuple[str, ...]) -> None:
     """Fail on CRD changes that would break stored objects or clients.
 

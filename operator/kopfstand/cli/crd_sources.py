@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from kopfstand.client.client import Client
+from kopfstand.cli.objects import chosen_client
 from kopfstand.client.errors import NotFound
 from kopfstand.manifests.crd.reading import SUFFIXES, content_of, read_crds, require_small
 from kopfstand.model.errors import UsageError
@@ -60,7 +60,7 @@ def _from_git(source: str, other: str) -> list[tuple[str, bytes]]:
 async def installed(names: Iterable[str]) -> dict[str, Json]:
     """Those of the named CRDs that the cluster has."""
     crds = {}
-    async with Client() as client:
+    async with chosen_client() as client:
         for name in names:
             with contextlib.suppress(NotFound):
                 crds[name] = await client.get(CRD, name)

@@ -5,13 +5,15 @@ import datetime
 from collections import defaultdict
 
 from kopfstand.cli.finalizers import holders_of_finalizers
+from kopfstand.cli.objects import chosen_client
 from kopfstand.cli.recorded import report_on_record
 from kopfstand.client.api import Api, Scope
-from kopfstand.client.client import Client, api_of
+from kopfstand.client.client import api_of
 from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.client.target import key_in, resolve
 from kopfstand.leases.roster import parse_members
+from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.data import NO_DATA, data_in, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
@@ -35,7 +37,7 @@ _REQUESTS_AT_ONCE = 8
 
 async def diagnose(spelled: str, name: str, namespace: str | None) -> Json:
     """The report that `kopfstand why` prints."""
-    async with Client() as client:
+    async with chosen_client() as client:
         api = api_of(client)
         kind = await resolve(api, spelled)
         key = key_in(api, kind, namespace, name)
@@ -115,7 +117,9 @@ class _Diagnosis:
 
     async def _node(self, kind: Kind, obj: Json, above: frozenset[str]) -> Json:
         key, uid = key_of(obj), obj["metadata"]["uid"]
-        unready = unreadiness(obj, self._now)
+        served = await self._api.discovery.find(kind.api_version, kind.name)
+        has_status = is_custom(kind) and "status" in served.subresources
+        unready = unreadiness(obj, self._now, [(kind.api_version, kind.name)] * has_status)
         below = [
             (k, item) for k, item in self._dependents[uid] if item["metadata"]["uid"] not in above | {uid}
         ]

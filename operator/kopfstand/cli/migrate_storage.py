@@ -8,17 +8,17 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from kopfstand.cli.objects import chosen_client, cluster_options
 from kopfstand.cli.ownership import restated
 from kopfstand.client.api import Api, Scope
-from kopfstand.client.client import Client, api_of
+from kopfstand.client.client import api_of
 from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import ApiError, Conflict, NoSuchKind, NotFound
 from kopfstand.client.target import resolve
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key, Kind, key_of
+from kopfstand.model.kinds import CRD, Key, Kind, key_of
 
-_CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 _MANAGER = "kopfstand-migrate"
 _ATTEMPTS, _AT_ONCE = 20, 8
 
@@ -28,6 +28,7 @@ _ATTEMPTS, _AT_ONCE = 20, 8
 @click.option(
     "--skip", multiple=True, metavar="RESOURCE", help="Do not look for children of this plural.group."
 )
+@cluster_options
 def migrate_storage(kind: str, skip: tuple[str, ...]) -> None:
     """Rewrite every object of KIND in the storage version, so that its other versions can be removed.
 
@@ -40,11 +41,11 @@ def migrate_storage(kind: str, skip: tuple[str, ...]) -> None:
 
 
 async def _migrate(spelled: str, skip: tuple[str, ...], progress: Progress) -> str:
-    async with Client() as client:
+    async with chosen_client() as client:
         api = api_of(client)
         kind = await resolve(api, spelled)
         try:
-            crd = await api.get(_CRD, Key("", kind.resource))
+            crd = await api.get(CRD, Key("", kind.resource))
         except NotFound:
             raise UsageError(f"{kind.resource} is not a custom resource") from None
         [stored] = [version for version in crd["spec"]["versions"] if version["storage"]]
@@ -167,9 +168,9 @@ class _Migration:
         return await self._api.write("merge", kind, key_of(obj), guarded, manager=_MANAGER)
 
     async def _trim(self) -> None:
-        now = await self._api.get(_CRD, key_of(self._crd))
+        now = await self._api.get(CRD, key_of(self._crd))
         if now["metadata"]["generation"] != self._crd["metadata"]["generation"]:
             raise UsageError("the CRD changed meanwhile, so storedVersions is unchanged: run this again")
         version = {"resourceVersion": now["metadata"]["resourceVersion"]}
         patch = {"metadata": version, "status": {"storedVersions": [self._kind.version]}}
-        await self._api.write("merge", _CRD, key_of(now), patch, subresource="status", manager=_MANAGER)
+        await self._api.write("merge", CRD, key_of(now), patch, subresource="status", manager=_MANAGER)

@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from kopfstand.cli.crd_sources import CLUSTER, CRD, read_source
-from kopfstand.client.client import Client
+from kopfstand.cli.objects import chosen_client, cluster_options
 from kopfstand.manifests.models import module_for
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -14,6 +14,7 @@ from kopfstand.model.json import Json
 @click.command()
 @click.argument("source")
 @click.argument("kinds", nargs=-1, metavar="[KIND]...")
+@cluster_options
 def models(source: str, kinds: tuple[str, ...]) -> None:
     """Print typed models for the CRDs in SOURCE, which is a file, a folder or `cluster`.
 
@@ -39,5 +40,5 @@ def _names(crd: Json) -> set[str]:
 
 
 async def _all_installed() -> dict[str, Json]:
-    async with Client() as client:
+    async with chosen_client() as client:
         return {crd["metadata"]["name"]: crd for crd in await client.list(CRD)}

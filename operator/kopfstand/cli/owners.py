@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from kopfstand.cli.objects import kind_and_name, namespace_option
-from kopfstand.client.client import Client
+from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
 from kopfstand.model.json import Json
 from kopfstand.status.ownership import FieldOwner, field_owners
 
@@ -18,6 +17,7 @@ from kopfstand.status.ownership import FieldOwner, field_owners
 @click.argument("target", metavar="KIND/NAME")
 @namespace_option
 @click.option("-o", "--output", type=click.Choice(["tree", "json"]), default="tree", show_default=True)
+@cluster_options
 def owners(target: str, namespace: str | None, output: str) -> None:
     """Show which manager owns which field of an object."""
     obj = asyncio.run(_get(*kind_and_name(target), namespace))
@@ -33,7 +33,7 @@ def owners(target: str, namespace: str | None, output: str) -> None:
 
 
 async def _get(kind: str, name: str, namespace: str | None) -> Json:
-    async with Client() as client:
+    async with chosen_client() as client:
         return await client.get(kind, name, namespace)
 
 

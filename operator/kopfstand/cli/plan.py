@@ -9,12 +9,13 @@ import orjson
 
 from kopfstand.cli.diff import diff_lines
 from kopfstand.cli.loading import load_source, module_option
-from kopfstand.cli.objects import kind_and_name, namespace_option
-from kopfstand.client.client import Client, api_of
+from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
+from kopfstand.client.client import api_of
 from kopfstand.client.target import key_in, resolve
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.names import KOPF_PREFIX
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.site import cluster_called
 from kopfstand.reconcile.gate import Motive
@@ -29,6 +30,7 @@ from kopfstand.status.record import body_without_record
 @module_option
 @namespace_option
 @click.option("-A", "--all-namespaces", is_flag=True, help="Let the handler read other namespaces too.")
+@cluster_options
 def plan(
     arguments: tuple[str, ...], modules: tuple[str, ...], namespace: str | None, all_namespaces: bool
 ) -> None:
@@ -51,7 +53,7 @@ def plan(
 async def _plan(
     operator: Declarations, spelled: str, name: str, namespace: str | None, everywhere: bool
 ) -> list[PassResult]:
-    async with Client() as client:
+    async with chosen_client() as client:
         api = api_of(client)
         served = await resolve(api, spelled)
         kinds = [handler.kind for handler in operator.handlers if handler.kind.resource == served.resource]
@@ -69,7 +71,13 @@ def _show(plan: PassResult) -> None:
     click.secho(f"{plan.handler.field_manager}: {ending}", bold=True)
     if outcome and outcome.raised:
         click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
-    sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
+    sections = [
+        (
+            f"~ {plan.handler.kind.describe(plan.first.key)}",
+            _own(plan.first, plan.first),
+            _own(plan.refinalized or plan.first, plan.latest),
+        )
+    ]
     for change in plan.children:
         kind, key, before, after = change[:4]
         removal = "- {} (delete)" if change.motive is Motive.ASKED else "- {} (prune)"
@@ -104,10 +112,13 @@ def _show(plan: PassResult) -> None:
         click.echo("No changes.")
 
 
-def _own(obj: Snapshot) -> Json | None:
-    """The parts of an object that a pass writes."""
+def _own(obj: Snapshot, reported: Snapshot) -> Json | None:
+    """The parts of an object that a pass writes, with the status of the `reported` version."""
     parts = {
+        "annotations": [
+            name for name in obj.parse()["metadata"].get("annotations", ()) if name.startswith(KOPF_PREFIX)
+        ],
         "finalizers": list(obj.finalizers),
-        "status": orjson.loads(body_without_record(obj)).get("status"),
+        "status": orjson.loads(body_without_record(reported)).get("status"),
     }
     return {name: part for name, part in parts.items() if part} or None

@@ -5,12 +5,12 @@ import contextlib
 
 import click
 
-from kopfstand.cli.objects import namespace_option
-from kopfstand.client.api import Scope
-from kopfstand.client.client import Client, api_of
-from kopfstand.client.errors import NotFound
+from kopfstand.cli.objects import chosen_client, cluster_options, namespace_option
+from kopfstand.client.api import Api, Scope
+from kopfstand.client.client import api_of
+from kopfstand.client.errors import Forbidden, NotFound
 from kopfstand.client.target import key_in, resolve
-from kopfstand.model.kinds import Kind
+from kopfstand.model.kinds import CRD, Key, Kind
 from kopfstand.model.names import finalizer_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.finalizer import set_finalizer
@@ -22,6 +22,7 @@ from kopfstand.reconcile.finalizer import set_finalizer
 @namespace_option
 @click.option("-A", "--all-namespaces", is_flag=True)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@cluster_options
 def release(target: str, operator: str, namespace: str | None, all_namespaces: bool, yes: bool) -> None:
     """Remove one operator's finalizer, and no other, from objects whose operator is gone.
 
@@ -46,17 +47,26 @@ async def _find(
     target: str, finalizer: str, namespace: str | None, everywhere: bool
 ) -> tuple[Kind, str, list[Snapshot]]:
     spelled, _, name = target.partition("/")
-    async with Client() as client:
+    async with chosen_client() as client:
         api = api_of(client)
-        kind = await resolve(api, spelled)
+        kind = await _as_stored(api, await resolve(api, spelled))
         where = "" if everywhere else key_in(api, kind, namespace, "")[0]
         pages = api.pages(Scope(kind, where, metadata_only=True))
         found = [Snapshot(item) async for items, _ in pages for item in items]
     return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key.name)]
 
 
+async def _as_stored(api: Api, kind: Kind) -> Kind:
+    """The kind at its storage version, which needs no converter. That has gone with the operator."""
+    with contextlib.suppress(NotFound, Forbidden):
+        for version in (await api.get(CRD, Key("", kind.resource)))["spec"]["versions"]:
+            if version["storage"] and version["served"]:
+                return kind._replace(version=version["name"])
+    return kind
+
+
 async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:
-    async with Client() as client:
+    async with chosen_client() as client:
         for obj in held:
             with contextlib.suppress(NotFound):
                 await set_finalizer(api_of(client), kind, obj, finalizer, False, "kopfstand-release")

@@ -9,7 +9,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from kopfstand.cli.diagnosis import diagnose
-from kopfstand.cli.objects import kind_and_name, namespace_option
+from kopfstand.cli.objects import cluster_options, kind_and_name, namespace_option
 from kopfstand.cli.recorded import external_line, workflow_lines
 from kopfstand.model.json import Json
 from kopfstand.telemetry.logs import on_one_line
@@ -19,6 +19,7 @@ from kopfstand.telemetry.logs import on_one_line
 @click.argument("target", metavar="KIND/NAME")
 @namespace_option
 @click.option("-o", "--output", type=click.Choice(["tree", "json"]), default="tree", show_default=True)
+@cluster_options
 def why(target: str, namespace: str | None, output: str) -> None:
     """Show why an object is, or is not, ready.
 

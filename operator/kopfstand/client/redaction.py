@@ -8,6 +8,7 @@ Names of fields and keys of list items remain, as they are what a reader needs.
 
 import base64
 import binascii
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -24,6 +25,12 @@ _SHORTEST = 4
 _MOST_CAUSES, _LONGEST_TEXT = 10, 600
 _QUOTING = re.compile("(Invalid value|Unsupported value|Duplicate value|Not found|Too many): ")
 _TYPED_PATCH = re.compile(r"failed to create typed patch object \([^)]*\): (?:errors:)?")
+_ESCALATION = "is attempting to grant RBAC permissions not currently held:"
+# In a built-in kind these fields hold the server's own words, like "Always" and "watch".
+_VOCABULARY = re.compile(
+    r"type|kind|apiVersion|apiGroups?|resources|verbs|protocol|operator|effect|scheme|\w+(Policy|Modes?|Type)"
+)
+_FREE_FORM = "data", "stringData", "binaryData", "annotations", "labels", "parameters"
 _ITEM_KEY = re.compile(r"(\[\w+=[^\]]*\])")
 
 
@@ -39,6 +46,8 @@ def redacted(error: E, subject: str, *objects: Json) -> E:
     else:
         lines = [_masked(without_value(_headline(str(error))), values)]
     text = "; ".join(list(dict.fromkeys(lines))[:_MOST_CAUSES])
+    if _ESCALATION in str(error):
+        text = _rights_lacking(str(error).partition(_ESCALATION)[2])
     details = {**error.details, "causes": causes} if causes else error.details
     safe = type(error)(
         f"the server refused {subject}: {text}",
@@ -48,6 +57,27 @@ def redacted(error: E, subject: str, *objects: Json) -> E:
     )
     safe._is_redacted, safe._is_by_admission = True, is_by_admission(error)
     return safe
+
+
+def _rights_lacking(listed: str) -> str:
+    """The server lets nobody grant a right that they lack.
+
+    It lists those like `{Verbs:["get" "list"], ...}`.
+    """
+    calls = []
+    for rule in re.findall(r"\{(.*?)\}", listed):
+        parts = {name: re.findall('"(.*?)"', values) for name, values in re.findall(r"(\w+):\[(.*?)\]", rule)}
+        for group, resource in itertools.product(parts.get("APIGroups", ()), parts.get("Resources", ())):
+            plural, _, subresource = resource.partition("/")
+            words = [f"{plural}.{group}".rstrip("."), *parts.get("Verbs", ())]
+            options = {"subresource": subresource, "names": parts.get("ResourceNames")}
+            arguments = [
+                *map(repr, words),
+                *(f"{name}={value!r}" for name, value in options.items() if value),
+            ]
+            calls.append(f"app.allow({', '.join(arguments)})")
+    lacking = "; ".join(calls[:_MOST_CAUSES]) or " ".join(listed.split())[:_LONGEST_TEXT]
+    return f"the operator cannot grant rights that it lacks itself, so add {lacking}"
 
 
 def is_redacted(error: BaseException) -> bool:
@@ -107,7 +137,9 @@ def _texts_of(obj: Json) -> Iterator[str]:
     content = {
         key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")
     }
-    texts = [*_leaves(content), *_leaves(metadata.get("annotations"))]
+    group = obj.get("apiVersion", "custom.kind/").rpartition("/")[0]
+    is_builtin = "." not in group or group.endswith(".k8s.io")
+    texts = [*_leaves(content, is_builtin), *_leaves(metadata.get("annotations"))]
     if obj.get("kind") == "Secret":
         texts += [*filter(None, map(_decoded, _leaves(obj.get("data"))))]
     for text in texts:
@@ -121,10 +153,14 @@ def _texts_of(obj: Json) -> Iterator[str]:
             yield from (form for form in forms if len(form) >= _SHORTEST)
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
+def _leaves(value: Any, skips_vocabulary: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if not (skips_vocabulary and _VOCABULARY.fullmatch(name)):
+                yield from _leaves(item, skips_vocabulary and name not in _FREE_FORM)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item, skips_vocabulary)
     elif value is not None and not isinstance(value, bool):
         yield str(value)
 

@@ -67,7 +67,10 @@ def describe_child_fight(change: ChildChange) -> str:
     if change.rivals:
         managers = ", ".join(sorted({repr(rival.manager) for rival in change.rivals}))
         fields = ", ".join(sorted({rival.field for rival in change.rivals})[:5])
-        return f"The field manager {managers} keeps changing {fields} of {child}, so repairs are slowed."
+        return (
+            f"The field manager {managers} keeps changing {fields} of {child}, so repairs are slowed. "
+            "If that is a list which both add to, name it in ctx.apply(..., shared=[...])."
+        )
     return (
         f"{child} has to be written again and again, so that is slowed. Someone keeps removing it or its "
         "fields, a second copy of this operator is running, or the handler states something new on each pass."

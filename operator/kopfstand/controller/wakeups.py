@@ -167,7 +167,7 @@ class Wakeups:
         if not new or self._is_first_list(self._store, key) or not self._share.includes(new.uid):
             return
         self._reconciler.notice(new)
-        if not old or not change.is_status_only or self._lost_finalizer(old, new):
+        if not old or not change.is_status_only or self._finalizers_need_work(old, new):
             if old and old.generation != new.generation:
                 self._retries.reset_backoff(key)
                 self._child_fights.pop(key, None)
@@ -199,10 +199,12 @@ class Wakeups:
             )
             self._announcer.warn(obj, "FinalizerStranded", message)
 
-    def _lost_finalizer(self, old: Snapshot, new: Snapshot) -> bool:
+    def _finalizers_need_work(self, old: Snapshot, new: Snapshot) -> bool:
         name = self._reconciler.operator.finalizer
         lost = name in old.finalizers and name not in new.finalizers
-        return lost and self._handler.needs_finalizer and not new.deleting
+        earlier = self._reconciler.operator.earlier_finalizers
+        has_inherited = any(name in new.finalizers and name not in old.finalizers for name in earlier)
+        return has_inherited or (lost and self._handler.needs_finalizer and not new.deleting)
 
     def _on_child(self, kind: Kind, change: Change) -> None:
         first_list = self._is_first_list(self._cache.owned[kind].store, change.key)

@@ -9,6 +9,7 @@ from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.places import Reach
+from kopfstand.declarations.predecessor import Predecessor
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wake_calls import WakeListener
@@ -143,6 +144,7 @@ class Declarations:
     name: str
     migrate_from: tuple[str, ...] = ()
     settings: Settings = field(default_factory=Settings)
+    replaces: Predecessor | None = None
     handlers: list[Handler] = field(default_factory=list)
     indexes: list[Index[Any]] = field(default_factory=list)
     webhooks: list[Webhook] = field(default_factory=list)
@@ -159,6 +161,10 @@ class Declarations:
     def __post_init__(self) -> None:
         self.slug = slug(self.name)
         self.finalizer = finalizer_of(self.name)
+        self.earlier_managers = self.replaces._managers if self.replaces else ()
+        # Those whose fields on a child we need to know.
+        self.child_managers = self.name, *self.earlier_managers
+        self.earlier_finalizers = self.replaces._finalizers if self.replaces else ()
 
     def handler_for(self, kind: Kind, field_manager: str) -> Handler | None:
         """The handler that writes to `kind` under this field manager, if there is one."""

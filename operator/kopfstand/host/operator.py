@@ -8,13 +8,14 @@ from kopfstand.declarations import checks
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
 from kopfstand.declarations.places import Owned, Readable
+from kopfstand.declarations.predecessor import Predecessor
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.wake_calls import Wake
 from kopfstand.host.kopf_errors import with_kopf_errors
 from kopfstand.host.lifecycle import Host
 from kopfstand.host.reporting import reported
 from kopfstand.host.signatures import HandlerFn, StatusDecorator
-from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.codec.convert import builtin_named, kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.names import checked_manager
 from kopfstand.model.resource import Resource
@@ -33,7 +34,9 @@ Explanation = Callable[[E], NotReady | Stalled | None]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
 BackgroundFn = Callable[[BackgroundContext], Awaitable[None]]
 
-_VERBS = re.compile("get|list|watch|create|update|patch|delete(collection)?|use|bind|escalate|approve|sign")
+_VERBS = re.compile(
+    "get|list|watch|create|update|patch|delete(collection)?|use|bind|escalate|approve|sign|impersonate"
+)
 
 
 class Operator:
@@ -44,6 +47,7 @@ class Operator:
             These are stored on your objects, so never change it.
         migrate_from: The field managers that wrote status before, whose fields it takes over, like
             `["kopf"]`.
+        replaces: The operator that came before, whose status, children and finalizers it takes over.
         settings: How it runs. A variable in the environment overrides each setting.
 
     Example:
@@ -51,11 +55,17 @@ class Operator:
     """
 
     def __init__(
-        self, name: str, *, migrate_from: Collection[str] = (), settings: Settings | None = None
+        self,
+        name: str,
+        *,
+        migrate_from: Collection[str] = (),
+        settings: Settings | None = None,
+        replaces: Predecessor | None = None,
     ) -> None:
-        self._declared = Declarations(
-            checked_manager(name), checked_legacy(migrate_from), settings or Settings()
-        )
+        if not isinstance(replaces, Predecessor | None):
+            raise UsageError("replaces= takes a Predecessor, like replaces=Predecessor.kopf()")
+        legacy = (*checked_legacy(migrate_from), *(replaces._managers if replaces else ()))
+        self._declared = Declarations(checked_manager(name), legacy, settings or Settings(), replaces)
         self._host = Host(self._declared)
 
     @property
@@ -389,7 +399,8 @@ class Operator:
         """Add rights to the generated RBAC, for `ctx.client` or for plain kopf handlers.
 
         Args:
-            kind: A class. A namespaced kind that has no class is given as "plural.group".
+            kind: A class, or a name like "apps/v1/Deployment" or "deployments.apps". A custom kind that is
+                given by name counts as namespaced.
             verbs: Each verb that is allowed, like "get" or "delete".
             subresource: Grant the verbs on this subresource, and not on the object.
             names: Grant the verbs only on the objects with these names.
@@ -399,13 +410,13 @@ class Operator:
         """
         if not verbs or not all(map(_VERBS.fullmatch, verbs)) or isinstance(names, str):
             raise UsageError("name each verb, and give names= as a list: app.allow(V1Pod, 'get', 'delete')")
-        if isinstance(kind, str):
+        if isinstance(kind, str) and "/" not in kind and not builtin_named(kind):
             if not re.fullmatch("[a-z][-a-z0-9.]*", kind):
                 raise UsageError(f"{kind!r} is not a resource: write its plural and group, like 'jobs.batch'")
             plural, _, group = kind.partition(".")
             namespaced = True
         else:
-            group, _, _, plural, namespaced = kind_of(kind)
+            group, _, _, plural, namespaced = kind_and_class(kind)[0]
         resource = f"{plural}/{subresource}" if subresource else plural
         self._declared.grants.append(Grant(group, resource, verbs, namespaced, tuple(names)))
 

@@ -77,8 +77,15 @@ class _Module:
         version = max(served, key=lambda version: bool(version.get("storage")))
         schema = (version.get("schema") or {}).get("openAPIV3Schema") or {}
         fields = dict(schema.get("properties") or {})
+        wanted = fields.pop("spec", {"type": "object"})
+        # A spec that may be empty stands for one that is absent too.
+        is_optional = (
+            "spec" not in (schema.get("required") or ())
+            and "default" not in wanted
+            and wanted.get("required")
+        )
         parts = [
-            self._type(fields.pop("spec", {"type": "object"}), [name, "Spec"]),
+            self._type(wanted, [name, "Spec"]) + " | None" * bool(is_optional),
             self._status(fields.pop("status", {"type": "object"}), name),
         ]
         others = {
@@ -103,6 +110,8 @@ class _Module:
             },
             [name],
         )
+        if is_optional:
+            body = body.removesuffix("    pass\n") + _wrapped("spec", parts[0], " = None")
         self._blocks.append(
             f"class {name}(\n" + "".join(f"    {argument},\n" for argument in arguments) + f"):\n{body}"
         )

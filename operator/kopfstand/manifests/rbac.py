@@ -31,7 +31,11 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         yield _grant(kind, *_READ)
         if issubclass(handler.cls, Resource) or hasattr(handler.cls, "status"):
             yield _grant(kind, "patch", subresource="status")
-        if handler.needs_finalizer or operator.legacy_of(handler):
+        if (
+            handler.needs_finalizer
+            or operator.legacy_of(handler)
+            or (operator.replaces and not handler.is_report)
+        ):
             yield _grant(kind, "patch")
         if handler.owns:
             # For blockOwnerDeletion, where the server enforces it. It allows no request of its own.

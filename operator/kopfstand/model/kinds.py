@@ -59,6 +59,7 @@ CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps", True)
 NAMESPACE = Kind("", "v1", "Namespace", "namespaces", False)
 EVENT = Kind("", "v1", "Event", "events", True)
 JOB = Kind("batch", "v1", "Job", "jobs", True)
+CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
 # Every cluster has this namespace for life, so its uid serves as the cluster's.
 HUB_NAMESPACE = "kube-system"

@@ -36,6 +36,11 @@ MEMBERS_ANNOTATION = "kopfstand.dev/members"
 SHARD_ANNOTATION = "kopfstand.dev/shard"
 # On a shard's Lease: that the claim of the holder named here ends with its membership.
 CLAIM_ANNOTATION = "kopfstand.dev/claim"
+# On a child with `shared=`: the items that we last stated in each shared list.
+SHARED_ANNOTATION = "kopfstand.dev/shared"
+# What a plain kopf operator leaves on its objects.
+KOPF_PREFIX = "kopf.zalando.org/"
+KOPF_FINALIZER = f"{KOPF_PREFIX}KopfFinalizerMarker"
 # kubectl's, which holds a copy of the whole object.
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

@@ -57,14 +57,14 @@ class Snapshot:
         "version",
     )
 
-    def __init__(self, obj: Json, manager: str | None = None) -> None:
-        """Of `managedFields`, keep the writers of status and `manager`."""
+    def __init__(self, obj: Json, *managers: str) -> None:
+        """Of `managedFields`, keep the writers of status and these `managers`."""
         try:
-            self._fill(obj, manager)
+            self._fill(obj, managers)
         except orjson.JSONEncodeError:
-            self._fill(writable(obj), manager)
+            self._fill(writable(obj), managers)
 
-    def _fill(self, obj: Json, manager: str | None) -> None:
+    def _fill(self, obj: Json, managers: tuple[str, ...]) -> None:
         metadata = dict(obj["metadata"])
         entries = metadata.pop("managedFields", ())
         self.key = Key(metadata.get("namespace", ""), metadata["name"])
@@ -87,7 +87,7 @@ class Snapshot:
             [
                 (entry.get("manager"), entry["operation"], entry.get("subresource", ""), fields)
                 for entry in entries
-                if "f:status" in (fields := entry.get("fieldsV1", {})) or entry.get("manager") == manager
+                if "f:status" in (fields := entry.get("fieldsV1", {})) or entry.get("manager") in managers
             ]
         )
         # Changes with everything that a handler should react to, and not with status.

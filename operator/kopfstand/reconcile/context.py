@@ -103,6 +103,7 @@ class Context:
         orphan: bool = False,
         update: Update = "apply",
         initial: Sequence[str] = (),
+        shared: Sequence[str] = (),
     ) -> T: ...
 
     async def apply(
@@ -114,6 +115,7 @@ class Context:
         orphan: bool = False,
         update: Update = "apply",
         initial: Sequence[str] = (),
+        shared: Sequence[str] = (),
     ) -> Any:
         """State a child, of a kind in `owns=`, and return the live object.
 
@@ -132,6 +134,9 @@ class Context:
             initial: Paths at which the stated value is used only while the live child has none, like
                 `["data.password"]`. They are spelled as on the wire, and `*` is any item of a list. A
                 Secret's `string_data` counts as `data`.
+            shared: Paths of lists that the server treats as one value, and that others add to, like
+                `["imagePullSecrets"]`. Your items are kept there until you stop stating them, and theirs
+                stay.
 
         Raises:
             ChildNotOwned: The name is taken by an object that this owner may not have.
@@ -141,7 +146,7 @@ class Context:
         Example:
             config = await ctx.apply(V1ConfigMap(data={"text": "Hello"}))
         """
-        return await self._children.apply(child, Options(keep, adopt, orphan, update, initial))
+        return await self._children.apply(child, Options(keep, adopt, orphan, update, initial, shared))
 
     async def delete(self, child: Any) -> None:
         """Delete one of this object's children on purpose, even one that is kept or protected.
@@ -239,7 +244,9 @@ class Context:
             self.not_ready("DependencyMissing", "An object that is required does not exist.")
             return False
         body = to_dict(obj)
-        if not (unready := unreadiness(body, datetime.datetime.now(datetime.UTC))):
+        if not (
+            unready := unreadiness(body, datetime.datetime.now(datetime.UTC), self._journal.kinds_with_status)
+        ):
             return True
         kind, metadata = body.get("kind", "Object"), body.get("metadata", {})
         subject = f"{kind} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"

@@ -95,6 +95,8 @@ class Deletions:
     async def _owner_changed(self, motive: Motive) -> bool:
         scene = self._scene
         seen, now = scene.owner.seen, await scene.owner.require_living(scene.api)
+        if scene.is_dry_run:
+            return False  # The server lacks what the plan has done to the owner so far.
         # A filter can look at the status, which is no part of the inputs.
         return now.inputs != seen.inputs or (
             motive is Motive.LET_GO and selection_differs(scene.handler, seen, now)

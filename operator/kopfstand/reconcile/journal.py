@@ -45,9 +45,13 @@ class Journal:
         self.held: dict[str, Decision] = {}
         # Whether the pass has begun to undo our work on an object that is no longer selected.
         self.is_letting_go = False
+        # The API version and name of each custom kind that the pass has met, and that has a status to wait
+        # for.
+        self.kinds_with_status: set[tuple[str, str]] = set()
         self.externals: list[ExternalChange] = []
         self.step: str | None = None
         self.awaits_outside = False
+        self.refinalized: Snapshot | None = None
         # The errors that calls to the outside have raised, and the secrets that those errors may quote.
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.secrets: set[str] = set()

@@ -16,6 +16,7 @@ from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.declarations.operator import Function
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import InvalidObject, text_of
+from kopfstand.model.names import KOPF_FINALIZER
 from kopfstand.reconcile.children.children import Children, why_deferred
 from kopfstand.reconcile.children.cluster import ClusterHome
 from kopfstand.reconcile.children.outside import OutsideHome
@@ -124,7 +125,7 @@ class Pass:
 
     @property
     def _holds_finalizer(self) -> bool:
-        return not self._handler.is_report and self._finalizer.is_held
+        return not self._handler.is_report and self._scene.operator.finalizer in self._subject.seen.finalizers
 
     async def _let_go(self) -> Outcome | None:
         """Undo all that we did for an object that is no longer selected, if the gate allows all of it."""
@@ -202,7 +203,7 @@ class Pass:
         record = self._scene.recorder.current
         # What a new release has stopped declaring is still there.
         wanted = self._handler.needs_finalizer or (record.has_children and self._finalizer.is_held)
-        if wanted == self._finalizer.is_held:
+        if self._finalizer.is_settled(wanted):
             return False
         try:
             await self._finalizer.set(wanted)
@@ -217,8 +218,11 @@ class Pass:
 
     async def _clean_up(self) -> Outcome | None:
         handler, status = self._handler, self._status
-        if handler.is_report or not self._finalizer.is_held:
+        if handler.is_report:
             return None
+        # The predecessor's finalizer on an object that we do not select may be another successor's to remove.
+        if not self._holds_finalizer and not (self._finalizer.is_inherited and not self._is_unselected()):
+            return self._why_stuck()
         recorder = self._scene.recorder
         if recorder.current.has_children and self._subject.is_orphaning:
             await recorder.change(lambda record: record.but(orphaned=True))
@@ -234,8 +238,13 @@ class Pass:
                 return outcome
             if stopped := await self._guarded(self._children.delete_outliving()):
                 return stopped
-            if len(self._subject.newest().finalizers) > 1:
-                message = "Cleanup has finished. Other finalizers still hold the object."
+            operator = self._scene.operator
+            if others := set(self._subject.newest().finalizers) - {
+                operator.finalizer,
+                *operator.earlier_finalizers,
+            }:
+                names = ", ".join(sorted(others))
+                message = f"Cleanup has finished. Other finalizers still hold the object: {names}."
                 await status.report(
                     outcome._replace(state=State.FINISHED, reason="CleanedUp", message=message)
                 )
@@ -244,6 +253,29 @@ class Pass:
         except Forbidden:
             return Outcome(State.STALLED, "FinalizerStuck", self._finalizer.advice(), after=RECHECK)
         return None
+
+    def _is_unselected(self) -> bool:
+        try:
+            return not is_selected(self._handler, self._subject.seen)
+        except InvalidObject:
+            return False
+
+    def _why_stuck(self) -> Outcome | None:
+        """Say so if kopf's finalizer holds an object, since the operator that put it there may be gone."""
+        seen = self._subject.seen
+        is_told = seen.ready and seen.ready.reason == "CleanedUp"
+        if (
+            KOPF_FINALIZER not in seen.finalizers
+            or not self._handler.gives_verdict
+            or is_told
+            or self._is_unselected()
+        ):
+            return None
+        message = (
+            f"The finalizer {KOPF_FINALIZER} holds the object. If the kopf operator that put it there is "
+            "gone, give the Operator replaces=Predecessor.kopf()."
+        )
+        return Outcome(State.UNDER_WAY, "HeldByFinalizer", message)
 
     def _warn_if_record_is_lost(self) -> None:
         kinds = [*self._handler.externals, *(kind.name for kind in self._handler.remote.owns)]

@@ -62,6 +62,7 @@ class Reads:
         """
         tracker = self._owned(kind, key.namespace)
         await self._require_list(tracker, key.namespace)
+        self._note_status(tracker.store)
         found = tracker.store.objects.get(key)
         if not found and tracker.store.is_optional:
             # While a CRD is being deleted its kind is still listed, and creating an object is refused.
@@ -80,6 +81,17 @@ class Reads:
     def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
         """The cached children of one kind whose controller has this uid."""
         return self._cache.owned[kind].store.find(Facet(By.OWNER, uid))
+
+    def inherited_by(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
+        """The metadata of what may be a predecessor's children, for the owner with this uid."""
+        if not (tracker := self._cache.inherited.get(kind)):
+            return []
+        self._depend(tracker, query := Query(None, indexed=Facet(By.OWNER, uid), status=False))
+        return tracker.answer(query)
+
+    def notes_on_children(self, kind: Kind, namespace: str) -> dict[Key, Any]:
+        """What passes have learnt about each of the operator's children of a kind."""
+        return self._owned(kind, namespace).store.notes
 
     def placed_by(self, kind: Kind, namespace: str, owner: str) -> builtins.list[Snapshot]:
         """The cached children whose placement names this owner.
@@ -168,6 +180,10 @@ class Reads:
                 self._leave_out(self._why_invalid(kind, _why_unindexed(index.cls, found[0])))
         return objects
 
+    def _note_status(self, store: Store) -> None:
+        if store.has_status:
+            self._journal.kinds_with_status.add((store.kind.api_version, store.kind.name))
+
     def _why_invalid(self, kind: Kind, problem: object) -> str:
         return str(problem)
 
@@ -180,6 +196,7 @@ class Reads:
         await self._require_list(tracker, query.namespace)
         self._depend(tracker, query)
         found, store = tracker.answer(query), tracker.store
+        self._note_status(store)
         if not store.fetches_bodies or not self._api:
             return found
         whole = await self._bodies.complete(self._api, store.kind, found)

@@ -119,6 +119,7 @@ class Reconciler:
             externals=tuple(journal.externals),
             step=journal.step,
             awaits_outside=journal.awaits_outside,
+            refinalized=journal.refinalized,
         )
 
     def our_part(self, obj: Snapshot) -> Json:

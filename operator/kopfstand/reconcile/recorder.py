@@ -114,7 +114,7 @@ class Recorder:
         to = Destination(api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of)
         onto = subject.newest()
         for _ in range(_ATTEMPTS):
-            self._require_same(onto, before_acting)
+            self._require_same(onto, before_acting and not api.dry_run)
             try:
                 written = await report_record(to, onto, wire)
             except Conflict:

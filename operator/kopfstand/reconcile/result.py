@@ -85,3 +85,5 @@ class PassResult(NamedTuple):
     step: str | None = None
     # Whether it waits for an outside resource to show or to go, of which no watch will tell.
     awaits_outside: bool = False
+    # The object as the write of its finalizers left it, which the later writes of a plan do not show.
+    refinalized: Snapshot | None = None

@@ -1,14 +1,16 @@
 """Whether an object has reached what its spec asks for, by the rules of kstatus. Pure.
 
-kstatus is the library with which Helm, Flux and kpt wait for objects. These rules follow its own, with
-one difference: kstatus calls a Job current as soon as it runs, and here a Job must have completed.
+kstatus is the library with which Helm, Flux and kpt wait for objects. These rules follow its own, but
+are stricter where kstatus is satisfied too soon: a Job must have completed, a controller must have reported
+at all, and a Ready condition must be about the present generation.
 """
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from kopfstand.model.json import Json
+from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.snapshot import conditions_in
 
 # An unschedulable Pod counts as failed from this age on.
@@ -59,20 +61,30 @@ class _View(NamedTuple):
         return Unready(f"{extra} old replicas have yet to end") if extra > 0 else None
 
 
-def unreadiness(obj: Json, now: datetime.datetime) -> Unready | None:
-    """Why an object in its wire form is not ready, or None if it is."""
+def unreadiness(
+    obj: Json, now: datetime.datetime, with_status: Container[tuple[str, str]] = ()
+) -> Unready | None:
+    """Why an object in its wire form is not ready, or None if it is.
+
+    `with_status` has the API version and the name of the custom kinds that have a status to wait for.
+    """
     metadata, spec, status = (_mapping(obj.get(part)) for part in ("metadata", "spec", "status"))
     view = _View(metadata, spec, status, {c["type"]: c for c in conditions_in(status)}, now)
     generation = metadata.get("generation")
     if metadata.get("deletionTimestamp"):
         return Unready("it is being deleted")
-    if generation is not None and status.get("observedGeneration", generation) != generation:
+    reports = status, view.conditions.get("Ready", {})
+    if generation is not None and any(
+        each.get("observedGeneration", generation) != generation for each in reports
+    ):
         return Unready(f"its controller has not yet seen generation {generation}")
+    api_version, kind = obj.get("apiVersion", ""), obj.get("kind", "")
+    if (api_version, kind) in with_status and not status.keys() - {RECORD_FIELD}:
+        return Unready("its controller has not reported on it yet")
     for type in view.conditions:
         if type in ("Reconciling", "Stalled") and view.holds(type):
             return Unready(view.says(type), failed=type == "Stalled")
-    group = obj.get("apiVersion", "").rpartition("/")[0]
-    return _RULES.get((group, obj.get("kind", "")), _any_other)(view)
+    return _RULES.get((api_version.rpartition("/")[0], kind), _any_other)(view)
 
 
 def _mapping(value: Any) -> Json:
@@ -88,6 +100,12 @@ def _any_other(view: _View) -> Unready | None:
 
 
 def _deployment(view: _View) -> Unready | None:
+    if (unready := _rollout(view)) and view.holds("ReplicaFailure"):
+        return unready._replace(why=f"{unready.why} ({view.says('ReplicaFailure')})")
+    return unready
+
+
+def _rollout(view: _View) -> Unready | None:
     reason = view.conditions.get("Progressing", {}).get("reason")
     if reason == "ProgressDeadlineExceeded":
         return Unready("its rollout has passed its progress deadline", failed=True)
@@ -106,9 +124,9 @@ def _deployment(view: _View) -> Unready | None:
 
 def _stateful_set(view: _View) -> Unready | None:
     strategy = view.spec.get("updateStrategy", {})
-    if strategy.get("type") == "OnDelete":
-        return None
-    if short := view.short_of(view.replicas, replicas="exist", readyReplicas="are ready") or view.surplus():
+    short = view.short_of(view.replicas, replicas="exist", readyReplicas="are ready") or view.surplus()
+    # With OnDelete, nothing but a person brings the pods up to date.
+    if short or strategy.get("type") == "OnDelete":
         return short
     if (partition := strategy.get("rollingUpdate", {}).get("partition")) is not None:
         return view.short_of(view.replicas - partition, updatedReplicas="are up to date")
@@ -145,17 +163,18 @@ def _pod(view: _View) -> Unready | None:
     phase = view.status.get("phase")
     if phase in ("Succeeded", "Failed") or (phase == "Running" and view.holds("Ready")):
         return None
-    if phase == "Running":
-        crashing = [
-            container["name"]
-            for container in view.status.get("containerStatuses", ())
-            if container.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
-        ]
-        return (
-            Unready(f"{', '.join(crashing)} keeps crashing", failed=True)
-            if crashing
-            else Unready("it is running, but not ready")
+    crashing = [
+        container["name"]
+        for container in (
+            *view.status.get("initContainerStatuses", ()),
+            *view.status.get("containerStatuses", ()),
         )
+        if container.get("state", {}).get("waiting", {}).get("reason") == "CrashLoopBackOff"
+    ]
+    if crashing:
+        return Unready(f"{', '.join(crashing)} keeps crashing", failed=True)
+    if phase == "Running":
+        return Unready("it is running, but not ready")
     if (
         view.holds("PodScheduled", "False")
         and view.conditions["PodScheduled"].get("reason") == "Unschedulable"
@@ -177,6 +196,12 @@ def _claim(view: _View) -> Unready | None:
 def _service(view: _View) -> Unready | None:
     waiting = view.spec.get("type") == "LoadBalancer" and not view.spec.get("clusterIP")
     return Unready("it has no cluster IP yet") if waiting else None
+
+
+def _api_service(view: _View) -> Unready | None:
+    if view.holds("Available"):
+        return None
+    return Unready(view.says("Available") if "Available" in view.conditions else "it is not available yet")
 
 
 def _job(view: _View) -> Unready | None:
@@ -202,6 +227,8 @@ _RULES: dict[tuple[str, str], Callable[[_View], Unready | None]] = {
     ("apps", "StatefulSet"): _stateful_set,
     ("apps", "DaemonSet"): _daemon_set,
     ("apps", "ReplicaSet"): _replica_set,
+    ("", "ReplicationController"): _replica_set,
+    ("apiregistration.k8s.io", "APIService"): _api_service,
     ("", "Pod"): _pod,
     ("", "PersistentVolumeClaim"): _claim,
     ("", "Service"): _service,

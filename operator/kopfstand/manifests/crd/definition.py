@@ -147,10 +147,12 @@ def _root_schema(cls: type[Resource[Any, Any]]) -> Json:
         whole.pop("description", None)
     # So that the defaults inside it apply when it is left out.
     spec["default"] = {}
-    if spec.get("required") or spec.keys() & _MAY_REFUSE_EMPTY:
+    is_optional = cls.model_fields["spec"].default is None
+    is_required = not is_optional and (spec.get("required") or spec.keys() & _MAY_REFUSE_EMPTY)
+    if is_optional or is_required or not (spec.get("properties") or RULES in whole):
         del spec["default"]
+    if is_required:
         whole["required"] = sorted({"spec", *whole.get("required", ())})
-
     status.pop("required", None)
     for field in status.get("properties", {}).values():
         field.pop("default", None)

@@ -73,6 +73,17 @@ def read_crds(files: Iterable[tuple[str, bytes]]) -> dict[str, Json]:
                 _ = spec["scope"], spec["names"]["kind"], [version["name"] for version in spec["versions"]]
             except (KeyError, TypeError) as error:
                 raise UsageError(f"{name} has a CRD that is not a complete v1 CRD: missing {error}") from None
+            names = spec["names"]
+            texts = {
+                "group": spec["group"],
+                "scope": spec["scope"],
+                "names.kind": names["kind"],
+                "names.plural": names["plural"],
+            }
+            texts |= {f"versions[{at}].name": version["name"] for at, version in enumerate(spec["versions"])}
+            for field, text in texts.items():
+                if not text or not isinstance(text, str):
+                    raise UsageError(f"{name} has a CRD whose spec.{field} is empty, or is not text")
             if crds.setdefault(key, crd) != crd:
                 raise UsageError(f"{name} defines {key} a second time, differently: keep one")
     return crds

@@ -132,3 +132,9 @@ def _load_map(type_: str, load: _Loader | None, value: Any) -> dict[str, Any]:
 
 def _refuse(type_: str, value: Any) -> NoReturn:
     raise ValueError(f"expected {type_}, not {type(value).__name__}")
+
+
+@functools.cache
+def is_custom(kind: Kind) -> bool:
+    """Whether a kind is none of Kubernetes' own."""
+    return "." in kind.group and kind not in builtin_kinds().values()

@@ -52,9 +52,12 @@ def kind_and_class(kind: type | str) -> tuple[Kind, type[Any]]:
     """
     if not isinstance(kind, str):
         return kind_of(kind), kind
+    if "/" not in kind and (builtin := builtin_named(kind)):
+        return kind_of(builtin), builtin
     if not (parts := _KIND_NAME.fullmatch(kind)):
         raise UsageError(
-            f"{kind!r} is not a kind: write its group, version and name, like 'apps/v1/Deployment'"
+            f"{kind!r} is not a kind that is built in, or lacks its version: write its group, version and "
+            "name, like 'apps/v1/Deployment'"
         )
     group, version, name = parts.groups("")
     for cls, known in builtin_kinds().items():
@@ -63,6 +66,12 @@ def kind_and_class(kind: type | str) -> tuple[Kind, type[Any]]:
     if "." not in group:
         raise UsageError(f"{kind!r} is not a built-in kind: check its group and version, like 'batch/v1/Job'")
     return Kind(group, version, name, plural_of(name), namespaced=True), dict
+
+
+def builtin_named(resource: str) -> type[Any] | None:
+    """The class of a built-in kind that is spelled like "deployments.apps", at its newest stable version."""
+    found = {kind.version: cls for cls, kind in builtin_kinds().items() if kind.resource == resource}
+    return found[max(found, key=lambda version: (version[1:].isdecimal(), version))] if found else None
 
 
 def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:

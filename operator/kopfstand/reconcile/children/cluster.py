@@ -18,6 +18,7 @@ from kopfstand.model.placement import label_for, owner_name
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.intent import Child, Options, child_for, declared_kind, key_for
+from kopfstand.reconcile.children.leftovers import Leftovers
 from kopfstand.reconcile.children.ownership import Ownership
 from kopfstand.reconcile.children.refusals import is_namespace_terminating
 from kopfstand.reconcile.children.site import Site
@@ -36,7 +37,7 @@ class ClusterHome:
 
     def __init__(self, scene: Scene, site: Site, cache: Cache) -> None:
         self._scene, self.site, self._deletions = scene, site, Deletions(scene)
-        self._ownership = Ownership(scene, site, cache)
+        self._ownership, self._leftovers = Ownership(scene, site, cache), Leftovers(scene, site)
         # The digest of each child that is stated, by its resource and key. None is one that is deleted.
         self._stated: dict[tuple[str, Key], str | None] = {}
         self._spared: set[tuple[str, Key]] = set()
@@ -116,7 +117,16 @@ class ClusterHome:
         ]
         for kind in scene.handler.placed_kinds:
             cached += [(kind, child) for child in reads.placed_by(kind, "", self._owner_name)]
-        return await self._left_out(cached)
+        inherited = [
+            await self._read(kind, child.key, child.uid)
+            for kind in scene.handler.owns
+            for child in reads.inherited_by(kind, scene.owner.seen.uid)
+            if child.uid not in scene.journal.stated_uids and self._is_left_out(kind, child.key)
+        ]
+        return [
+            *await self._left_out(cached),
+            *(each for each in inherited if each and each.candidate.is_ours),
+        ]
 
     async def outliving(self) -> list[StoredChild]:
         """The children without a reference to their owner, as the server itself lists them."""
@@ -129,7 +139,8 @@ class ClusterHome:
         return list({child.snapshot.uid: child for child in found}.values())
 
     async def conclude(self) -> None:
-        """There is nothing to tidy up."""
+        """Tell of what an earlier operator has left."""
+        await self._leftovers.announce()
 
     async def to_delete(self, obj: Any) -> StoredChild | None:
         """The child that `obj` names. If `obj` was read, a newer object of its name does not count."""
@@ -222,7 +233,7 @@ class ClusterHome:
         ):
             self.site.reads.track_child(child.kind, child.key)
         try:
-            change = await ChildWriter(child, scene, self.site, self._ownership, self._deletions).converge(
+            change = await ChildWriter(child, scene, self.site, self._ownership, self._leftovers).converge(
                 cached
             )
         except ApiError as error:

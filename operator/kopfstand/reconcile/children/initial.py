@@ -13,6 +13,8 @@ from kopfstand.model.fields import within
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, Kind
 
+# The keys and indexes that lead from a body to one of its values.
+Place = tuple[str | int, ...]
 # The places in a body, as a tree: each key or index leads to the places below it, and an empty one is a
 # place.
 Places = dict[str | int, "Places"]
@@ -22,11 +24,11 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
     """The places that the paths name in a stated body. Raises `UsageError` for a path that names none."""
     if isinstance(paths, str) or not all(isinstance(path, str) for path in paths):
         raise UsageError("initial= takes a list of paths, like initial=['data.password']")
-    found: list[tuple[str | int, ...]] = []
+    found: list[Place] = []
     for path in paths:
         head, dot, rest = path.partition(".")
         is_string_data = kind == SECRET and head in ("stringData", "string_data")
-        named = list(_resolved(body, f"data{dot}{rest}" if is_string_data else path))
+        named = list(resolved(body, f"data{dot}{rest}" if is_string_data else path))
         if not named:
             raise UsageError(
                 f"initial= names {path!r}, which this {kind.name} does not state: spell the path as on the "
@@ -45,12 +47,15 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
     return tree
 
 
-def _is_one_mark(place: tuple[str | int, ...]) -> bool:
+def _is_one_mark(place: Place) -> bool:
     return len(place) == 3 and place[1] in ("labels", "annotations")
 
 
-def _resolved(value: Any, path: str) -> Iterator[tuple[str | int, ...]]:
-    """A key may itself have dots, as `tls.key` does, so the path is matched against the stated keys."""
+def resolved(value: Any, path: str) -> Iterator[Place]:
+    """The places that a path names.
+
+    A key may itself have dots, as `tls.key` does, so the path is matched against the stated keys.
+    """
     members = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     )
@@ -59,7 +64,7 @@ def _resolved(value: Any, path: str) -> Iterator[tuple[str | int, ...]]:
             if path == spelling and member is not None:
                 yield (step,)
             elif path.startswith(f"{spelling}."):
-                yield from ((step, *rest) for rest in _resolved(member, path[len(spelling) + 1 :]))
+                yield from ((step, *rest) for rest in resolved(member, path[len(spelling) + 1 :]))
 
 
 def blanked(stated: Any, places: Places) -> Any:
@@ -73,7 +78,7 @@ def blanked(stated: Any, places: Places) -> Any:
 def with_live_values(stated: Any, places: Places, live: Any) -> tuple[Any, Any]:
     """What to send, which has the live values at the places, and what we must own, which lacks those."""
     sent, owned = stated.copy(), stated.copy()
-    present = _counterparts(stated, places, live)
+    present = counterparts(stated, places, live)
     for step, below in sorted(places.items(), reverse=True):
         if present.get(step) is None:
             continue
@@ -85,7 +90,7 @@ def with_live_values(stated: Any, places: Places, live: Any) -> tuple[Any, Any]:
     return sent, owned
 
 
-def _counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
+def counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
     """The live member for each key or index of a stated map or list.
 
     An item is known by its name. One without a name is known by its other fields, or else by its position.
@@ -95,14 +100,15 @@ def _counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
     free, found = dict(enumerate(live)), {}
     for at, (item, rest) in enumerate(zip(stated, blanked(stated, places), strict=True)):
         for place, other in free.items():
-            if _name_of(other) == name if (name := _name_of(item)) else within(rest, other):
+            if name_of(other) == name if (name := name_of(item)) else within(rest, other):
                 found[at] = free.pop(place)
                 break
     for at, item in enumerate(stated):
-        if at not in found and at in free and not _name_of(item):
+        if at not in found and at in free and not name_of(item):
             found[at] = free.pop(at)
     return found
 
 
-def _name_of(item: Any) -> Any:
-    return item.get("name") or _name_of(item.get("metadata")) if isinstance(item, dict) else None
+def name_of(item: Any) -> Any:
+    """The name of a list's item, if it has one."""
+    return item.get("name") or name_of(item.get("metadata")) if isinstance(item, dict) else None

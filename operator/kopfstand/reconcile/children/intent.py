@@ -27,8 +27,10 @@ from kopfstand.model.names import (
 )
 from kopfstand.model.placement import Placement, label_for, owner_name
 from kopfstand.model.secrets import fold_string_data
-from kopfstand.reconcile.children.initial import Places, blanked, places_of, with_live_values
+from kopfstand.reconcile.children.initial import Place, Places, blanked, places_of, with_live_values
+from kopfstand.reconcile.children.shared import declare_shared, with_others_items
 from kopfstand.reconcile.children.site import Site
+from kopfstand.reconcile.children.tidying import drop_copied_marks, drop_placeholders, with_live_marks
 from kopfstand.reconcile.scene import Scene
 
 Update = Literal["apply", "never", "recreate"]
@@ -43,6 +45,7 @@ class Options(NamedTuple):
     orphan: bool = False
     update: Update = "apply"
     initial: Sequence[str] = ()
+    shared: Sequence[str] = ()
 
 
 class Child(NamedTuple):
@@ -62,6 +65,9 @@ class Child(NamedTuple):
     required: Json | None = None
     # Whether it is away from its owner, and so has a placement in place of a reference.
     is_placed: bool = False
+    # The lists that `shared=` names, and where marks of ours were taken out of its spec.
+    shared: Sequence[Place] = ()
+    unmarked: Sequence[Place] = ()
 
     @property
     def digest(self) -> str:
@@ -79,12 +85,16 @@ class Child(NamedTuple):
         return self._replace(body=body, earlier_digest=None)
 
     def onto(self, live: Json | None, mark: str | None) -> "Child":
-        """The child as it is written onto `live`: with the values that `initial=` leaves, and with a mark."""
-        if not mark and not (self.places and live):
+        """The child as it is written onto `live`: with what is left as it is there, and with a mark."""
+        if not mark and not (live and (self.places or self.shared or self.unmarked)):
             return self
         body = required = self.body
         if self.places and live:
             body, required = with_live_values(body, self.places, live)
+        if self.shared and live:
+            body, required = with_others_items(body, required, self.shared, live)
+        if self.unmarked and live:
+            body = with_live_marks(body, self.unmarked, live)
         if mark:
             annotations = {**body["metadata"]["annotations"], DATA_ANNOTATION: mark}
             body = {**body, "metadata": {**body["metadata"], "annotations": annotations}}
@@ -120,8 +130,8 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
     owner, handler = scene.owner.seen, scene.handler
     if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
-    if options.initial and options.update == "never":
-        raise UsageError("update='never' would not fill in what initial= names: leave update= out")
+    if (options.initial or options.shared) and options.update == "never":
+        raise UsageError("update='never' would not fill in what initial= or shared= names: leave update= out")
     body = body_of(obj, "stated")
     kind = declared_kind(obj, body, handler, site)
     metadata = body["metadata"] = body.get("metadata") or {}
@@ -140,9 +150,10 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
     is_custom = not is_builtin(site.kinds.owns[kind])
-    places = None
-    if options.initial:
+    unmarked, places, shared = drop_copied_marks(body, owner.labels or {}), None, []
+    if options.initial or options.shared:
         body = _without_nulls(body, everywhere=not is_custom)
+        shared = declare_shared(options.shared, body, kind) if options.shared else []
         metadata, places = body["metadata"], places_of(options.initial, body, kind)
 
     if is_placed:
@@ -163,16 +174,14 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
     if options.keep or options.orphan:
         metadata["annotations"][KEEP_ANNOTATION] = "true"
 
-    if places:
-        body["metadata"]["annotations"][INTENT_ANNOTATION] = _digest_of(body, places)
-        return Child(kind, key, body, options, is_custom, places=places, is_placed=is_placed)
-    encoded = serialised(body, sort_keys=True)
+    encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
     stated, earlier = digest(encoded, 32), None
-    if b":null" in encoded:
+    if not places and b":null" in encoded:
         body = _without_nulls(body, everywhere=not is_custom)
         stated, earlier = _digest_of(body), stated
     body["metadata"]["annotations"][INTENT_ANNOTATION] = stated
-    return Child(kind, key, body, options, is_custom, earlier, is_placed=is_placed)
+    drop_placeholders(body, kind)
+    return Child(kind, key, body, options, is_custom, earlier, places, None, is_placed, shared, unmarked)
 
 
 def _place(metadata: Json, placement: Placement) -> None:

@@ -173,7 +173,7 @@ class OutsideHome:
             raise UsageError(
                 f"{name} is not declared: add owns=[{name}] to @app.reconcile({scene.handler.cls.__name__})"
             )
-        if options.initial or options.update not in ("apply", "never"):
+        if options.initial or options.shared or options.update not in ("apply", "never"):
             raise UsageError(f"{name} is an External, so it takes only keep=, orphan= and update='never'")
         if not isinstance(obj.name, str) or len(obj.name) > _LONGEST_NAME:
             raise UsageError(f"the name of a {name} is text of at most {_LONGEST_NAME} characters")

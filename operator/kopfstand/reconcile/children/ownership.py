@@ -29,6 +29,7 @@ from kopfstand.model.placement import Placement, is_copy, placement_of
 from kopfstand.model.snapshot import controller_of
 from kopfstand.reconcile.children.intent import Child, annotation_of
 from kopfstand.reconcile.children.site import Site
+from kopfstand.reconcile.children.takeover import makers_of
 from kopfstand.reconcile.scene import Scene
 from kopfstand.status.outcome import ChildNotOwned
 
@@ -77,7 +78,9 @@ class Ownership:
         elif earlier and not self._site.hub and (living := await self._find_owner(child, earlier)):
             raise ChildNotOwned(f"{subject} belongs to {living}, so it is left alone: {rename}")
         else:
-            is_heir = bool(earlier) and not child.is_placed
+            # A predecessor may have referred to the owner without calling it the controller.
+            is_inherited = makers_of(live, self._owner.seen.uid).intersection(self._operator.earlier_managers)
+            is_heir = bool(earlier or is_inherited) and not child.is_placed
         if not is_heir and not child.options.adopt:
             origin = "was left by an owner elsewhere" if earlier else "was not made by this operator"
             raise ChildNotOwned(

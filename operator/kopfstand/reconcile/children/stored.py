@@ -13,6 +13,7 @@ from kopfstand.model.placement import is_copy, owner_name
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children.intent import is_kept
 from kopfstand.reconcile.children.site import Site
+from kopfstand.reconcile.children.takeover import makers_of
 from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
 from kopfstand.reconcile.result import ChildChange
 from kopfstand.reconcile.scene import Scene
@@ -36,7 +37,8 @@ class StoredChild(NamedTuple):
         owner = snapshot.owner.uid if snapshot.owner else snapshot.claimant
         # A user's copy of a child has all our marks, but no entry of ours in its `managedFields`.
         is_written_by_us = any(entry.manager == scene.handler.field_manager for entry in snapshot.entries())
-        is_ours = owner == scene.owner.seen.uid and is_written_by_us and not site.hub
+        is_inherited = not makers_of(live, scene.owner.seen.uid).isdisjoint(scene.operator.earlier_managers)
+        is_ours = owner == scene.owner.seen.uid and (is_written_by_us or is_inherited) and not site.hub
         if placement := snapshot.placement:
             # A placement shows a copy, unless that has the same name in another cluster.
             is_ours = (
@@ -54,7 +56,7 @@ class StoredChild(NamedTuple):
             is_kept=is_kept(live),
             is_orphan=placement.orphan if placement else not snapshot.owner,
             data=data_in(kind, live, mark)
-            or (WAS_ADOPTED if not mark and was_made_by_another(live) else None),
+            or (WAS_ADOPTED if not mark and not is_inherited and was_made_by_another(live) else None),
         )
         return cls(scene, site, kind, snapshot, candidate)
 

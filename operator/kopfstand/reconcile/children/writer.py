@@ -16,17 +16,20 @@ from kopfstand.client.redaction import redacted
 from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, was_made_by_another
 from kopfstand.model.fields import Path, contested, without_emptied
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET
+from kopfstand.model.kinds import SECRET, Key
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.reconcile.children import refusals
+from kopfstand.reconcile.children.admitted import outline_of, owns_all
 from kopfstand.reconcile.children.intent import Child, ownable
+from kopfstand.reconcile.children.leftovers import Leftovers
 from kopfstand.reconcile.children.merge import Merge, Part, departures
 from kopfstand.reconcile.children.obstacles import Obstacles, claimed
 from kopfstand.reconcile.children.ownership import Ownership, marks_patch
 from kopfstand.reconcile.children.replicas import with_replicas_kept
 from kopfstand.reconcile.children.site import Site
 from kopfstand.reconcile.children.stored import StoredChild
+from kopfstand.reconcile.children.takeover import has_fields_of, taken_over
 from kopfstand.reconcile.deletions import Deletions
 from kopfstand.reconcile.gate import Action, Motive
 from kopfstand.reconcile.result import ChildChange, Rival
@@ -42,11 +45,11 @@ class ChildWriter:
     """One call of `ctx.apply`."""
 
     def __init__(
-        self, child: Child, scene: Scene, site: Site, ownership: Ownership, deletions: Deletions
+        self, child: Child, scene: Scene, site: Site, ownership: Ownership, leftovers: Leftovers
     ) -> None:
         assert site.api
         self._child, self._scene, self._site, self._api = child, scene, site, site.api
-        self._ownership, self._deletions = ownership, deletions
+        self._ownership, self._leftovers = ownership, leftovers
         self._owner, self._journal = scene.owner, scene.journal
         self._field_manager = scene.handler.field_manager
         self._live: Json | None = None
@@ -85,7 +88,12 @@ class ChildWriter:
         if self._needs_nothing(child, cached, live, owned):
             return self._change(cached, cached)
         is_plain = cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
-        if is_plain and mark_of(live) == mark_of(child.body) and not any(departures(live, child.body, owned)):
+        if (
+            is_plain
+            and not self._is_inherited(cached)
+            and mark_of(live) == mark_of(child.body)
+            and not any(departures(live, child.body, owned))
+        ):
             await self._owner.require_living()
             with contextlib.suppress(Conflict, Invalid):
                 return self._change(cached, await self._apply(child.body, cached), child.digest)
@@ -96,22 +104,35 @@ class ChildWriter:
             live = self._live = await self._api.get(self._child.kind, self._child.key)
         except NotFound:
             return await self._create()
-        before, is_ours = Snapshot(live, self._field_manager), self._ownership.is_ours(live)
+        before, is_ours = Snapshot(live, *self._scene.operator.child_managers), self._ownership.is_ours(live)
         child, owned = self._as_stated_of(before, live), before.applied_by(self._field_manager)
         if not is_ours:
             await self._ownership.require_free(child, live)
         if (is_ours or before.deleting) and self._needs_nothing(child, before, live, owned):
             return self._change(before, before)
+        is_unchanged = is_ours and self._is_marked(child, before, live) and child.was_last_stated_of(live)
+        if (
+            is_unchanged
+            and child.options.update != "never"
+            and await self._is_as_admitted(child, before, live)
+        ):
+            self._admitted[child.key] = outline_of(child, live, owned)
+            return self._change(before, before)
         # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
         await self._owner.require_living(None if before.owner else self._scene.api)
-        if child.options.update == "never" or (is_ours and child.is_current(live, owned)):
+        if child.options.update == "never" or (
+            is_ours and child.is_current(live, owned) and not self._is_inherited(before)
+        ):
             metadata = {
                 **marks_patch(child, live, self._owner.seen.uid),
                 "resourceVersion": str(before.version),
             }
             after = await self._write("merge", {"metadata": metadata})
         else:
+            await self._leftovers.look_at(child, live)
             after = await self._update(child, before, live)
+        if is_unchanged and not self._api.dry_run:
+            self._note_if_short(child, after)
         if not is_ours:
             self._journal.announce(
                 "Adopted", f"Took over {self._site.describe(child.kind, child.key)}, which had no owner."
@@ -151,9 +172,56 @@ class ChildWriter:
             return True  # It is made anew once it has gone.
         if child.options.update == "never":
             return not marks_patch(child, live, self._owner.seen.uid)
+        return self._is_marked(child, existing, live) and (
+            child.is_current(live, owned)
+            or (
+                child.key in self._admitted
+                and child.was_last_stated_of(live)
+                and self._admitted[child.key] == outline_of(child, live, owned)
+            )
+        )
+
+    def _is_marked(self, child: Child, existing: Snapshot, live: Json) -> bool:
         # What a webhook rewrites counts as stated, except for the label by which the child is watched.
         is_watched = (existing.labels or {}).get(OPERATOR_LABEL) == self._scene.operator.slug
-        return is_watched and child.is_current(live, owned) and mark_of(live) == mark_of(child.body)
+        return is_watched and mark_of(live) == mark_of(child.body) and not self._is_inherited(existing)
+
+    def _is_inherited(self, existing: Snapshot) -> bool:
+        return has_fields_of(existing, self._scene.operator.earlier_managers, self._owner.seen.uid)
+
+    @property
+    def _admitted(self) -> dict[Key, int]:
+        """For each child that admission keeps from being as it is stated, the outline that it has instead."""
+        return self._site.reads.notes_on_children(self._child.kind, self._child.key.namespace)
+
+    def _note_if_short(self, child: Child, after: Snapshot) -> None:
+        """A repair that has not helped is not tried again, even if admission does otherwise each time."""
+        live, owned = after.parse(), after.applied_by(self._field_manager)
+        if not child.is_current(live, owned):
+            self._admitted[child.key] = outline_of(child, live, owned)
+
+    async def _is_as_admitted(self, child: Child, before: Snapshot, live: Json) -> bool:
+        """Whether a child differs from an unchanged intent only by what admission has made of our write."""
+        intent, owned = ownable(child.required or child.body), before.applied_by(self._field_manager)
+        # Admission comes after the server has noted who owns what, so it never takes a field from us.
+        if not owns_all(intent, owned):
+            return False
+        if before.generation == 1:
+            return True  # Nobody has changed it since it was created.
+        try:
+            preview = await self._api.write(
+                "apply",
+                child.kind,
+                child.key,
+                self._guarded(child.body, before),
+                manager=self._field_manager,
+                force=True,
+                dry_run=True,
+            )
+        except Invalid:
+            return False
+        would_own = Snapshot(preview, self._field_manager).applied_by(self._field_manager)
+        return outline_of(child, preview, would_own) == outline_of(child, live, owned)
 
     async def _create(self, child: Child | None = None) -> ChildChange:
         owner, child = (
@@ -171,6 +239,10 @@ class ChildWriter:
         return self._change(None, await self._write("apply", body), child.digest)
 
     async def _update(self, child: Child, before: Snapshot, live: Json) -> Snapshot:
+        is_inherited = self._is_inherited(before)
+        if is_inherited:
+            live = await self._take_over(live)
+            before = Snapshot(live, self._field_manager)
         owned = before.applied_by(self._field_manager)
         body = await with_replicas_kept(self._api, child, self._site.kinds.owns[child.kind], live, owned)
         obstacles = Obstacles(self._api, child, Merge(live, body, self._field_manager), self._field_manager)
@@ -178,6 +250,8 @@ class ChildWriter:
         dropped = [departure.path for departure in leaving if departure.dropped]
         apply_without = functools.partial(self._apply_without, obstacles, body, dropped)
         try:
+            if is_inherited and self._api.dry_run:
+                return Snapshot(await obstacles.preview(()))
             return await apply_without(await obstacles.twins(leaving), live)
         except Invalid as error:
             if refusals.is_about_size(error):
@@ -192,6 +266,18 @@ class ChildWriter:
             if is_valid_as_new and child.options.update == "recreate":
                 return await self._recreate(child, before, live, error)
             raise
+
+    async def _take_over(self, live: Json) -> Json:
+        """Make the predecessor's fields ours. A plan only pretends to."""
+        managers = self._scene.operator.earlier_managers
+        live = taken_over(live, managers, self._field_manager, self._owner.seen.uid)
+        if not self._api.dry_run:
+            metadata = {name: live["metadata"][name] for name in ("resourceVersion", "managedFields")}
+            live = await self._send("merge", {"metadata": metadata})
+            subject = self._site.describe(self._child.kind, self._child.key)
+            self._journal.announce("TakenOver", f"Took over {subject} from the earlier operator.")
+        self._live = live
+        return live
 
     async def _apply_without(
         self, obstacles: Obstacles, body: Json, dropped: list[Path], parts: list[Part], live: Json
@@ -238,7 +324,9 @@ class ChildWriter:
             intent_changed=child.has_changed_since(live),
             is_immutable=refusals.says_immutable(refusal),
         )
-        [decision] = await self._deletions.delete([stored._replace(candidate=candidate)], Motive.RECREATE)
+        [decision] = await Deletions(self._scene).delete(
+            [stored._replace(candidate=candidate)], Motive.RECREATE
+        )
         if decision.candidate != candidate:
             raise Conflict("it has changed since the server refused it", code=409)
         if decision.action is not Action.DELETE:
@@ -253,13 +341,16 @@ class ChildWriter:
         return created.after
 
     async def _apply(self, body: Json, onto: Snapshot) -> Snapshot:
+        return await self._write("apply", self._guarded(body, onto))
+
+    def _guarded(self, body: Json, onto: Snapshot) -> Json:
         if self._child.is_custom:
             body = without_emptied(body, onto.applied_by(self._field_manager))
         guard = {"uid": onto.uid, "resourceVersion": str(onto.version)}
-        return await self._write("apply", {**body, "metadata": {**body["metadata"], **guard}})
+        return {**body, "metadata": {**body["metadata"], **guard}}
 
     async def _write(self, how: str, body: Json) -> Snapshot:
-        return Snapshot(await self._send(how, body))
+        return Snapshot(await self._send(how, body), self._field_manager)
 
     async def _send(self, how: str, body: Json) -> Json:
         child = self._child

@@ -48,11 +48,12 @@ class RemoteCluster:
         orphan: bool = False,
         update: Update = "apply",
         initial: Sequence[str] = (),
+        shared: Sequence[str] = (),
     ) -> T:
         """State a child there, as `ctx.apply` does, and return the live object."""
         if isinstance(child, External):
             raise UsageError("an External is in no cluster: state it with ctx.apply")
-        live: T = await self._home.apply(child, Options(keep, adopt, orphan, update, initial))
+        live: T = await self._home.apply(child, Options(keep, adopt, orphan, update, initial, shared))
         return live
 
     async def delete(self, child: Any) -> None:

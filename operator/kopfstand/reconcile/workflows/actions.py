@@ -59,7 +59,7 @@ class ApplyAction:
         subject = change.kind.describe(change.key)
         if change.written and scene.is_dry_run:
             return f"{subject} would be applied"
-        if not (unready := unreadiness(change.after.parse(), now())):
+        if not (unready := unreadiness(change.after.parse(), now(), scene.journal.kinds_with_status)):
             return None
         if unready.failed:
             raise StepFailed(f"{subject} has failed: {unready.why}")

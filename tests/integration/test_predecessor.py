@@ -1,0 +1,147 @@
+"""Replacing the operator that came before."""
+
+import asyncio
+import random
+
+import pytest
+
+from kopfstand import Predecessor
+from kopfstand.testing import until
+from tests.support import shops
+from tests.support.audit import events
+from tests.support.process import kopfstand, script
+from tests.support.widgets import Widget, conditions, verdict, widget
+from tests.support.workloads import claim
+
+KOPF = "kopf.zalando.org/KopfFinalizerMarker"
+
+
+async def all_of(box, plural):
+    return {each["metadata"]["name"]: each for each in await box.client.list(plural, box.namespace)}
+
+
+async def test_a_plain_kopf_operator_is_replaced_while_objects_are_edited_and_deleted(
+    box, kopf_run, tmp_path
+):
+    chance, living, doomed = random.Random(1), [f"w{n}" for n in range(6)], [f"d{n}" for n in range(6)]
+    old = kopf_run("--standalone", "-n", box.namespace, script(tmp_path, shops.PLAIN_KOPF))
+    for name in living + doomed:
+        await box.apply(widget(name, size=1))
+    for name in living + doomed:
+        await box.wait(
+            widget(name), lambda live: live.metadata.annotations and live.status and live.status.phase, 60
+        )
+    before = await all_of(box, "deployments")
+
+    async def edit_and_delete():
+        for name in doomed:
+            for _ in range(4):
+                await box.apply(widget(chance.choice(living), size=chance.randint(1, 9)))
+                await asyncio.sleep(0.1)
+            await box.client.delete(widget(name))
+
+    changes = asyncio.create_task(edit_and_delete())
+    await box.gone(widget(doomed[0]))
+    old.kill()
+    await box.wait(widget(doomed[2]), lambda live: live.metadata.deletion_timestamp)
+    await box.run(shops.port(tmp_path, replaces=Predecessor.kopf("shop-client")))
+    await changes
+    for name in doomed:
+        await box.gone(widget(name))
+    await box.assert_converges(widget(living[0]))
+    assert sorted(each.stem for each in tmp_path.glob("*.cleaned")) == doomed
+
+    owners, servers, maps = [await all_of(box, each) for each in ("widgets.test.example.com", "deploy", "cm")]
+    for name in living:
+        size = (await box.ready(widget(name))).spec.size
+        assert servers[name]["spec"]["template"] == before[name]["spec"]["template"]
+        assert (servers[name]["spec"]["replicas"], maps[name]["data"]) == (size, {"size": str(size)})
+        assert f"{name}-surplus" not in maps and "phase" not in owners[name]["status"]
+        shown = str([owners[name], servers[name], maps[name]])
+        assert "kopf.zalando.org" not in shown and "shop-client" not in shown
+
+
+@pytest.fixture
+async def inherited(box):
+    """What a kopf operator has left: an old container and key, a surplus child, a claim and its marks."""
+    metadata = {"name": "w", "finalizers": [KOPF], "annotations": {"kopf.zalando.org/last-handled": "{}"}}
+    obj = await box.client.create(Widget(metadata=metadata, spec={"size": 1}), manager="kopf")
+    owner = {
+        "apiVersion": obj.api_version,
+        "kind": "Widget",
+        "name": "w",
+        "uid": obj.metadata.uid,
+        "controller": True,
+    }
+    server = shops.server(1)
+    server["spec"]["template"]["spec"]["containers"].append({"name": "old-proxy", "image": "proxy"})
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"size": "1", "revoked": "yes"}}
+    children = [
+        ("w", server, "kopf"),
+        ("w", config, "kopf"),
+        ("surplus", config, "kopf"),
+        ("w", claim(), "kopf"),
+    ]
+    for name, child, manager in [*children, ("a-users", config, "kubectl")]:
+        await box.client.create(
+            child | {"metadata": {"name": name, "ownerReferences": [owner]}}, manager=manager
+        )
+    return obj
+
+
+async def test_what_is_not_stated_goes_unless_it_holds_data_or_is_anothers(box, inherited, tmp_path):
+    source = "from tests.support.shops import port\napp = port(replaces=Predecessor.kopf())"
+    plan = await kopfstand(
+        box, "plan", script(tmp_path, source), "widgets.test.example.com/w", "-n", box.namespace
+    )
+    removed = [line for line in map(str.strip, plan.splitlines()) if line.startswith("-")]
+    assert all(
+        words in str(removed) for words in ("old-proxy", "revoked", "surplus (prune)", KOPF, "last-handled")
+    )
+    assert "revoked" in (await all_of(box, "cm"))["w"]["data"]
+
+    await box.run(shops.port(tmp_path, replaces=Predecessor.kopf()))
+    obj = await box.ready(inherited)
+    maps = await all_of(box, "cm")
+    assert (sorted(maps), maps["w"]["data"]) == (["a-users", "w"], {"size": "1"})
+    assert "old-proxy" not in str(await all_of(box, "deploy"))
+    assert list(await all_of(box, "pvc")) == ["w"] and conditions(obj)["DeletionHeld"] == "True"
+
+
+async def test_without_replaces_an_event_names_what_is_left_and_adding_it_later_works(
+    box, inherited, tmp_path
+):
+    await box.run(shops.port(tmp_path))
+    await box.ready(inherited)
+    [message] = [message for _, reason, message in await events(box) if reason == "LeftByPredecessor"]
+    assert all(
+        words in message for words in ("old-proxy", "data.revoked", "/surplus", "finalizer", "replaces=")
+    )
+    assert "terminationMessagePath" not in message
+
+    await box.run(shops.port(tmp_path, replaces=Predecessor.kopf()))
+    await box.idle()
+    assert "old-proxy" not in str(await all_of(box, "deploy"))
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+async def test_without_replaces_a_stuck_object_names_the_finalizer(box, inherited, tmp_path, has_run):
+    await box.run(shops.port(tmp_path))
+    if has_run:
+        await box.ready(inherited)
+    else:
+        await box.stop()
+        await box.client.patch(inherited, {"metadata": {"finalizers": [KOPF]}})
+    await box.client.delete(inherited)
+    await box.restart()
+    await box.wait(inherited, lambda live: live.status and KOPF in verdict(live))
+
+
+async def test_a_predecessor_that_still_runs_is_not_fought(box, inherited, tmp_path):
+    await box.run(shops.port(tmp_path, replaces=Predecessor.kopf()))
+    obj = await box.ready(inherited)
+    await box.client.patch(
+        obj, {"metadata": {"finalizers": [*obj.metadata.finalizers, KOPF]}}, manager="kopf"
+    )
+    await until(lambda: box.client.list("v1/Event", box.namespace, fields="reason=PredecessorRunning"))
+    assert KOPF in (await box.wait(obj)).metadata.finalizers
