@@ -7,7 +7,7 @@ export PATH := $(BIN):$(PATH)
 INSTALLED := $(VENV)/.installed
 GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart deploy/chart --manifests deploy/install.yaml
 
-.PHONY: demo test lint manifests docs crd-copy soak soak-simulated soak-real bench test-kind
+.PHONY: demo test lint manifests docs crd-copy soak soak-simulated soak-real bench corpus verify test-kind
 
 # Each module is compiled when it is first imported, and that is kept for the demo's later commands.
 demo: $(DEMO)/.installed
@@ -44,6 +44,15 @@ soak-real: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks.run $(ARGS)
+
+corpus: $(INSTALLED)
+	$(BIN)/python -m tests.corpus.run $(ARGS)
+
+# Every run of every example. The tests make only some of them.
+verify: $(INSTALLED)
+	$(BIN)/kopfstand verify --strict --budget 1800 examples/greeter.py examples/greeting.yaml
+	$(BIN)/kopfstand verify --strict --budget 1800 examples/fleet.py examples/fleet.yaml
+	$(BIN)/pytest -m thorough examples
 
 test-kind: $(INSTALLED)
 	tests/kind/run.sh

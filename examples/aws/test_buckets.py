@@ -63,3 +63,8 @@ async def test_a_bucket_is_made_changed_and_deleted_only_once_it_is_empty(sandbo
 async def test_a_key_whose_creation_was_never_answered_is_found_again(sandbox, run):
     result = await sandbox.verify(app, bucket("Invoices"), bucket("Receipts"), observe=world, only=run)
     assert result.explored == (run,) and not result.remark
+
+
+@pytest.mark.thorough
+async def test_no_disturbance_leaks_or_doubles_anything(sandbox):
+    await sandbox.verify(app, bucket("Invoices"), bucket("Receipts"), observe=world, budget=1800, strict=True)

@@ -23,7 +23,13 @@ WORK |= {
     "readers": work.edit_among_readers,
     "one_replica": functools.partial(work.computing, 1),
     "two_replicas": functools.partial(work.computing, 2),
-    "verify": work.verify,
+    "verify": functools.partial(work.verify, "examples/greeter.py", "examples/greeting.yaml"),
+    "verify_kopf": functools.partial(
+        work.verify,
+        "--command=VARIANT=sound kopf run --standalone -A tests/corpus/plain_kopf.py",
+        "--setup=tests/corpus/crd.yaml",
+        "tests/corpus/note.1.yaml",
+    ),
     "among_300": functools.partial(scale.pod_event, 300),
     "among_3000": functools.partial(scale.pod_event, 3000),
     "joining": scale.joining,
@@ -114,7 +120,8 @@ TARGETS = [
     ("A blocking `find`: of 16 workers, those not in one", lambda m: 16 - m["externals"]["at once"], 4),
     ("100 other clusters: MB of RSS for each", lambda m: m["clusters"]["rss each"], 1),
     ("100 other clusters, idle: requests but watches", lambda m: m["clusters"]["idle requests"], 0),
-    ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 60),
+    ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 15),
+    ("Verifying a plain kopf operator with three writes: seconds", lambda m: m["verify_kopf"]["wall"], 120),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]
 

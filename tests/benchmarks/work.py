@@ -157,8 +157,8 @@ async def computing(replicas):
         return {"wall": wall}
 
 
-async def verify():
-    command = [BIN / "kopfstand", "verify", "examples/greeter.py", "examples/greeting.yaml", "--budget=600"]
+async def verify(*words):
+    command = [BIN / "kopfstand", "verify", *words, "--budget=600", "--strict"]
     started = time.monotonic()
     process = await asyncio.create_subprocess_exec(*command, cwd=ROOT)
     assert await process.wait() == 0

@@ -12,6 +12,7 @@ from tests.support.widgets import fresh_group
 
 # The condition and the reason that each of these examples leaves. All others leave the object Ready.
 ENDINGS = {
+    "Run.job": ("Ready", "WorkflowRunning"),
     "Context.not_ready": ("Ready", "WarmingUp"),
     "Context.set_condition": ("Published", "Uploaded"),
     "NotReady": ("Ready", "LicenseMissing"),

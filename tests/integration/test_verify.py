@@ -1,16 +1,21 @@
 """`verify` finds planted bugs, and nothing in a sound operator."""
 
+import contextlib
+import hashlib
 import shlex
 import subprocess
+from typing import Literal
 
 import pytest
+from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import Operator, UsageError
-from kopfstand.testing import Cluster, Sandbox
+from kopfstand import Model, Operator, Resource, Settings, UsageError
+from kopfstand.testing import Cluster, Sandbox, call
 from tests.support.planted import Site, operator, site
-from tests.support.process import BIN, ROOT
-from tests.support.widgets import Widget, widget
-from tests.support.workloads import job, workload
+from tests.support.process import BIN, ROOT, kopfstand, script
+from tests.support.spokes import spreading
+from tests.support.widgets import Widget, WidgetStatus, widget
+from tests.support.workloads import claim, job, workload
 
 STEPS = site(text="a"), site(text="b"), site(text="c")
 # Each bug, with the run that must find it and what that says.
@@ -23,7 +28,7 @@ BUGS = {
     "never prunes": ("edit-", "ConfigMap/cache: should not exist"),
     "swallows": ("fail-9", "ConfigMap/note.data.text: is 'b', and not 'c'"),
     "gives up": ("fail-3", r"conditions\[Ready\].status: is 'False'"),
-    "leaks": ("delete-", "(left behind|not as it was)"),
+    "leaks": ("crash-delete-", "(left behind|not as it was)"),
     "stuck": ("", "Site/s: is never done being deleted"),
     "stamps": ("none", "writes on a restart"),
     "restless": ("none", "never goes quiet"),
@@ -43,7 +48,10 @@ async def test_a_planted_bug_is_found(sandbox, bug):
 async def test_the_same_operator_without_a_bug_passes_and_leaves_nothing(sandbox):
     tickets = []
     result = await sandbox.verify(operator(None, tickets), *STEPS[:2], observe=lambda: tickets, budget=600)
-    assert {name.partition("-")[0] for name in result.explored} == {
+    assert {name.rstrip("-0123456789") for name in result.explored} == {
+        "crash-delete",
+        "break",
+        "stale",
         "crash",
         "fail",
         "lose",
@@ -101,3 +109,105 @@ def test_the_command_tells_a_story_that_can_be_replayed(tmp_path):
     assert (replayed.returncode, replayed.stdout.startswith(story)) == (1, True)
     (tmp_path / "bad.yaml").write_text("- 1")
     assert verify("examples/greeter.py", tmp_path / "bad.yaml").returncode == 2
+
+
+def handling(function, **options):
+    (app := Operator("verified")).reconcile(Widget, **options)(function)
+    return app
+
+
+async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):
+    async def forgetful(obj, ctx):
+        if obj.status and obj.status.size not in (None, obj.spec.size):
+            ctx.run_again(after=0)
+        else:
+            await ctx.apply(claim())
+        return WidgetStatus(size=obj.spec.size)
+
+    with pytest.raises(AssertionError, match="PersistentVolumeClaim/w: was deleted and made anew"):
+        await box.verify(handling(forgetful, owns=["persistentvolumeclaims"]), widget(size=1), widget(size=2))
+
+
+@pytest.mark.parametrize("child", [job(), workload()], ids=["Job", "Deployment"])
+@pytest.mark.parametrize("is_sound", [False, True])
+async def test_a_pass_that_dies_when_a_workload_fails_is_a_finding(box, child, is_sound):
+    async def reconcile(obj, ctx):
+        live = await ctx.apply(child)
+        if not ctx.require_ready(live) and "conditions" in live.get("status", {}) and not is_sound:
+            ctx.log.info(live["status"]["why"])
+
+    app = handling(reconcile, owns=[f"{child['apiVersion']}/{child['kind']}"])
+    with contextlib.nullcontext() if is_sound else pytest.raises(AssertionError, match="dies of KeyError"):
+        assert (await box.verify(app, widget(), only="break-1")).explored == ("break-1",)
+
+
+async def test_a_refusal_of_a_generated_edit_is_a_note(box):
+    class Spec(Model):
+        label: Literal["fine", "not fine"] = "fine"
+
+    class Tag(Resource[Spec], api="verified.example.com/v1"): ...
+
+    @(app := Operator("tags")).reconcile(Tag, owns=["configmaps"])
+    async def reconcile(obj, ctx):
+        await ctx.apply(V1ConfigMap(metadata={"labels": {"a": obj.spec.label}}))
+
+    [note] = (await box.verify(app, Tag(metadata={"name": "t"}, spec={"label": "fine"}), only="edit-1")).notes
+    assert "'not fine'" in note and "ConfigMap/t: 422" in note
+
+
+async def test_nothing_is_verified_if_every_pass_is_refused(box):
+    async def reconcile(obj, ctx):
+        await ctx.client.list("secrets", obj.metadata.namespace)
+
+    with pytest.raises(AssertionError, match=r"(?s)Nothing was verified.*Forbidden"):
+        await box.verify(handling(reconcile), widget())
+
+
+@pytest.mark.parametrize("run", ["fresh", "down-2", "edit-1"])
+async def test_what_is_kept_or_held_from_earlier_steps_is_no_finding(box, run):
+    async def reconcile(obj, ctx):
+        name = f"n{hashlib.sha256(obj.spec.model_dump_json().encode()).hexdigest()[:8]}"
+        await ctx.apply(job() | {"metadata": {"name": name}}, keep=True)
+        await ctx.apply(claim(name))
+
+    app = Operator("verified", settings=Settings(protect_data=True))
+    app.reconcile(Widget, owns=["jobs.batch", "persistentvolumeclaims"])(reconcile)
+    assert (await box.verify(app, *(widget(size=size) for size in (1, 2, 3)), only=run)).explored == (run,)
+
+
+async def test_strict_fails_when_the_budget_leaves_runs_unmade(sandbox):
+    with pytest.raises(AssertionError, match="left unexplored"):
+        await sandbox.verify(operator(None, []), site(), budget=0, strict=True)
+
+
+async def test_children_in_other_clusters_go_to_throwaway_ones(box, spoke):
+    with pytest.warns(UserWarning, match="No finding"):
+        result = await box.verify(spreading(), widget(names=["spoke/a"]), widget(names=["spoke/b"]), budget=8)
+    assert len(result.explored) >= 5 and not result.remark
+
+
+async def test_plan_shows_a_write_through_the_client(box, tmp_path):
+    source = """
+    app = Operator("writer")
+
+    @app.reconcile(Widget)
+    async def reconcile(obj, ctx):
+        await ctx.client.create(V1ConfigMap(metadata=dict(name="note", namespace=obj.metadata.namespace)))
+    """
+    await box.apply(widget())
+    plan = await kopfstand(
+        box, "plan", script(tmp_path, source), "widgets.test.example.com/w", "-n", box.namespace
+    )
+    assert f"POST ConfigMap {box.namespace}/note (through a client)" in plan
+
+
+@pytest.mark.parametrize(("replicas", "outcome"), [(1, "ready"), (0, "not_ready")])
+async def test_in_a_call_a_given_child_that_is_changed_is_not_ready(replicas, outcome):
+    async def reconcile(obj, ctx):
+        ctx.require_ready(await ctx.apply(workload(replicas=replicas)))
+
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
+    status = counts | {"conditions": [{"type": "Available", "status": "True"}]}
+    given = workload(replicas=1) | {"metadata": {"name": "w"}, "status": status}
+    result = await call(handling(reconcile, owns=["deployments.apps"]), reconcile, widget(), [given])
+    assert result.outcome == outcome

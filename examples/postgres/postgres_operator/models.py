@@ -72,9 +72,9 @@ class Backup(Resource[JobSpec, BackupStatus], api=API, kind="PostgresBackup"):
 
 class Migration(Model):
     revision: int
-    """It must be higher than that of the last migration."""
+    """What the status shows once it is applied."""
     sql: str = Field(max_length=5000)
-    """What takes the schema there from the last revision."""
+    """What takes the schema there from the last revision. Any change of it runs it."""
 
 
 class SchemaSpec(JobSpec):

@@ -19,10 +19,6 @@ async def provide_schema(schema: Schema, ctx: Context) -> SchemaStatus | None:
         return schema.status and SchemaStatus(revision=schema.status.revision)
 
     async def migrate(run: Run[Migration], ctx: Context) -> None:
-        if run.previous and run.input.revision <= run.previous.revision:
-            raise StepFailed(
-                f"Revision {run.previous.revision} has been applied: give this one a higher number."
-            )
         # Each run has a file of its own, so a second try cannot overwrite the only good backup.
         started = await run.call("name", lambda: f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S-%f}")
         file = f"--file=/backups/{schema.metadata.name}-{started}.sql"

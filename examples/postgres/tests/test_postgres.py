@@ -211,3 +211,13 @@ async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox,
         app, *steps, observe=observe, budget=600, seed=int(os.environ.get("SEED", 0))
     )
     assert result.explored and not result.remark
+
+
+@pytest.mark.thorough
+async def test_no_disturbance_changes_where_a_migration_ends(sandbox, admin):
+    def schema(revision):
+        spec = {"database": "d", "claim": "c", "migration": {"revision": revision, "sql": "SELECT 1"}}
+        return Schema(metadata={"name": "s"}, spec=spec)
+
+    others = [role(sandbox, deletion_policy="Delete"), database(sandbox, deletion_policy="Delete")]
+    await sandbox.verify(app, [*others, schema(1)], schema(2), budget=1800, strict=True)

@@ -7,7 +7,7 @@ closed with their last user. No fault of theirs touches the probes, or any task 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kopfstand.cache.bodies import Bodies
@@ -33,6 +33,8 @@ from kopfstand.telemetry.outages import OutageLog
 _LONGEST_REQUEST = 10.0
 # A watch that has been broken for less than this is waited for, since most come back at once.
 _BLIP = 2.0
+# Given the name of a Secret, returns the kubeconfig that `verify` uses in place of its own, or none.
+StandIn = Callable[[str], Awaitable[bytes]]
 
 
 class Wanted(NamedTuple):
@@ -115,6 +117,7 @@ class Connections:
     def __init__(self, operator: Declarations, settings: Settings, links: Sequence[Link] = ()) -> None:
         """`links` see every request last."""
         self._operator, self._settings, self._links = operator, settings, links
+        self.stand_in: StandIn | None = None
         self._open: dict[str, Connection] = {}
         self._uses: dict[User, set[Use]] = {}
         self._counts: Counter[tuple[Connection, Wanted | None]] = Counter()

@@ -11,6 +11,7 @@ import click
 
 from kopfstand.controlplane.binaries import DEFAULT_VERSION
 from kopfstand.controlplane.plane import ControlPlane
+from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.model.errors import UsageError
 
 # More than an operator takes to drain.
@@ -23,10 +24,7 @@ _GRACE = 30
 @click.argument("command", nargs=-1, metavar="[-- COMMAND]")
 def cluster(version: str | None, controllers: bool, command: tuple[str, ...]) -> None:
     """Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    # A shell starts background jobs with it ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_in_order_on_signals()
     with ControlPlane(version=version, controllers=controllers) as plane:
         environment = plane.environment()
         if command:

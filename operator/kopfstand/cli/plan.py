@@ -93,12 +93,14 @@ def _show(plan: PassResult) -> None:
         old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
         # An update that repairs a resource changes no field.
         sections.append((action.format(entry), None if old == new else old, new))
-    changed = bool(plan.step)
+    changed = bool(plan.step or plan.own_writes)
     for title, old, new in sections:
         if lines := list(diff_lines(old, new)):
             changed = True
             click.secho(title, bold=True)
             click.echo("\n".join(f"    {line}" for line in lines[1:]))
+    for write in plan.own_writes:
+        click.secho(f"> {write} (through a client)", bold=True)
     if plan.step:
         workflow, _, step = plan.step.rpartition("/")
         click.secho(f"> Next step of {workflow}: {step} (not taken)", bold=True)

@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
+import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -23,12 +24,15 @@ def free_ports(count: int) -> list[int]:
 class Server:
     """A child process whose output goes to a log file."""
 
-    def __init__(self, command: Sequence[str | Path], log: Path) -> None:
+    def __init__(
+        self, command: Sequence[str | Path], log: Path, environment: Mapping[str, str] | None = None
+    ) -> None:
         self.name, self._log = Path(command[0]).name, log
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 command,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -48,6 +52,29 @@ class Server:
         return "\n".join(self._log.read_text(errors="replace").splitlines()[-12:])
 
     def kill(self) -> None:
-        """End the process. Its data is about to be deleted, so a clean shutdown would only be slower."""
+        """End the process and its group.
+
+        Its data is about to go, so a clean shutdown would only be slower.
+        """
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
+
+
+def kill_all_with(variable: str, value: str) -> None:
+    """End each process that has inherited a variable of ours, even one that has left its group."""
+    wanted = f"{variable}={value}".encode()
+    for environment in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if wanted in environment.read_bytes().split(b"\0"):
+                os.kill(int(environment.parent.name), signal.SIGKILL)
+
+
+def end_in_order_on_signals() -> None:
+    """Make the signals that end a command unwind it, so that it stops what it has started."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    # A shell starts background jobs with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

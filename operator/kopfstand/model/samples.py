@@ -34,8 +34,10 @@ class Sampler:
     seed 0, its numbers are as near to zero as they can be.
     """
 
-    def __init__(self, cls: type[BaseModel], seed: object, plain: bool = False) -> None:
-        self.root, self._random, self._plain = schema_of(cls), random.Random(str(seed)), plain
+    def __init__(self, model: type[BaseModel] | Json, seed: object, plain: bool = False) -> None:
+        """`model` is a class, or its schema."""
+        self.root = model if isinstance(model, dict) else schema_of(model)
+        self._random, self._plain = random.Random(str(seed)), plain
         self._least = plain and seed == 0
 
     def resolved(self, schema: Json) -> Json:

@@ -62,7 +62,7 @@ class Context:
         """
         if not self._api:
             raise UsageError("ctx.client needs a server: test this handler with the `sandbox` fixture")
-        return client_on(self._api)
+        return client_on(self._api.through(self._journal.record_own_write))
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:

@@ -31,6 +31,7 @@ class Journal:
         self.conditions: dict[str, Json] = {}
         self.events: list[Event] = []
         self.writes: list[Write] = []
+        self.own_writes: list[str] = []
         self.children: dict[tuple[str, Kind, Key], ChildChange] = {}
         # The uids of the children that are stated. One object may be reached through several homes.
         self.stated_uids: set[str] = set()
@@ -122,6 +123,17 @@ class Journal:
         response = await send(request)
         if request.is_write and not request.dry_run and self._open:
             self.writes.append(Write(request.method, request.path))
+        return response
+
+    async def record_own_write(self, request: Request, send: Send) -> Response:
+        """The link that notes what the handler itself writes through a client, for a plan."""
+        response = await send(request)
+        if request.is_write and not request.dry_run and self._dry_run and request.kind:
+            name = request.key.name or response.body.get("metadata", {}).get("name", "")
+            subject = request.kind.describe(request.key._replace(name=name))
+            self.own_writes.append(
+                f"{request.method} {subject}" + f", its {request.subresource}" * bool(request.subresource)
+            )
         return response
 
     def close(self) -> None:

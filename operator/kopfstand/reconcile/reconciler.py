@@ -120,6 +120,7 @@ class Reconciler:
             step=journal.step,
             awaits_outside=journal.awaits_outside,
             refinalized=journal.refinalized,
+            own_writes=tuple(journal.own_writes),
         )
 
     def our_part(self, obj: Snapshot) -> Json:

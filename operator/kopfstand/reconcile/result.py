@@ -87,3 +87,5 @@ class PassResult(NamedTuple):
     awaits_outside: bool = False
     # The object as the write of its finalizers left it, which the later writes of a plan do not show.
     refinalized: Snapshot | None = None
+    # In a plan: what the handler has written through `ctx.client`, like "POST ConfigMap default/note".
+    own_writes: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kopfstand.cache.informer import Informer
 from kopfstand.cache.partition import Sync
+from kopfstand.cache.remote import StandIn
 from kopfstand.client.chain import Link, Request, Response, Send
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import Forbidden, NoSuchKind, Unavailable
@@ -53,6 +54,10 @@ class Running:
         self.listeners: list[Callable[[PassResult], None]] = []
         # Counts the passes that were more than an idle tick of a timer.
         self._passes = 0
+        # By object and field manager, the error that has failed the last pass.
+        self.exceptions: dict[tuple[Kind, Key], dict[str, BaseException]] = {}
+        # Given the name of a Secret, returns the kubeconfig to use in place of its own.
+        self.kubeconfigs: StandIn | None = None
         # For each object and field manager, what its last pass ran into.
         self._errors: dict[tuple[Kind, Key], dict[str, str]] = {}
 
@@ -62,6 +67,7 @@ class Running:
         await (credentials := Credentials(self.kubeconfig)).refresh()
         transport = Transport(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
         self._errors.clear()
+        self.exceptions.clear()
         self.due.clear()
         self.awaiting_outside.clear()
         manager = self.manager = Manager(
@@ -74,6 +80,7 @@ class Running:
             observers=[self._record_pass],
             calls=self.calls,
         )
+        manager.connections.stand_in = self.kubeconfigs
         await manager.start()
         manager.begin()
 
@@ -150,6 +157,9 @@ class Running:
             self.due[identity] = due
         errors = self._errors.setdefault((handler.kind, result.first.key), {})
         errors.pop(handler.field_manager, None)
+        (exceptions := self.exceptions.setdefault(identity, {})).pop(handler.field_manager, None)
+        if outcome and outcome.error:
+            exceptions[handler.field_manager] = outcome.error
         if outcome and outcome.state is not State.READY:
             detail = (
                 "".join(traceback.format_exception(outcome.raised)) if outcome.raised else outcome.message

@@ -38,6 +38,8 @@ from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
 from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, has_ended, make_fail, make_ready
+from kopfstand.testing.verification.in_process import InProcess
+from kopfstand.testing.verification.staging import OtherClusters, crds_among, staged
 from kopfstand.testing.verification.verifier import Options, Verification, Verifier
 from kopfstand.testing.waiting import TIMEOUT, until
 
@@ -92,8 +94,8 @@ class Sandbox:
             cluster: Use this one, and start none. Tests can share one, which saves a few seconds each.
         """
         if not cluster:
-            cluster = await asyncio.to_thread((plane := ControlPlane()).__enter__)
-            self._others.callback(plane.__exit__)
+            # Not in a thread, since the servers end with the thread that has started them.
+            cluster = self._others.enter_context(ControlPlane())
         folder = Path(self._others.enter_context(tempfile.TemporaryDirectory()))
         other = await self._others.enter_async_context(opened(cluster, folder, self.namespace))
         kubeconfig = kubeconfig_for(connection_of(cluster), user_of(cluster), self.namespace)
@@ -292,10 +294,12 @@ class Sandbox:
         only: str | None = None,
         namespaces: Sequence[str] | None = None,
         using: Values | None = None,
+        strict: bool = False,
     ) -> Verification:
         """Assert that crashes, failed writes, missed edits and deletions do not change where `steps` end.
 
-        A finding raises an AssertionError that tells its story. The operator is stopped afterwards.
+        A finding raises an AssertionError that tells its story, and so does an operator whose pass fails even
+        when undisturbed. The operator's calls to other systems are really made. It is stopped afterwards.
 
         Args:
             app: The operator.
@@ -307,12 +311,15 @@ class Sandbox:
             only: The name of one run to replay, like `"crash-3"`.
             namespaces: As for `run`.
             using: As for `run`.
+            strict: Fail if the budget has left runs unmade.
         """
         __tracebackhide__ = True
         options = Options(observe, [accept] if isinstance(accept, str) else accept, seed, budget, only)
         result = await verified(self, declarations_of(app), steps, options, namespaces, using)
         if result.finding:
             raise AssertionError(f"{result}\n\nTo replay it, pass seed={seed}, only={result.failed!r}.")
+        if result.problem or (strict and (result.unexplored or not result.explored)):
+            raise AssertionError(str(result))
         if result.unexplored or result.remark:
             warnings.warn(str(result), stacklevel=2)
         return result
@@ -380,24 +387,27 @@ async def verified(
         raise UsageError(
             "verify deletes objects and fakes statuses, so it runs only on the embedded control plane"
         )
-    api = api_of(box.client)
-    groups = [list(step) if isinstance(step, list | tuple) else [step] for step in steps]
-    crds = [
-        obj
-        for group in groups
-        for obj in group
-        if isinstance(obj, dict) and obj.get("kind") == "CustomResourceDefinition"
-    ]
-    await box.install(*crds)
+    await box.install(*crds_among(steps))
     settings = {"drain_timeout": 0, "events": False, "leader_election": False, "shards": 1, "http_port": None}
     running = await box._prepare(declared, namespaces, False, using, settings)
-    targets = [
-        [await target_of(api, obj, "stated") for obj in group if not any(obj is crd for crd in crds)]
-        for group in groups
+    targets = await staged(box.client, steps)
+
+    async def add(name: str) -> tuple[Cluster, Client]:
+        other = box._clusters.get(name)
+        if not other or not isinstance(other.cluster, ControlPlane):
+            other = await box.add_cluster(name)
+        return other.cluster, other.client
+
+    remote = [
+        cls for handler in declared.handlers for cls in (handler.remote.owns | handler.remote.reads).values()
     ]
-    for name in {each.key.namespace for group in targets for each in group} - {"", box.namespace}:
-        await box.apply(NAMESPACE.stub(Key("", name)))
-    return await Verifier(api, running, box.namespace, targets, options).run(progress)
+    others = OtherClusters(box.client, targets, crds_among(steps) + crds_of(remote), add)
+    verifier = Verifier(InProcess(running), others.admins, box.namespace, targets, options)
+    running.kubeconfigs, others.may_add = others.kubeconfig, lambda: not verifier.baseline
+    try:
+        return await verifier.run(progress)
+    finally:
+        running.kubeconfigs = None
 
 
 @contextlib.asynccontextmanager

@@ -11,8 +11,9 @@ from kopfstand.model.names import UNRECORDED_ANNOTATION
 from kopfstand.model.snapshot import conditions_in
 
 _MANAGER = "kopfstand-stand-in"
+DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments", True)
 WORKLOADS = (
-    Kind("apps", "v1", "Deployment", "deployments", True),
+    DEPLOYMENT,
     Kind("apps", "v1", "StatefulSet", "statefulsets", True),
     Kind("apps", "v1", "DaemonSet", "daemonsets", True),
     Kind("apps", "v1", "ReplicaSet", "replicasets", True),

@@ -83,7 +83,7 @@ class Access:
             with self._guard(site.name, ends_pass=False):
                 return await send(request)
 
-        return site.api and site.api.through(link)
+        return site.api and site.api.through(link, self._scene.journal.record_own_write)
 
     def finish(self, is_complete: bool) -> None:
         """Let go of what this pass has not used. One that has ended early may not have come to all of it."""
@@ -92,6 +92,8 @@ class Access:
         self._connections.keep_only(self._user, kept)
 
     async def _kubeconfig(self, secret: Key, key: str | None) -> bytes:
+        if stand_in := self._connections.stand_in:
+            return await stand_in(secret.name)
         if not self._cache.kubeconfigs:
             raise NoKubeconfig("KubeconfigMissing", "This release of the operator declares no Remote kind.")
         if not (found := await self._reads.kubeconfig_secret(secret)):

@@ -7,11 +7,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.model.json import Json
-from kopfstand.model.names import INTENT_ANNOTATION, OWNER_ANNOTATION, RECORD_FIELD
+from kopfstand.model.names import (
+    INTENT_ANNOTATION,
+    KEEP_ANNOTATION,
+    KOPF_FINALIZER,
+    KOPF_PREFIX,
+    LAST_APPLIED,
+    OWNER_ANNOTATION,
+    RECORD_FIELD,
+)
+from kopfstand.model.snapshot import conditions_in
+from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.testing.stand_ins import WORKLOADS
+from kopfstand.testing.verification.plan import Action
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[-+.:\dZ]*")
 _ABSENT = "(absent)"
+# The member that names the cluster of an object, if that is not the operator's own.
+CLUSTER = "(cluster)"
+_BOOKKEEPING = INTENT_ANNOTATION, OWNER_ANNOTATION, LAST_APPLIED
 # Shorter values can be equal by chance.
 _SHORTEST_RANDOM = 6
 
@@ -44,6 +58,8 @@ class State(NamedTuple):
     objects: list[Json]
     observed: Any
     history: list[Json]
+    # The names of the objects that were last written before the last step.
+    earlier: frozenset[str] = frozenset()
 
 
 class Baseline:
@@ -53,8 +69,10 @@ class Baseline:
         """`home` is the namespace that goes without saying."""
         self._home = home
         names = [{self._name(obj) for obj in state.objects + state.history} for state in states]
-        self._stable = set.intersection(*names)
-        self._generated_kinds = {name.partition("/")[0] for name in set.union(*names) - self._stable}
+        self._last = states[-1]
+        # The names that every run has. Any other is generated.
+        self.stable = set.intersection(*names)
+        self._generated_kinds = {name.partition("/")[0] for name in set.union(*names) - self.stable}
         runs = [self._values(state) for state in states]
         self._expected = runs[-1]
         places = {place for run in runs for place in run}
@@ -68,12 +86,13 @@ class Baseline:
         self._usual = [self._versions(state) for state in states]
         self._secrets = {str(value) for run in runs for place, value in run.items() if place.is_secret}
 
-    def differences(self, state: State) -> Iterator[Difference]:
+    def differences(self, state: State, action: Action = "none") -> Iterator[Difference]:
         """How a run's end differs from the undisturbed ones'."""
         expected, got = self._expected, self._values(state)
         secrets = self._secrets | {str(value) for place, value in got.items() if place.is_secret}
         wanted, present = ({place.subject for place in values} for values in (expected, got))
-        for subject in sorted(wanted ^ present):
+        lasting = {*self._lasting(self._last, action), *self._lasting(state, action)}
+        for subject in sorted((wanted ^ present) - lasting):
             yield Difference(subject, "is missing" if subject in wanted else "should not exist")
         for place in sorted((expected.keys() | got.keys()) - self._optional):
             a, b = expected.get(place, _ABSENT), got.get(place, _ABSENT)
@@ -103,6 +122,24 @@ class Baseline:
             if place.is_secret and len(values) > 1 and not any(kept in values[-1] for kept in lasting):
                 yield Difference(str(place), "held a random value, which was then replaced by another")
 
+    def _lasting(self, state: State, action: Action) -> Iterator[str]:
+        """What stays on purpose, and so depends on the way that a run has taken."""
+        if action not in ("fresh", "down", "edit", "stale"):
+            return
+        labels = self._labels(state.objects)
+        holds = [
+            c for obj in state.objects for c in conditions_in(obj.get("status")) if c["type"] == DELETION_HELD
+        ]
+        for obj in state.objects:
+            metadata, name = obj["metadata"], self._name(obj)
+            is_kept = KEEP_ANNOTATION in metadata.get("annotations", {})
+            is_from_earlier = obj["kind"] == "Job" or (action != "edit" and name in state.earlier)
+            described = (
+                f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"
+            )
+            if (is_kept and is_from_earlier) or any(f" {described.strip()} " in str(hold) for hold in holds):
+                yield labels[name]
+
     def _versions(self, state: State) -> dict[Place, list[str]]:
         versions: defaultdict[Place, list[str]] = defaultdict(list)
         labels = self._labels(state.objects)
@@ -127,7 +164,7 @@ class Baseline:
         labels, counts = {}, defaultdict[str, int](int)
         for obj in objects:
             name, kind = self._name(obj), obj["kind"]
-            is_generated = name not in self._stable and kind in self._generated_kinds
+            is_generated = name not in self.stable and kind in self._generated_kinds
             counts[kind] += is_generated
             labels[name] = f"{kind}/(generated {counts[kind]})" if is_generated else name
         return labels
@@ -137,9 +174,15 @@ class Baseline:
 
 
 def name_of(obj: Json, home: str) -> str:
-    """Like `ConfigMap/name`, with the namespace between the two if it is not `home`."""
+    """Like `ConfigMap/name`, with any namespace but `home` in between, and any other cluster last."""
     namespace = obj["metadata"].get("namespace", home)
-    return "/".join([obj["kind"], *[namespace] * (namespace not in (home, "")), obj["metadata"]["name"]])
+    name = "/".join([obj["kind"], *[namespace] * (namespace not in (home, "")), obj["metadata"]["name"]])
+    return f"{name}@{obj[CLUSTER]}" if CLUSTER in obj else name
+
+
+def essence_of(obj: Json) -> Json:
+    """The values of an object that an end state has, by their paths."""
+    return dict(_leaves(_comparable(obj), ""))
 
 
 def _draws(place: Place, values: list[str]) -> int:
@@ -167,9 +210,9 @@ def _comparable(obj: Json) -> Json:
     result["metadata"] = {
         "labels": metadata.get("labels", {}),
         "annotations": {
-            k: v for k, v in annotations.items() if k not in (INTENT_ANNOTATION, OWNER_ANNOTATION)
+            k: v for k, v in annotations.items() if k not in _BOOKKEEPING and not k.startswith(KOPF_PREFIX)
         },
-        "finalizers": sorted(metadata.get("finalizers", ())),
+        "finalizers": sorted(set(metadata.get("finalizers", ())) - {KOPF_FINALIZER}),
         "owners": sorted(owner["kind"] for owner in metadata.get("ownerReferences", ())),
         "deleting": "deletionTimestamp" in metadata,
     }
@@ -178,6 +221,8 @@ def _comparable(obj: Json) -> Json:
         result.pop("status", None)
     elif "status" in obj:
         result["status"] = _with_currency(obj["status"], metadata.get("generation"))
+        if isinstance(result["status"], dict):
+            result["status"].pop("kopf", None)
         if isinstance(result["status"], dict) and (record := result["status"].pop(RECORD_FIELD, None)):
             # The runs that led there differ with the way taken, but what they reached must not.
             reached = {each["name"]: each.get("reached") for each in record.get("workflows", ())}
@@ -189,7 +234,9 @@ def _comparable(obj: Json) -> Json:
 
 def _with_currency(value: Any, generation: int | None) -> Any:
     if isinstance(value, list):
-        return [_with_currency(item, generation) for item in value]
+        # What is held depends on the way that a run has taken.
+        items = (item for item in value if not (isinstance(item, dict) and item.get("type") == DELETION_HELD))
+        return [_with_currency(item, generation) for item in items]
     if not isinstance(value, dict):
         return value
     result = {key: _with_currency(item, generation) for key, item in value.items()}

@@ -3,18 +3,20 @@
 import asyncio
 import fnmatch
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.client.api import Api
 from kopfstand.client.target import Target
 from kopfstand.model.errors import UsageError
-from kopfstand.testing.running import Running
-from kopfstand.testing.verification.plan import Disturbance, Step, disturbances, generated_edits
+from kopfstand.testing.verification.driver import Driver
+from kopfstand.testing.verification.plan import Course, Disturbance, Point, Step, disturbances
 from kopfstand.testing.verification.states import Baseline, Difference
-from kopfstand.testing.verification.trial import Trial
+from kopfstand.testing.verification.tap import HERE, stable_name
+from kopfstand.testing.verification.trial import Setting, Trial
 
-_REPEATS = 3
+_REPEATS, _REPLAYS = 3, 2
 _MOST_LINES = 30
 
 
@@ -37,6 +39,8 @@ class Verification(NamedTuple):
         explored: The names of the disturbed runs that were made.
         unexplored: The names of those that were not, for lack of time or after a finding.
         remark: A reason to doubt that the runs prove much, if there is one.
+        notes: What was seen and is no finding, such as a generated edit that the server refuses.
+        problem: Why nothing could be verified, if that is so.
     """
 
     finding: str
@@ -44,28 +48,37 @@ class Verification(NamedTuple):
     explored: tuple[str, ...]
     unexplored: tuple[str, ...]
     remark: str = ""
+    notes: tuple[str, ...] = ()
+    problem: str = ""
 
     def __str__(self) -> str:
+        if self.problem:
+            return f"Nothing was verified. {self.problem}"
         summary = f"{'One finding' if self.finding else 'No finding'} in {len(self.explored)} disturbed runs."
         more = " and more" * (len(self.unexplored) > 12)
         left = f" {len(self.unexplored)} were left unexplored: {', '.join(self.unexplored[:12])}{more}."
-        return "\n\n".join(filter(None, [self.finding, self.remark, summary + left * bool(self.unexplored)]))
+        return "\n\n".join(
+            filter(
+                None,
+                [self.finding, self.remark, "\n".join(self.notes), summary + left * bool(self.unexplored)],
+            )
+        )
 
 
 class Verifier:
     """Verifies one operator, which is installed and stopped, on one series of steps."""
 
     def __init__(
-        self, admin: Api, running: Running, home: str, steps: Sequence[Step], options: Options
+        self, driver: Driver, admins: Mapping[str, Api], home: str, steps: Sequence[Step], options: Options
     ) -> None:
-        self._admin, self._running, self._home, self._steps, self._options = (
-            admin,
-            running,
-            home,
-            steps,
-            options,
-        )
-        self._subject, self._cls = self._find_subject()
+        """`admins` has a view of each cluster.
+
+        The operator's own is "", and others may join in the first runs.
+        """
+        self._driver, self._options, self._notes = driver, options, list[str]()
+        subject = _subject_of(steps, driver)
+        self._setting = Setting(driver, admins, home, steps, subject, options.observe, self._is_accepted)
+        self.baseline: Baseline | None = None
 
     async def run(self, progress: Callable[[int, int], None]) -> Verification:
         """Stop at the first finding, since a faulty run may have spoilt the outside world for the next."""
@@ -74,70 +87,105 @@ class Verifier:
             if number == _REPEATS - 1:
                 # A time in whole seconds shows itself to be random only if a second passes.
                 await asyncio.sleep(max(0, started + 1.5 - time.monotonic()))
-            repeats.append(trial := await self._try(Disturbance()))
-            if (finding := self._finding(Disturbance(), trial, trial.faults)) or not trial.state:
+            repeats.append(trial := Trial(self._setting, Disturbance(), None))
+            await trial.run(restarts=number == 0)
+            if problem := self._problem_of(trial):
+                return Verification("", "", (), (), problem=problem)
+            if finding := await self._finding(Disturbance(), trial):
                 return Verification(
                     finding, "none", (), (), "No disturbance was tried, as an undisturbed run fails."
                 )
-        baseline = Baseline([each.state for each in repeats if each.state], self._home)
-        remark = trial.unready and f"The object is not Ready even when undisturbed: {trial.unready}"
-        edits = generated_edits(self._cls, self._subject.body, options.seed)
-        plan = disturbances(len(self._steps), trial.writes, trial.writes_before_deletion, edits, trial.calls)
+            if not trial.state:
+                return Verification(
+                    "", "none", (), (), "No disturbance was tried, as the operator never goes quiet."
+                )
+        baseline = self.baseline = Baseline(
+            [each.state for each in repeats if each.state], self._setting.home
+        )
+        is_unready = trial.unready and not self._driver.guesses
+        remark = f"The object is not Ready even when undisturbed: {trial.unready}" if is_unready else ""
+        plan = self._plan_from(trial, baseline)
         names = tuple(each.name for each in plan)
-        if finding := self._finding(Disturbance(), trial, baseline.regenerated_undisturbed()):
+        if finding := self._told(Disturbance(), trial, baseline.regenerated_undisturbed()):
             return Verification(finding, "none", (), names, remark)
-        if options.only:
-            if options.only not in (*names, "none"):
-                raise UsageError(f"there is no run {options.only!r}. These steps have: {', '.join(names)}")
-            plan = [each for each in plan if each.name == options.only]
-            names = tuple(each.name for each in plan)
         for done, disturbance in enumerate(plan):
             progress(done, len(plan))
             if time.monotonic() > started + options.budget and not options.only:
-                return Verification("", "", names[:done], names[done:], remark)
-            trial = await self._try(disturbance)
-            faults = [*baseline.differences(trial.state)] if trial.state else []
-            if trial.state and disturbance.action != "edit":
-                faults += baseline.regenerated(trial.state)
-            if finding := self._finding(disturbance, trial, faults + trial.faults):
-                return Verification(finding, disturbance.name, names[: done + 1], names[done + 1 :], remark)
-        return Verification("", "", names, (), remark)
+                return Verification("", "", names[:done], names[done:], remark, tuple(self._notes))
+            await (trial := Trial(self._setting, disturbance, baseline)).run()
+            if finding := await self._finding(disturbance, trial):
+                failed = disturbance.address if self._driver.guesses else disturbance.name
+                return Verification(finding, failed, names[: done + 1], names[done + 1 :], remark)
+            if disturbance.edit and trial.tap.refusals:
+                refusal = trial.tap.refusals[0]
+                self._notes.append(f"Note: when {disturbance.edit}, the server refused {refusal}")
+        return Verification("", "", names, (), remark, tuple(self._notes))
 
-    async def _try(self, disturbance: Disturbance) -> Trial:
-        trial = Trial(
-            self._admin, self._running, self._home, self._subject, disturbance, self._options.observe
+    def _problem_of(self, trial: Trial) -> str:
+        if trial.exception:
+            return f"A pass still fails at the end of an undisturbed run:\n{trial.unready}"
+        if self._driver.guesses and trial.state and not trial.tap.history:
+            refusals = "".join(f"The server refused {each}\n" for each in trial.tap.refusals[:3])
+            return f"The command has changed nothing for the samples. {refusals}{trial.unready}"
+        return ""
+
+    def _plan_from(self, trial: Trial, baseline: Baseline) -> list[Disturbance]:
+        options, setting, counts, points = self._options, self._setting, Counter[Point](), []
+        for point in trial.tap.points:
+            # Only now do we know which names are generated.
+            point = point._replace(subject=stable_name(point.subject, baseline.stable), occurrence=0)
+            counts[point] += 1
+            points.append(point._replace(occurrence=counts[point]))
+        course = Course(len(setting.steps), points, trial.tap.calls, len(trial.world.workloads))
+        plan = disturbances(course, self._driver.edits_of(setting.subject, options.seed))
+        chosen = [each for each in plan if options.only in (None, each.name, each.address)]
+        if not chosen and options.only != "none":
+            names = ", ".join(each.name for each in plan)
+            raise UsageError(f"there is no run {options.only!r}. These steps have: {names}")
+        return chosen
+
+    async def _finding(self, disturbance: Disturbance, trial: Trial) -> str:
+        """The story of a run that went wrong. If that may be chance, a replay must go wrong too."""
+        if not (finding := self._told(disturbance, trial, trial.faults)) or not self._driver.guesses:
+            return finding
+        for _ in range(_REPLAYS):
+            await (replay := Trial(self._setting, disturbance, self.baseline, is_patient=False)).run(
+                restarts=disturbance.action == "none"
+            )
+            if self._told(disturbance, replay, replay.faults):
+                return finding
+        first = next(fault for fault in trial.faults if not self._is_accepted(fault))
+        self._notes.append(
+            f"Note: {disturbance.address} went wrong once, and not when replayed: {': '.join(first)}"
         )
-        await trial.run(self._steps)
-        return trial
+        return ""
 
-    def _find_subject(self) -> tuple[Target[Any], type[Any]]:
-        """The handled object that the most steps have, or the last of those, and its handler's class."""
-        classes = {handler.kind: handler.cls for handler in self._running.declared.handlers}
-        handled = [each for step in self._steps for each in step if each.kind in classes]
-        if not handled:
-            raise UsageError(f"no step has an object that {self._running.declared.name} handles")
-        identities = [(each.kind, each.key) for each in handled]
-        subject = max(reversed(handled), key=lambda each: identities.count((each.kind, each.key)))
-        return subject, classes[subject.kind]
-
-    def _finding(self, disturbance: Disturbance, trial: Trial, faults: Iterable[Difference]) -> str:
-        lines = [f"{about}: {text}" for about, text in faults if not self._is_accepted(about)]
-        if not lines:
+    def _told(self, disturbance: Disturbance, trial: Trial, faults: Iterable[Difference]) -> str:
+        if not (lines := [": ".join(fault) for fault in faults if not self._is_accepted(fault)]):
             return ""
         parts = [disturbance.story, _section("What happened", trial.story), _section("What is wrong", lines)]
         return "\n\n".join(parts)
 
-    def _is_accepted(self, about: str) -> bool:
+    def _is_accepted(self, fault: Difference) -> bool:
         """A pattern covers all that lies below it. Only `*` is special, since paths have brackets."""
         patterns = (pattern.replace("[", "[[]") for pattern in self._options.accept)
         return any(
-            fnmatch.fnmatchcase(about, pattern + below)
+            fnmatch.fnmatchcase(fault.about, pattern + below)
             for pattern in patterns
             for below in ("", ".*", "[[]*")
         )
 
 
+def _subject_of(steps: Sequence[Step], driver: Driver) -> Target[Any]:
+    """The likeliest object to be handled that the most steps have, or the last of those."""
+    handled = [each for step in steps for each in step if driver.rank(each.kind)]
+    if not handled:
+        raise UsageError("no step has an object that the operator handles")
+    counts = Counter((each.kind, each.key) for each in handled)
+    return max(reversed(handled), key=lambda each: (driver.rank(each.kind), counts[each.kind, each.key]))
+
+
 def _section(title: str, lines: list[str]) -> str:
     more = [f"... and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
-    here = [line for line in lines[_MOST_LINES:] if line.endswith("<-- here")]
+    here = [line for line in lines[_MOST_LINES:] if line.endswith(HERE)]
     return f"{title}:" + "".join(f"\n  {line}" for line in lines[:_MOST_LINES] + more + here)

@@ -1,0 +1,169 @@
+"""Driving any operator as a process, which shows us nothing but its requests.
+
+So quiet is a guess, and the operator's own delays cannot be cut short. A run that has reached the expected
+state goes on soon. One that has not gets a long wait before the operator is accused.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kopfstand.client.api import Api
+from kopfstand.client.deleting import delete
+from kopfstand.client.errors import ApiError
+from kopfstand.client.target import Target
+from kopfstand.controlplane.cluster import connection_of, user_of
+from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.controlplane.processes import Server, kill_all_with
+from kopfstand.model.codec.builtin import is_custom
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind
+from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
+from kopfstand.testing.verification.plan import Disturbance, edits_by_schema
+from kopfstand.testing.verification.proxy import Proxy
+from kopfstand.testing.verification.states import essence_of
+from kopfstand.testing.verification.tap import Tap
+from kopfstand.testing.verification.world import Identity
+
+HOME = "default"
+_MARK = "KOPFSTAND_VERIFY_RUN"
+_TICK = 0.1
+
+
+class Waits(NamedTuple):
+    """In seconds: the silence that counts as quiet, and the silence after which the operator is accused."""
+
+    quiet: float = 2.5
+    # kopf retries a handler after 60 s, unless it is told otherwise.
+    wait: float = 65.0
+
+
+class Command:
+    """A `Driver`. A crash is a real kill, of the process and of all that it has started."""
+
+    guesses = True
+
+    def __init__(
+        self,
+        command: str,
+        waits: Waits,
+        crds: Sequence[Json],
+        admin: Api,
+        proxy: Proxy,
+        environment: dict[str, str],
+    ) -> None:
+        self._command, self._waits, self._crds, self._admin, self._proxy = command, waits, crds, admin, proxy
+        self._environment = environment | {_MARK: secrets.token_hex()}
+        self._log = Path(environment["KUBECONFIG"]).with_name("operator.log")
+        self._process: Server | None = None
+        self._is_lagging, self._started = False, 0.0
+
+    def rank(self, kind: Kind) -> int:
+        """A custom kind is likelier than one that is built in."""
+        return 1 + is_custom(kind)
+
+    def edits_of(self, subject: Target[Any], seed: int) -> Iterator[Disturbance]:
+        """They come from the schema of its CRD."""
+        for crd in self._crds:
+            for version in (
+                crd["spec"]["versions"] if crd["metadata"]["name"] == subject.kind.resource else ()
+            ):
+                if version["name"] == subject.kind.version:
+                    return edits_by_schema(version["schema"]["openAPIV3Schema"], subject.body, seed)
+        return iter(())
+
+    def essence(self, obj: Json) -> object:
+        """A heartbeat's time and kopf's bookkeeping do not count."""
+        return essence_of(obj)
+
+    async def start(self, tap: Tap, subject: Identity, view: View) -> None:
+        """Start it, and wait until it asks for the samples' kind. Raises `UsageError` if it never does."""
+        self._proxy.expect(tap, view)
+        self._log.unlink(missing_ok=True)
+        self._process = process = Server(["sh", "-c", self._command], self._log, self._environment)
+        self._is_lagging, deadline = bool(view.lags), time.monotonic() + min(self._waits.wait, LONGEST_STEP)
+        while subject.kind.resource not in self._proxy.kinds_used and not tap.crashed.is_set():
+            if process.exited or time.monotonic() > deadline:
+                ending = "has exited without a" if process.exited else "has not made any"
+                raise UsageError(
+                    f"the command {ending} request for {subject.kind.resource}. {self.errors_of(subject)}"
+                )
+            await asyncio.sleep(_TICK / 4)
+        self._started = time.monotonic()
+
+    async def stop(self) -> None:
+        """Kill it, and end its Leases as their time would."""
+        self.kill()
+        while self._proxy.leases:
+            with contextlib.suppress(ApiError):
+                await delete(self._admin, *self._proxy.leases.pop()[:2], uid=None)
+
+    def kill(self) -> None:
+        """End every process that the command has started."""
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            kill_all_with(_MARK, self._environment[_MARK])
+
+    async def settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
+        """Wait for silence: no write that is news, and no request for something new."""
+        (quiet, wait), proxy = self._waits, self._proxy
+        began = stirred = time.monotonic()
+        wait = max(wait, quiet) if is_patient else 2 * quiet
+        while True:
+            await asyncio.sleep(_TICK)
+            if self._process and self._process.exited:
+                tap.crashed.set()  # A pod would be started again too.
+            if await tending.revive() or await tending.stand_in() or proxy.lagging or tap.in_flight:
+                stirred = time.monotonic()
+            if (last := max(stirred, tap.last_news, proxy.last_new)) > began + LONGEST_STEP + wait * bool(
+                expected
+            ):
+                raise Restless
+            silence = time.monotonic() - last
+            # What a new process will do to a state that looks right is just what a crash is to find out.
+            is_warm = self._started < began and not self._is_lagging
+            if expected and silence >= (quiet / 3 if is_warm else quiet) and await expected():
+                return
+            if silence >= (wait if expected else quiet):
+                return
+
+    def errors_of(self, identity: Identity) -> str:
+        """The end of its output."""
+        lines = self._log.read_text(errors="replace").splitlines()[-12:]
+        return "\n".join(["Its output ends:", *lines]) if lines else "It has printed nothing."
+
+    def exception_of(self, identity: Identity) -> BaseException | None:
+        """That cannot be known."""
+        return None
+
+
+@contextlib.asynccontextmanager
+async def driving(
+    command: str, waits: Waits, crds: Sequence[Json], plane: ControlPlane, admin: Api, folder: Path
+) -> AsyncIterator[Command]:
+    """The driver of a shell command, whose kubeconfig leads to a proxy for the length of the block."""
+    async with Proxy(admin, *serving_certificate(plane)) as proxy:
+        kubeconfig = folder / "proxied.kubeconfig"
+        kubeconfig.write_text(
+            kubeconfig_for(connection_of(plane) | {"server": proxy.url}, user_of(plane), HOME)
+        )
+        # Inside a pod, a client would prefer that cluster to the kubeconfig.
+        environment = {
+            k: v for k, v in plane.environment().items() if not k.startswith("KUBERNETES_SERVICE_")
+        }
+        environment |= {
+            "KUBECONFIG": str(kubeconfig),
+            "PATH": f"{environment['PATH']}:{Path(sys.executable).parent}",
+        }
+        driver = Command(command, waits, crds, admin, proxy, environment)
+        try:
+            yield driver
+        finally:
+            driver.kill()

@@ -1,0 +1,75 @@
+"""What a run needs of the operator that it verifies."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+from kopfstand.client.target import Target
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind
+from kopfstand.testing.verification.plan import Disturbance
+from kopfstand.testing.verification.tap import Tap
+from kopfstand.testing.verification.world import Identity
+
+# An operator counts as never going quiet after this many seconds or writes for one step.
+LONGEST_STEP, MOST_WRITES = 30.0, 300
+
+
+class Restless(Exception):
+    """The operator never goes quiet."""
+
+
+class View(NamedTuple):
+    """How far behind the operator is kept. The default is not at all."""
+
+    # Whether the watches of a kind lag.
+    lags: Callable[[Kind], bool] | None = None
+    # The revision from which a list is answered if it allows an old answer.
+    past: int = 0
+
+
+class Tending(Protocol):
+    """What a driver has done for it while it waits for the operator."""
+
+    async def revive(self) -> bool:
+        """Start the operator again if it has crashed, and return whether it had. Raises `Restless`."""
+
+    async def stand_in(self) -> bool:
+        """Play the cluster's controllers, and return whether they had work."""
+
+
+# Whether the state that is due has been reached.
+Expected = Callable[[], Awaitable[bool]]
+
+
+class Driver(Protocol):
+    """Starts, stops and waits for one operator."""
+
+    # Whether it can only guess that the operator is quiet, so that a finding must be confirmed.
+    guesses: bool
+
+    def rank(self, kind: Kind) -> int:
+        """How likely an object of this kind is to be the one to verify. With 0, it cannot be."""
+
+    def edits_of(self, subject: Target[Any], seed: int) -> Iterator[Disturbance]:
+        """The generated edits of the object."""
+
+    def essence(self, obj: Json) -> object:
+        """What must differ in an object for a write to count."""
+
+    async def start(self, tap: Tap, subject: Identity, view: View) -> None:
+        """Start the operator, with its writes and calls going through `tap`."""
+
+    async def stop(self) -> None:
+        """End the operator at once, if it runs."""
+
+    async def settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
+        """Return when the operator has nothing more to do.
+
+        If that is a guess, one that `is_patient` waits long for the state that is `expected`.
+        """
+
+    def errors_of(self, identity: Identity) -> str:
+        """What is known of why an object is not as it should be."""
+
+    def exception_of(self, identity: Identity) -> BaseException | None:
+        """The error that has failed the last pass on an object, if that is known."""

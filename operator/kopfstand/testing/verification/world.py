@@ -1,0 +1,122 @@
+"""The objects of one run, and the controllers that the embedded control plane lacks."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kopfstand.client.api import Api, Scope
+from kopfstand.client.deleting import delete
+from kopfstand.client.errors import NotFound
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CRD, JOB, NAMESPACE, Key, Kind
+from kopfstand.testing.install import MANAGER
+from kopfstand.testing.stand_ins import DEPLOYMENT, finish_deleting, make_fail, make_ready
+from kopfstand.testing.verification.states import CLUSTER, name_of
+
+
+class Identity(NamedTuple):
+    """Which object. The operator's own cluster is ""."""
+
+    kind: Kind
+    key: Key
+    cluster: str = ""
+
+    @property
+    def is_permanent(self) -> bool:
+        """Whether it stays from run to run, since it could not be deleted in time."""
+        return self.kind in (NAMESPACE, CRD)
+
+    def labelled(self, obj: Json) -> Json:
+        """An object in the form in which states hold it."""
+        return {**obj, CLUSTER: self.cluster} if self.cluster else obj
+
+
+class World:
+    """`admins` has an administrator's view of each cluster, and `home` is the namespace that goes unsaid."""
+
+    def __init__(self, admins: Mapping[str, Api], home: str, story: list[str], failing: int = 0) -> None:
+        """`failing` is the number of the Job or rollout that is made to fail, if one is."""
+        self._admins, self._home, self._story, self._failing = admins, home, story, failing
+        # Each object that was applied or written, in order, and whether the operator created it.
+        self.touched: dict[Identity, bool] = {}
+        self.applied: dict[Identity, None] = {}
+        self.has_deleted = False
+        # The uid and generation of each Job and rollout that has been brought to an end, in order.
+        self.workloads: list[tuple[str, int]] = []
+
+    def name_of(self, identity: Identity) -> str:
+        """How the report names an object."""
+        return name_of(identity.labelled(identity.kind.stub(identity.key)), self._home)
+
+    async def apply(self, identity: Identity, body: Json) -> Json:
+        """Apply one of the author's objects."""
+        self.applied[identity] = None
+        self.touched.setdefault(identity, False)
+        return await self._admins[""].write("apply", *identity[:2], body, manager=MANAGER, force=True)
+
+    async def delete(self, identity: Identity) -> None:
+        """Delete one of the author's objects, unless it has gone."""
+        with contextlib.suppress(NotFound):
+            await delete(self._admins[""], *identity[:2], uid=None)
+            self.has_deleted = True
+            self._story.append(f"{self.name_of(identity)} is deleted.")
+
+    async def revision(self) -> int:
+        """How far the storage of the operator's own cluster has come."""
+        return await self._admins[""].revision(Scope(NAMESPACE))
+
+    async def existing(self) -> dict[Identity, Json]:
+        """Those of the touched objects that exist."""
+        found = {}
+        for identity in list(self.touched):
+            with contextlib.suppress(NotFound):
+                found[identity] = await self._admins[identity.cluster].get(*identity[:2])
+        return found
+
+    async def stand_in(self) -> bool:
+        """Do what the workloads' controllers and the garbage collector would.
+
+        Return whether there was work.
+        """
+        existing, acted = await self.existing(), False
+        alive = {obj["metadata"]["uid"] for obj in existing.values()}
+        ours = {(kind.name, key.name) for kind, key, _ in self.touched}
+        for (kind, key, cluster), obj in existing.items():
+            api, owners = self._admins[cluster], obj["metadata"].get("ownerReferences", ())
+            is_garbage = owners and all(
+                (o["kind"], o["name"]) in ours and o["uid"] not in alive for o in owners
+            )
+            if is_garbage and "deletionTimestamp" not in obj["metadata"]:
+                acted = True
+                with contextlib.suppress(NotFound):
+                    await delete(api, kind, key, uid=None)
+            else:
+                acted |= await finish_deleting(api, kind, obj) or await self._run(
+                    Identity(kind, key, cluster), obj
+                )
+        return acted
+
+    async def wipe(self) -> None:
+        """Remove all that the run has made, whatever holds it."""
+        for identity in await self.existing():
+            if not identity.is_permanent and (self.touched[identity] or identity in self.applied):
+                api = self._admins[identity.cluster]
+                with contextlib.suppress(NotFound):
+                    await delete(api, *identity[:2], uid=None)
+                    await api.write("merge", *identity[:2], {"metadata": {"finalizers": None}})
+
+    async def _run(self, identity: Identity, obj: Json) -> bool:
+        api, kind, metadata = self._admins[identity.cluster], identity.kind, obj["metadata"]
+        if kind not in (JOB, DEPLOYMENT):
+            return await make_ready(api, kind, obj)
+        if obj["spec"].get("suspend") or "deletionTimestamp" in metadata:
+            return False
+        if (version := (metadata["uid"], 0 if kind == JOB else metadata["generation"])) in self.workloads:
+            return False
+        self.workloads.append(version)
+        if len(self.workloads) != self._failing:
+            return await make_ready(api, kind, obj)
+        self._story.append(f"  {self.name_of(identity)} fails.  <-- here")
+        with contextlib.suppress(NotFound):
+            await make_fail(api, kind, obj)
+        return True

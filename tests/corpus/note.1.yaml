@@ -1,0 +1,4 @@
+apiVersion: corpus.example.com/v1
+kind: Note
+metadata: {name: memo}
+spec: {text: first}
