@@ -28,7 +28,7 @@ BUGS = {
     "never prunes": ("edit-", "ConfigMap/cache: should not exist"),
     "swallows": ("fail-9", "ConfigMap/note.data.text: is 'b', and not 'c'"),
     "gives up": ("fail-3", r"conditions\[Ready\].status: is 'False'"),
-    "leaks": ("crash-delete-", "(left behind|not as it was)"),
+    "leaks": ("delete-", "(left behind|not as it was)"),
     "stuck": ("", "Site/s: is never done being deleted"),
     "stamps": ("none", "writes on a restart"),
     "restless": ("none", "never goes quiet"),
@@ -38,7 +38,10 @@ BUGS = {
 @pytest.mark.parametrize("bug", BUGS)
 async def test_a_planted_bug_is_found(sandbox, bug):
     run, words = BUGS[bug]
-    tickets, steps = [], STEPS if bug in ("frozen", "edge", "rotates on edit", "swallows") else STEPS[:1]
+    tickets, steps = (
+        [],
+        STEPS if bug in ("frozen", "edge", "rotates on edit", "swallows", "gives up") else STEPS[:1],
+    )
     # Of the bugs that many runs find, the one run is asked for, which also tests a replay.
     only = run if run[-1:].isdigit() else None
     with pytest.raises(AssertionError, match=f"(?s){words}.*only='{run}"):
@@ -114,6 +117,24 @@ def test_the_command_tells_a_story_that_can_be_replayed(tmp_path):
 def handling(function, **options):
     (app := Operator("verified")).reconcile(Widget, **options)(function)
     return app
+
+
+async def test_what_was_made_just_before_a_crash_and_a_deletion_is_a_leak(box):
+    def note(obj):
+        return V1ConfigMap(metadata={"name": "note", "namespace": obj.metadata.namespace})
+
+    async def reconcile(obj, ctx):
+        await ctx.client.apply(note(obj), manager="notes")
+        return WidgetStatus(size=1)
+
+    async def cleanup(obj, ctx):
+        if obj.status and obj.status.size:
+            await ctx.client.delete(note(obj))
+
+    (app := handling(reconcile)).cleanup(Widget)(cleanup)
+    app.allow(V1ConfigMap, "create", "patch", "delete")
+    with pytest.raises(AssertionError, match="ConfigMap/note: is left behind"):
+        await box.verify(app, widget(), only="crash-delete-2")
 
 
 async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):

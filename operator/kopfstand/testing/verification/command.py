@@ -26,7 +26,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_schema
-from kopfstand.testing.verification.proxy import Proxy
+from kopfstand.testing.verification.proxy import LAG, Proxy
 from kopfstand.testing.verification.states import essence_of
 from kopfstand.testing.verification.tap import Tap
 from kopfstand.testing.verification.world import Identity
@@ -120,13 +120,13 @@ class Command:
             await asyncio.sleep(_TICK)
             if self._process and self._process.exited:
                 tap.crashed.set()  # A pod would be started again too.
-            if await tending.revive() or await tending.stand_in() or proxy.lagging or tap.in_flight:
+            if await tending.revive() or await tending.stand_in() or tap.in_flight:
                 stirred = time.monotonic()
             if (last := max(stirred, tap.last_news, proxy.last_new)) > began + LONGEST_STEP + wait * bool(
                 expected
             ):
                 raise Restless
-            silence = time.monotonic() - last
+            silence = time.monotonic() - last - LAG * self._is_lagging
             # What a new process will do to a state that looks right is just what a crash is to find out.
             is_warm = self._started < began and not self._is_lagging
             if expected and silence >= (quiet / 3 if is_warm else quiet) and await expected():

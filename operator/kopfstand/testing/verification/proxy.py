@@ -8,6 +8,7 @@ import contextlib
 import re
 import ssl
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ _ASKED = "Authorization", "Accept", "Content-Type", "User-Agent"
 _ANSWERED = "Content-Type", "Retry-After"
 _PROTOBUF = b"k8s\0"
 _LARGEST_BODY = 8 << 20
-_LAG = 1.0
+LAG = 1.0
 
 
 class Proxy:
@@ -50,8 +51,6 @@ class Proxy:
         self.kinds_used: set[str] = set()
         # The Leases that it has written, which would hold up the next process.
         self.leases: set[Identity] = set()
-        # How many pieces of watches are being held back now.
-        self.lagging = 0
 
     async def __aenter__(self) -> "Proxy":
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -104,9 +103,8 @@ class Proxy:
             response = web.StreamResponse(status=upstream.status, headers=_some(upstream.headers, _ANSWERED))
             with contextlib.suppress(ConnectionError, aiohttp.ClientError):
                 await response.prepare(request)
-                async for piece in upstream.content.iter_any():
-                    if lags and is_watch:
-                        await self._lag()
+                pieces = upstream.content.iter_any()
+                async for piece in _late(pieces) if lags and is_watch else pieces:
                     await response.write(piece)
             return response
 
@@ -156,13 +154,26 @@ class Proxy:
                 self._kinds[each.group, each.version, each.plural] = kind_for(each)
         return self._kinds.get(place)
 
-    async def _lag(self) -> None:
-        self.lagging += 1
+
+async def _late(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Each piece `LAG` seconds after it came. The delays must not add up, or a heartbeat would bury us."""
+    line: asyncio.Queue[tuple[float, bytes] | None] = asyncio.Queue()
+
+    async def read() -> None:
         try:
-            await asyncio.sleep(_LAG)
+            with contextlib.suppress(aiohttp.ClientError):
+                async for piece in pieces:
+                    line.put_nowait((time.monotonic() + LAG, piece))
         finally:
-            self.lagging -= 1
-            self.last_new = time.monotonic()
+            line.put_nowait(None)
+
+    reader = asyncio.create_task(read())
+    try:
+        while held := await line.get():
+            await asyncio.sleep(held[0] - time.monotonic())
+            yield held[1]
+    finally:
+        reader.cancel()
 
 
 def _some(headers: Any, names: tuple[str, ...]) -> dict[str, str]:

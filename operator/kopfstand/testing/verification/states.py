@@ -65,9 +65,9 @@ class State(NamedTuple):
 class Baseline:
     """What repeated undisturbed runs agree on, and what they show to be random."""
 
-    def __init__(self, states: Sequence[State], home: str) -> None:
-        """`home` is the namespace that goes without saying."""
-        self._home = home
+    def __init__(self, states: Sequence[State], home: str, waypoints: Sequence["Baseline"] = ()) -> None:
+        """`home` is the namespace that goes without saying. `waypoints` are for the steps before the last."""
+        self._home, self.waypoints = home, waypoints
         names = [{self._name(obj) for obj in state.objects + state.history} for state in states]
         self._last = states[-1]
         # The names that every run has. Any other is generated.

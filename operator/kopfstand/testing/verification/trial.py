@@ -51,6 +51,8 @@ class Trial:
         self.tap = Tap(self.world, self.story, disturbance, self._subject, stable, self._driver.essence)
         self.faults: list[Difference] = []
         self.state: State | None = None
+        # Without a baseline: where each step but the last has ended.
+        self.waypoints: list[State] = []
         # Why the object was not Ready at the end, if it was not, and the error of its last pass.
         self.unready = ""
         self.exception: BaseException | None = None
@@ -108,7 +110,7 @@ class Trial:
                 await self._apply(each, each.body)
             past = past or await self.world.revision()
             if self._is_running:
-                await self._settle(self._is_at_end if number == len(steps) else None)
+                await (self._settle(self._is_at_end) if number == len(steps) else self._pass_waypoint(number))
             if self.world.has_deleted:
                 return
         if action in ("down", "stale"):
@@ -125,6 +127,26 @@ class Trial:
                 self.story.append("The sample is applied again.")
                 await self._apply(self._setting.subject, self._setting.subject.body)
                 await self._settle(self._is_at_end)
+
+    async def _pass_waypoint(self, number: int) -> None:
+        """End a step that is not the last. The next edit may heal a fault, but a user may never make one."""
+        baseline = self._baseline
+
+        async def differences() -> list[Difference]:
+            assert baseline
+            return list(baseline.waypoints[number - 1].differences(await self._state()))
+
+        async def is_reached() -> bool:
+            return all(map(self._setting.is_accepted, await differences()))
+
+        is_compared = baseline and self._disturbance.action.removesuffix("-call") in ("crash", "fail", "lose")
+        await self._settle(is_reached if is_compared else None)
+        if not baseline:
+            self.waypoints.append(await self._state())
+        elif is_compared:
+            self.faults += (
+                fault._replace(text=f"{fault.text}, after step {number}") for fault in await differences()
+            )
 
     async def _note_end(self) -> None:
         self.state = await self._state()

@@ -99,9 +99,9 @@ class Verifier:
                 return Verification(
                     "", "none", (), (), "No disturbance was tried, as the operator never goes quiet."
                 )
-        baseline = self.baseline = Baseline(
-            [each.state for each in repeats if each.state], self._setting.home
-        )
+        home, steps = self._setting.home, zip(*(each.waypoints for each in repeats), strict=True)
+        waypoints = [Baseline(states, home) for states in steps]
+        baseline = self.baseline = Baseline([each.state for each in repeats if each.state], home, waypoints)
         is_unready = trial.unready and not self._driver.guesses
         remark = f"The object is not Ready even when undisturbed: {trial.unready}" if is_unready else ""
         plan = self._plan_from(trial, baseline)
