@@ -5,9 +5,9 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 INSTALLED := $(VENV)/.installed
-GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart deploy/chart --manifests deploy/install.yaml
+GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart deploy/chart --manifests deploy/install.yaml --docs docs/crds
 
-.PHONY: demo test lint manifests docs crd-copy soak soak-simulated soak-real bench corpus verify test-kind
+.PHONY: demo test lint manifests docs crd-copy soak soak-simulated soak-real bench corpus verify test-node test-kind
 
 # Each module is compiled when it is first imported, and that is kept for the demo's later commands.
 demo: $(DEMO)/.installed
@@ -53,6 +53,9 @@ verify: $(INSTALLED)
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/greeter.py examples/greeting.yaml
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/fleet.py examples/fleet.yaml
 	$(BIN)/pytest -m thorough examples
+
+test-node: $(INSTALLED)
+	$(BIN)/pytest tests/node $(ARGS)
 
 test-kind: $(INSTALLED)
 	tests/kind/run.sh

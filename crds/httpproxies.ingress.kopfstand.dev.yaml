@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: httpproxies.ingress.kopfstand.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced

@@ -32,6 +32,19 @@ metadata:
     app.kubernetes.io/name: kopfstand-ingress
     app.kubernetes.io/version: "0.1.0"
 ---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  labels:
+    app.kubernetes.io/instance: kopfstand-ingress
+    app.kubernetes.io/name: kopfstand-ingress
+    app.kubernetes.io/version: "0.1.0"
+    grafana_dashboard: "1"
+  name: kopfstand-ingress-grafana
+  namespace: kopfstand-ingress-system
+data:
+  kopfstand-ingress.kopfstand-ingress-system.json: '{"panels":[{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":0},"id":1,"targets":[{"expr":"max by (kind, ready) (kopfstand_objects{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{kind}} {{ready}}","refId":"A"}],"title":"Objects by Ready","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":0},"id":2,"targets":[{"expr":"max by (kind, reason) (kopfstand_stalled_objects{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}) or on () vector(0)","legendFormat":"{{kind}} {{reason}}","refId":"A"}],"title":"Stalled objects","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":0},"id":3,"targets":[{"expr":"sum by (controller) (kopfstand_held_deletions{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{controller}}","refId":"A"}],"title":"Held deletions","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"ops"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":8},"id":4,"targets":[{"expr":"sum by (controller, result) (rate(controller_runtime_reconcile_total{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval]))","legendFormat":"{{controller}} {{result}}","refId":"A"}],"title":"Passes","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":8},"id":5,"targets":[{"expr":"histogram_quantile(0.99, sum by (controller, le) (rate(controller_runtime_reconcile_time_seconds_bucket{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval])))","legendFormat":"{{controller}}","refId":"A"}],"title":"Time in a pass, p99","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":8},"id":6,"targets":[{"expr":"max by (controller) (workqueue_longest_running_processor_seconds{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{controller}}","refId":"A"}],"title":"Oldest running pass","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":16},"id":7,"targets":[{"expr":"sum by (controller) (workqueue_depth{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{controller}}","refId":"A"}],"title":"Queue depth","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"s"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":16},"id":8,"targets":[{"expr":"histogram_quantile(0.99, sum by (controller, le) (rate(workqueue_queue_duration_seconds_bucket{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval])))","legendFormat":"{{controller}}","refId":"A"}],"title":"Time in the queue, p99","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"ops"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":16},"id":9,"targets":[{"expr":"sum by (result) (rate(kopfstand_status_writes_total{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval]))","legendFormat":"{{result}}","refId":"A"}],"title":"Status writes","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"reqps"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":24},"id":10,"targets":[{"expr":"sum by (method, code) (rate(rest_client_requests_total{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval]))","legendFormat":"{{method}} {{code}}","refId":"A"}],"title":"API requests","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":24},"id":11,"targets":[{"expr":"min by (kind) (kopfstand_watch_up{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{kind}}","refId":"A"}],"title":"Watches that are up","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"short"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":16,"y":24},"id":12,"targets":[{"expr":"sum by (instance) (leader_election_master_status{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"})","legendFormat":"{{instance}}","refId":"A"}],"title":"Leases held","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"percentunit"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":0,"y":32},"id":13,"targets":[{"expr":"rate(process_cpu_seconds_total{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}[$__rate_interval])","legendFormat":"{{instance}}","refId":"A"}],"title":"CPU","type":"timeseries"},{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"min":0,"unit":"bytes"},"overrides":[]},"gridPos":{"h":8,"w":8,"x":8,"y":32},"id":14,"targets":[{"expr":"process_resident_memory_bytes{namespace=\"kopfstand-ingress-system\", job=\"kopfstand-ingress-metrics\"}","legendFormat":"{{instance}}","refId":"A"}],"title":"Memory","type":"timeseries"}],"schemaVersion":39,"tags":["kopfstand"],"templating":{"list":[{"name":"datasource","query":"prometheus","type":"datasource"}]},"time":{"from":"now-6h","to":"now"},"title":"kopfstand-ingress.kopfstand-ingress-system","uid":"432d371216e3eac9"}'
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -42,6 +55,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced
@@ -287,6 +302,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   annotations:
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced

@@ -3,12 +3,13 @@ import itertools
 import pytest
 from hypothesis import settings
 
-from kopfstand.controlplane.binaries import program
+from kopfstand import Client
+from kopfstand.controlplane.binaries import fetched, program
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.manifests.yaml import to_yaml
-from kopfstand.testing import ControlPlane
+from kopfstand.testing import Cluster, ControlPlane, Sandbox
 from kopfstand.testing.running import Running
 from kopfstand.testing.sandbox import opened
 from tests.support.process import BIN, ROOT, Process
@@ -111,3 +112,24 @@ def second_plane():
 async def spoke(box, second_plane):
     """A sandbox on another cluster, to which the Secret `spoke` leads."""
     return await box.add_cluster("spoke", second_plane)
+
+
+@pytest.fixture
+async def own(tmp_path):
+    """A sandbox on a control plane that no other test uses."""
+    with ControlPlane() as plane:
+        async with Client(plane.kubeconfig) as client:
+            yield Sandbox(plane, client, "default", tmp_path)
+
+
+@pytest.fixture(params=[3, 4], ids=["helm3", "helm4"])
+def helm_version(request, monkeypatch):
+    """Runs a test once with each major version of Helm."""
+    if request.param == 3:
+        folder, usual = fetched("helm-3", ["kubernetes-helm >=3.17,<4"]), Cluster.environment
+
+        def environment(self):
+            return usual(self) | {"PATH": f"{folder}:{usual(self)['PATH']}"}
+
+        monkeypatch.setattr(Cluster, "environment", environment)
+    return request.param

@@ -105,3 +105,55 @@ webhooks:
       - CREATE
       - UPDATE
 converts: false
+userRules:
+  view:
+  - apiGroups:
+    - ingress.kopfstand.dev
+    resources:
+    - httpproxies
+    - httpproxies/status
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ingress.kopfstand.dev
+    resources:
+    - ingressgateways
+    - ingressgateways/status
+    - ingressgateways/scale
+    verbs:
+    - get
+    - list
+    - watch
+  edit:
+  - apiGroups:
+    - ingress.kopfstand.dev
+    resources:
+    - httpproxies
+    verbs:
+    - create
+    - delete
+    - deletecollection
+    - get
+    - list
+    - patch
+    - update
+    - watch
+  - apiGroups:
+    - ingress.kopfstand.dev
+    resources:
+    - ingressgateways
+    - ingressgateways/scale
+    verbs:
+    - create
+    - delete
+    - deletecollection
+    - get
+    - list
+    - patch
+    - update
+    - watch
+uses:
+  externals: false
+  clusters: false

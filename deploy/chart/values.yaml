@@ -119,3 +119,36 @@ webhook:
 nameOverride: ""
 
 fullnameOverride: ""
+
+# Alerts, each with what to do about it. They need the Prometheus Operator's CRDs.
+prometheusRule:
+  enabled: false
+  # On the object, and on each alert.
+  labels: {}
+  alertLabels: {}
+  # The names of the alerts to leave out.
+  disabled: []
+
+# A ConfigMap for Grafana's sidecar. Without labels of your own, it has grafana_dashboard: "1".
+grafanaDashboard:
+  enabled: true
+  labels: {}
+
+# The label matchers by which the alerts and the dashboard find this release, like job="mine". By default, those that
+# the ServiceMonitor gives.
+metricsSelector: ""
+
+networkPolicy:
+  enabled: false
+  # Who may reach the metrics, by default any pod, and the webhook, by default anyone.
+  metricsFrom: []
+  webhookFrom: []
+  # With any rules here, the operator can reach nothing else. They must allow the API server.
+  egress: []
+
+# Lets everyone who has Kubernetes' view, edit or admin role do the same with this operator's kinds.
+userRoles:
+  enabled: false
+
+# For a cluster whose API server cannot reach pods, such as EKS with another CNI. The ports must be free on the node.
+hostNetwork: false

@@ -7,27 +7,16 @@ import pytest
 import yaml
 
 import greeter
-from kopfstand import Client, Invalid
+from kopfstand import Invalid
 from kopfstand.controlplane.processes import free_ports
-from kopfstand.testing import ControlPlane, Sandbox
 from tests.support import audit
+from tests.support.charts import CHART, rendered
 from tests.support.ingress import GATEWAY, prefix, root, route, service, tls_secret
 from tests.support.pod import as_pod, container_of
 from tests.support.process import BIN, ROOT, until_status
 
-CHART = ROOT / "deploy" / "chart"
+pytestmark = pytest.mark.usefixtures("helm_version")
 TRICKY = "{{ .name }} and a lone {{ and <no value>"
-
-
-@pytest.fixture
-async def own(tmp_path):
-    with ControlPlane() as plane:
-        async with Client(plane.kubeconfig) as client:
-            yield Sandbox(plane, client, "default", tmp_path)
-
-
-def rendered(cluster, *flags, chart=CHART):
-    return [doc for doc in yaml.safe_load_all(cluster.run("helm", "template", "r", chart, *flags)) if doc]
 
 
 @pytest.mark.parametrize("scope", ["cluster", "one namespace"])
@@ -240,6 +229,8 @@ def test_crd_copy_takes_the_other_charts_labels_and_a_switch(cluster, tmp_path):
     assert crds("--set=crds.install=false") == {}
 
 
+# Helm 3 does not wait for custom kinds.
+@pytest.mark.parametrize("helm_version", [4], indirect=True)
 async def test_helm_waits_for_one_of_our_objects_until_the_operator_has_made_it_ready(own, spawn, tmp_path):
     own.cluster.run(
         "kubectl",

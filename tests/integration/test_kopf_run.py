@@ -168,3 +168,9 @@ async def test_what_may_yet_work_is_one_line_and_a_wait(box, kopf_run, tmp_path,
     assert [line in text for text in process.log.splitlines() if "[INFO" not in text] == [True]
     assert await process.stop() == 0
     assert "Traceback" not in process.log
+
+
+async def test_a_kopf_that_could_not_be_stopped_is_refused_at_the_start(box, kopf_run, tmp_path):
+    renamed = "from kopfstand.host import kopf_internals\nkopf_internals._STOPPER = 'renamed'\n"
+    process = kopf_run("-n", box.namespace, script(tmp_path, renamed + SIZER))
+    assert await process.exit_code() == 1 and "could not stop kopf" in process.log

@@ -134,7 +134,7 @@ async def test_what_was_made_just_before_a_crash_and_a_deletion_is_a_leak(box):
     (app := handling(reconcile)).cleanup(Widget)(cleanup)
     app.allow(V1ConfigMap, "create", "patch", "delete")
     with pytest.raises(AssertionError, match="ConfigMap/note: is left behind"):
-        await box.verify(app, widget(), only="crash-delete-2")
+        await box.verify(app, widget(), only="crash-delete-2", accept=["restart"])
 
 
 async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):

@@ -68,7 +68,11 @@ service:
   port: {{ .root.Values.settings.webhookPort }}
   path: {{ .path }}
 {{- if not .root.Values.webhook.certManager.enabled }}
+{{- if .root.Values.webhook.existingSecret }}
+caBundle: {{ .root.Values.webhook.caBundle | required "webhook.existingSecret needs webhook.caBundle: the PEM of the CA that has signed it" | b64enc }}
+{{- else }}
 caBundle: {{ get (include "kopfstand-ingress.certificate" .root | fromYaml) "ca.crt" }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -81,4 +85,9 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kopfstand-i
 
 {{- define "kopfstand-ingress.hasPatterns" -}}
 {{ if regexMatch "[*?!,]" (join "" .Values.namespaces) }}true{{ end }}
+{{- end }}
+
+{{- /* The label matchers that pick this release's series. These are the labels that its ServiceMonitor gives. */}}
+{{- define "kopfstand-ingress.series" -}}
+{{ .Values.metricsSelector | default (printf "namespace=%q, job=\"%s-metrics\"" .Release.Namespace (include "kopfstand-ingress.fullname" .)) }}
 {{- end }}

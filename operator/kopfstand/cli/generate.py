@@ -14,6 +14,7 @@ from kopfstand.manifests.chart.contents import chart_files, no_longer_owned
 from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.crd.definition import stored_only
 from kopfstand.manifests.files import HEADER, Files, generated, read, stale, write
+from kopfstand.manifests.reference import page_for
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -67,6 +68,7 @@ def _require_no_conversion(definitions: list[Json], what: str) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The chart rendered for `kubectl apply`, without its webhooks. Needs --chart.",
 )
+@click.option("--docs", type=_FOLDER, metavar="DIR", help="A Markdown reference page for each CRD.")
 @_check_option
 def generate(
     files: tuple[str, ...],
@@ -74,19 +76,26 @@ def generate(
     crd_folder: Path | None,
     chart: Path | None,
     manifests: Path | None,
+    docs: Path | None,
     check: bool,
 ) -> None:
-    """Write the CRDs and the Helm chart. Your own templates and values are kept."""
-    if not (chart or crd_folder) or (manifests and not chart):
+    """Write the CRDs, the Helm chart and the reference pages. Your own templates and values are kept."""
+    if not (chart or crd_folder or docs) or (manifests and not chart):
         raise click.UsageError(
-            "say where to write: --crds DIR, --chart DIR, or both; --manifests needs --chart"
+            "say where to write: --crds DIR, --chart DIR or --docs DIR; --manifests needs --chart"
         )
     loaded = load_source(files, modules)
     definitions = loaded.crds()
     wanted: Files = {}
     if crd_folder:
-        texts = {crd_folder / f"{crd['metadata']['name']}.yaml": HEADER + to_yaml(crd) for crd in definitions}
+        texts = {
+            crd_folder / f"{crd['metadata']['name']}.yaml": HEADER + to_yaml(_never_pruned(crd))
+            for crd in definitions
+        }
         wanted |= generated(texts, crd_folder.glob("*.yaml"))
+    if docs:
+        pages = {docs / f"{crd['metadata']['name']}.md": page_for(crd) for crd in definitions}
+        wanted |= generated(pages, docs.glob("*.md"))
     if chart:
         # The image has the project's files in its working directory, where an outside path means nothing.
         paths = [
@@ -105,6 +114,12 @@ def generate(
         for resource in no_longer_owned(loaded.operator(), chart):
             click.echo(_NO_LONGER_OWNED.format(resource=resource, slug=loaded.operator().slug), err=True)
     _finish(wanted, check)
+
+
+def _never_pruned(crd: Json) -> Json:
+    """Argo CD would delete a CRD whose file has gone, and with it all of its objects."""
+    annotations = crd["metadata"].get("annotations", {}) | {"argocd.argoproj.io/sync-options": "Prune=false"}
+    return crd | {"metadata": crd["metadata"] | {"annotations": annotations}}
 
 
 def _refuse_empty(loaded: Loaded, wanted: Files) -> None:

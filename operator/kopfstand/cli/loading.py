@@ -1,4 +1,4 @@
-"""Loading an operator's code as `kopf run` would."""
+"""Loading an operator's code as `kopf run` would, and its samples."""
 
 import importlib
 import importlib.util
@@ -15,6 +15,7 @@ from kopfstand.cli.rule_check import require_affordable
 from kopfstand.declarations.operator import Declarations
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of
+from kopfstand.manifests.crd.reading import content_of, read_documents
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -78,6 +79,14 @@ def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
     operators = {id(value): declarations_of(value) for value in values if type(value) is Operator}
     classes = [value for module in named for value in vars(module).values() if isinstance(value, type)]
     return Loaded(list(operators.values()), classes)
+
+
+def objects_in(path: Path) -> list[Json]:
+    """The objects in a sample file. Raises `UsageError` if it has none, or anything else."""
+    documents = [document for document in read_documents(str(path), content_of(path)) if document]
+    if not documents or not all(isinstance(each, dict) and each.get("kind") for each in documents):
+        raise UsageError(f"{path} must hold Kubernetes objects")
+    return documents
 
 
 def _load_file(path: Path, number: int) -> ModuleType:

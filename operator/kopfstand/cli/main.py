@@ -6,6 +6,7 @@ import click
 
 from kopfstand.cli.cluster import cluster
 from kopfstand.cli.crd_check import crd_check
+from kopfstand.cli.dev.command import dev
 from kopfstand.cli.generate import crd_copy, crds, generate
 from kopfstand.cli.migrate_storage import migrate_storage
 from kopfstand.cli.models import models
@@ -38,6 +39,7 @@ def main() -> None:
 
 for _command in (
     new,
+    dev,
     cluster,
     crds,
     generate,

@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 
 import click
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from kopfstand.cli.generate import generate
 from kopfstand.model.errors import UsageError
@@ -64,7 +66,7 @@ def new(context: click.Context, name: str, kind: str | None, group: str | None, 
         raise UsageError(f"{project} already exists: choose another name, or empty it")
 
     values = {"name": slug, "module": module, "kind": kind, "group": group, "source": _origin()}
-    values |= _layout(module, package)
+    values |= _layout(module, package) | {"pins": _pins(), "python": "{}.{}".format(*sys.version_info)}
     for folder in (_TEMPLATE, _LAYOUTS / ("package" if package else "module")):
         for source in sorted(folder.rglob("*.in")):
             relative = str(source.relative_to(folder).with_suffix(""))
@@ -76,9 +78,9 @@ def new(context: click.Context, name: str, kind: str | None, group: str | None, 
     sys.path.insert(0, str(project.resolve()))
     code = {"modules": (f"{module}.handlers",)} if package else {"files": (f"{module}.py",)}
     with contextlib.chdir(project), contextlib.redirect_stdout(io.StringIO()):
-        context.invoke(generate, **code, crd_folder=Path("crds"), chart=Path("chart"))
+        context.invoke(generate, **code, crd_folder=Path("crds"), chart=Path("chart"), docs=Path("docs"))
     click.echo(
-        f"Created {project}/. The operator is {values['main']}. Next:\n\n  cd {project}\n  pytest\n  make run"
+        f"Created {project}/. The operator is {values['main']}. Next:\n\n  cd {project}\n  pytest\n  make dev"
     )
 
 
@@ -95,6 +97,20 @@ def _layout(module: str, package: bool) -> dict[str, str]:
         if package
         else f'[tool.setuptools]\npy-modules = ["{module}"]',
     }
+
+
+def _pins() -> str:
+    """The installed version of each package that Kopfstand needs at run time, as lines of constraints."""
+    pins: dict[str, str] = {}
+    wanted = ["kopfstand"]
+    while wanted:
+        for each in map(Requirement, importlib.metadata.requires(wanted.pop()) or ()):
+            name = canonicalize_name(each.name)
+            if name not in pins and (not each.marker or each.marker.evaluate({"extra": ""})):
+                with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                    pins[name] = importlib.metadata.version(name)
+                    wanted.append(name)
+    return "\n".join(f"{name}=={version}" for name, version in sorted(pins.items()))
 
 
 def _origin() -> str:

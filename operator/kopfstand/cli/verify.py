@@ -17,7 +17,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
-from kopfstand.cli.loading import load_source, module_option
+from kopfstand.cli.loading import load_source, module_option, objects_in
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.binaries import ControlPlaneError
@@ -25,13 +25,11 @@ from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.crd.definition import crds_of, stored_only
-from kopfstand.manifests.crd.reading import content_of, read_documents
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.testing.install import MANAGER
 from kopfstand.testing.sandbox import opened, verified
 from kopfstand.testing.verification.command import HOME, Waits, driving
-from kopfstand.testing.verification.staging import crds_among, staged
+from kopfstand.testing.verification.staging import apply_all, crds_among, staged
 from kopfstand.testing.verification.verifier import Options, Verification, Verifier
 
 _FINDING, _COULD_NOT_RUN = 1, 2
@@ -124,8 +122,8 @@ class _Arguments(NamedTuple):
         if not samples:
             raise UsageError("name at least one SAMPLE after the operator's FILE")
         steps, setup = (
-            [_step_in(path) for path in samples],
-            [obj for path in self.setup for obj in _step_in(path)],
+            [objects_in(Path(path)) for path in samples],
+            [obj for path in self.setup for obj in objects_in(Path(path))],
         )
         operator = load_source(files, self.modules).operator() if self.command is None else None
         usual = _BUDGET if operator else _BUDGET_OF_A_COMMAND
@@ -177,7 +175,7 @@ class _Arguments(NamedTuple):
         report: Report,
     ) -> Verification:
         async with Client(plane.kubeconfig) as client:
-            await _set_up(client, setup)
+            await apply_all(client, setup)
             targets, admin = await staged(client, steps), api_of(client)
             waits, crds = Waits(self.quiet, self.wait), crds_among([setup, *steps])
             async with driving(self.command or "", waits, crds, plane, admin, folder) as driver:
@@ -196,15 +194,10 @@ async def _of_operator(
     async with opened(plane, folder) as box:
         if setup:
             await box.install(*map(stored_only, crds_of((), [operator])))
-        await _set_up(box.client, setup)
+        await apply_all(box.client, setup)
         return await verified(
             box, operator, [[*crds_among(setup), *steps[0]], *steps[1:]], options, [], None, report
         )
-
-
-async def _set_up(client: Client, objects: list[Json]) -> None:
-    for target in (await staged(client, [objects]))[0]:
-        await api_of(client).write("apply", target.kind, target.key, target.body, manager=MANAGER, force=True)
 
 
 def _function_named(text: str) -> Callable[[], Any]:
@@ -225,10 +218,3 @@ def _function_named(text: str) -> Callable[[], Any]:
     if not callable(function):
         raise UsageError(f"--observe takes a function, and {text!r} is none")
     return function  # type: ignore[no-any-return]
-
-
-def _step_in(path: str) -> list[Json]:
-    documents = [document for document in read_documents(path, content_of(Path(path))) if document]
-    if not documents or not all(isinstance(each, dict) and each.get("kind") for each in documents):
-        raise UsageError(f"{path} must hold Kubernetes objects")
-    return documents

@@ -26,6 +26,7 @@ from kopfstand.status.intent import Writer
 
 T = TypeVar("T")
 Function = Callable[[Any, Any], Awaitable[Any]]
+WebhookType = Literal["validate", "validate-deletion", "mutate"]
 
 
 @dataclass
@@ -115,7 +116,7 @@ class Index(Generic[T]):
 class Webhook(NamedTuple):
     """One admission handler."""
 
-    type: Literal["validate", "mutate"]
+    type: WebhookType
     cls: Any
     function: Function
 

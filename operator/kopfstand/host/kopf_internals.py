@@ -5,6 +5,7 @@ Nothing else in Kopfstand relies on kopf's internals. Each function here has a t
 """
 
 import asyncio
+import importlib.metadata
 
 import kopf
 
@@ -26,6 +27,16 @@ def has_own_login(registry: kopf.OperatorRegistry) -> bool:
         and not handler.id.startswith("kopfstand/")
         for handler in registry._activities.get_all_handlers()
     )
+
+
+def require_known_kopf() -> None:
+    """Raise unless `stop_kopf` will work. Otherwise an operator that has failed could run on in silence."""
+    if not any(task.get_name() == _STOPPER for task in asyncio.all_tasks()):
+        raise kopf.PermanentError(
+            f"Kopfstand could not stop kopf {importlib.metadata.version('kopf')} after a failure, as that "
+            f"has no task called {_STOPPER!r}. Install a release of kopf within the bounds that Kopfstand "
+            "declares."
+        )
 
 
 def stop_kopf() -> None:

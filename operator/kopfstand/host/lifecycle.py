@@ -25,7 +25,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import unknown_variables, with_environment
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served, own_process
-from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
+from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, require_known_kopf, stop_kopf
 from kopfstand.host.peering import configure_kopf, warn_if_unguarded
 from kopfstand.host.session import kopf_session
 from kopfstand.model.errors import UsageError
@@ -66,6 +66,7 @@ class Host:
         return self._run
 
     async def _start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
+        require_known_kopf()
         self._run = Run(self._operator, settings, self._registry)
         await self._run.start()
 

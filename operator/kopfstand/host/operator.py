@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from kopfstand.declarations import checks
 from kopfstand.declarations.lifespans import Lifespan
-from kopfstand.declarations.operator import Declarations, Function, Grant, Handler, Index, Webhook
+from kopfstand.declarations.operator import (
+    Declarations,
+    Function,
+    Grant,
+    Handler,
+    Index,
+    Webhook,
+    WebhookType,
+)
 from kopfstand.declarations.places import Owned, Readable
 from kopfstand.declarations.predecessor import Predecessor
 from kopfstand.declarations.settings import Settings
@@ -17,6 +25,7 @@ from kopfstand.host.reporting import reported
 from kopfstand.host.signatures import HandlerFn, StatusDecorator
 from kopfstand.model.codec.convert import builtin_named, kind_and_class, kind_of
 from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import NAMESPACE
 from kopfstand.model.names import checked_manager
 from kopfstand.model.resource import Resource
 from kopfstand.model.selector import Labels, selector_of
@@ -320,6 +329,24 @@ class Operator:
         """
         return self._webhook("validate", kind)
 
+    def validate_deletion(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
+        """Declare an admission handler that can refuse the deletion of an object.
+
+        The handler is `async (obj, admission)`, and is given the stored object. It never blocks the deletion
+        of a namespace, or of an object that is being deleted already.
+
+        Example:
+            @app.validate_deletion(Greeting)
+            async def guard(greeting: Greeting, admission: Admission[Greeting]) -> None:
+                if greeting.spec.who == "everyone":
+                    admission.deny("spec.who", "everyone still needs this greeting")
+        """
+        if kind_of(kind) == NAMESPACE:
+            raise UsageError(
+                "validate_deletion never blocks the deletion of a namespace, so it cannot guard one"
+            )
+        return self._webhook("validate-deletion", kind)
+
     def mutate(self, kind: type[T]) -> Callable[[AdmissionFn[T]], AdmissionFn[T]]:
         """Declare an admission handler that changes an object before it is stored.
 
@@ -428,7 +455,7 @@ class Operator:
             self._declared.handlers.append(handler := Handler(cls, field_manager, is_report))
         return handler
 
-    def _webhook(self, type: Literal["validate", "mutate"], cls: Any) -> Callable[[F], F]:
+    def _webhook(self, type: WebhookType, cls: Any) -> Callable[[F], F]:
         kind_of(cls)
 
         def declare(function: F) -> F:

@@ -1,6 +1,6 @@
 """The least rights that an operator's declarations need."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kopfstand.declarations.operator import Declarations, Grant
@@ -56,6 +56,9 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         if webhook.type == "validate" and replicas_path(webhook.cls):
             # A request to scale holds only the number, so the webhook reads the object.
             yield _grant(kind_of(webhook.cls), "get")
+        if webhook.type == "validate-deletion" and kind_of(webhook.cls).namespaced:
+            # To see whether the namespace is being deleted. A Role can grant that for its own namespace.
+            yield _grant(NAMESPACE, "get")._replace(namespaced=True)
     if operator.settings.namespace_selector:
         yield _grant(NAMESPACE, "list", "watch")
     yield from operator.grants
@@ -73,4 +76,21 @@ def rules_of(operator: Declarations) -> Rules:
         (rules.elsewhere.setdefault(grant.namespace, []) if grant.namespace else scope).append(
             rule | ({"resourceNames": list(grant.names)} if grant.names else {})
         )
+    return rules
+
+
+def user_rules_of(crds: Sequence[Json]) -> dict[str, list[Json]]:
+    """What Kubernetes' `view` and `edit` roles should gain for these kinds. Neither may write a status."""
+    rules: dict[str, list[Json]] = {}
+    for spec in (crd["spec"] for crd in crds):
+        plural = spec["names"]["plural"]
+        scale = [f"{plural}/scale"] * any(
+            "scale" in each.get("subresources", {}) for each in spec["versions"]
+        )
+        for role, resources, verbs in (
+            ("view", [plural, f"{plural}/status", *scale], _READ),
+            ("edit", [plural, *scale], (*OWNER_VERBS, "update", "deletecollection")),
+        ):
+            rule = {"apiGroups": [spec["group"]], "resources": resources, "verbs": sorted(verbs)}
+            rules.setdefault(role, []).append(rule)
     return rules

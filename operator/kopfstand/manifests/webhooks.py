@@ -5,7 +5,12 @@ from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.resource import Resource, definition_of, replicas_path
 
-_CONFIGURATIONS = {"validate": "ValidatingWebhookConfiguration", "mutate": "MutatingWebhookConfiguration"}
+# The server itself decides this, so it holds while the operator is down too.
+_NOT_FOR_A_NAMESPACE = {
+    "name": "not-the-deletion-of-a-namespace",
+    "expression": "request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller' "
+    "&& (request.userInfo.username != 'system:kube-controller-manager' || has(request.name))",
+}
 
 
 def webhooks_of(operator: Declarations) -> dict[str, list[Json]]:
@@ -24,8 +29,12 @@ def webhooks_of(operator: Declarations) -> dict[str, list[Json]]:
             "resources": [kind.plural, f"{kind.plural}/scale"] if scales else [kind.plural],
             "operations": ["CREATE", "UPDATE"],
         }
-        entry = {"name": f"{kind.resource}.kopfstand.dev", "path": f"/{path}", "rules": [rule]}
+        entry: Json = {"name": f"{kind.resource}.kopfstand.dev", "path": f"/{path}", "rules": [rule]}
+        if webhook.type == "validate-deletion":
+            rule["operations"] = ["DELETE"]
+            entry |= {"name": f"deletion.{entry['name']}", "matchConditions": [_NOT_FOR_A_NAMESPACE]}
         if not issubclass(webhook.cls, Resource) or definition_of(webhook.cls).external:
             entry["foreign"] = "Namespaced" if kind.namespaced else "Cluster"
-        configurations.setdefault(_CONFIGURATIONS[webhook.type], []).append(entry)
+        sort = "Mutating" if webhook.type == "mutate" else "Validating"
+        configurations.setdefault(f"{sort}WebhookConfiguration", []).append(entry)
     return configurations

@@ -1,5 +1,6 @@
 """The metrics that describe a state. They are computed on each scrape, so they cost a pass nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -9,9 +10,12 @@ from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.controller.controller import Controller
 from kopfstand.model.kinds import Key
+from kopfstand.model.snapshot import conditions_in
 
 # A pass is named in a label only from this age on, which keeps the number of series small.
 _SLOW = 5.0
+# A handler can make its reasons from data, so the rarer ones share a series.
+_MOST_REASONS = 50
 
 
 class Census(Collector):
@@ -34,6 +38,7 @@ class Census(Collector):
     def collect(self) -> Iterator[Metric]:
         """Called by prometheus_client."""
         yield self._objects()
+        yield self._stalled()
         yield self._watches()
         yield self._other_clusters()
         yield from self._queues()
@@ -56,6 +61,24 @@ class Census(Collector):
             for ready, count in counts.items():
                 objects.add_metric((kind.resource, ready), count)
         return objects
+
+    def _stalled(self) -> Metric:
+        text = "Objects that are not retried until something changes."
+        stalled = GaugeMetricFamily("kopfstand_stalled_objects", text, labels=("kind", "reason"))
+        for kind, store in self._cache.handled.items():
+            # The search spares us the parsing of nearly all objects.
+            suspects = (obj for obj in store.objects.values() if b'"Stalled"' in obj.body)
+            reasons = Counter(
+                str(condition.get("reason", ""))
+                for obj in suspects
+                for condition in conditions_in(obj.parse().get("status"))
+                if (condition["type"], condition.get("status")) == ("Stalled", "True")
+            )
+            shown = Counter(dict(reasons.most_common(_MOST_REASONS)))
+            shown["Other"] += reasons.total() - shown.total()
+            for reason, count in sorted((+shown).items()):
+                stalled.add_metric((kind.resource, reason), count)
+        return stalled
 
     def _watches(self) -> Metric:
         watches = GaugeMetricFamily(

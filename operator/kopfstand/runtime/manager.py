@@ -143,6 +143,7 @@ class Manager:
                 settings.webhook_cert_dir,
                 self._lifespans.opened,
                 self._lifespans.values,
+                self._metrics,
             )
             with _naming_port("webhooks", settings.bind_address, settings.webhook_port):
                 await server.start(settings.bind_address, settings.webhook_port)

@@ -63,6 +63,10 @@ class Metrics:
         self._call_time = histogram(
             "kopfstand_external_call_seconds", "Time in such a call.", "type", "method"
         )
+        self._reviews = counter(
+            "controller_runtime_webhook_requests_total", "Calls of a webhook.", "webhook", "code"
+        )
+        self._review_time = histogram("controller_runtime_webhook_latency_seconds", "Time in one.", "webhook")
         self._requests = functools.cache(
             lambda code, method: requests.labels(code or "<error>", method, host)
         )
@@ -86,6 +90,16 @@ class Metrics:
             raise
         self._requests(response.code, request.method).inc()
         return response
+
+    def expect_webhook(self, path: str) -> None:
+        """Start a webhook's series at zero, so that its first call shows in a rate."""
+        self._reviews.labels(path, 200)
+        self._review_time.labels(path)
+
+    def count_review(self, path: str, code: int, took: float) -> None:
+        """Count one call of a webhook. A denial is an answer like any other, so its code is 200."""
+        self._reviews.labels(path, code).inc()
+        self._review_time.labels(path).observe(took)
 
     async def count_call(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
         """The link that counts and times each call to the outside."""

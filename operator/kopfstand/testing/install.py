@@ -106,7 +106,7 @@ async def install_account(
 async def install_webhooks(
     client: Client, operator: Declarations, namespace: str, port: int, ca: Path
 ) -> list[Json]:
-    """Point the server at the operator's webhooks for one namespace, and return the configurations."""
+    """Point the server at the operator's webhooks for one namespace or all, and return what does."""
     made = []
     for kind, entries in webhooks_of(operator).items():
         webhooks = [
@@ -115,13 +115,20 @@ async def install_webhooks(
                 "rules": entry["rules"],
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+                "matchConditions": entry.get("matchConditions", []),
+                "namespaceSelector": {
+                    "matchLabels": {"kubernetes.io/metadata.name": namespace} if namespace else {}
+                },
                 "clientConfig": _on_loopback(port, entry["path"], ca),
             }
             for entry in entries
         ]
         head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
-        configuration = {**head, "metadata": {"name": f"{operator.slug}.{namespace}"}, "webhooks": webhooks}
+        configuration = {
+            **head,
+            "metadata": {"name": f"{operator.slug}.{namespace or 'all'}"},
+            "webhooks": webhooks,
+        }
         await client.apply(configuration, manager=MANAGER, force=True)
         made.append(configuration)
     return made

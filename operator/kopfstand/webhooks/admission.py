@@ -13,12 +13,13 @@ import orjson
 from kopfstand.client import chain
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
+from kopfstand.client.errors import ApiError, Forbidden
 from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Webhook
 from kopfstand.model.codec.convert import kind_of, load, to_dict
 from kopfstand.model.errors import InvalidObject
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key
+from kopfstand.model.kinds import NAMESPACE, Key
 from kopfstand.model.resource import replicas_path
 
 log = logging.getLogger("kopfstand.admission")
@@ -31,7 +32,7 @@ class Admission(Generic[T]):
     """The request that an admission handler is asked about. The framework makes it.
 
     Attributes:
-        old: The stored object if this is an update, and None if it is a create.
+        old: The stored object if this is an update or a deletion, and None if it is a create.
         user: The name of the user who sent the request.
         dry_run: Whether the request is a dry run.
         client: A client for reading. Admission must have no side effects, so its writes are dry runs.
@@ -75,7 +76,22 @@ async def review(webhooks: Sequence[Webhook], api: Api, document: Json, values: 
             log.exception("Admission of %s %r failed.", request["kind"]["kind"], request.get("name"))
             message = f"the admission handler failed with {type(error).__name__}: see the operator's log"
             response |= {"allowed": False, "status": {"code": 500, "message": message}}
+        if not response["allowed"] and await _deletes_a_namespace(request, api):
+            response = {"uid": request["uid"], "allowed": True}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+async def _deletes_a_namespace(request: Json, api: Api) -> bool:
+    """Whether a request is part of a namespace's deletion, by a controller that the chart does not know."""
+    if request.get("operation") != "DELETE" or not request.get("namespace"):
+        return False
+    try:
+        return "deletionTimestamp" in (await api.get(NAMESPACE, Key("", request["namespace"])))["metadata"]
+    except Forbidden:
+        # Our Role goes with the namespace. Its controller deletes whole collections, which have no name.
+        return not request.get("name")
+    except ApiError:
+        return False
 
 
 async def _as_update(request: Json, cls: type, api: Api) -> Json:
@@ -102,6 +118,8 @@ def _concerns_handlers(request: Json) -> bool:
         return {**obj, "metadata": [obj["metadata"].get("labels"), obj["metadata"].get("annotations")]}
 
     new, old = request.get("object"), request.get("oldObject")
+    if request.get("operation") == "DELETE":
+        return bool(old and "deletionTimestamp" not in old["metadata"])
     return new is not None and (old is None or content(old) != content(new))
 
 
@@ -111,8 +129,8 @@ async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json, val
     admission: Admission[Any] = Admission(request, old, client, values)
     response: Json = {}
     try:
-        # A mutator may be about to mend what the model would refuse.
-        obj = load(cls, orjson.dumps(request["object"]), lenient=mutating)
+        # A mutator may be about to mend what the model would refuse, and a deletion is the end of that.
+        obj = load(cls, orjson.dumps(request["object"]), lenient=mutating) if request.get("object") else old
     except InvalidObject as error:
         admission._denials += error.problems
     else:

@@ -6,10 +6,12 @@ It runs on every replica, standbys included, and needs neither a cache nor disco
 import asyncio
 import logging
 import ssl
+import time
 from pathlib import Path
 
 import orjson
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from kopfstand.client.api import Api
 from kopfstand.declarations.lifespans import Values
@@ -17,6 +19,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model.codec.depth import parse
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.telemetry.metrics import Metrics
 from kopfstand.webhooks import conversion
 from kopfstand.webhooks.admission import review
 
@@ -31,7 +34,13 @@ class WebhookServer:
     """Serves admission handlers and converters, with the `tls.crt` and `tls.key` in `folder`."""
 
     def __init__(
-        self, operator: Declarations, api: Api, folder: str, opened: asyncio.Event, values: Values
+        self,
+        operator: Declarations,
+        api: Api,
+        folder: str,
+        opened: asyncio.Event,
+        values: Values,
+        metrics: Metrics,
     ) -> None:
         """Handlers run once the lifespans, whose `values` they may use, are `opened`."""
         self._opened, self._values = opened, values
@@ -42,8 +51,14 @@ class WebhookServer:
             self._loaded = self._load_certificate()
         except OSError as error:
             raise UsageError(f"{folder} must hold the webhook's tls.crt and tls.key: {error}") from None
-        app = web.Application(client_max_size=_LARGEST_REVIEW)
-        self._versions = operator.versions()
+        self._versions, self._metrics = operator.versions(), metrics
+        self._paths = {f"/{webhook.path}" for webhook in operator.webhooks}
+        self._paths |= {
+            f"/convert/{name}" for name, versions in self._versions.items() if versions.converters
+        }
+        for path in self._paths:
+            metrics.expect_webhook(path)
+        app = web.Application(client_max_size=_LARGEST_REVIEW, middlewares=[self._count])
         app.router.add_post("/convert/{resource}", self._convert)
         app.router.add_post("/{type}/{resource}", self._admit)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
@@ -80,6 +95,20 @@ class WebhookServer:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*self._files)
         self._tls.load_cert_chain(*self._files)
         return content
+
+    @web.middleware
+    async def _count(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        started, code = time.perf_counter(), 500
+        try:
+            code = (response := await handler(request)).status
+            return response
+        except web.HTTPException as refusal:
+            code = refusal.status
+            raise
+        finally:
+            # Any other path is the caller's invention, and must not become a series.
+            if request.path in self._paths:
+                self._metrics.count_review(request.path, code, time.perf_counter() - started)
 
     async def _convert(self, request: web.Request) -> web.Response:
         if (resource := request.match_info["resource"]) not in self._versions:

@@ -16,6 +16,9 @@ metadata:
   annotations:
     # Deleting a CRD deletes all of its objects.
     helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false
+    # Argo CD cannot run the check above. With the CRD first, the server's own refusal comes in time.
+    argocd.argoproj.io/sync-wave: "-1"
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced

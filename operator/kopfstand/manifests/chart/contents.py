@@ -9,7 +9,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.chart.crd_templates import crd_templates
 from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
 from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
-from kopfstand.manifests.rbac import OWNER_VERBS, rules_of
+from kopfstand.manifests.rbac import OWNER_VERBS, rules_of, user_rules_of
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.json import Json
@@ -30,14 +30,23 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         "rules": rules_of(operator)._asdict(),
         "webhooks": webhooks_of(operator),
         "converts": bool(operator.converters),
+        "userRules": user_rules_of(crds),
+        "uses": {
+            "externals": any(handler.externals for handler in operator.handlers),
+            "clusters": any(handler.remote for handler in operator.handlers),
+        },
     }
     templates = sorted(_SOURCE.glob("templates/*"))
     wanted = {chart / "templates" / path.name: TEMPLATE_HEADER + source(path) for path in templates}
+    monitoring = sorted(_SOURCE.glob("monitoring/*"))
+    wanted |= {chart / "monitoring" / path.name: HEADER + source(path) for path in monitoring}
     wanted |= crd_templates(crds, chart, f"{operator.slug}.labels", operator.slug)
     wanted[chart / "operator.yaml"] = HEADER + to_yaml(data)
 
     schema = yaml.safe_load(source(_SOURCE / "values.schema.yaml"))
     schema["properties"]["settings"] = settings_schema()
+    alerts = list(yaml.safe_load(source(_SOURCE / "monitoring" / "alerts.yaml")))
+    schema["properties"]["prometheusRule"]["properties"]["disabled"]["items"] = {"enum": alerts}
     own = parsed(chart / "values.schema.json")
     schema = own | schema | {"properties": own.get("properties", {}) | schema["properties"]}
     among = [path for path in chart.glob("templates/**/*") if not is_copied(path)]

@@ -42,6 +42,12 @@ async def staged(client: Client, steps: Sequence[Any]) -> list[Step]:
     return targets
 
 
+async def apply_all(client: Client, objects: list[Json]) -> None:
+    """Apply an author's objects, with their CRDs and namespaces first."""
+    for target in (await staged(client, [objects]))[0]:
+        await api_of(client).write("apply", target.kind, target.key, target.body, manager=MANAGER, force=True)
+
+
 async def _make_namespaces(client: Client, steps: Sequence[Step]) -> None:
     for name in {each.key.namespace for step in steps for each in step} - {""}:
         await client.apply(NAMESPACE.stub(Key("", name)), manager=MANAGER)

@@ -54,6 +54,24 @@ properties:
     type: object
     additionalProperties: false
     properties: {enabled: *flag, interval: *text, labels: *texts}
+  prometheusRule:
+    type: object
+    additionalProperties: false
+    properties: {enabled: *flag, labels: *texts, alertLabels: *texts, disabled: {type: array, items: {}}}
+  grafanaDashboard:
+    type: object
+    additionalProperties: false
+    properties: {enabled: *flag, labels: *texts}
+  metricsSelector: *text
+  networkPolicy:
+    type: object
+    additionalProperties: false
+    properties: {enabled: *flag, metricsFrom: *objects, webhookFrom: *objects, egress: *objects}
+  userRoles:
+    type: object
+    additionalProperties: false
+    properties: {enabled: *flag}
+  hostNetwork: *flag
   probes:
     type: object
     additionalProperties: false
@@ -81,6 +99,9 @@ properties:
         properties: {matchLabels: *object, matchExpressions: *objects}
       objectSelector: *selector
       exemptSystem: *flag
+      annotations: *texts
+      existingSecret: *text
+      caBundle: *text
       shutdownDelaySeconds: {type: integer, minimum: 0}
       certManager:
         type: object

@@ -23,6 +23,7 @@ crds:
 settings:
   leaderElection: true
   httpPort: 8080
+  # On a private GKE cluster, the API server can reach only 10250.
   webhookPort: 9443
 
 # json, full or plain.
@@ -97,12 +98,47 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# Alerts, each with what to do about it. They need the Prometheus Operator's CRDs.
+prometheusRule:
+  enabled: false
+  # On the object, and on each alert.
+  labels: {}
+  alertLabels: {}
+  # The names of the alerts to leave out.
+  disabled: []
+
+# A ConfigMap for Grafana's sidecar. Without labels of your own, it has grafana_dashboard: "1".
+grafanaDashboard:
+  enabled: true
+  labels: {}
+
+# The label matchers by which the alerts and the dashboard find this release, like job="mine". By default, those that
+# the ServiceMonitor gives.
+metricsSelector: ""
+
+networkPolicy:
+  enabled: false
+  # Who may reach the metrics, by default any pod, and the webhook, by default anyone.
+  metricsFrom: []
+  webhookFrom: []
+  # With any rules here, the operator can reach nothing else. They must allow the API server.
+  egress: []
+
+# Lets everyone who has Kubernetes' view, edit or admin role do the same with this operator's kinds.
+userRoles:
+  enabled: false
+
+# For a cluster whose API server cannot reach pods, such as EKS with another CNI. The ports must be free on the node.
+hostNetwork: false
+
 # Has an effect only if the operator declares admission handlers or converters.
 webhook:
   # For admission. Conversion is always served.
   enabled: true
   failurePolicy: Fail
   timeoutSeconds: 10
+  # On the webhook configurations.
+  annotations: {}
   namespaceSelector: {}
   objectSelector: {}
   # For kinds that are not the operator's own, such as Pods: leave out kube-system, kube-node-lease and the
@@ -110,7 +146,10 @@ webhook:
   exemptSystem: true
   # How long a pod that is told to stop goes on answering.
   shutdownDelaySeconds: 5
-  # Otherwise the chart makes a certificate on install, and keeps it across upgrades.
+  # By default the chart makes a certificate on install, and keeps it across upgrades. Under Argo CD it cannot, so name
+  # a TLS Secret of your own and give the PEM of its CA, or use cert-manager.
+  existingSecret: ""
+  caBundle: ""
   certManager:
     enabled: false
     # By default, a CA of our own.

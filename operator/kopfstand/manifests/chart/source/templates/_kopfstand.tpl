@@ -67,7 +67,11 @@ service:
   port: {{ .root.Values.settings.webhookPort }}
   path: {{ .path }}
 {{- if not .root.Values.webhook.certManager.enabled }}
+{{- if .root.Values.webhook.existingSecret }}
+caBundle: {{ .root.Values.webhook.caBundle | required "webhook.existingSecret needs webhook.caBundle: the PEM of the CA that has signed it" | b64enc }}
+{{- else }}
 caBundle: {{ get (include "OPERATOR.certificate" .root | fromYaml) "ca.crt" }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -80,4 +84,9 @@ cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "OPERATOR.fu
 
 {{- define "OPERATOR.hasPatterns" -}}
 {{ if regexMatch "[*?!,]" (join "" .Values.namespaces) }}true{{ end }}
+{{- end }}
+
+{{- /* The label matchers that pick this release's series. These are the labels that its ServiceMonitor gives. */}}
+{{- define "OPERATOR.series" -}}
+{{ .Values.metricsSelector | default (printf "namespace=%q, job=\"%s-metrics\"" .Release.Namespace (include "OPERATOR.fullname" .)) }}
 {{- end }}

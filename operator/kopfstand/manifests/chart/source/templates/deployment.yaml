@@ -12,6 +12,9 @@
 {{- if and (gt ($settings.shards | default $operator.shards | int) 1) (not $settings.leaderElection) }}
 {{- fail "shards are held by Leases: set settings.leaderElection=true, or settings.shards=1" }}
 {{- end }}
+{{- if and .Values.hostNetwork $webhook (eq (int $settings.webhookPort) 10250) }}
+{{- fail "on the node's network, port 10250 is the kubelet's: choose another settings.webhookPort" }}
+{{- end }}
 {{- /* Defaults stand here too, since `helm upgrade --reuse-values` does not see newer ones in values.yaml. */}}
 {{- $stopDelay := empty $webhook | ternary 0 (dig "shutdownDelaySeconds" 5 .Values.webhook | int) }}
 {{- $probeTimes := dict "startup" (dict "periodSeconds" 2 "failureThreshold" 60) "liveness" (dict "timeoutSeconds" 5) "readiness" (dict "periodSeconds" 5 "timeoutSeconds" 5) }}
@@ -29,7 +32,11 @@ spec:
   So we state our own numbers. A Deployment that still has the default gets the nearest thing to Recreate, once. */}}
   {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $fullname }}
   strategy:
-    {{- if $settings.leaderElection }}
+    {{- if and $settings.leaderElection .Values.hostNetwork }}
+    # A further pod would need a further node, since it has the same ports.
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else if $settings.leaderElection }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else if eq (dig "spec" "strategy" "rollingUpdate" "maxSurge" "" $live | toString) "25%" }}
@@ -53,6 +60,10 @@ spec:
       serviceAccountName: {{ include "OPERATOR.serviceAccountName" . | quote }}
       # A Service's variables could collide with our settings.
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       terminationGracePeriodSeconds: {{ dig "drainTimeout" $operator.drainTimeout $settings | ceil | add 10 $stopDelay }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -162,7 +173,7 @@ spec:
         {{- if $webhook }}
         - name: webhook-certificate
           secret:
-            secretName: {{ $fullname }}-webhook
+            secretName: {{ .Values.webhook.existingSecret | default (printf "%s-webhook" $fullname) | quote }}
         {{- end }}
         {{- with .Values.volumes }}
         {{- toYaml . | nindent 8 }}

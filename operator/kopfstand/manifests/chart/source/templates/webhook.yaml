@@ -4,6 +4,9 @@
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $certManager := .Values.webhook.certManager }}
 {{- $issuer := (include "OPERATOR.metadata" (dict "root" . "suffix" "-ca") | fromYaml).name }}
+{{- if and $certManager.enabled .Values.webhook.existingSecret }}
+{{- fail "the certificate has two sources: set either webhook.certManager.enabled or webhook.existingSecret" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -60,8 +63,10 @@ spec:
   dnsNames: [{{ $host | quote }}]
   issuerRef:
     {{- $certManager.issuerRef | default (dict "kind" "Issuer" "name" $issuer) | toYaml | nindent 4 }}
-{{- else }}
+{{- else if not .Values.webhook.existingSecret }}
 ---
+# Only Helm itself can keep this Secret. A tool that renders without the cluster, as Argo CD does, gets another key
+# each time: there, set webhook.existingSecret and webhook.caBundle, or webhook.certManager.enabled.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -78,13 +83,24 @@ metadata:
   name: {{ include "OPERATOR.clustername" $ | quote }}
   labels:
     {{- include "OPERATOR.labels" $ | nindent 4 }}
-  {{- if $certManager.enabled }}
+  {{- with merge (include "OPERATOR.injection" $ | fromYaml) ($.Values.webhook.annotations | default dict) }}
   annotations:
-    {{- include "OPERATOR.injection" $ | nindent 4 }}
+    {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- $live := lookup "admissionregistration.k8s.io/v1" $kind "" (include "OPERATOR.clustername" $) }}
 webhooks:
   {{- range $webhooks }}
-  - name: {{ .name }}
+  {{- /* A platform that edits a namespaceSelector, as AKS does, takes the whole field, and Helm 4 stops at that conflict.
+  So such an entry is replaced by one under another name, which the platform edits again. */}}
+  {{- $entry := .name }}
+  {{- $key := printf "k:{\"name\":%q}" .name }}
+  {{- range dig "metadata" "managedFields" list $live }}
+  {{- $owned := dig "fieldsV1" "f:webhooks" $key dict . }}
+  {{- if and (hasKey $owned "f:namespaceSelector") (not (hasKey $owned "f:rules")) }}
+  {{- $entry = printf "renewed.%s" (trimPrefix "renewed." $entry) }}
+  {{- end }}
+  {{- end }}
+  - name: {{ $entry }}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: {{ $.Values.webhook.failurePolicy }}
@@ -112,9 +128,15 @@ webhooks:
     objectSelector:
       {{- toYaml . | nindent 6 }}
     {{- end }}
-    {{- if and $exempt (eq .foreign "Cluster") }}
-    # No namespace shields these objects, and a node must be able to join while the operator is down.
+    {{- $shielded := and $exempt (eq .foreign "Cluster") }}
+    {{- if or $shielded .matchConditions }}
     matchConditions:
+    {{- end }}
+      {{- with .matchConditions }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+    {{- if $shielded }}
+      # No namespace shields these objects, and a node must be able to join while the operator is down.
       - name: not-the-cluster-itself
         expression: >-
           !request.userInfo.username.startsWith('system:kube-') && request.userInfo.username != 'system:apiserver'

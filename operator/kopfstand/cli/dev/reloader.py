@@ -1,0 +1,147 @@
+"""Replacing the operator's process with one that runs the code as it is now."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from kopfstand.cli.dev.screen import Screen
+from kopfstand.cli.dev.worker import Task
+from kopfstand.controlplane.plane import ControlPlane, serving_certificate
+from kopfstand.controlplane.processes import free_ports
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Kind
+
+# How long the old process gets to close its lifespans.
+_GRACE = 1.0
+_LONGEST_LINE = 1 << 24
+
+
+class _Worker:
+    """One process of `worker`, whose output goes to the screen."""
+
+    async def start(self, task: Task, environment: dict[str, str], screen: Screen) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = await asyncio.create_subprocess_exec(
+                *(
+                    sys.executable,
+                    "-u",
+                    "-m",
+                    "kopfstand.cli.dev.worker",
+                    str(theirs.fileno()),
+                    json.dumps(task),
+                ),
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                limit=_LONGEST_LINE,
+            )
+        self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=_LONGEST_LINE)
+        self.is_serving = False
+        self._relay = asyncio.create_task(self._show_output(screen))
+
+    async def step(self) -> Json:
+        """Have it take its next step, and return its answer."""
+        with contextlib.suppress(ConnectionError):
+            self._writer.write(b"\n")
+            if line := await self._reader.readline():
+                return dict(json.loads(line))
+        return {"error": "The process has ended."}
+
+    async def stop(self) -> None:
+        was_serving, self.is_serving = self.is_serving, False
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            if was_serving:
+                self._process.terminate()
+                await asyncio.wait_for(self._process.wait(), _GRACE)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._writer.close()
+        await asyncio.wait([self._relay], timeout=_GRACE)
+
+    async def _show_output(self, screen: Screen) -> None:
+        assert self._process.stdout
+        was_serving = False
+        async for line in self._process.stdout:
+            # kopf says goodbye in many lines.
+            if self.is_serving or not was_serving:
+                screen.log(line.decode(errors="replace").rstrip())
+            was_serving |= self.is_serving
+        code = await self._process.wait()
+        if self.is_serving:
+            self.is_serving = False
+            screen.fail(f"The operator has exited with {code}.", "It starts again on the next save.")
+
+
+class Reloader:
+    """Keeps at most one operator running, and a spare process for the next."""
+
+    def __init__(
+        self, plane: ControlPlane, files: Sequence[str], modules: Sequence[str], screen: Screen
+    ) -> None:
+        (certificate, key), folder, [port] = (
+            serving_certificate(plane),
+            plane.kubeconfig.parent,
+            free_ports(1),
+        )
+        shutil.copy(certificate, folder / "tls.crt")
+        shutil.copy(key, folder / "tls.key")
+        self._task = Task(list(files), list(modules), str(plane.kubeconfig), port, str(certificate))
+        # Inside a pod, the operator could prefer that cluster to the kubeconfig.
+        inherited = {k: v for k, v in plane.environment().items() if not k.startswith("KUBERNETES_SERVICE_")}
+        self._environment = inherited | {
+            "KUBECONFIG": str(folder / "operator.kubeconfig"),
+            "KOPFSTAND_BIND_ADDRESS": "127.0.0.1",
+            "KOPFSTAND_WEBHOOK_PORT": str(port),
+            "KOPFSTAND_WEBHOOK_CERT_DIR": str(folder),
+            "KOPFSTAND_LEADER_ELECTION": "false",
+            "KOPFSTAND_SHARDS": "1",
+            "KOPFSTAND_DRAIN_TIMEOUT": "0",
+        }
+        self._screen = screen
+        self._running: _Worker | None = None
+        self._spare: _Worker | None = None
+
+    async def prepare(self) -> _Worker:
+        """Start the spare process, unless it is there."""
+        if not self._spare:
+            await (spare := _Worker()).start(self._task, self._environment, self._screen)
+            self._spare = spare
+        return self._spare
+
+    async def reload(self) -> list[Kind] | None:
+        """Run the code as it is now, and return the kinds that it handles. If that fails, say why."""
+        worker = await self.prepare()
+        try:
+            loaded = answer = await worker.step()
+            if "error" not in loaded:
+                if self._running:
+                    await self._running.stop()
+                answer = await worker.step()
+            if "error" not in answer:
+                self._running, worker.is_serving = worker, True
+                return [Kind(*kind) for kind in loaded["kinds"]]
+            goes_on = "The code from before is still running. " * bool(
+                self._running and self._running.is_serving
+            )
+            self._screen.fail(answer["error"], f"{goes_on}Waiting for the next save.")
+            return None
+        finally:
+            self._spare = None
+            if worker is not self._running:
+                await worker.stop()
+
+    async def close(self) -> None:
+        """End every process."""
+        for worker in filter(None, (self._spare, self._running)):
+            await worker.stop()

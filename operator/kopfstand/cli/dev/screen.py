@@ -1,0 +1,76 @@
+"""What `kopfstand dev` shows: in a terminal, a table that stays below the log, and elsewhere plain lines."""
+
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from kopfstand.telemetry.logs import on_one_line
+
+_STYLES = {"Ready": "green", "Stalled": "red", "Deleting": "magenta"}
+
+
+class Row(NamedTuple):
+    """One object's state, in a word and with its reason."""
+
+    state: str
+    why: str = ""
+
+
+class Screen:
+    """Use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._rows: dict[str, Row] = {}
+        self._footer = Text()
+        self._live = Live(console=self._console, get_renderable=self._picture, auto_refresh=False)
+
+    def __enter__(self) -> "Screen":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def log(self, line: str) -> None:
+        """Show a line of the operator's own output."""
+        self._print(line, "yellow" if "[WARNING" in line else "red" if "[ERROR" in line else "dim")
+
+    def say(self, line: str) -> None:
+        """Tell what is happening."""
+        self._footer = Text("Save a file to run it again. Ctrl-C ends it all.", "dim")
+        self._print(line, "bold")
+
+    def fail(self, error: str, outlook: str) -> None:
+        """Show an error, and what happens next."""
+        self._footer = Text(f"{error.splitlines()[-1]}\n{outlook}", "red")
+        self._print(f"{error}\n{outlook}", "red")
+
+    def show(self, rows: dict[str, Row]) -> None:
+        """Show the objects as they are now, by their names."""
+        before, self._rows = self._rows, rows
+        if self._console.is_terminal:
+            self._live.refresh()
+            return
+        for name, row in (dict.fromkeys(before, Row("Gone")) | rows).items():
+            if row != before.get(name):
+                self._print(on_one_line(f"{name}: {row.state}" + f" ({row.why})" * bool(row.why)), "")
+
+    def _print(self, text: str, style: str) -> None:
+        self._console.print(Text(text, style), soft_wrap=True)
+
+    def _picture(self) -> RenderableType:
+        table = Table("Object", "State", "Why", box=box.ROUNDED, expand=True)
+        room = max(3, self._console.height // 3)
+        # What needs a look comes first, in case there is no room for all.
+        rows = sorted(self._rows.items(), key=lambda item: (item[1].state == "Ready", item[0]))
+        for name, (state, why) in rows[:room]:
+            table.add_row(Text(name), Text(state, _STYLES.get(state, "yellow")), Text(on_one_line(why)))
+        if len(rows) > room:
+            table.add_row(f"and {len(rows) - room} more")
+        return Group(table, self._footer)

@@ -1,0 +1,104 @@
+"""The process of one version of the author's code.
+
+It is started before the save, so that the libraries are imported already. Then it takes one step for each
+line on its socket, and answers with a line of JSON: it loads the code, and it installs what that declares and
+becomes `kopf run`.
+"""
+
+import asyncio
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from kopfstand.cli.loading import Loaded, load_source
+from kopfstand.client.client import Client
+from kopfstand.client.errors import ApiError
+from kopfstand.declarations.namespaces import Namespaces
+from kopfstand.manifests.crd.definition import crds_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.testing.install import converting_at, install_account, install_crds, install_webhooks
+
+HOME = "default"
+
+
+class Task(NamedTuple):
+    """What to load, the administrator's kubeconfig, and where the operator serves its webhooks."""
+
+    files: list[str]
+    modules: list[str]
+    kubeconfig: str
+    webhook_port: int
+    certificate: str
+
+
+def main(channel: TextIO, task: Task) -> None:
+    """Take the steps as they are asked for."""
+
+    def answer(**fields: object) -> None:
+        print(json.dumps(fields), file=channel, flush=True)
+
+    if not channel.readline():
+        return
+    # Python would take stale bytecode for an edit that is made within a second and keeps the file's size.
+    sys.dont_write_bytecode = True
+    try:
+        loaded = load_source(task.files, task.modules)
+        crds = crds_of(loaded.classes, [loaded.operator()])
+        answer(kinds=[handler.kind for handler in loaded.operator().handlers])
+        if not channel.readline():
+            return
+        asyncio.run(_install(loaded, crds, task))
+    except Exception as error:
+        answer(error=_told(error))
+        return
+    answer()
+    threading.Thread(target=_end_with_parent, args=[channel], daemon=True).start()
+    sys.argv = ["kopf", "run", "--standalone", "--all-namespaces"]
+    runpy.run_module("kopf", run_name="__main__")
+
+
+async def _install(loaded: Loaded, crds: list[Json], task: Task) -> None:
+    """Put in place what the chart would, and give this process the operator's own account."""
+    operator, certificate = loaded.operator(), Path(task.certificate)
+    async with Client(task.kubeconfig) as client:
+        await install_crds(client, [converting_at(crd, task.webhook_port, certificate) for crd in crds])
+        wanted = await install_webhooks(client, operator, "", task.webhook_port, certificate)
+        names = [(each["kind"], each["metadata"]["name"]) for each in wanted]
+        for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
+            found: Json
+            for found in await client.list(f"admissionregistration.k8s.io/v1/{kind}"):
+                if (name := found["metadata"]["name"]).endswith(".all") and (kind, name) not in names:
+                    await client.delete(found)
+        token, _ = await install_account(
+            client, operator, HOME, Namespaces.of([], operator.settings.namespace_selector)
+        )
+    kubeconfig = json.loads(Path(task.kubeconfig).read_text())
+    kubeconfig["users"][0]["user"] = {"token": token}
+    Path(os.environ["KUBECONFIG"]).write_text(json.dumps(kubeconfig))
+
+
+def _told(error: Exception) -> str:
+    """An error, with the part of its traceback that is the author's."""
+    report = traceback.TracebackException.from_exception(error)
+    ours = str(Path(__file__).parents[2]) + os.sep, "<frozen", os.path.dirname(asyncio.__file__)  # noqa: PTH120
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    if isinstance(error, UsageError | ApiError) and not report.stack:
+        return str(error)
+    return "".join(report.format()).rstrip()
+
+
+def _end_with_parent(channel: TextIO) -> None:
+    channel.read()
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])).makefile("rw"), Task(*json.loads(sys.argv[2])))
