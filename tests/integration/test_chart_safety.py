@@ -13,9 +13,10 @@ from kopfstand import ApiError, Client
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import ControlPlane
 from kopfstand.testing.waiting import until
+from tests.support.charts import CHART
 from tests.support.process import BIN, ROOT
 
-CHART = ROOT / "deploy" / "chart"
+pytestmark = pytest.mark.usefixtures("helm_version")
 STAMPER = """
 from kubernetes_asyncio.client import V1Node, V1Pod
 from kopfstand import Operator

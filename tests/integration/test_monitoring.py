@@ -16,6 +16,7 @@ from kopfstand.testing import until
 from kopfstand.testing.install import install_webhooks
 from tests.support.charts import chart_of, rendered
 from tests.support.process import QUICK, ROOT, as_variables, http_get, until_status
+from tests.support.promtool import promtool
 from tests.support.widgets import widget
 
 OURS = 'namespace="default", job="r-kopfstand-ingress-metrics"'
@@ -61,10 +62,6 @@ async def reconcile(obj, ctx):
 """
 
 
-def tool(name):
-    return fetched("prometheus", ["prometheus"]) / name
-
-
 def rules_in(cluster, *flags):
     objects = rendered(cluster, "--set=prometheusRule.enabled=true", *flags)
     return next(obj["spec"] for obj in objects if obj["kind"] == "PrometheusRule")
@@ -87,7 +84,7 @@ def check_alert(cluster, folder, rules, alert, metric, labels, well, unwell):
 
     tests = {"rule_files": ["rules.yaml"], "tests": [case(well, False), case(unwell, True)]}
     (folder / "tests.yaml").write_text(yaml.safe_dump(tests))
-    assert "SUCCESS" in cluster.run(tool("promtool"), "test", "rules", folder / "tests.yaml")
+    assert "SUCCESS" in cluster.run(promtool(), "test", "rules", folder / "tests.yaml")
 
 
 @pytest.mark.parametrize("alert", CASES)
@@ -143,7 +140,14 @@ async def test_every_query_of_the_dashboard_has_data(box, spoke, kopf_run, spawn
         "static_configs": [{"targets": [f"127.0.0.1:{port}"]}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
-    spawn([tool("prometheus"), f"--web.listen-address=127.0.0.1:{prometheus}"], {}, tmp_path)
+    spawn(
+        [
+            fetched("prometheus", ["prometheus"]) / "prometheus",
+            f"--web.listen-address=127.0.0.1:{prometheus}",
+        ],
+        {},
+        tmp_path,
+    )
     await until_status(prometheus, "/-/ready", 200)
 
     async def series(query):

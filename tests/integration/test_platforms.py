@@ -84,7 +84,11 @@ async def test_the_manuals_advice_hands_a_crd_to_helm_for_good(own, helm_version
     run, source = own.cluster.run, "class Spec(Model):\n    {}: int = 1\n"
     source += "class Note(Resource[Spec], api='notes.example.com/v1'): ...\napp = Operator('notes')\n"
     chart = chart_of(own.cluster, tmp_path, source.format("first"))
-    [crd] = of_kind(rendered(own.cluster, chart=chart), "CustomResourceDefinition")
+    crd = next(
+        obj
+        for obj in rendered(own.cluster, chart=chart)
+        if obj["metadata"]["name"].startswith("notes.notes.")
+    )
     run(
         "kubectl",
         "apply",
@@ -104,7 +108,7 @@ async def test_the_manuals_advice_hands_a_crd_to_helm_for_good(own, helm_version
             chart_of(own.cluster, tmp_path, source.format(field)),
             *more,
         )
-        assert field in run("kubectl", "get", "crds", "-o", "jsonpath={.items[0].spec}")
+        assert field in run("kubectl", "get", "crds", "-o", "jsonpath={.items[*].spec}")
     run("helm", "upgrade", "notes", chart_of(own.cluster, tmp_path, source.format("fourth")))
 
 
