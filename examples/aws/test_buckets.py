@@ -4,6 +4,8 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.kms.models import kms_backends
 from moto.server import ThreadedMotoServer
 
 from buckets import Bucket, app
@@ -27,11 +29,15 @@ def moto(monkeypatch, tmp_path):
     server.stop()
 
 
-def world():
+def world(forget_deleted=False):
     """The descriptions of the usable keys, and the number of buckets."""
     kms = boto3.client("kms")
     keys = [kms.describe_key(KeyId=key["KeyId"])["KeyMetadata"] for key in kms.list_keys()["Keys"]]
     usable = [key["Description"] for key in keys if key["KeyState"] != "PendingDeletion"]
+    # Their 30 days pass at once. Each of verify's runs would otherwise have to look through all earlier keys.
+    for key in keys:
+        if key["KeyState"] == "PendingDeletion" and forget_deleted:
+            del kms_backends[DEFAULT_ACCOUNT_ID]["eu-west-1"].keys[key["KeyId"]]
     return usable, len(boto3.client("s3").list_buckets()["Buckets"])
 
 
@@ -67,4 +73,5 @@ async def test_a_key_whose_creation_was_never_answered_is_found_again(sandbox, r
 
 @pytest.mark.thorough
 async def test_no_disturbance_leaks_or_doubles_anything(sandbox):
-    await sandbox.verify(app, bucket("Invoices"), bucket("Receipts"), observe=world, budget=1800, strict=True)
+    steps = bucket("Invoices"), bucket("Receipts")
+    await sandbox.verify(app, *steps, observe=lambda: world(forget_deleted=True), budget=1800, strict=True)

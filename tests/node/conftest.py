@@ -25,6 +25,5 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cluster(folder):
     with PlaneWithNode(folder) as plane:
-        plane.run("kubectl", "wait", "--for=create", "node/node", "--timeout=9m")
-        plane.run("kubectl", "wait", "--for=condition=Ready", "node/node", "--timeout=9m")
+        plane.wait_for_the_node()
         yield plane

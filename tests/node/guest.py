@@ -8,6 +8,7 @@ import base64
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 from kopfstand.controlplane.binaries import DEFAULT_VERSION, fetched
@@ -27,7 +28,7 @@ class PlaneWithNode(ControlPlane):
 
     def __init__(self, folder):
         self._scratch, [self.proxy_port] = folder, free_ports(1)
-        tunnel = {"proxyProtocol": "HTTPConnect", "transport": {"tcp": {"url": self.proxy}}}
+        tunnel = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(folder / "egress")}}}
         egress = {
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",
@@ -41,15 +42,17 @@ class PlaneWithNode(ControlPlane):
         ]
         super().__init__(flags=flags)
 
-    @property
-    def proxy(self):
-        return f"http://127.0.0.1:{self.proxy_port}"
-
     def _launch(self, name, *flags):
         # Here pods do run, and need their accounts' tokens.
         super()._launch(name, *(flag for flag in flags if not flag.startswith("--disable-admission-plugins")))
 
     def _start(self):
+        # The API server would demand TLS of a tunnel on a port, but not of one on a socket.
+        relay = (
+            f"UNIX-LISTEN:{self._scratch / 'egress'},fork,unlink-early",
+            f"TCP:127.0.0.1:{self.proxy_port}",
+        )
+        self._servers["relay"] = Server(["socat", *relay], self._scratch / "relay.log")
         super()._start()
         flags = f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--bind-address=127.0.0.1"
         flags += ("--secure-port=0",)
@@ -66,6 +69,12 @@ class PlaneWithNode(ControlPlane):
         }
         self.run("kubectl", "apply", "-f", "-", input=json.dumps(endpoints))
         self._servers["guest"] = Server(self._guest(), self._scratch / "console.log")
+
+    def wait_for_the_node(self):
+        guest, deadline = self._servers["guest"], time.monotonic() + 1200
+        while " Ready " not in self.run("kubectl", "get", "nodes"):
+            assert not guest.exited and time.monotonic() < deadline, f"see {self._scratch / 'console.log'}"
+            time.sleep(3)
 
     def _guest(self):
         base, root, disk = debian_root("guest", _PACKAGES), self._scratch / "root", self._scratch / "disk"
@@ -91,10 +100,10 @@ class PlaneWithNode(ControlPlane):
         )
         return [
             "qemu-system-x86_64",
-            *("-accel", os.environ.get("ACCEL", "tcg"), "-cpu", "max", "-smp", "2", "-m", "4G"),
+            *("-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G"),
             *("-nographic", "-no-reboot", "-device", "virtio-rng-pci"),
             *("-kernel", base / "vmlinuz", "-initrd", base / "initrd.img"),
-            *("-append", "root=/dev/vda rw init=/node/init console=ttyS0 quiet panic=1 mitigations=off"),
+            *("-append", "root=/dev/vda rw init=/node/init console=ttyS0 quiet panic=1 mitigations=off net.ifnames=0"),
             *("-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
             *("-nic", f"user,model=virtio-net-pci,restrict=on,{forwards}"),
         ]
