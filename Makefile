@@ -25,7 +25,9 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-logo
 	$(GENERATE) --check
 
+# pyproject.toml has the version, and the chart follows it.
 manifests: $(INSTALLED)
+	sed -i -E "s/^(version|appVersion): .*/\1: $$(sed -n 's/^version = //p' pyproject.toml)/" deploy/chart/Chart.yaml
 	$(GENERATE)
 
 docs: $(INSTALLED)

@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -30,7 +30,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -38,7 +38,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     grafana_dashboard: "1"
   name: kopfstand-ingress-grafana
   namespace: kopfstand-ingress-system
@@ -52,7 +52,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -299,7 +299,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -459,7 +459,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups:
   - ''
@@ -551,7 +551,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -569,7 +569,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups:
   - coordination.k8s.io
@@ -595,7 +595,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -613,7 +613,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -633,7 +633,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   strategy:
@@ -650,7 +650,7 @@ spec:
       labels:
         app.kubernetes.io/instance: kopfstand-ingress
         app.kubernetes.io/name: kopfstand-ingress
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
     spec:
       serviceAccountName: kopfstand-ingress
       enableServiceLinks: false
@@ -671,7 +671,7 @@ spec:
                   app.kubernetes.io/instance: kopfstand-ingress
       containers:
       - name: operator
-        image: kopfstand-ingress:0.1.0
+        image: kopfstand-ingress:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - kopf

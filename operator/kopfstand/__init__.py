@@ -1,5 +1,6 @@
-"""Kubernetes operators in Python, on kopf, with status that is correct by construction."""
+"""The Python framework for Kubernetes operators that hold data."""
 
+from kopfstand.children.remote.cluster import RemoteCluster
 from kopfstand.client.client import Client, Scale
 from kopfstand.client.discovery import ApiResource, Subresource
 from kopfstand.client.errors import (
@@ -33,14 +34,13 @@ from kopfstand.model.markers import Atomic, Column, Immutable, ListMap, Rule, Sh
 from kopfstand.model.resource import ObjectMeta, Resource
 from kopfstand.model.status import Condition, Status
 from kopfstand.reconcile.context import Context
-from kopfstand.reconcile.remote.cluster import RemoteCluster
-from kopfstand.reconcile.workflows.run import Run
-from kopfstand.reconcile.workflows.steps import StepFailed
 from kopfstand.runtime.background import BackgroundContext
 from kopfstand.status.outcome import ChildNotOwned, NotReady, Paused, Stalled
 from kopfstand.status.ownership import FieldOwner, field_owners
 from kopfstand.status.reporter import StatusReporter
 from kopfstand.webhooks.admission import Admission
+from kopfstand.workflows.run import Run
+from kopfstand.workflows.steps import StepFailed
 
 __all__ = [
     "Admission",

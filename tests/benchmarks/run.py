@@ -30,6 +30,7 @@ WORK |= {
         "--setup=tests/corpus/crd.yaml",
         "tests/corpus/note.1.yaml",
     ),
+    "dev": work.save_to_effect,
     "among_300": functools.partial(scale.pod_event, 300),
     "among_3000": functools.partial(scale.pod_event, 3000),
     "joining": scale.joining,
@@ -40,7 +41,7 @@ WORK |= {
 # These are measured both on the working tree and, as "NAME before", on the revision of `--against`.
 COMPARED = {
     "status": functools.partial(work.cold_and_restart, "ours", work.COUNT),
-    "workload": functools.partial(work.cold_and_restart, "workload", work.WITH_WORKLOADS),
+    "workload": work.workload,
     "idle_shards": work.idle_shards,
 }
 WORK |= {name: functools.partial(run, ROOT / "operator") for name, run in COMPARED.items()}

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from kopfstand.controlplane.cluster import connection_of, user_of
 from kopfstand.controlplane.plane import kubeconfig_for
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import until
 from tests.benchmarks.rig import KIND, rig_with, sample
-from tests.support.process import BIN, ROOT, as_variables, in_batches
+from tests.support.process import BIN, ROOT, Process, as_variables, http_get, in_batches
 from tests.support.usage import cpu_seconds, megabytes, open_files
 
 COUNT, MANY, EDITS, WITH_WORKLOADS, READERS, COMPUTED = 5000, 50_000, 500, 1500, 2000, 2000
@@ -73,6 +74,80 @@ async def cold_and_restart(peer, count, source):
             figures |= {"restart cpu": cpu_seconds(process), "restart rss": megabytes(process, peak=True)}
         await rig.check(count)
     return figures | {"restart writes": rig.writes}
+
+
+async def workload(source):
+    """The life of an operator with three children for each object: its start, a rollout, and its timer."""
+
+    async def passes():
+        lines = (await http_get(port, "/metrics"))[1].splitlines()
+        return sum(
+            float(line.split()[1]) for line in lines if line.startswith("controller_runtime_reconcile_total")
+        )
+
+    async def roll_out(number):
+        deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": sample(number)["metadata"]}
+        await rig.client.patch(deployment, {"status": status}, subresource="status")
+
+    [port], count = free_ports(1), WITH_WORKLOADS
+    async with rig_with(count) as rig:
+        figures = await cold_start(rig, "workload", count, source=source)
+        with rig.running("workload", source=source) as process:
+            await rig.until_quiet()
+            used = cpu_seconds(process)
+            figures |= {"restart cpu": used, "restart rss": megabytes(process, peak=True)}
+            figures["restart writes"], status = rig.writes, {}
+            for name in (
+                "observedGeneration",
+                "replicas",
+                "updatedReplicas",
+                "readyReplicas",
+                "availableReplicas",
+            ):
+                status[name] = 1
+                await in_batches(roll_out, range(count))
+            await rig.until_quiet()
+            figures |= {
+                "rollout cpu": cpu_seconds(process) - used,
+                "rollout rss": megabytes(process, peak=True),
+            }
+            figures["rollout writes"] = rig.writes
+        with rig.running(
+            "workload", source=source, BENCH_EVERY="4", **as_variables(http_port=port)
+        ) as process:
+            while await passes() < count:
+                await asyncio.sleep(0.5)
+            done, used = await passes(), cpu_seconds(process)
+            await asyncio.sleep(16)
+            rounds = (await passes() - done) / count
+            figures |= {
+                "periodic cpu": (cpu_seconds(process) - used) / rounds,
+                "periodic rss": megabytes(process, peak=True),
+            }
+            figures["periodic writes"] = rig.follow() or rig.writes
+        await rig.check(count)
+    return figures
+
+
+async def save_to_effect():
+    """Under `kopfstand dev`, the seconds from a save until the new status is shown."""
+    with tempfile.TemporaryDirectory() as name:
+        source, times = (ROOT / "examples/greeter.py").read_text(), []
+        (path := Path(name, "greeter.py")).write_text(source)
+        dev = Process(
+            [BIN / "kopfstand", "dev", path, ROOT / "examples/greeting.yaml"], os.environ, Path(name, "log")
+        )
+        try:
+            await dev.says("Ready (")
+            for number in range(7):
+                await asyncio.sleep(3)
+                started = time.monotonic()
+                path.write_text(source.replace("Hello", f"Hello{number}"))
+                await dev.says(f"=Hello{number}")
+                times.append(time.monotonic() - started)
+        finally:
+            await dev.stop()
+    return {"median": statistics.median(times), "longest": max(times)}
 
 
 async def many():

@@ -1,6 +1,5 @@
 """Children for their whole life: restores, adoption, orphans, pruning and cleanup."""
 
-import json
 import shlex
 import uuid
 
@@ -11,7 +10,7 @@ from kopfstand import Operator, to_dict
 from kopfstand.testing import until
 from tests.support.audit import events
 from tests.support.process import BIN
-from tests.support.stored import STORED, stored_operator
+from tests.support.stored import stored, stored_operator
 from tests.support.widgets import Widget, verdict, widget
 from tests.support.workloads import job
 
@@ -79,7 +78,7 @@ async def test_restored_children_are_taken_back_with_their_data_and_behave_as_be
 
 
 async def test_children_with_the_marks_of_format_1_are_taken_back_after_a_restore(box):
-    owner, *children = json.loads(STORED.read_text()).values()
+    owner, *children = stored(1).values()
     await restore(box, [*children, owner], box.namespace)
     uids = [child.metadata.uid for child in await box.client.list(V1ConfigMap, box.namespace)]
     await box.run(stored_operator([]))

@@ -1,10 +1,7 @@
 """The code in the docs runs."""
 
 import inspect
-import os
-import re
 import runpy
-import subprocess
 
 import pytest
 import yaml
@@ -15,13 +12,13 @@ from kopfstand.controlplane.plane import kubeconfig_for
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.model.resource import definition_of
 from tests.support import docs
-from tests.support.process import BIN, ROOT
+from tests.support.process import ROOT
 
 COPIED = {
     "README.md": ["greeter.py"],
     "docs/moving-from-kopf.md": ["adoption/before.py", "adoption/after.py"],
 }
-TESTED_APART = ("docs/tutorial.md", "docs/api.md", "docs/recipes.md")
+TESTED_APART = ("docs/tutorial.md", "docs/tutorial-database.md", "docs/api.md", "docs/recipes.md")
 PAGES = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -35,7 +32,9 @@ def objects(page):
 
 @pytest.mark.parametrize("page", COPIED)
 def test_a_copied_example_is_the_one_that_is_tested(page):
-    assert blocks(page, "python") == [(ROOT / "examples" / name).read_text() for name in COPIED[page]]
+    whole, excerpts = blocks(page, "python")[: len(COPIED[page])], blocks(page, "python")[len(COPIED[page]) :]
+    assert whole == [(ROOT / "examples" / name).read_text() for name in COPIED[page]]
+    assert all(excerpt in (ROOT / "docs" / "workflows.md").read_text() for excerpt in excerpts)
 
 
 @pytest.mark.parametrize(
@@ -78,23 +77,3 @@ async def test_the_ingress_example_is_admitted_and_lacks_only_what_it_refers_to(
     gateway, proxy = [await sandbox.apply(obj) for obj in objects("docs/ingress.md")]
     await sandbox.not_ready(gateway, "DeploymentUnavailable")
     await sandbox.not_ready(proxy, "SecretNotValid")
-
-
-def test_the_tutorial_works_as_typed(tmp_path):
-    """From after its `pip install`. The shell that it opens reads on from the same input."""
-    steps = re.findall(
-        r"(?:`(\S+)`:\n\n)?^```(sh|python)\n(.*?)^```$",
-        (ROOT / "docs" / "tutorial.md").read_text(),
-        re.DOTALL | re.MULTILINE,
-    )
-    typed = "".join(
-        code if kind == "sh" else f"cat > {file} <<'END'\n{code}END\n" for file, kind, code in steps
-    )
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST", "MAKE"))}
-    environment = inherited | {"PATH": f"{BIN}:{os.environ['PATH']}", "SHELLOPTS": "errexit"}
-    done = subprocess.run(
-        ["bash"], input=typed, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "3 passed" in done.stdout and "+ ConfigMap default/sample (create)" in done.stdout
-    assert re.search(r"sample +12 +True", done.stdout)

@@ -1,53 +1,20 @@
 """Kopfstand as users get it: installed outside the checkout."""
 
+import importlib.metadata
 import os
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tomllib
-import venv
 
 import pytest
 
+from tests.support.installing import environment_in, install, requirement_from, run
 from tests.support.process import BIN, ROOT
-
-
-def run(*command, **keywords):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **keywords)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def environment_in(folder):
-    """A new one that borrows our dependencies. Their folder's .pth files, and so this checkout, stay out."""
-    venv.create(folder)
-    [site] = folder.glob("lib/*/site-packages")
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "bin" / "python"
-
-
-def install(python, requirement):
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "-I", requirement)
-    assert run(python, "-c", "import kopfstand; print(kopfstand.__file__)").startswith(str(python.parents[1]))
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 async def test_the_example_runs_and_a_new_project_passes_its_tests(sandbox, spawn, tmp_path, origin):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "operator", source / "operator", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    if origin == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-        [requirement] = tmp_path.glob("*.whl")
-    else:
-        commit = (
-            "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm test"
-        )
-        run("sh", "-c", commit, cwd=source)
-        requirement = f"git+{source.as_uri()}"
-    install(python := environment_in(tmp_path / "venv"), requirement)
+    install(python := environment_in(tmp_path / "venv"), requirement_from(origin, tmp_path))
 
     kopfstand, example = (
         python.with_name("kopfstand"),
@@ -71,6 +38,7 @@ async def test_the_example_runs_and_a_new_project_passes_its_tests(sandbox, spaw
 
     [dependency] = tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
     assert dependency.startswith("kopfstand @ ")
+    assert f"\nkopf=={importlib.metadata.version('kopf')}\n" in (project / "constraints.txt").read_text()
     install(environment_in(tmp_path / "another"), dependency)
 
 

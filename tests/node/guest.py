@@ -103,7 +103,10 @@ class PlaneWithNode(ControlPlane):
             *("-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G"),
             *("-nographic", "-no-reboot", "-device", "virtio-rng-pci"),
             *("-kernel", base / "vmlinuz", "-initrd", base / "initrd.img"),
-            *("-append", "root=/dev/vda rw init=/node/init console=ttyS0 quiet panic=1 mitigations=off net.ifnames=0"),
+            *(
+                "-append",
+                "root=/dev/vda rw init=/node/init console=ttyS0 quiet panic=1 mitigations=off net.ifnames=0",
+            ),
             *("-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
             *("-nic", f"user,model=virtio-net-pci,restrict=on,{forwards}"),
         ]

@@ -10,7 +10,7 @@ import signal
 
 from kopfstand.host.operator import declarations_of
 from kopfstand.model.kinds import EVENT
-from kopfstand.reconcile.calls import CallOptions
+from kopfstand.pass_state.calls import CallOptions
 from kopfstand.testing.running import Running
 
 

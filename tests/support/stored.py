@@ -1,5 +1,9 @@
-"""Objects exactly as format version 1 left them in etcd, and their operator. Never regenerate the file."""
+"""Objects exactly as each format version left them in etcd, and their operator.
 
+Never regenerate the files.
+"""
+
+import json
 from pathlib import Path
 
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret
@@ -8,7 +12,10 @@ from kopfstand import Operator
 from tests.support.widgets import Widget, WidgetStatus
 from tests.support.workloads import deployment
 
-STORED = Path(__file__).with_name("stored_format_1.json")
+
+def stored(format):
+    """The objects by their paths in etcd. 0181fac wrote format 1, and fb1812c format 2."""
+    return json.loads(Path(__file__).with_name(f"stored_format_{format}.json").read_text())
 
 
 def stored_operator(cleaned):

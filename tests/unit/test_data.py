@@ -4,9 +4,9 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim, V1Secret, V1Service
 
 from kopfstand import ChildNotOwned, Operator, Settings, UsageError, checksum
+from kopfstand.children.objects.initial import places_of, with_live_values
 from kopfstand.model.data import data_in, was_made_by_another
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
-from kopfstand.reconcile.children.initial import places_of, with_live_values
 from kopfstand.testing import call
 from tests.support.widgets import Widget, widget
 

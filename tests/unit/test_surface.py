@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,58 @@ def test_links_in_the_docs_lead_somewhere():
                 "",
                 *(re.sub(r"[^\w ]", "", text).lower().replace(" ", "-") for text in headings),
             ]
+
+
+def signature_in(line):
+    """The name and the signature in a line of the surface. A line that has none is all name."""
+    name, parenthesis, rest = line.partition("(")
+    return name, parenthesis and inspect.signature(
+        eval(f"lambda {rest[:-1]}: None".replace("<factory>", "..."))
+    )
+
+
+@pytest.mark.parametrize("release", ["0181fac", "fb1812c"])
+def test_every_call_that_an_earlier_release_took_still_works(release):
+    present = dict(map(signature_in, surface()))
+    released = (Path(__file__).with_name("released") / f"{release}.txt").read_text().splitlines()
+    for name, before in map(signature_in, released):
+        assert name in present
+        if before:
+            old, new = before.parameters, present[name].parameters
+            positional = [key for key, each in old.items() if each.kind < each.KEYWORD_ONLY]
+            assert list(new)[: len(positional)] == positional, name
+            assert all(new.get(key) == each for key, each in old.items()), name
+            assert all(each.default is not each.empty for key, each in new.items() if key not in old), name
+
+
+@pytest.mark.parametrize(
+    "entry", [each for each in ENTRIES if "Args" in each.parts], ids=lambda each: each.name
+)
+def test_each_argument_in_a_docstring_is_real_and_has_its_own_sentences(entry):
+    function = entry.value.__init__ if inspect.isclass(entry.value) else entry.value
+    real = {*inspect.signature(function).parameters, *getattr(entry.value, "model_fields", ())}
+    if entry.name == "Resource":
+        real = {*inspect.signature(entry.value.__init_subclass__).parameters}
+    for row in re.split(r"\n(?=\S)", entry.parts["Args"]):
+        name, _, text = " ".join(row.split()).partition(": ")
+        assert name in real and text.endswith("."), row
+        assert not any(re.search(rf"(?<![`\w]){other}: ", text) for other in real), row
+
+
+def test_the_architecture_names_every_stored_name_and_only_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    stored = [line.split()[1] for line in surface() if line.startswith("stored ")]
+    ours = [name for name in stored if "kopfstand" in name and not re.search("greeter|my-operator", name)]
+    assert [name for name in ours if name not in text.partition("## What is stored")[2]] == []
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text)
+    assert [
+        path
+        for path in paths
+        if not any((base / path).exists() for base in (ROOT, ROOT / "operator/kopfstand"))
+    ] == []
+
+
+def test_the_chart_has_the_projects_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((ROOT / "deploy/chart/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version, "run `make manifests`"

@@ -7,6 +7,7 @@ import traceback
 import click
 import orjson
 
+from kopfstand.children.objects.site import cluster_called
 from kopfstand.cli.diff import diff_lines
 from kopfstand.cli.loading import load_source, module_option
 from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
@@ -17,9 +18,8 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.names import KOPF_PREFIX
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.children.site import cluster_called
-from kopfstand.reconcile.gate import Motive
-from kopfstand.reconcile.result import PassResult
+from kopfstand.pass_state.gate import Motive
+from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime import plan as planning
 from kopfstand.status.outcome import State
 from kopfstand.status.record import body_without_record

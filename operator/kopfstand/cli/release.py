@@ -13,7 +13,7 @@ from kopfstand.client.target import key_in, resolve
 from kopfstand.model.kinds import CRD, Key, Kind
 from kopfstand.model.names import finalizer_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.finalizer import set_finalizer
+from kopfstand.pass_state.finalizer import set_finalizer
 
 
 @click.command()

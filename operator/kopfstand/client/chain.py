@@ -4,6 +4,15 @@ A link is an async function that takes a request and the rest of the chain, and 
 It may refuse the request, change it, or look at the answer. The Lease's fence, the cache's echo of our
 own writes, metrics, dry runs and the test kit's faults are all links, so no request can miss them.
 
+A request of a pass meets them in this order:
+
+1. `Retry`, so that each new attempt passes all that follow (`api.py`)
+2. the journal, which notes the pass's writes, and the fence of its shard (`reconcile/reconciler.py`)
+3. the span of a trace (`runtime/manager.py`, as are the rest)
+4. the echo, and the recheck of a watch after a refusal
+5. the fence of the main Lease
+6. the count for the metrics, and then whatever the test kit adds
+
 A failure travels back through the links as an `ApiError`, whose `code` is 0 if nothing answered.
 """
 

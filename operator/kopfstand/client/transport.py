@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,6 +15,7 @@ from yarl import URL
 from kopfstand.client.chain import Request, Response
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import Unavailable, error_for
+from kopfstand.client.twins import Twins
 from kopfstand.model.codec.depth import parse
 from kopfstand.model.json import Json, serialised
 
@@ -50,7 +51,7 @@ class Transport:
 
     def __init__(self, credentials: Credentials, timeout: float, user_agent: str = "kopfstand") -> None:
         self.credentials = credentials
-        self._timeout = timeout
+        self._timeout, self._twins = timeout, Twins()
         session = functools.partial(
             aiohttp.ClientSession,
             headers={"User-Agent": user_agent},
@@ -72,13 +73,23 @@ class Transport:
         try:
             if request.max_silence is None:
                 session = self._reserved if request.reserved else self._pool
-                response = await self._open(session, request, session.timeout)
-                data = await response.read()
-                return Response(response.status, _decode(data), len(data))
+                self._twins.writes_in_flight += request.is_write
+                try:
+                    response = await self._open(session, request, session.timeout)
+                    data = await response.read()
+                finally:
+                    self._twins.writes_in_flight -= request.is_write
+                return Response(
+                    response.status,
+                    _decode(data, self._twins.answer if request.is_write else parse),
+                    len(data),
+                )
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=request.max_silence)
             async with asyncio.timeout(self._timeout):
                 response = await self._open(self._reserved, request, timeout)
-            return Response(response.status, {}, events=_JsonLines(response, self.credentials.server))
+            return Response(
+                response.status, {}, events=_JsonLines(response, self.credentials.server, self._twins)
+            )
         except _NETWORK_ERRORS as error:
             raise _unreachable(self.credentials.server, error) from None
 
@@ -120,8 +131,8 @@ class Transport:
 class _JsonLines:
     """The events of a watch, in batches as they arrive."""
 
-    def __init__(self, response: aiohttp.ClientResponse, server: str) -> None:
-        self._response, self._server = response, server
+    def __init__(self, response: aiohttp.ClientResponse, server: str, twins: Twins) -> None:
+        self._response, self._server, self._parse = response, server, twins.event
         self._rest = b""
 
     def __aiter__(self) -> AsyncIterator[list[Json]]:
@@ -133,7 +144,7 @@ class _JsonLines:
                 raise StopAsyncIteration
             # Split here because aiohttp limits a line's length, and an object can take megabytes.
             *lines, self._rest = (self._rest + chunk).split(b"\n")
-            return [parse(line) for line in lines if line]
+            return [self._parse(line) for line in lines if line]
         except _NETWORK_ERRORS as error:
             raise _unreachable(self._server, error) from None
 
@@ -165,7 +176,7 @@ def _unreachable(server: str, error: Exception) -> Unavailable:
     return Unavailable(f"cannot reach the API server at {server}: {why}")
 
 
-def _decode(data: bytes) -> Json:
+def _decode(data: bytes, parse: Callable[[bytes], Any]) -> Json:
     try:
         decoded: Json = parse(data)
     except orjson.JSONDecodeError:

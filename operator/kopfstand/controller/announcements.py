@@ -10,7 +10,7 @@ from kopfstand.controller.schedule import QUICK_RERUNS, NextRun
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.errors import text_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.result import PassResult
+from kopfstand.pass_state.result import PassResult
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import Outcome, State
 from kopfstand.telemetry.events import Event

@@ -28,8 +28,8 @@ from kopfstand.declarations.operator import Handler
 from kopfstand.declarations.settings import Settings, uses_leases
 from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
+from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
-from kopfstand.reconcile.result import PassResult
 from kopfstand.status.outcome import State
 from kopfstand.telemetry.blocking import PASS_PREFIX
 from kopfstand.telemetry.metrics import Metrics, PassMetrics

@@ -12,7 +12,7 @@ from kopfstand.client.backoff import backoff
 from kopfstand.controller.schedule import Timing
 from kopfstand.model.fields import contested
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.result import ChildChange
+from kopfstand.pass_state.result import ChildChange
 from kopfstand.status.intent import Stored
 
 # A fight is over when no round has come for this long after its wait.

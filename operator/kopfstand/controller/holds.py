@@ -2,8 +2,8 @@
 
 from kopfstand.controller.announcements import Announcer
 from kopfstand.model.kinds import Key
-from kopfstand.reconcile.holds import condition_for, stored_hold
-from kopfstand.reconcile.result import PassResult
+from kopfstand.pass_state.holds import condition_for, stored_hold
+from kopfstand.pass_state.result import PassResult
 from kopfstand.status.conditions import DELETION_HELD
 
 

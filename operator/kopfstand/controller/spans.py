@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from kopfstand.controller.cause import Cause
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.kinds import Key
-from kopfstand.reconcile.result import PassResult
+from kopfstand.pass_state.result import PassResult
 from kopfstand.status.outcome import State
 from kopfstand.telemetry.traces import Tracing
 

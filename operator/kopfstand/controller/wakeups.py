@@ -32,11 +32,11 @@ from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.reconcile.filtering import is_surely_selected, selection_differs, was_unselected
-from kopfstand.reconcile.finalizer import release_command
-from kopfstand.reconcile.holds import is_held_unselected
+from kopfstand.pass_state.filtering import is_surely_selected, selection_differs, was_unselected
+from kopfstand.pass_state.finalizer import release_command
+from kopfstand.pass_state.holds import is_held_unselected
+from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
-from kopfstand.reconcile.result import PassResult
 from kopfstand.status.conditions import is_verdict
 from kopfstand.status.intent import status_of
 from kopfstand.status.record import stored_record

@@ -9,7 +9,6 @@ another program, the process is not ours to end, so `kopf.operator()` raises ins
 """
 
 import asyncio
-import gc
 import logging
 import os
 import sys
@@ -23,6 +22,7 @@ from kopfstand.client.errors import LoginError
 from kopfstand.client.transport import Transport
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import unknown_variables, with_environment
+from kopfstand.host.collector import spare_what_is_imported
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served, own_process
 from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, require_known_kopf, stop_kopf
@@ -138,8 +138,7 @@ class Run:
             self._theirs, operator, ours, must_scan=self._plain_handlers and namespaces.has_wildcards
         )
         if self._command:
-            # What was imported lives for good, and is most of what a collection would walk.
-            gc.freeze()
+            spare_what_is_imported()
         log.info(
             "%s serves %s at %s.",
             operator.name,

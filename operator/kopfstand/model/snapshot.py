@@ -45,6 +45,7 @@ class Snapshot:
         "claimant",
         "deleting",
         "finalizers",
+        "found_current",
         "generation",
         "inputs",
         "key",
@@ -81,6 +82,8 @@ class Snapshot:
         )
         self.placement = placement_of(metadata) if self.claimant else None
         self.ready = _readiness(obj.get("status"))
+        # The one thing that changes: the digest of the intent that a pass has found this child to satisfy.
+        self.found_current: str | None = None
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})
         self.managers = pack(

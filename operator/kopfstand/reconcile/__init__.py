@@ -1,1 +1,1 @@
-"""One pass over one object: its context, reads, children, finalizer and status."""
+"""One pass over one object: putting it together, the order of its steps, and the handler's `ctx`."""

@@ -7,6 +7,9 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
+from kopfstand.children.children import Children
+from kopfstand.children.objects.intent import Options, Update
+from kopfstand.children.remote.cluster import RemoteCluster
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client, client_on
 from kopfstand.declarations.external import External
@@ -19,17 +22,14 @@ from kopfstand.model.resource import is_foreign
 from kopfstand.model.selector import Labels
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
-from kopfstand.reconcile.children.children import Children
-from kopfstand.reconcile.children.intent import Options, Update
-from kopfstand.reconcile.journal import Journal
-from kopfstand.reconcile.reads import Reads
-from kopfstand.reconcile.remote.cluster import RemoteCluster
-from kopfstand.reconcile.status import ShowsProgress
-from kopfstand.reconcile.workflows.run import Run
-from kopfstand.reconcile.workflows.workflows import Workflows
+from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.reads import Reads
+from kopfstand.pass_state.status import ShowsProgress
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
 from kopfstand.status.readiness import unreadiness
+from kopfstand.workflows.run import Run
+from kopfstand.workflows.workflows import Workflows
 
 T = TypeVar("T")
 

@@ -12,29 +12,29 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from kopfstand.children.children import Children, why_deferred
+from kopfstand.children.deletions import Deletions
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.outside.home import OutsideHome
+from kopfstand.children.remote.homes import RemoteHomes
 from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.declarations.operator import Function
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import InvalidObject, text_of
 from kopfstand.model.names import KOPF_FINALIZER
-from kopfstand.reconcile.children.children import Children, why_deferred
-from kopfstand.reconcile.children.cluster import ClusterHome
-from kopfstand.reconcile.children.outside import OutsideHome
+from kopfstand.pass_state.explaining import explained
+from kopfstand.pass_state.filtering import is_selected
+from kopfstand.pass_state.finalizer import Finalizer
+from kopfstand.pass_state.gate import Action, Candidate, Decision, Motive
+from kopfstand.pass_state.holds import condition_for, stored_hold
+from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.status import RECHECK, PassStatus
 from kopfstand.reconcile.context import Context
-from kopfstand.reconcile.deletions import Deletions
-from kopfstand.reconcile.explaining import explained
-from kopfstand.reconcile.filtering import is_selected
-from kopfstand.reconcile.finalizer import Finalizer
-from kopfstand.reconcile.gate import Action, Candidate, Decision, Motive
-from kopfstand.reconcile.holds import condition_for, stored_hold
-from kopfstand.reconcile.remote.homes import RemoteHomes
-from kopfstand.reconcile.scene import Scene
-from kopfstand.reconcile.status import RECHECK, PassStatus
-from kopfstand.reconcile.workflows.steps import Presume
-from kopfstand.reconcile.workflows.workflows import Workflows
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
 from kopfstand.status.record import body_without_record
+from kopfstand.workflows.steps import Presume
+from kopfstand.workflows.workflows import Workflows
 
 
 class Pass:

@@ -6,6 +6,11 @@ from collections.abc import Callable, Sequence
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.queries import Dependency
 from kopfstand.cache.remote import Connections, User
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.site import Site
+from kopfstand.children.outside.home import OutsideHome
+from kopfstand.children.remote.access import Access
+from kopfstand.children.remote.homes import RemoteHomes
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link
 from kopfstand.client.client import client_on
@@ -14,20 +19,15 @@ from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.calls import CallOptions, Calls
-from kopfstand.reconcile.children.cluster import ClusterHome
-from kopfstand.reconcile.children.outside import OutsideHome
-from kopfstand.reconcile.children.site import Site
-from kopfstand.reconcile.journal import Journal
+from kopfstand.pass_state.calls import CallOptions, Calls
+from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.reads import Reads
+from kopfstand.pass_state.recorder import Recorder
+from kopfstand.pass_state.result import PassResult
+from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.status import PassStatus
+from kopfstand.pass_state.subject import Subject, is_orphaning
 from kopfstand.reconcile.passes import Pass
-from kopfstand.reconcile.reads import Reads
-from kopfstand.reconcile.recorder import Recorder
-from kopfstand.reconcile.remote.access import Access
-from kopfstand.reconcile.remote.homes import RemoteHomes
-from kopfstand.reconcile.result import PassResult
-from kopfstand.reconcile.scene import Scene
-from kopfstand.reconcile.status import PassStatus
-from kopfstand.reconcile.subject import Subject, is_orphaning
 from kopfstand.status.reporter import StatusReporter, forget_object, our_part
 from kopfstand.telemetry.events import Event
 

@@ -29,10 +29,10 @@ from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
 from kopfstand.leases.shards import Shards
 from kopfstand.leases.tenure import Tenure
 from kopfstand.model.errors import UsageError
-from kopfstand.reconcile.calls import CallOptions, provide_threads
+from kopfstand.pass_state.calls import CallOptions, provide_threads
+from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.containment import contain_exits
 from kopfstand.reconcile.reconciler import Reconciler
-from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.background import BackgroundTask
 from kopfstand.runtime.census import Census
 from kopfstand.runtime.health import Health
@@ -99,14 +99,15 @@ class Manager:
         leases: list[Tenure] = [*([elector] if elector else []), *(self.shards.claims if self.shards else [])]
         for each in leases:
             self._metrics.leading.labels(each.record.key.name).set_function(functools.partial(_is_held, each))
-        fenced = self.api.through(elector.fence) if elector else self.api
+        # Each of these names its links in the order in which a request meets them. Those of `api` follow.
+        fence = [elector.fence] if elector else []
+        first_only = [elector.fence_of_first] if self.shards and elector else []
+        echo, recheck = self.cache.echo, self.informers.recheck_on_refusal
         # For all that is done on behalf of an object, which only the leader may do.
-        self.handler_api = fenced.through(self.cache.echo, self.informers.recheck_on_refusal)
+        self.handler_api = self.api.through(echo, recheck, *fence)
         # For what plain kopf handlers report. With shards, that takes more than being a member.
-        self.plain_handler_api = (
-            self.handler_api.through(elector.fence_of_first) if self.shards and elector else self.handler_api
-        )
-        self._events = Events(fenced, operator.name, settings.events)
+        self.plain_handler_api = self.api.through(*first_only, echo, recheck, *fence)
+        self._events = Events(self.api.through(*fence), operator.name, settings.events)
         self.leadership = Leadership(
             elector, self._make_term, self.informers, self.supervisor, settings, on_lease_lost
         )

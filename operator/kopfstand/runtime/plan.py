@@ -15,8 +15,8 @@ from kopfstand.client.errors import NoSuchKind, NotFound
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import with_environment
 from kopfstand.model.kinds import Key, Kind
+from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
-from kopfstand.reconcile.result import PassResult
 from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.telemetry.outages import OutageLog
 

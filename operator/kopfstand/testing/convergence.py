@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from kopfstand.cache.queries import Query
+from kopfstand.children.objects.intent import is_kept
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import Target
 from kopfstand.model.data import ADOPTED, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
 from kopfstand.model.snapshot import conditions_in
-from kopfstand.reconcile.children.intent import is_kept
-from kopfstand.reconcile.result import ChildChange, PassResult
+from kopfstand.pass_state.result import ChildChange, PassResult
 from kopfstand.testing.conventions import violations
 from kopfstand.testing.running import Running
 

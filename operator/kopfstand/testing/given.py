@@ -8,6 +8,13 @@ import orjson
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.intent import Child, Options
+from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.stored import StoredChild
+from kopfstand.children.outside.home import OutsideHome
+from kopfstand.children.outside.unknown import UNKNOWN
+from kopfstand.children.remote.homes import Opened, RemoteHomes, secret_for
 from kopfstand.declarations.external import External
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.declarations.places import Reach
@@ -17,23 +24,16 @@ from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.children.cluster import ClusterHome
-from kopfstand.reconcile.children.intent import Child, Options
-from kopfstand.reconcile.children.outside import OutsideHome
-from kopfstand.reconcile.children.site import Site
-from kopfstand.reconcile.children.stored import StoredChild
-from kopfstand.reconcile.children.unknown import UNKNOWN
-from kopfstand.reconcile.reads import Reads
-from kopfstand.reconcile.remote.homes import Opened, RemoteHomes, secret_for
-from kopfstand.reconcile.result import ChildChange
-from kopfstand.reconcile.scene import Scene
-from kopfstand.reconcile.status import PassStatus
-from kopfstand.reconcile.workflows.steps import StepFailed
+from kopfstand.pass_state.reads import Reads
+from kopfstand.pass_state.result import ChildChange
+from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.status import PassStatus
 from kopfstand.status.intent import Intent
 from kopfstand.status.outcome import (
     Outcome,
 )
 from kopfstand.status.record import ExternalEntry, StepEntry
+from kopfstand.workflows.steps import StepFailed
 
 
 class GivenHome(ClusterHome):

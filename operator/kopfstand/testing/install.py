@@ -134,6 +134,17 @@ async def install_webhooks(
     return made
 
 
+async def replace_webhooks(client: Client, operator: Declarations, port: int, ca: Path) -> None:
+    """Install the webhooks for all namespaces, and remove those that an earlier version has left."""
+    made = await install_webhooks(client, operator, "", port, ca)
+    wanted = [(each["kind"], each["metadata"]["name"]) for each in made]
+    for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
+        found: Json
+        for found in await client.list(f"admissionregistration.k8s.io/v1/{kind}"):
+            if (name := found["metadata"]["name"]).endswith(".all") and (kind, name) not in wanted:
+                await client.delete(found)
+
+
 def converting_at(crd: Json, port: int, ca: Path) -> Json:
     """A CRD whose conversion webhook, if it has one, is the operator on this port."""
     if conversion := crd["spec"].get("conversion"):

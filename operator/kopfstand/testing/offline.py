@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from kopfstand.cache.partition import Sync
+from kopfstand.children.objects.site import Site
+from kopfstand.children.outside.external import as_recorded
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
@@ -13,16 +15,14 @@ from kopfstand.model.codec.convert import kind_and_class, load, to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
-from kopfstand.reconcile.calls import CallOptions, Calls
-from kopfstand.reconcile.children.external import as_recorded
-from kopfstand.reconcile.children.site import Site
-from kopfstand.reconcile.filtering import is_selected
-from kopfstand.reconcile.journal import Journal
+from kopfstand.pass_state.calls import CallOptions, Calls
+from kopfstand.pass_state.filtering import is_selected
+from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.reads import Reads
+from kopfstand.pass_state.recorder import Recorder
+from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.subject import Subject
 from kopfstand.reconcile.passes import Pass
-from kopfstand.reconcile.reads import Reads
-from kopfstand.reconcile.recorder import Recorder
-from kopfstand.reconcile.scene import Scene
-from kopfstand.reconcile.subject import Subject
 from kopfstand.status.outcome import (
     NotReady,
     Stalled,

@@ -18,8 +18,8 @@ from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
-from kopfstand.reconcile.calls import CallOptions
-from kopfstand.reconcile.result import PassResult
+from kopfstand.pass_state.calls import CallOptions
+from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime.manager import Manager
 from kopfstand.status.outcome import State
 from kopfstand.testing.waiting import until

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import orjson
 
+from kopfstand.children.objects.intent import annotation_of
 from kopfstand.client.api import Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import Conflict, NotFound, Unavailable
@@ -33,7 +34,6 @@ from kopfstand.model.kinds import JOB, NAMESPACE, SECRET, Key
 from kopfstand.model.names import OWNER_ANNOTATION, STEP_LABEL
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.reconcile.children.intent import annotation_of
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running

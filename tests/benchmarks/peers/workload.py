@@ -1,16 +1,19 @@
 """The usual operator: a ConfigMap, a Service and a Deployment for each object, built as a user would."""
 
 import hashlib
+import os
 
 from kubernetes_asyncio import client as k8s
 
 from kopfstand import Operator
 from tests.benchmarks.peers.sample import Sample, SampleStatus
 
+EVERY = float(os.environ.get("BENCH_EVERY", 0)) or None
+
 app = Operator("bench")
 
 
-@app.reconcile(Sample, owns=[k8s.V1ConfigMap, k8s.V1Service, k8s.V1Deployment])
+@app.reconcile(Sample, owns=[k8s.V1ConfigMap, k8s.V1Service, k8s.V1Deployment], every=EVERY)
 async def reconcile(sample, ctx):
     digest, labels = hashlib.sha256(sample.spec.payload.encode()).hexdigest(), {"app": sample.metadata.name}
     await ctx.apply(k8s.V1ConfigMap(data={"payload": sample.spec.payload}))

@@ -24,7 +24,7 @@ from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.manifests.crd.definition import crds_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.testing.install import converting_at, install_account, install_crds, install_webhooks
+from kopfstand.testing.install import converting_at, install_account, install_crds, replace_webhooks
 
 HOME = "default"
 
@@ -70,13 +70,7 @@ async def _install(loaded: Loaded, crds: list[Json], task: Task) -> None:
     operator, certificate = loaded.operator(), Path(task.certificate)
     async with Client(task.kubeconfig) as client:
         await install_crds(client, [converting_at(crd, task.webhook_port, certificate) for crd in crds])
-        wanted = await install_webhooks(client, operator, "", task.webhook_port, certificate)
-        names = [(each["kind"], each["metadata"]["name"]) for each in wanted]
-        for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
-            found: Json
-            for found in await client.list(f"admissionregistration.k8s.io/v1/{kind}"):
-                if (name := found["metadata"]["name"]).endswith(".all") and (kind, name) not in names:
-                    await client.delete(found)
+        await replace_webhooks(client, operator, task.webhook_port, certificate)
         token, _ = await install_account(
             client, operator, HOME, Namespaces.of([], operator.settings.namespace_selector)
         )

@@ -4,16 +4,20 @@ import datetime
 import functools
 import inspect
 import re
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from kubernetes_asyncio import client as generated
 
+from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 
 _COLLECTION = re.compile(r"/apis?/(?:([^/]+)/)??(v\d\w*)/(namespaces/\{namespace\}/)?(\w+)")
 
 _Loader = Callable[[Any], Any]
+# A handler may hand a child to several threads.
+_READING = threading.RLock()
 
 
 def is_builtin(cls: type) -> bool:
@@ -92,6 +96,51 @@ def load_builtin(cls: Any, data: Any) -> Any:
     model = cls.__new__(cls)
     model.__dict__ = values
     return model
+
+
+def load_builtin_lazily(cls: Any, data: Json) -> Any:
+    """The same, but its metadata, spec and status are each read when they are first touched.
+
+    A handler drops most of the children that `ctx.apply` returns, or looks only at their status.
+    """
+    parts = {wire: data.pop(wire) for wire in _parts_of(cls) if type(data.get(wire)) is dict}
+    model = load_builtin(cls, data)
+    for wire, value in parts.items():
+        key, unread = _parts_of(cls)[wire]
+        vars(model)[key] = object.__new__(unread)
+        object.__setattr__(vars(model)[key], "__dict__", value)
+    return model
+
+
+@functools.cache
+def _parts_of(cls: Any) -> dict[str, tuple[str, type]]:
+    """For each field that holds a model, by its wire name: its key in `__dict__`, and its unread class."""
+    return {
+        wire: (storage_of(cls)[wire], _unread(getattr(generated, cls.openapi_types[name])))
+        for name, wire in cls.attribute_map.items()
+        if wire in ("metadata", "spec", "status") and hasattr(generated, cls.openapi_types[name])
+    }
+
+
+@functools.cache
+def _unread(cls: Any) -> type:
+    """A subclass whose `__dict__` is the wire form. At the first touch an instance becomes a plain `cls`."""
+
+    def read(model: Any) -> Any:
+        values = vars(load_builtin(cls, object.__getattribute__(model, "__dict__")))
+        object.__setattr__(model, "__dict__", values)
+        object.__setattr__(model, "__class__", cls)
+        return model
+
+    def get(model: Any, name: str) -> Any:
+        with _READING:
+            return getattr(model if type(model) is cls else read(model), name)
+
+    def set(model: Any, name: str, value: Any) -> None:
+        get(model, "__dict__")
+        setattr(model, name, value)
+
+    return type(cls.__name__, (cls,), {"__getattribute__": get, "__setattr__": set})
 
 
 @functools.cache

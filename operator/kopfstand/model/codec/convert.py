@@ -13,7 +13,7 @@ import orjson
 from pydantic import PydanticUserError, ValidationError
 from pydantic_core import SchemaError
 
-from kopfstand.model.codec.builtin import builtin_kinds, is_builtin, load_builtin
+from kopfstand.model.codec.builtin import builtin_kinds, is_builtin, load_builtin, load_builtin_lazily
 from kopfstand.model.codec.dump import Mode, dump
 from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import InvalidObject, UsageError, problems_in
@@ -94,6 +94,15 @@ def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
         obj = load_builtin(cls, orjson.loads(source))
     else:
         return orjson.loads(source)  # type: ignore[no-any-return]
+    obj._source = Source(source)
+    return obj  # type: ignore[no-any-return]
+
+
+def load_child(cls: type[T], source: bytes) -> T:
+    """The same as a lenient `load`, for an object that is likely to be dropped unread."""
+    if not is_builtin(cls):
+        return load(cls, source, lenient=True)
+    obj = load_builtin_lazily(cls, orjson.loads(source))
     obj._source = Source(source)
     return obj  # type: ignore[no-any-return]
 

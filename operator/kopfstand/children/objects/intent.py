@@ -1,0 +1,276 @@
+"""What we ask for when we apply a child, and whether the server already has that. Pure.
+
+The server normalises what it stores, so a child cannot be compared with what was stated. Instead it
+carries a digest of its intent, and `managedFields` shows whether anyone has touched a field since. The
+digest is a stored format: the same handler must give the same one in every release.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from kopfstand.children.objects.initial import Place, Places, blanked, places_of, with_live_values
+from kopfstand.children.objects.shared import declare_shared, with_others_items
+from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
+from kopfstand.declarations.operator import Handler
+from kopfstand.model.codec.builtin import is_builtin
+from kopfstand.model.codec.convert import body_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import covers
+from kopfstand.model.json import Json, serialised
+from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.names import (
+    DATA_ANNOTATION,
+    INTENT_ANNOTATION,
+    KEEP_ANNOTATION,
+    OPERATOR_LABEL,
+    OWNER_ANNOTATION,
+    PLACED_LABEL,
+    PLACEMENT_ANNOTATION,
+    digest,
+)
+from kopfstand.model.placement import Placement, label_for, owner_name
+from kopfstand.model.secrets import fold_string_data
+from kopfstand.pass_state.scene import Scene
+
+Update = Literal["apply", "never", "recreate"]
+_UPDATES = get_args(Update)
+
+
+class Options(NamedTuple):
+    """The keywords of `ctx.apply`."""
+
+    keep: bool = False
+    adopt: bool = False
+    orphan: bool = False
+    update: Update = "apply"
+    initial: Sequence[str] = ()
+    shared: Sequence[str] = ()
+
+
+_NO_OPTIONS = Options()
+
+
+class Child(NamedTuple):
+    """A child as it is stated: the body of its apply, with our marks on it."""
+
+    kind: Kind
+    key: Key
+    body: Json
+    options: Options
+    # Whether the kind is a custom resource, whose values the server stores as they were sent.
+    is_custom: bool
+    # The digest of the body before its nulls were left out, which children that are stored may still have.
+    earlier_digest: str | None = None
+    # The places that `initial=` names.
+    places: Places | None = None
+    # The part of the body that we must own for the child to be current, if that is not all of it.
+    required: Json | None = None
+    # Whether it is away from its owner, and so has a placement in place of a reference.
+    is_placed: bool = False
+    # The lists that `shared=` names, and where marks of ours were taken out of its spec.
+    shared: Sequence[Place] = ()
+    unmarked: Sequence[Place] = ()
+
+    @property
+    def digest(self) -> str:
+        """The hash of what is stated."""
+        return str(self.body["metadata"]["annotations"][INTENT_ANNOTATION])
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is stated whole and with no option, so that its digest says all that is asked."""
+        return self.options == _NO_OPTIONS and not self.unmarked
+
+    def disowned(self, owner_uid: str) -> "Child":
+        """The same child, without the reference to its owner."""
+        metadata = dict(self.body["metadata"])
+        if others := [ref for ref in metadata.pop("ownerReferences", ()) if ref.get("uid") != owner_uid]:
+            metadata["ownerReferences"] = others
+        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k != INTENT_ANNOTATION}
+        body = {**self.body, "metadata": metadata}
+        metadata["annotations"][INTENT_ANNOTATION] = _digest_of(body, self.places)
+        return self._replace(body=body, earlier_digest=None)
+
+    def onto(self, live: Json | None, mark: str | None) -> "Child":
+        """The child as it is written onto `live`: with what is left as it is there, and with a mark."""
+        if not mark and not (live and (self.places or self.shared or self.unmarked)):
+            return self
+        body = required = self.body
+        if self.places and live:
+            body, required = with_live_values(body, self.places, live)
+        if self.shared and live:
+            body, required = with_others_items(body, required, self.shared, live)
+        if self.unmarked and live:
+            body = with_live_marks(body, self.unmarked, live)
+        if mark:
+            annotations = {**body["metadata"]["annotations"], DATA_ANNOTATION: mark}
+            body = {**body, "metadata": {**body["metadata"], "annotations": annotations}}
+        return self._replace(body=body, required=required)
+
+    def has_changed_since(self, live: Json) -> bool:
+        """Whether the stored object shows that its last apply stated something else."""
+        return annotation_of(live, INTENT_ANNOTATION) is not None and not self.was_last_stated_of(live)
+
+    def was_last_stated_of(self, live: Json) -> bool:
+        """Whether the last apply of the stored object stated the same."""
+        stored = annotation_of(live, INTENT_ANNOTATION)
+        return stored is not None and stored in (self.digest, self.earlier_digest)
+
+    def is_current(self, live: Json, owned: Json) -> bool:
+        """Whether the same was stated last time, and nobody has changed, removed or reordered any of it."""
+        return (
+            bool(owned)
+            and self.was_last_stated_of(live)
+            and covers(ownable(self.required or self.body), live, owned, self.is_custom)
+        )
+
+
+def ownable(body: Json) -> Json:
+    """A body without the fields that identify the object, which no field manager owns."""
+    intent = {key: value for key, value in body.items() if key not in ("apiVersion", "kind")}
+    intent["metadata"] = {k: v for k, v in intent["metadata"].items() if k not in ("name", "namespace")}
+    return intent
+
+
+def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
+    """Turn what a handler passed to `ctx.apply` into a child of the pass's object, or raise `UsageError`."""
+    owner, handler = scene.owner.seen, scene.handler
+    if options.update not in _UPDATES:
+        raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
+    if (options.initial or options.shared) and options.update == "never":
+        raise UsageError("update='never' would not fill in what initial= or shared= names: leave update= out")
+    body = body_of(obj, "stated")
+    kind = declared_kind(obj, body, handler, site)
+    metadata = body["metadata"] = body.get("metadata") or {}
+    if not _is_blank(body.pop("status", None)) or any(
+        map(metadata.get, ("uid", "resourceVersion", "generateName"))
+    ):
+        raise UsageError(
+            f"a child {kind.name} states no status, uid, resourceVersion or generateName: "
+            "build a new object with a fixed name and only the fields that you want"
+        )
+    for name in ("uid", "resourceVersion", "generateName", "creationTimestamp", "generation"):
+        metadata.pop(name, None)
+    key = key_for(kind, metadata, scene, site)
+    is_placed = bool(site.hub) or owner.key.namespace not in ("", key.namespace)
+    if kind == SECRET:
+        # The server moves stringData into data, where we would own nothing and so miss an edit.
+        fold_string_data(body)
+    is_custom = not is_builtin(site.kinds.owns[kind])
+    unmarked, places, shared = drop_copied_marks(body, owner.labels or {}), None, []
+    if options.initial or options.shared:
+        body = _without_nulls(body, everywhere=not is_custom)
+        shared = declare_shared(options.shared, body, kind) if options.shared else []
+        metadata, places = body["metadata"], places_of(options.initial, body, kind)
+
+    if is_placed:
+        _place(
+            metadata,
+            Placement(owner_name(handler.kind, owner.key), "/".join(key), site.hub, site.via, options.orphan),
+        )
+    elif not options.orphan:
+        reference = {
+            "apiVersion": handler.kind.api_version,
+            "kind": handler.kind.name,
+            "name": owner.key.name,
+        }
+        control = {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
+        metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), {**reference, **control}]
+    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: scene.operator.slug}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: owner.uid}
+    if options.keep or options.orphan:
+        metadata["annotations"][KEEP_ANNOTATION] = "true"
+
+    encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
+    stated, earlier = digest(encoded, 32), None
+    if not places and b":null" in encoded:
+        body = _without_nulls(body, everywhere=not is_custom)
+        stated, earlier = _digest_of(body), stated
+    body["metadata"]["annotations"][INTENT_ANNOTATION] = stated
+    drop_placeholders(body, kind)
+    return Child(kind, key, body, options, is_custom, earlier, places, None, is_placed, shared, unmarked)
+
+
+def _place(metadata: Json, placement: Placement) -> None:
+    if any(reference.get("controller") for reference in metadata.get("ownerReferences") or ()):
+        raise UsageError(f"the child {metadata['name']} cannot have a controller other than its owner")
+    metadata["labels"] = {**(metadata.get("labels") or {}), PLACED_LABEL: label_for(placement.owner)}
+    metadata["annotations"] = {**(metadata.get("annotations") or {}), PLACEMENT_ANNOTATION: placement.text}
+
+
+def _digest_of(body: Json, places: Places | None = None) -> str:
+    return digest(serialised(blanked(body, places) if places else body, sort_keys=True), 32)
+
+
+def _is_blank(status: Any) -> bool:
+    """Whether a status holds only the zero values that Go's tools print for an object that has none."""
+    return all(map(_is_blank, status.values())) if isinstance(status, dict) else not status
+
+
+def _without_nulls(value: Any, everywhere: bool) -> Any:
+    """To a built-in kind a null means that the field is absent.
+
+    To a custom one that holds only of metadata.
+    """
+    if isinstance(value, dict):
+        return {
+            key: _without_nulls(item, everywhere or key == "metadata")
+            for key, item in value.items()
+            if item is not None or not everywhere
+        }
+    return [_without_nulls(item, everywhere) for item in value] if isinstance(value, list) else value
+
+
+def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
+    """A child's key. This fills in its name and its namespace, which default to the owner's."""
+    owner = scene.owner.seen.key
+    name = metadata["name"] = metadata.get("name") or owner.name
+    if not kind.namespaced:
+        return Key("", name)
+    namespace = metadata["namespace"] = metadata.get("namespace") or owner.namespace
+    if not namespace:
+        raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
+    if site.hub or {"", namespace}.intersection(
+        (reach := scene.handler.reach[kind]).among([owner.namespace])
+    ):
+        return Key(namespace, name)
+    subject, cls = kind.describe(Key(namespace, name)), site.kinds.owns[kind]
+    spelled = repr(f"{kind.api_version}/{kind.name}") if cls is dict else cls.__name__
+    if not reach.namespaces:
+        raise UsageError(
+            f"{subject} cannot have an owner in another namespace: to allow that, declare "
+            f"Anywhere({spelled}, namespaces=[{namespace!r}]) in owns="
+        )
+    fix = f"add {spelled} itself to owns=" if namespace == owner.namespace else "add its own to those"
+    raise UsageError(
+        f"{subject} is not in the namespaces that Anywhere allows ({', '.join(sorted(reach.namespaces))}): "
+        f"{fix}"
+    )
+
+
+def declared_kind(obj: Any, body: Json, handler: Handler, site: Site) -> Kind:
+    """The kind in `owns=` that an object is of. Raises `UsageError`, naming the fix, if there is none."""
+    for kind in site.kinds.owns:
+        if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
+            return kind
+    if not body.get("apiVersion") or not body.get("kind"):
+        raise UsageError(
+            "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
+        )
+    cls = repr(f"{body['apiVersion']}/{body['kind']}") if isinstance(obj, dict) else type(obj).__name__
+    entry = f"Remote({cls})" if site.name else cls
+    raise UsageError(
+        f"{body['kind']} is not declared: add owns=[{entry}] to @app.reconcile({handler.cls.__name__})"
+    )
+
+
+def annotation_of(live: Json, name: str) -> str | None:
+    """One annotation of an object in its wire form."""
+    value: str | None = live["metadata"].get("annotations", {}).get(name)
+    return value
+
+
+def is_kept(live: Json) -> bool:
+    """Whether a child was applied with `keep=True` or `orphan=True`."""
+    return annotation_of(live, KEEP_ANNOTATION) == "true"

@@ -1,0 +1,171 @@
+"""Clearing away what stands between a child and what was stated.
+
+Server-side apply changes and removes only fields that we own. So a default or someone's edit can block it:
+the other member of a union, a list item whose key was edited, or the deprecated twin of a field. There is
+one remedy for all of these, and it needs no table of fields:
+
+1. Find the obstacles by asking the server. Dry runs of the object without some of its foreign parts show
+   the fewest that must go.
+2. Move those parts into our own entry of `managedFields`. That changes no value.
+3. Apply as usual. The parts are now ours and no longer stated, so the server removes them in the same
+   write that makes our change.
+
+If the operator stops after the second step, the next pass finishes the job.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from kopfstand.children.objects.intent import Child
+from kopfstand.children.objects.merge import Departure, Merge, Part, is_apply_of
+from kopfstand.client.api import Api
+from kopfstand.client.errors import Invalid
+from kopfstand.model.fields import Path, node_at, with_path, without_path
+from kopfstand.model.json import Json, difference
+
+# The most parts that are tried for one refusal, starting with those nearest to the refused fields.
+_MOST_TRIALS = 64
+
+# Each refused field, without its list indexes, and the sort of refusal.
+_Complaints = Counter[tuple[str, str]]
+
+
+class Obstacles:
+    """The search for what is in the way of one apply. It sends only dry runs."""
+
+    def __init__(self, api: Api, child: Child, merge: Merge, field_manager: str) -> None:
+        self._api, self._child, self._merge, self._field_manager = api, child, merge, field_manager
+
+    async def preview(self, without: Collection[Part]) -> Json:
+        """What the server would store if these parts went. Raises `Invalid` if it would refuse."""
+        patch = difference(self._merge.live, self._merge.result({part.path for part in without}))
+        child = self._child
+        return await self._api.write(
+            "merge", child.kind, child.key, patch, manager=self._field_manager, dry_run=True
+        )
+
+    async def twins(self, leaving: Sequence[Departure], gone: Sequence[Part] = ()) -> list[Part]:
+        """The fields from which the server would copy back a value that we drop or change, once `gone` is."""
+        found = []
+        for departure in leaving:
+            for twin in departure.twins:
+                try:
+                    with_it, without_it = await self.preview(gone), await self.preview([*gone, twin])
+                except Invalid:
+                    continue
+                if (
+                    _value_at(with_it, twin, departure.path)
+                    == twin.value
+                    != _value_at(without_it, twin, departure.path)
+                ):
+                    found.append(twin)
+        return found
+
+    async def behind_refusal(self) -> list[Part]:
+        """The fewest foreign parts without which the server takes the change.
+
+        Empty if there are none such.
+        """
+        complaints, fields = await self._complaints(())
+        untried, removed = self._merge.foreign_parts(), list[Part]()
+        for _ in range(min(len(untried), _MOST_TRIALS)):
+            if not complaints:
+                break
+            untried.remove(part := max(untried, key=lambda part: _closeness(part.field, fields)))
+            after, fields_after = await self._complaints([*removed, part])
+            # A part that makes no difference alone may make one with the next, so it stays out for now.
+            if complaints - after or not after - complaints:
+                removed, complaints, fields = [*removed, part], after, fields_after
+        return [] if complaints else await self._fewest(removed, [])
+
+    async def _fewest(self, parts: list[Part], others: list[Part]) -> list[Part]:
+        """Put back each part, or each piece of one, that need not go. With `others` gone too, all pass."""
+        needed = list(parts)
+        for part in parts:
+            rest = [other for other in needed if other is not part]
+            if await self._passes([*others, *rest]):
+                needed = rest
+            elif len(pieces := self._merge.pieces_of(part)) > 1 and await self._passes(
+                [*others, *rest, *pieces]
+            ):
+                fewer = (
+                    await self._fewest(pieces, [*others, *rest]) if len(pieces) <= _MOST_TRIALS else pieces
+                )
+                needed = rest + (fewer if fewer != pieces else [part])
+        return needed
+
+    async def _passes(self, without: Collection[Part]) -> bool:
+        complaints, _ = await self._complaints(without)
+        return not complaints
+
+    async def _complaints(self, without: Collection[Part]) -> tuple[_Complaints, list[str]]:
+        try:
+            await self.preview(without)
+        except Invalid as error:
+            causes = error.details.get("causes") or [{}]
+            fields = [cause.get("field", "") for cause in causes]
+            sorts = [
+                (re.sub(r"\[\d+\]", "", field), cause.get("reason", ""))
+                for field, cause in zip(fields, causes, strict=True)
+            ]
+            return Counter(sorts), fields
+        return Counter(), []
+
+
+def _steps(field: str) -> list[str]:
+    return re.findall(r"[^.\[\]]+", field)
+
+
+def _closeness(field: str, refused: Sequence[str]) -> int:
+    """How many leading steps a field shares with the nearest of the refused ones."""
+    pairs = (zip(_steps(field), _steps(other), strict=False) for other in refused)
+    return max(sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], steps)) for steps in pairs)
+
+
+def _value_at(obj: Json, sibling: Part, path: Path) -> object:
+    """The value at `path`, which is a field beside `sibling`."""
+    value: object = obj
+    for step in (*_steps(sibling.field)[:-1], path[-1].removeprefix("f:")):
+        if isinstance(value, list) and step.isdecimal():
+            value = value[int(step)] if int(step) < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def claimed(
+    live: Json, field_manager: str, obstacles: Collection[Path], dropped: Collection[Path]
+) -> list[Json]:
+    """The object's `managedFields`, changed so that our next apply removes these fields.
+
+    `obstacles` are taken from everyone. Fields that we have `dropped` are taken only from managers that
+    share them by an update, such as the tool that restored the object. One that applied them wants them.
+    """
+    entries = list(live["metadata"].get("managedFields", ()))
+    if obstacles and not any(is_apply_of(entry, field_manager) for entry in entries):
+        entries.append(
+            {
+                "manager": field_manager,
+                "operation": "Apply",
+                "apiVersion": live["apiVersion"],
+                "fieldsType": "FieldsV1",
+            }
+        )
+    result = []
+    for entry in entries:
+        node = entry.get("fieldsV1", {})
+        if is_apply_of(entry, field_manager):
+            for path in obstacles:
+                node = with_path(node, path)
+        else:
+            for path in obstacles:
+                node = without_path(node, path)
+            for path in dropped if entry["operation"] == "Update" else ():
+                # A map that we owned as an empty value can be full of this manager's own fields.
+                if not path[-1].startswith("f:") or not node_at(node, path):
+                    node = without_path(node, path)
+        if node:
+            result.append({**entry, "fieldsV1": node})
+    return result

@@ -1,0 +1,116 @@
+"""`shared=`: lists that the server treats as one value, and that others add to. Pure.
+
+`managedFields` cannot say whose an item of such a list is. So an annotation holds the items that we last
+stated, and each write sends the live list, less those that we have dropped, and with those that it lacks.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from kopfstand.children.objects.initial import Place, counterparts, name_of, resolved
+from kopfstand.model.errors import UsageError
+from kopfstand.model.fields import within
+from kopfstand.model.json import Json, same, serialised
+from kopfstand.model.kinds import Kind
+from kopfstand.model.names import SHARED_ANNOTATION
+
+
+def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> list[Place]:
+    """Note the stated items in the body's annotation, and return the places.
+
+    A list that is left out is empty.
+    """
+    if isinstance(paths, str) or not all(isinstance(path, str) and path for path in paths):
+        raise UsageError("shared= takes a list of paths, like shared=['imagePullSecrets']")
+    places: dict[Place, list[Any]] = {}
+    for path in paths:
+        above, _, last = path.rpartition(".")
+        parents = [*resolved(body, above)] if above else [()]
+        if not parents or path.partition(".")[0] in ("metadata", "apiVersion", "kind") or "_" in last:
+            raise UsageError(
+                f"shared= names {path!r}, where this {kind.name} can have no list: spell the path as on the "
+                "wire, like 'spec.template.spec.tolerations'"
+            )
+        for parent in parents:
+            holder = _at(body, parent)
+            if not isinstance(holder, dict) or not isinstance(items := holder.setdefault(last, []), list):
+                raise UsageError(f"shared= names {path!r}, which is not a list in this {kind.name}")
+            places[*parent, last] = items
+    stated = serialised({_label(body, place): items for place, items in places.items()}, sort_keys=True)
+    body["metadata"]["annotations"] = {
+        **(body["metadata"].get("annotations") or {}),
+        SHARED_ANNOTATION: stated.decode(),
+    }
+    return list(places)
+
+
+def with_others_items(sent: Json, required: Json, places: Sequence[Place], live: Json) -> tuple[Json, Json]:
+    """What to send, with the others' items, and what we must own, which lacks each list that is right."""
+    sent, required, before = copy.deepcopy(sent), copy.deepcopy(required), _last_stated(live)
+    for place in places:
+        holder, last = _at(sent, place[:-1]), place[-1]
+        present = _live_at(sent, place, live)
+        present = present if isinstance(present, list) else []
+        holder[last] = list(_merged(holder[last], before.get(_label(sent, place)) or [], present))
+        if same(holder[last], present):
+            (_at(required, place[:-1]) or {}).pop(last, None)
+    return sent, required
+
+
+def _merged(stated: list[Any], before: list[Any], present: list[Any]) -> Iterator[Any]:
+    free, missing, dropped = dict(enumerate(present)), [], set()
+    for item in stated:
+        if _claim(item, free, is_ours=item in before) is None:
+            missing.append(item)
+    for item in before:
+        if item not in stated:
+            dropped.add(_claim(item, free, is_ours=True))
+    yield from (item for at, item in enumerate(present) if at not in dropped)
+    yield from missing
+
+
+def _claim(item: Any, free: dict[int, Any], is_ours: bool) -> int | None:
+    """Take an item's live counterpart out of `free`. One that we have written may have gained defaults."""
+    alike = [at for at, other in free.items() if (within if is_ours else same)(item, other)]
+    if (nearest := min(alike, key=lambda at: len(serialised(free[at])), default=None)) is not None:
+        del free[nearest]
+    return nearest
+
+
+def _last_stated(live: Json) -> Json:
+    try:
+        stated = orjson.loads(live["metadata"].get("annotations", {}).get(SHARED_ANNOTATION, "{}"))
+    except orjson.JSONDecodeError:
+        return {}
+    return {k: v for k, v in stated.items() if isinstance(v, list)} if isinstance(stated, dict) else {}
+
+
+def _at(value: Any, place: Place) -> Any:
+    for step in place:
+        try:
+            value = value[step]
+        except LookupError:
+            return None
+    return value
+
+
+def _live_at(stated: Any, place: Place, live: Any) -> Any:
+    for depth, step in enumerate(place):
+        live, stated = counterparts(stated, _tree(place[depth:]), live).get(step), stated[step]
+    return live
+
+
+def _tree(place: Place) -> Any:
+    return {place[0]: _tree(place[1:])} if place else {}
+
+
+def _label(body: Json, place: Place) -> str:
+    """A place as text, in which an item goes by its name if it has one."""
+    names = (
+        name_of(_at(body, place[: depth + 1])) if isinstance(step, int) else None
+        for depth, step in enumerate(place)
+    )
+    return ".".join(str(name or step) for name, step in zip(names, place, strict=True))

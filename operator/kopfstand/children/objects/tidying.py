@@ -1,0 +1,89 @@
+"""What is taken out of a stated child: our own marks that were copied into it, and placeholders. Pure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kopfstand.children.objects.initial import Place
+from kopfstand.model import names
+from kopfstand.model.json import Json, serialised
+from kopfstand.model.kinds import Kind
+from kopfstand.model.shape import value_at
+
+_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
+_ANNOTATIONS = (
+    names.OWNER_ANNOTATION,
+    names.INTENT_ANNOTATION,
+    names.KEEP_ANNOTATION,
+    names.DATA_ANNOTATION,
+    names.PLACEMENT_ANNOTATION,
+    names.SHARED_ANNOTATION,
+    names.CONVERSION_ANNOTATION,
+)
+# kubebuilder's scaffolds have long used the second, which is a line break.
+_NO_CERTIFICATE = "", "Cg=="
+_CA_HOLDERS = {
+    "customresourcedefinitions.apiextensions.k8s.io": ("spec", "conversion", "webhook", "clientConfig"),
+    "apiservices.apiregistration.k8s.io": ("spec",),
+}
+
+
+def drop_copied_marks(body: Json, owner_labels: Mapping[str, str]) -> list[Place]:
+    """Remove the marks that a handler has handed down with some object's labels or annotations.
+
+    Return where they were in a workload's spec. If the live one has them there, it must keep them, since its
+    selector cannot change and its pods should not roll.
+    """
+    if b'"kopfstand.dev/' not in serialised(body):
+        return []
+    found = list(_marks_in(body, (), owner_labels))
+    # A selector that has nothing but our labels would select everything without them.
+    needs_labels = any(
+        {"selector", "matchLabels"}.intersection(place) and holder.keys() <= set(_LABELS)
+        for holder, place in found
+    )
+    dropped = [(holder, place) for holder, place in found if not (needs_labels and place[-1] in _LABELS)]
+    for holder, place in dropped:
+        holder.pop(place[-1], None)
+    spec = body.get("spec")
+    is_workload = isinstance(spec, dict) and spec.keys() & {"template", "jobTemplate"}
+    return [place for _, place in dropped if is_workload and place[0] == "spec"]
+
+
+def _marks_in(value: Any, place: Place, owner_labels: Mapping[str, str]) -> Iterator[tuple[Any, Place]]:
+    if isinstance(value, dict):
+        # A lone annotation of ours, or our label with a value that the owner lacks, was written on purpose.
+        is_copied = any(name in value for name in (names.OWNER_ANNOTATION, names.CONVERSION_ANNOTATION))
+        for name, item in value.items():
+            if (is_copied and name in _ANNOTATIONS) or (name in _LABELS and item == owner_labels.get(name)):
+                yield value, (*place, name)
+            else:
+                yield from _marks_in(item, (*place, name), owner_labels)
+    elif isinstance(value, list):
+        for at, item in enumerate(value):
+            yield from _marks_in(item, (*place, at), owner_labels)
+
+
+def with_live_marks(stated: Any, places: Sequence[Place], live: Any) -> Any:
+    """A copy of a stated value that has what the live one has at these places."""
+    result = stated.copy()
+    for step in dict.fromkeys(place[0] for place in places):
+        try:
+            present, below = live[step], [place[1:] for place in places if place[0] == step]
+            result[step] = with_live_marks(stated[step], below, present) if below[0] else present
+        except (LookupError, TypeError):
+            continue
+    return result
+
+
+def drop_placeholders(body: Json, kind: Kind) -> None:
+    """Remove the empty values that Kubernetes itself defines as left for another controller to fill."""
+    if not kind.group.endswith(".k8s.io"):
+        return
+    if kind.plural == "clusterroles" and body.get("aggregationRule") and body.get("rules") == []:
+        del body["rules"]
+    holders = [value_at(body, _CA_HOLDERS[kind.resource])] if kind.resource in _CA_HOLDERS else []
+    if kind.group == "admissionregistration.k8s.io":
+        holders = [value_at(webhook, ("clientConfig",)) for webhook in body.get("webhooks") or ()]
+    for holder in holders:
+        if isinstance(holder, dict) and holder.get("caBundle") in _NO_CERTIFICATE:
+            del holder["caBundle"]

@@ -1,0 +1,1 @@
+"""Children outside Kubernetes: `home` keeps their inventory, and `external` calls the author's methods."""

@@ -1,0 +1,255 @@
+"""The home of the children that live outside Kubernetes. The record is their only inventory."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+from kopfstand.children.deletions import Deletions
+from kopfstand.children.objects.intent import Options
+from kopfstand.children.outside.external import ExternalResource, fields_of
+from kopfstand.children.outside.unknown import UNKNOWN
+from kopfstand.declarations.external import External, overrides
+from kopfstand.model.errors import UsageError
+from kopfstand.model.hiding import secrets_in
+from kopfstand.pass_state.explaining import explained
+from kopfstand.pass_state.finalizer import release_command
+from kopfstand.pass_state.gate import Candidate, Decision, Motive
+from kopfstand.pass_state.result import ExternalChange
+from kopfstand.pass_state.scene import Scene
+from kopfstand.status.outcome import Stalled
+from kopfstand.status.record import ExternalEntry, Record
+
+_LONGEST_NAME = 253
+
+
+class RecordedChild(NamedTuple):
+    """An entry of the record, as deletion sees it."""
+
+    scene: Scene
+    entry: ExternalEntry
+    candidate: Candidate
+
+    @classmethod
+    def of(cls, scene: Scene, entry: ExternalEntry, is_stated: bool = False) -> "RecordedChild":
+        """Work out what the gate needs to know."""
+        declared = scene.handler.externals.get(entry.type)
+        # One whose deletion was accepted has nothing left to protect, and one without a class cannot be
+        # deleted.
+        holds_data = declared and declared.holds_data and entry.deletion != "accepted"
+        candidate = Candidate(
+            "/".join(map(str, entry.identity)),
+            str(entry),
+            is_stated=is_stated,
+            is_kept=entry.keep and entry.deletion != "accepted",
+            is_orphan=entry.orphan and entry.deletion != "accepted",
+            data="it is outside the cluster" if holds_data else None,
+        )
+        return cls(scene, entry, candidate)
+
+    async def remove(self, decision: Decision) -> bool:
+        """Delete the resource, and drop its entry.
+
+        Raises `NotReady` or the error of a call while it stays.
+        """
+        scene, entry = self.scene, self.entry
+        if not (cls := scene.handler.externals.get(entry.type)):
+            raise Stalled("ExternalClassMissing", self._why_stuck())
+        resource = ExternalResource(scene, cls, entry)
+        if scene.api and not scene.is_dry_run:
+            was_deleted = await resource.delete()
+        else:
+            was_deleted = not scene.api or await resource.find() is not None
+        await resource.forget()
+        if was_deleted:
+            scene.journal.externals.append(ExternalChange(entry, entry.fields, None, decision.motive))
+        return was_deleted
+
+    async def reread(self) -> "RecordedChild":
+        """The record cannot have changed unnoticed, so this is the same child."""
+        return self
+
+    def _why_stuck(self) -> str:
+        scene, entry = self.scene, self.entry
+        way_out = ". To have it forgotten and not deleted, state it once with orphan=True"
+        if scene.owner.seen.deleting:
+            command = release_command(scene.operator.name, scene.owner.kind, *scene.owner.seen.key)
+            way_out = f", or deal with it by hand and run `{command}`"
+        return (
+            f"{entry} may still exist, and cannot be deleted, as the class {entry.type} is no longer in "
+            f"owns=. Put the class back{way_out}."
+        )
+
+
+class OutsideHome:
+    """One owner's `External`s."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._deletions = scene, Deletions(scene)
+        # What this pass has stated, in order, with the options. None is one that it has deleted.
+        self._stated: dict[tuple[str, str, int], tuple[External[Any], Options] | None] = {}
+        self._turns: dict[tuple[str, str, int], asyncio.Lock] = {}
+
+    async def apply(self, obj: External[Any], options: Options) -> Any:
+        """Make the resource exist as stated, and return what was found."""
+        scene, journal = self._scene, self._scene.journal
+        try:
+            wanted = self._entry_for(obj, options)
+        except UsageError as error:
+            journal.unknowns.append(f"a child could not be stated: {error}")
+            raise
+        if self._stated.setdefault(wanted.identity, (obj, options)) != (obj, options):
+            raise UsageError(
+                f"{wanted} is deleted and applied, or applied in two ways, in one pass, and each would undo "
+                "the other: state it once, or give each its own name="
+            )
+        journal.unsettled.pop(wanted.identity, None)
+        try:
+            async with self._turns.setdefault(wanted.identity, asyncio.Lock()):
+                return await self._converge(obj, wanted, options)
+        except BaseException as error:
+            why = explained(error, scene)
+            journal.unsettled[wanted.identity] = (
+                "ChildNotApplied",
+                f"{wanted} could not be applied. {why.message}",
+            )
+            raise
+
+    async def unstated(self) -> list[RecordedChild]:
+        """The recorded resources that this pass has not stated, with the one that was stated last first."""
+        scene = self._scene
+        # Without our finalizer they are another operator's, or were given up with `kopfstand release`.
+        if scene.api and scene.operator.finalizer not in scene.owner.latest.finalizers:
+            return []
+        entries = reversed(scene.recorder.current.externals)
+        return [RecordedChild.of(scene, each) for each in entries if each.identity not in self._stated]
+
+    async def outliving(self) -> list[RecordedChild]:
+        """All of them, since Kubernetes deletes none with its owner."""
+        return await self.unstated()
+
+    async def to_delete(self, obj: External[Any]) -> RecordedChild | None:
+        """The recorded resource of this class and name."""
+        identity = self._entry_for(obj, Options()).identity
+        is_stated = self._stated.setdefault(identity, None) is not None
+        entry = self._scene.recorder.current.external(identity)
+        return RecordedChild.of(self._scene, entry, is_stated) if entry else None
+
+    async def require_known(self) -> None:
+        """The record is always known."""
+
+    def forget_stated(self) -> None:
+        """Count no child as stated any more."""
+        self._stated.clear()
+
+    async def conclude(self) -> None:
+        """After a pass that has stated everything, drop the entries that stand for nothing of ours."""
+        scene = self._scene
+        for _, entry, candidate in await self.unstated():
+            if candidate.is_orphan and not scene.journal.unknowns:
+                await scene.recorder.change(lambda record: record.without_external(entry))  # noqa: B023
+                scene.journal.announce("Orphaned", f"{entry} is no longer stated, and is left as it is.")
+            elif scene.api and self._deletions.would(candidate, Motive.PRUNE).is_held:
+                resource = ExternalResource(scene, scene.handler.externals[entry.type], entry)
+                await resource.notice_cut_short()
+                if doubt := resource.doubt():
+                    scene.journal.run_after(doubt)
+                elif await resource.find() is None:
+                    await resource.forget()  # Someone has deleted it, which ends the hold.
+        # A handler that states them in no fixed order must not cause a write on each pass.
+        if scene.recorder.has_changed and len(self._stated) > 1:
+            await scene.recorder.change(self._in_stated_order)
+
+    def _in_stated_order(self, record: Record) -> Record:
+        stated = (entry for identity in self._stated if (entry := record.external(identity)))
+        return record.but(
+            externals=tuple(
+                next(stated) if each.identity in self._stated else each for each in record.externals
+            )
+        )
+
+    def _entry_for(self, obj: External[Any], options: Options) -> ExternalEntry:
+        scene, name = self._scene, type(obj).__name__
+        scene.journal.secrets.update(secrets_in(obj))
+        if scene.handler.externals.get(name) is not type(obj):
+            raise UsageError(
+                f"{name} is not declared: add owns=[{name}] to @app.reconcile({scene.handler.cls.__name__})"
+            )
+        if options.initial or options.shared or options.update not in ("apply", "never"):
+            raise UsageError(f"{name} is an External, so it takes only keep=, orphan= and update='never'")
+        if not isinstance(obj.name, str) or len(obj.name) > _LONGEST_NAME:
+            raise UsageError(f"the name of a {name} is text of at most {_LONGEST_NAME} characters")
+        scene.recorder.require_usable("an External")
+        return ExternalEntry(
+            type=name, name=obj.name, fields=fields_of(obj), keep=options.keep, orphan=options.orphan
+        )
+
+    async def _converge(self, obj: External[Any], wanted: ExternalEntry, options: Options) -> Any:
+        scene = self._scene
+        if not (entry := scene.recorder.current.external(wanted.identity)):
+            await scene.recorder.change(
+                lambda record: record.with_externals(wanted.but(attempted=record.restored))
+            )
+            entry = scene.recorder.current.external(wanted.identity) or wanted
+        resource = ExternalResource(scene, type(obj), entry)
+        await resource.notice_cut_short()
+        await resource.store(keep=wanted.keep, orphan=wanted.orphan)
+        if entry.deletion == "accepted" and not scene.is_dry_run:
+            # Like an object that is terminating, it cannot be called back. It is made anew once it has gone.
+            await resource.delete()
+        doubt, found = resource.doubt(), await resource.find(obj)
+        if resource.entry.fields != wanted.fields:
+            found = await self._tell_from_earlier(resource, obj, wanted, found)
+            doubt = doubt if resource.entry.attempted else 0
+        if found is not None:
+            return await self._update(resource, obj, found, options)
+        if doubt:
+            raise resource.wait_to_settle(doubt)
+        scene.journal.externals.append(ExternalChange(wanted, None, wanted.fields))
+        return UNKNOWN if scene.is_dry_run else await resource.create(obj)
+
+    async def _update(
+        self, resource: ExternalResource, obj: External[Any], found: Any, options: Options
+    ) -> Any:
+        journal, entry, fields = self._scene.journal, resource.entry, fields_of(obj)
+        if entry.deletion:
+            # Nobody knows whether that call of `delete` arrived, so the resource may yet go.
+            journal.run_after(max(obj.settles_in, 1))
+        await resource.store(deletion=None, failure=None)
+        if options.update == "never":
+            return found
+        if not await resource.differs(obj, found):
+            await resource.store(fields=fields, calling=None)
+            return found
+        if not overrides(obj, "update"):
+            message = f"{entry} is not as it is stated, and cannot be changed: its class has no `update`."
+            journal.not_ready("ExternalImmutable", message, stalled=True)
+            return found
+        journal.externals.append(ExternalChange(entry, entry.fields, fields))
+        return found if self._scene.is_dry_run else await resource.update(obj, found)
+
+    async def _tell_from_earlier(
+        self, resource: ExternalResource, obj: External[Any], wanted: ExternalEntry, found: Any
+    ) -> Any:
+        """Keep track of the recorded resource, if the changed fields name another. Return what they find."""
+        recorder, entry = self._scene.recorder, resource.entry
+        earlier = [
+            each
+            for each in recorder.current.externals
+            if each.superseded and each.identity[:2] == entry.identity[:2]
+        ]
+        set_aside = entry.but(superseded=max((each.superseded for each in earlier), default=0) + 1)
+        if found is None:
+            # The second `find` is for a resource that has shown only between the first two.
+            if await resource.find() is None or (found := await resource.find(obj)) is not None:
+                return found
+            await recorder.change(lambda record: record.with_externals(set_aside, wanted))
+            resource.entry = wanted
+        elif same := next((each for each in earlier if each.fields == wanted.fields), None):
+            back = same.but(superseded=0, keep=wanted.keep, orphan=wanted.orphan)
+            await recorder.change(
+                lambda record: record.without_external(same).with_externals(set_aside, back)
+            )
+            resource.entry = back
+        elif doubtful := [each.but(keep=True) for each in earlier if not each.keep]:
+            # Any of them may be the very resource that is stated now, so they stay until their owner goes.
+            await recorder.change(lambda record: record.with_externals(*doubtful, set_aside.but(keep=True)))
+        return found

@@ -1,0 +1,14 @@
+"""Tuning the garbage collector, in a process that exists only to run the operator."""
+
+import gc
+
+# Lists and watches make many containers that reference counting frees. Python's 700 has them all walked
+# first.
+_ALLOCATIONS_BETWEEN_RUNS = 20_000
+
+
+def spare_what_is_imported() -> None:
+    """Keep the collector from walking what exists now, which lives for good, and have it run less often."""
+    gc.freeze()
+    if gc.get_threshold()[0] in (700, 2000):  # Python's defaults. Anything else is the author's choice.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_RUNS)

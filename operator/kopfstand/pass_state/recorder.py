@@ -1,0 +1,151 @@
+"""Reading and writing the record during one pass.
+
+Each write is a compare-and-swap. It carries the object's `resourceVersion`, and after a conflict it is sent
+again only if the record itself is still the one that this pass has read. So a write that lands proves that
+the pass was not acting on an old record, whatever its cache showed, and of two replicas only one gets on.
+The other one's pass ends as `Outdated`, and runs again on what the server has.
+"""
+
+import asyncio
+import datetime
+from collections.abc import Callable
+
+import orjson
+
+from kopfstand.client.api import Api
+from kopfstand.client.errors import Conflict, Invalid, NoSuchSubresource
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.names import RECORD_FIELD
+from kopfstand.model.resource import is_foreign
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.status import RECHECK
+from kopfstand.pass_state.subject import Subject
+from kopfstand.status.applying import Destination
+from kopfstand.status.outcome import Outdated, Stalled
+from kopfstand.status.record import MAX_RECORD, VERSION, Record, UnreadableRecord, record_of, stored_record
+from kopfstand.status.reporter import report_record
+
+_ATTEMPTS = 30
+_BLANK = Record(version=VERSION, owner="")
+
+
+class Recorder:
+    """The record of one pass's object. Without an `api`, and in a dry run, changes last only for the pass."""
+
+    def __init__(self, subject: Subject, journal: Journal, api: Api | None, finalizer: str) -> None:
+        self._subject, self._journal, self._api = subject, journal, api
+        handler, self._first = journal.handler, subject.seen
+        # The record on another project's kind is that of its own operator, and a report has none.
+        self._may_record = not handler.is_report and not is_foreign(handler.cls)
+        self._stored = stored_record(self._first) if self._may_record else None
+        self._current: Record | None = None
+        self._turn = asyncio.Lock()
+        self.has_changed = False
+        # Our finalizer comes before our status, but not by long. So this is how a restored object looks.
+        self.seems_restored = (
+            self._stored is None and not self._first.ready and finalizer in self._first.finalizers
+        )
+
+    @property
+    def current(self) -> Record:
+        """The record with this pass's changes. Raises `Stalled` if the stored one cannot be read."""
+        if self._current is None and self._stored is not None:
+            try:
+                self._current = record_of(self._first)
+            except UnreadableRecord as error:
+                raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
+        return self._current or _BLANK
+
+    @property
+    def exists(self) -> bool:
+        """Whether the object has a record."""
+        return self._stored is not None
+
+    def require_usable(self, what: str) -> None:
+        """Raise unless this handler can keep a record. `what` names the feature that needs one."""
+        handler = self._journal.handler
+        if handler.is_report:
+            raise UsageError(f"a report cannot have {what}: move that to @app.reconcile")
+        if not self._may_record:
+            raise Stalled(
+                "RecordNotStored",
+                f"{what} needs status.{RECORD_FIELD}, and {handler.kind.resource} is not this operator's own "
+                "kind: give the object a child of a kind of your own, and do the work in that one's handler",
+            )
+
+    async def change(self, edit: Callable[[Record], Record], *, before_acting: bool = False) -> None:
+        """Store an edit of the record, and return once it has landed.
+
+        With `before_acting`, something is about to be done on the strength of it. The server then vouches for
+        the record and for the object's spec, even if the edit changes nothing.
+
+        Raises:
+            Outdated: The server has another record, or another spec.
+            Stalled: The CRD has no room for the record.
+        """
+        async with self._turn:
+            before = self._blank() if self.current is _BLANK else self.current
+            if (after := edit(before)) == before:
+                if before_acting and self._api and not self._api.dry_run:
+                    self._require_same(await self._reread(self._api), before_acting)
+                return
+            wire = after.wire()
+            if (size := len(orjson.dumps(wire))) > max(MAX_RECORD, len(orjson.dumps(self._stored))):
+                raise UsageError(
+                    f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
+                    "in a ConfigMap or a volume, and divide many outside resources among several objects"
+                )
+            if self._api:
+                await self._write(self._api, wire, before_acting)
+            self._current, self.has_changed = after, True
+
+    def _blank(self) -> Record:
+        created = self._first.parse()["metadata"].get("creationTimestamp")
+        if not (created and self.seems_restored and self._journal.handler.externals):
+            return record_of(self._first)
+        # The server rounds that time down to a second.
+        restored = datetime.datetime.fromisoformat(created) + datetime.timedelta(seconds=1)
+        return record_of(self._first).but(restored=restored)
+
+    async def _write(self, api: Api, wire: Json, before_acting: bool) -> None:
+        subject = self._subject
+        to = Destination(api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of)
+        onto = subject.newest()
+        for _ in range(_ATTEMPTS):
+            self._require_same(onto, before_acting and not api.dry_run)
+            try:
+                written = await report_record(to, onto, wire)
+            except Conflict:
+                onto = await self._reread(api)
+                continue
+            except (Invalid, NoSuchSubresource) as error:
+                is_missing = "field not declared in schema" in str(error)
+                raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
+            if not api.dry_run:
+                subject.latest = written
+                self._journal.echoes.add((written.uid, written.version))
+            if stored_record(written) != wire:
+                raise self._not_stored("the server has dropped or changed a part of it")
+            if not api.dry_run:
+                self._stored = wire
+            return
+        raise Outdated("RecordOvertaken", f"{subject} changes so often that its record cannot be written.")
+
+    async def _reread(self, api: Api) -> Snapshot:
+        return Snapshot(await api.get_same(self._subject.kind, self._first.key, self._first.uid))
+
+    def _require_same(self, newest: Snapshot, with_spec: bool) -> None:
+        if stored_record(newest) != self._stored:
+            raise Outdated("RecordOvertaken", f"Someone else has written the record of {self._subject}.")
+        if with_spec and newest.inputs != self._subject.seen.inputs:
+            raise Outdated("ObjectChanged", f"{self._subject} has changed during the pass.")
+
+    def _not_stored(self, cause: str) -> Stalled:
+        self._journal.run_after(RECHECK)
+        return Stalled(
+            "RecordNotStored",
+            f"status.{RECORD_FIELD} of {self._subject.kind.resource} cannot be written, as {cause}. Nothing "
+            "that needs it is done until you install the CRD that `kopfstand crds` generates.",
+        )

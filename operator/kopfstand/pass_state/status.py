@@ -1,0 +1,140 @@
+"""The status writes of one pass: progress on the way, and the outcome at the end."""
+
+import contextlib
+from typing import Protocol
+
+from kopfstand.client.api import Api
+from kopfstand.client.errors import ApiError, Invalid, NotFound
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.pass_state.holds import stored_hold
+from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.progress import DeferredProgress
+from kopfstand.pass_state.subject import Subject
+from kopfstand.status.applying import Destination
+from kopfstand.status.conditions import DELETION_HELD
+from kopfstand.status.intent import Intent, Writer, intent_for
+from kopfstand.status.outcome import Outcome, State, outcome_of_error
+from kopfstand.status.refusals import AtomicConditions, Overtaken
+from kopfstand.status.reporter import StatusReporter, report_intent
+
+# No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
+RECHECK = 60.0
+
+
+class ShowsProgress(Protocol):
+    """Where `ctx.progress` goes."""
+
+    async def progress(self, outcome: Outcome, always: bool) -> None:
+        """Show that work is under way."""
+
+
+class PassStatus:
+    """Hands outcomes to the reporter. `prompted` says that a change woke the pass, and not a timer."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        subject: Subject,
+        journal: Journal,
+        reporter: StatusReporter,
+        api: Api,
+        prompted: bool,
+    ) -> None:
+        self._writer, self._subject, self._journal = writer, subject, journal
+        self._reporter, self._prompted = reporter, prompted
+        # A dry run answers with the old version, for which the store would hand back what it has.
+        self._destination = Destination(
+            api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of
+        )
+        self._deferred: DeferredProgress | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether an earlier pass has reported on this generation."""
+        seen = self._subject.seen
+        if self._writer.gives_verdict:
+            return seen.ready is not None and seen.ready.generation == seen.generation
+        return self.is_written
+
+    @property
+    def is_written(self) -> bool:
+        """Whether our field manager owns any of the object's status."""
+        return bool(self._subject.seen.applied_by(self._writer.field_manager, "status"))
+
+    async def release(self) -> None:
+        """Remove all of our status."""
+        writer = self._writer
+        if self.is_written or writer.shape.shared:
+            await self._send(Intent({}, [], shape=writer.shape, is_sole_writer=writer.is_sole_writer))
+
+    async def show_only(self, condition: Json) -> None:
+        """Add one condition to what we still own of the status, and take back nothing that we have lost."""
+        writer, generation = self._writer, self._subject.seen.generation
+        conditions = [{**condition, "observedGeneration": generation}]
+        await self._send(Intent({}, conditions, keep=True, from_pass=True, shape=writer.shape))
+
+    async def progress(self, outcome: Outcome, always: bool) -> None:
+        """Show that work is under way, unless that would only make Ready flap."""
+        # The last write of the pass meets the same list, and has the pass run again.
+        with contextlib.suppress(Overtaken):
+            if always or not self.is_settled:
+                await self._write(outcome)
+            elif self._deferred:
+                await self._deferred.update(outcome)
+            elif self._prompted:
+                self._deferred = DeferredProgress(self._write, outcome)
+
+    async def end_progress(self) -> None:
+        """Make sure that no progress is written after this point."""
+        deferred, self._deferred = self._deferred, None
+        if deferred:
+            await deferred.end()
+
+    async def report(self, outcome: Outcome) -> Outcome:
+        """Write the status, and return the pass's outcome, which is another if the status was refused."""
+        try:
+            try:
+                await self._write(outcome, is_last=True)
+            except AtomicConditions as error:
+                await self._write(outcome, conditions=False)
+                return Outcome(State.STALLED, "AtomicConditions", str(error), after=outcome.after or RECHECK)
+            except (Invalid, UsageError) as error:
+                self._log_unreported(outcome)
+                self._journal.conditions.clear()
+                outcome = Outcome(State.STALLED, "StatusRejected", str(error), after=RECHECK)
+                await self._write(outcome)
+        except NotFound:
+            raise
+        except Overtaken as error:
+            self._log_unreported(outcome)
+            return Outcome(State.OVERTAKEN, "StatusOvertaken", str(error))
+        except ApiError as error:
+            # If the handler failed on a request too, it met the same outage, and there is nothing to add.
+            if not isinstance(outcome.error, ApiError):
+                self._log_unreported(outcome)
+            return outcome_of_error(error)
+        return outcome
+
+    def _log_unreported(self, outcome: Outcome) -> None:
+        if outcome.state.is_failure:
+            self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
+
+    async def _write(self, outcome: Outcome, conditions: bool = True, is_last: bool = False) -> None:
+        intent = intent_for(outcome, self._journal.conditions.values(), self._subject.seen, self._writer)
+        if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._subject.seen):
+            # Even a pass that ends early has worked out what is still held.
+            intent = intent._replace(dropped=(DELETION_HELD,))
+        await self._send(intent if conditions else intent._replace(conditions=[], gives_verdict=False))
+
+    async def _send(self, intent: Intent) -> None:
+        subject, journal = self._subject, self._journal
+        subject.latest, sent = await report_intent(
+            self._reporter, self._destination, subject.newest(), intent
+        )
+        if sent:
+            journal.statuses_sent += 1
+            journal.echoes.add((subject.latest.uid, subject.latest.version))
+        else:
+            journal.statuses_skipped += 1

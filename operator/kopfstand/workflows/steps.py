@@ -1,0 +1,239 @@
+"""The steps of one run, during one pass.
+
+The author's function is called afresh on each pass, and asks for its steps by name. A step that the record
+shows to be done gives what it gave. Any other is recorded as started, taken as far as it goes now, and
+recorded as done if it is.
+
+The function may branch only on what is recorded, or a later pass would take another way through it. So it
+can catch `StepFailed` and nothing else. Whatever else stops a step reaches the function as `Interrupted`,
+which is no `Exception`, and after that no step is taken in this pass. A rollback under `except Exception` or
+`finally` therefore never runs just because a request failed, or because a Job is not done yet.
+"""
+
+import asyncio
+import datetime
+import math
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Protocol
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.hiding import scrubbed
+from kopfstand.pass_state.scene import Scene
+from kopfstand.status.conditions import cut
+from kopfstand.status.outcome import Seconds, UnderWay, seconds
+from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry, now
+
+RUNNING = "WorkflowRunning"
+# A step's name becomes the value of a label.
+NAME = re.compile("[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LONGEST_FAILURE = 1000
+
+
+class StepFailed(Exception):
+    """A step of a workflow has failed for good.
+
+    Catch it to roll back. If it leaves the workflow, the run fails. Raise it yourself, in the workflow or in
+    the function of `run.call`, when trying again cannot help.
+
+    Args:
+        message: A sentence for people. It is recorded, and the status shows it.
+        step: The name of the step. The framework fills this in.
+
+    Example:
+        async def check(run: Run[str], ctx: Context) -> None:
+            if run.previous and run.input < run.previous:
+                raise StepFailed("A downgrade is not possible.")
+    """
+
+    def __init__(self, message: str = "", *, step: str = "") -> None:
+        self.message, self.step = str(message), step
+        super().__init__(f"The step {step} has failed: {message}" if step else message)
+
+
+class Interrupted(BaseException):
+    """Unwinds the author's function. `Steps.interruption` has the cause."""
+
+
+class NotYet(Exception):
+    """An action has done what it can for now. The text says what it is waiting for."""
+
+
+class Turn(NamedTuple):
+    """What an action is given to take its step."""
+
+    step: StepEntry
+    # In how many seconds the step's timeout passes. It is below zero if it has passed.
+    time_left: float
+    # Whether this pass has just recorded the step, which shows that its view of the record is current.
+    is_new: bool
+
+
+class Action(Protocol):
+    """What one kind of step does."""
+
+    @property
+    def name(self) -> Literal["job", "apply", "call"]:
+        """The method of `Run` that asks for it."""
+
+    def prepare(self, step: StepEntry) -> StepEntry:
+        """Check the arguments before anything is recorded, and add what the action needs to the entry."""
+
+    async def advance(self, turn: Turn) -> str | None:
+        """Take the step, and return the text of its result. Raises `NotYet` or `StepFailed`."""
+
+    def result_of(self, step: StepEntry) -> Any:
+        """What a step that is done gives to the author's function."""
+
+
+# Given a step's name and the record's lack of it, returns the entry that a unit test wants presumed.
+Presume = Callable[[StepEntry], StepEntry | None]
+
+
+class Steps:
+    """One run. Its first step is what puts it into the record, so a run without steps costs one write."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        workflow: WorkflowEntry,
+        run: RunEntry,
+        follow: Callable[["Steps"], Action],
+        presume: Presume,
+    ) -> None:
+        """`follow` makes the action that sees a Job to its end, if the function no longer asks for it."""
+        self.scene, self.workflow, self.run = scene, workflow, run
+        self._follow, self._presume = follow, presume
+        self._asked: set[str] = set()
+        # Steps are taken one at a time, even if the function asks for several at once.
+        self._turn = asyncio.Lock()
+        self.interruption: BaseException | None = None
+
+    async def take(self, name: str, action: Action, timeout: Seconds | None) -> Any:
+        """Return a step's result, or raise its `StepFailed`. Raises `Interrupted` if it has neither yet."""
+        async with self._turn:
+            if self.interruption:
+                raise Interrupted
+            try:
+                step = await self._take(self._checked(name), action, _limit_of(timeout))
+                result = action.result_of(step) if step.failure is None else None
+            except BaseException as error:
+                self.interruption = error
+                if isinstance(error, asyncio.CancelledError):
+                    raise
+                raise Interrupted from None
+        if step.failure is not None:
+            raise StepFailed(step.failure, step=name)
+        return result
+
+    def abort(self) -> BaseException | None:
+        """Take no more steps, and return what has interrupted the run, if anything has."""
+        interruption, self.interruption = self.interruption, Interrupted()
+        return interruption
+
+    async def close(self) -> None:
+        """Raise whatever has interrupted the run. Otherwise, no step is in progress when this returns."""
+        async with self._turn:
+            if interruption := self.abort():
+                raise interruption
+            await self._end_abandoned(None)
+
+    async def record(self, step: StepEntry, *, before_acting: bool = False) -> None:
+        """Put a step into the record, in place of the one of its name."""
+        steps = {each.name: each for each in (*self.run.steps, step)}
+        await self._store(tuple(steps.values()), before_acting)
+
+    async def confirm(self, turn: Turn) -> None:
+        """Make sure that no other replica has finished the step, before acting on it."""
+        if not turn.is_new:
+            await self.record(turn.step, before_acting=True)
+
+    def safe_text(self, text: str) -> str:
+        """The text of a failure, fit for the record."""
+        return cut(scrubbed(text, self.scene.journal.secrets), _LONGEST_FAILURE)
+
+    def _checked(self, name: str) -> str:
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise UsageError(
+                f"{name!r:.80} cannot name a step: use up to 63 letters, digits, '-', '_' and '.'"
+            )
+        if name in self._asked:
+            raise UsageError(
+                f"the workflow {self.workflow.name} uses the step name {name!r} twice in one run: give each "
+                "step its own"
+            )
+        self._asked.add(name)
+        return name
+
+    async def _take(self, name: str, action: Action, limit: float) -> StepEntry:
+        if step := self._entry(name):
+            if step.action != action.name:
+                raise UsageError(
+                    f"the step {name!r} of {self.workflow.name} was begun by run.{step.action}, and is now "
+                    f"run.{action.name}: give the new step another name"
+                )
+            return step if step.ended else await self._advance(step, action, limit, is_new=False)
+        step = action.prepare(StepEntry(name=name, action=action.name, started=now()))
+        if presumed := self._presume(step):
+            return presumed
+        await self._end_abandoned(name)
+        await self.record(step := step.but(started=now()), before_acting=True)
+        self.scene.journal.announce("StepStarted", f"{self.workflow.name} has started the step {name}.")
+        return await self._advance(step, action, limit, is_new=True)
+
+    async def _advance(self, step: StepEntry, action: Action, limit: float, is_new: bool) -> StepEntry:
+        journal, workflow = self.scene.journal, self.workflow.name
+        time_left = limit - (now() - step.started).total_seconds()
+        journal.step = f"{workflow}/{step.name}"
+        result = failure = None
+        try:
+            result = await action.advance(Turn(step, time_left, is_new))
+        except StepFailed as error:
+            failure = self.safe_text(error.message)
+        except BaseException as error:
+            if 0 < time_left < math.inf:
+                journal.run_at(step.started.timestamp() + limit)
+            if isinstance(error, NotYet):
+                raise UnderWay(RUNNING, f"{workflow} is at the step {step.name}: {error}.") from None
+            raise
+        journal.step = None
+        await self.record(
+            step := (self._entry(step.name) or step).but(ended=now(), result=result, failure=failure)
+        )
+        if failure is None:
+            journal.announce("StepDone", f"{workflow} has done the step {step.name}.")
+        else:
+            journal.announce(
+                "StepFailed", f"The step {step.name} of {workflow} has failed: {failure}", warning=True
+            )
+        return step
+
+    async def _end_abandoned(self, wanted: str | None) -> None:
+        """Deal with a step that was begun, and that the function has since been changed to leave out."""
+        for step in self.run.steps:
+            if step.ended or step.name == wanted:
+                continue
+            if step.job_uid:
+                # Its Job may be running, and the next step must not run beside it.
+                await self._advance(step, self._follow(self), math.inf, is_new=False)
+            else:
+                await self._store(tuple(each for each in self.run.steps if each.name != step.name), False)
+
+    def _entry(self, name: str) -> StepEntry | None:
+        return next((step for step in self.run.steps if step.name == name), None)
+
+    async def _store(self, steps: tuple[StepEntry, ...], before_acting: bool) -> None:
+        run = self.run.but(steps=steps)
+        entry = self.workflow.but(run=run)
+        await self.scene.recorder.change(
+            lambda record: record.with_workflow(entry), before_acting=before_acting
+        )
+        self.run = run
+
+
+def _limit_of(timeout: Seconds | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, int | float | datetime.timedelta) or not seconds(timeout) > 0:
+        raise UsageError(f"timeout={timeout!r} must be a positive number of seconds, or a timedelta")
+    return seconds(timeout)

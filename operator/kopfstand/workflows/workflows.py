@@ -1,0 +1,232 @@
+"""`ctx.workflow`: whether a run is due, and what its end means for the pass."""
+
+import asyncio
+import enum
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.intent import annotation_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import JOB
+from kopfstand.model.names import RETRY_ANNOTATION, digest
+from kopfstand.pass_state.gate import Candidate
+from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.status import ShowsProgress
+from kopfstand.status.outcome import Stalled, UnderWay, leaves_of, outcome_of_error
+from kopfstand.status.record import RunEntry, WorkflowEntry, now
+from kopfstand.workflows.jobs import JobAction, give_ttl, key_of_job
+from kopfstand.workflows.run import Run
+from kopfstand.workflows.steps import NAME, RUNNING, Presume, StepFailed, Steps
+from kopfstand.workflows.values import Codec, input_codec
+
+Procedure = Callable[[Run[Any]], Awaitable[object]]
+
+
+class Due(enum.Enum):
+    """What a workflow needs, when its handler asks for an input."""
+
+    # That input was reached.
+    NOTHING = enum.auto()
+    # A run has not ended. It goes on with its own input.
+    RESUMING = enum.auto()
+    # The last run failed on that input, and nobody has asked for another.
+    A_PERSON = enum.auto()
+    # A run is needed, but first the handler must state its children for what the last one reached.
+    SETTLING = enum.auto()
+    STARTING = enum.auto()
+
+
+def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | None) -> Due:
+    """`is_wanted` says whether a recorded input is the one that is asked for. `retry` is the annotation."""
+    run = workflow.run
+    if run and not run.ended:
+        return Due.RESUMING
+    if workflow.reached is not None and is_wanted(workflow.reached):
+        return Due.NOTHING
+    is_failed = run and run.failure is not None and not run.dismissed
+    # Taking the annotation away, as a tool that tidies up may, asks for nothing.
+    if run and is_failed and is_wanted(run.input) and retry in (None, run.retry):
+        return Due.A_PERSON
+    return Due.STARTING if workflow.settled else Due.SETTLING
+
+
+class Workflows:
+    """The workflows of one pass."""
+
+    def __init__(
+        self, scene: Scene, home: ClusterHome, status: ShowsProgress, presume: Presume = lambda _: None
+    ) -> None:
+        self._scene, self._home, self._status, self._presume = scene, home, status, presume
+        self._asked: set[str] = set()
+        # Those that have given the handler what they reached.
+        self._answered: set[str] = set()
+        self._is_run_waiting = False
+
+    async def take(self, function: Callable[..., Any], context: object, input: Any, name: str | None) -> Any:
+        """What `ctx.workflow` returns."""
+        journal = self._scene.journal
+        try:
+            name = self._checked(function, name)
+            codec = input_codec(function, input, f"the input of {name}")
+            reached = await self._take(lambda run: function(run, context), name, codec, codec.encode(input))
+        except BaseException as error:
+            # A handler that catches this has not got what it asked for, and may be leaving children out.
+            why = outcome_of_error(error)
+            journal.unknowns.append(f"the workflow {name} has not ended")
+            journal.unsettled[name] = why.reason, why.message
+            raise
+        self._answered.add(name)
+        return reached
+
+    async def conclude(self, is_cleanup: bool) -> None:
+        """Note that the handler has returned, and keep the Jobs of the last runs from being pruned."""
+        scene = self._scene
+        for workflow in scene.recorder.current.workflows:
+            run = workflow.run
+            for step in run.steps if run else ():
+                if step.job:
+                    self._home.spare(JOB, key_of_job(step, scene))
+            if workflow.name in self._answered and not workflow.settled:
+                await self._store(workflow.but(settled=True))
+            if run and not run.ended and not run.left and workflow.name not in self._asked and not is_cleanup:
+                await self._store(workflow.but(run=run.but(left=True)))
+                message = (
+                    f"The handler no longer calls the workflow {workflow.name}, whose run has not ended. "
+                    "It will go on from where it is if it is called again."
+                )
+                scene.journal.announce("WorkflowLeft", message, warning=True)
+        if self._is_run_waiting:
+            scene.journal.run_after(0)
+
+    def unfinished(self) -> list[Candidate]:
+        """The runs that letting the object go would cut short."""
+        uid = self._scene.owner.seen.uid
+        return [
+            Candidate(f"{uid}/{each.name}", f"the workflow {each.name}", data="its run has not ended")
+            for each in self._scene.recorder.current.workflows
+            if each.run and not each.run.ended and not each.run.left
+        ]
+
+    def _checked(self, function: Callable[..., Any], name: str | None) -> str:
+        self._scene.recorder.require_usable("a workflow")
+        if not callable(function) or inspect.isasyncgenfunction(function):
+            raise UsageError(
+                "ctx.workflow takes a function like `async def upgrade(run, ctx)`, without calling it"
+            )
+        name = getattr(function, "__name__", "") if name is None else name
+        if not isinstance(name, str) or not NAME.fullmatch(name.strip("_")):
+            raise UsageError(
+                f"{name!r:.80} cannot name a workflow: pass name= with up to 63 letters, digits, '-', '_' "
+                "and '.'"
+            )
+        if name in self._asked:
+            raise UsageError(f"the workflow {name} is called twice in one pass: give each call its own name=")
+        self._asked.add(name)
+        return name
+
+    async def _take(self, procedure: Procedure, name: str, codec: Codec, wanted: str) -> Any:
+        scene = self._scene
+        workflow, retry = scene.recorder.current.workflow(name), self._retry_annotation()
+
+        def is_wanted(text: str) -> bool:
+            # A model that has gained a field with a default still means the same.
+            return text == wanted or codec.encode(codec.decode(text)) == wanted
+
+        need = due(workflow, is_wanted, retry)
+        if need is Due.STARTING:
+            number = workflow.run.number + 1 if workflow.run else 1
+            workflow = workflow.but(run=RunEntry(number=number, input=wanted, started=now()))
+        if need in (Due.STARTING, Due.RESUMING):
+            try:
+                workflow = await self._run(procedure, workflow, codec)
+            except UnderWay:
+                await self._give_ttls(scene.recorder.current.workflow(name))
+                raise
+            need = due(workflow, is_wanted, retry)
+        await self._give_ttls(workflow)
+        await self._note(workflow, need)
+        if workflow.reached is None:
+            # No pass could go on to its end without an input, so the next run need not wait for one.
+            scene.journal.run_after(0)
+            raise UnderWay(RUNNING, f"{name} is about to start its next run.")
+        return codec.decode(workflow.reached)
+
+    async def _note(self, workflow: WorkflowEntry, need: Due) -> None:
+        """Make the pass show where a workflow stands, once none of its runs is in progress."""
+        journal, run = self._scene.journal, workflow.run
+        if need is Due.A_PERSON and workflow.reached is None:
+            raise Stalled("WorkflowFailed", self._why_failed(workflow))
+        if need is Due.A_PERSON:
+            journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
+        elif need is not Due.NOTHING:
+            self._is_run_waiting = True
+            journal.not_ready(RUNNING, f"{workflow.name} is about to start its next run.")
+        elif run and run.failure is not None and not run.dismissed:
+            await self._store(workflow.but(run=run.but(dismissed=True)))
+
+    async def _run(self, procedure: Procedure, workflow: WorkflowEntry, codec: Codec) -> WorkflowEntry:
+        """Call the function, and return the entry of the run that has ended. Raises if it has not."""
+        assert workflow.run
+        previous = None if workflow.reached is None else codec.decode(workflow.reached)
+        steps = Steps(
+            self._scene,
+            workflow,
+            workflow.run.but(left=False),
+            lambda steps: JobAction(steps, self._home, None),
+            self._presume,
+        )
+        failure = await _failure_of(
+            procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home, self._status), steps
+        )
+        run = steps.run.but(ended=now())
+        if failure is None:
+            ended = workflow.but(run=run, reached=run.input, settled=False)
+        else:
+            run = run.but(failure=steps.safe_text(failure), retry=self._retry_annotation())
+            ended = workflow.but(run=run, settled=workflow.reached is None)
+        await self._store(ended)
+        if run.steps and failure is None:
+            self._scene.journal.announce("WorkflowDone", f"{workflow.name} has reached its input.")
+        return ended
+
+    async def _give_ttls(self, workflow: WorkflowEntry) -> None:
+        for step in workflow.run.steps if workflow.run else ():
+            if step.job and step.ended:
+                await give_ttl(step, self._scene, self._home)
+
+    def _why_failed(self, workflow: WorkflowEntry) -> str:
+        assert workflow.run
+        return (
+            f"The workflow {workflow.name} has failed. {(workflow.run.failure or '').rstrip('.')}. To run it "
+            f"again, change its input, or give the annotation {RETRY_ANNOTATION} a new value."
+        )
+
+    def _retry_annotation(self) -> str | None:
+        value = annotation_of(self._scene.owner.seen.parse(), RETRY_ANNOTATION)
+        return None if value is None else digest(value.encode())
+
+    async def _store(self, workflow: WorkflowEntry) -> None:
+        await self._scene.recorder.change(lambda record: record.with_workflow(workflow))
+
+
+async def _failure_of(procedure: Procedure, run: Run[Any], steps: Steps) -> str | None:
+    """Call a workflow's function. Return why the run has failed, or None if it has succeeded."""
+    try:
+        if not inspect.isawaitable(running := procedure(run)):
+            raise UsageError(f"the workflow {steps.workflow.name} must be async: write `async def`")
+        await running
+    except BaseException as error:
+        leaves = [*leaves_of(error)]
+        if not all(isinstance(leaf, StepFailed) for leaf in leaves):
+            cause = steps.abort()
+            if cause is None or isinstance(error, asyncio.CancelledError):
+                raise
+        else:
+            await steps.close()
+            return str(leaves[0]) or "It raised StepFailed"
+    else:
+        await steps.close()
+        return None
+    raise cause
