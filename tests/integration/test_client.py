@@ -282,3 +282,10 @@ async def test_a_kubeconfig_works_as_an_editor_saved_it(box, tmp_path, saved):
     path.write_bytes(saved(box.cluster.run("kubectl", "config", "view", "--raw")).encode())
     async with Client(path) as client:
         assert (await client.get(V1Namespace, "default")).metadata.name == "default"
+
+
+async def test_what_a_write_returns_is_the_callers_own_to_change(sandbox):
+    stated = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "mine"}}
+    await sandbox.apply(stated)
+    for _ in range(3):
+        assert (await sandbox.apply(stated))["metadata"].pop("resourceVersion")

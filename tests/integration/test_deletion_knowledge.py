@@ -1,11 +1,12 @@
 """Nothing is deleted or taken because of what a version, a proxy or a lagging cache makes it look like."""
 
 import asyncio
+import contextlib
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import Client, Operator, Unavailable
+from kopfstand import ApiError, Client, Operator, Unavailable
 from kopfstand.testing import until
 from tests.support import audit
 from tests.support.widgets import Widget, variant, verdict, widget
@@ -114,3 +115,21 @@ async def test_restoring_many_children_takes_one_list_of_their_owners(box):
         (each["verb"], each["objectRef"]["resource"]) for each in audit.requests(box.cluster, box.namespace)
     ]
     assert asked.count(("list", "widgets")) == 2
+
+
+async def test_a_secret_that_could_not_be_fetched_is_no_reason_to_prune(box, proxy, run_behind):
+    app, secret = Operator("fetching"), {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tls"}}
+
+    @app.reconcile(Widget, owns=["configmaps"], reads=["secrets"])
+    async def reconcile(obj, ctx):
+        with contextlib.suppress(ApiError):
+            await ctx.get("secrets", "tls")
+            await ctx.apply({"apiVersion": "v1", "kind": "ConfigMap"})
+
+    await box.apply(secret)
+    await run_behind(app)
+    await box.ready(await box.apply(widget()))
+    proxy.refuse(503, lambda request: request.path.endswith("/secrets/tls"), cut=False)
+    await box.apply(secret | {"stringData": {"new": "value"}})
+    await box.not_ready(widget(), "PruneDeferred", timeout=10)
+    assert await box.client.get("configmaps", "w")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import time
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Job
@@ -440,3 +441,40 @@ async def test_a_replica_that_has_lost_its_lease_does_not_take_the_step_that_it_
     proxy.refuse(503, lambda request: "leases" in request.path, cut=False)
     await asyncio.wait_for(has_tried.wait(), 30)
     assert calls == [1]
+
+
+async def test_a_rollback_waits_for_the_thread_of_a_call_that_has_timed_out(box):
+    order = []
+
+    def migrate():
+        time.sleep(1.5)
+        order.append("migrate")
+
+    async def flow(run: Run[int], ctx):
+        try:
+            await run.call("migrate", migrate, timeout=0.5)
+        except StepFailed:
+            await run.call("restore", lambda: order.append("restore"))
+
+    await box.run(running(flow))
+    await box.ready(await box.apply(widget()))
+    assert order == ["migrate", "restore"]
+
+
+async def test_a_step_leaves_an_orphan_an_orphan(box):
+    app, references = Operator("runner"), []
+
+    async def flow(run: Run[int], ctx):
+        if run.previous:
+            await run.apply("mark", V1ConfigMap(data={"state": "moving"}))
+            references.append((await box.client.get(V1ConfigMap, "w")).metadata.owner_references)
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        await ctx.workflow(flow, obj.spec.size)
+        await ctx.apply(V1ConfigMap(data={"state": "still"}), orphan=True)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget(size=1)))
+    await box.ready(await box.apply(widget(size=2)))
+    assert references and not any(references)

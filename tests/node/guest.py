@@ -6,7 +6,6 @@ The other leads to a proxy in it, through which the API server calls webhooks an
 
 import base64
 import json
-import os
 import shutil
 import time
 from pathlib import Path
@@ -76,11 +75,29 @@ class PlaneWithNode(ControlPlane):
             assert not guest.exited and time.monotonic() < deadline, f"see {self._scratch / 'console.log'}"
             time.sleep(3)
 
+    def _import_images(self, root):
+        """The guest's containerd does this on the host, as each image would take minutes in the guest."""
+        socket, config = self._scratch / "containerd.sock", self._scratch / "containerd.toml"
+        config.write_text(
+            'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]'
+        )
+        places = f"--root={root}/var/lib/containerd", f"--state={self._scratch}/state", f"--address={socket}"
+        containerd = Server(
+            [root / "usr/bin/containerd", f"--config={config}", *places], self._scratch / "import.log"
+        )
+        try:
+            for archive in sorted((self._scratch / "images").iterdir()):
+                ctr = root / "usr/bin/ctr", f"--address={socket}", "--connect-timeout=60s", "-n", "k8s.io"
+                run(*ctr, "images", "import", archive)
+        finally:
+            containerd.kill()
+
     def _guest(self):
         base, root, disk = debian_root("guest", _PACKAGES), self._scratch / "root", self._scratch / "disk"
         shutil.rmtree(root, ignore_errors=True)
         run("cp", "-a", base, root)
-        shutil.copytree(self._scratch / "images", root / "node" / "images", copy_function=os.link)
+        self._import_images(root)
+        (root / "node").mkdir()
         (root / "node" / "init").write_text(Path(__file__).with_name("init.sh").read_text())
         (root / "node" / "init").chmod(0o755)
         programs = fetched(f"node-{DEFAULT_VERSION}", [f"kubernetes-node {DEFAULT_VERSION}.*"])
@@ -88,7 +105,7 @@ class PlaneWithNode(ControlPlane):
             shutil.copy(programs / name, root / "usr/local/bin")
         server = {
             "server": f"https://{_API_SERVER}:6443",
-            "tls-server-name": "localhost",
+            "tls-server-name": "127.0.0.1",
             "certificate-authority-data": base64.b64encode(self._certificate.read_bytes()).decode(),
         }
         (root / "node" / "kubeconfig").write_text(kubeconfig_for(server, user_of(self), "default"))

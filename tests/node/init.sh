@@ -34,7 +34,6 @@ cni.bin_dir = "/usr/lib/cni"
 END
 containerd --log-level warn &
 until ctr version >/dev/null 2>&1; do sleep 1; done
-for archive in /node/images/*.tar; do ctr -n k8s.io images import "$archive"; done
 
 # The API server and the tests reach pods, Services and the kubelet through this.
 printf 'Port 3128\nListen 10.0.2.15\nMaxClients 500\nTimeout 3600\nLogLevel Critical\n' >/node/tinyproxy.conf

@@ -97,9 +97,12 @@ def test_all_the_code_that_the_docs_teach_passes(tmp_path):
     sources += [block for text in recipes().values() for block in blocks(text, "python")]
     for page in ROOT.glob("docs/*.md"):
         found = blocks(page.read_text(), "python")
-        if page.stem == "tutorial":
-            (tmp_path / "page.py").write_text(found[0])
-            sources += found[1:]
+        if files := {"tutorial": ["page"], "tutorial-database": ["buckets", "workloads", "store"]}.get(
+            page.stem
+        ):
+            for name, source in zip(files, found, strict=False):
+                (tmp_path / f"{name}.py").write_text(source)
+            sources += found[len(files) :]
         # The page about kopf shows an operator as kopf's own manual writes it, without types.
         elif page.stem not in ("api", "recipes", "moving-from-kopf"):
             sources.append("\n".join(found))

@@ -48,7 +48,8 @@ class Children:
         if motive is Motive.PRUNE:
             for home in self._homes:
                 await home.conclude()
-        # What one cluster's fault adds to the journal from here on is no reason to spare children elsewhere.
+        # Listing another cluster may add to `unknowns`. We drop those entries, so that one cluster that is
+        # down does not stop the pruning in the others.
         unknowns = self._scene.journal.unknowns
         known = len(unknowns)
         unstated = await self._unstated()
@@ -66,7 +67,7 @@ class Children:
             home.forget_stated()
         for home in self._homes:
             residents = await home.outliving()
-            # Each has just been seen, and all of them go, so no gap in what else is known bears on them.
+            # We have just listed these and all must go, so an earlier incomplete read is no reason to wait.
             self._scene.journal.unknowns.clear()
             decisions = await self._deletions.delete(residents, Motive.OWNER_DELETED) if residents else []
             going = {each.candidate.uid for each in decisions if self._is_going(each)}

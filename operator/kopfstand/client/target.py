@@ -72,4 +72,5 @@ def typed(cls: type[Any], kind: Kind, obj: Json) -> Any:
     """An answer in the form that the caller used. A subresource may answer with another kind."""
     if cls is not dict and obj.get("kind") != kind.name:
         cls = V1Scale if obj.get("kind") == "Scale" else dict
-    return obj if cls is dict else load(cls, orjson.dumps(obj))
+    # A dict is copied too, since the cache and a watch may share the answer.
+    return load(cls, orjson.dumps(obj))

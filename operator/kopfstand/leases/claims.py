@@ -10,13 +10,13 @@ import math
 from enum import Enum
 
 from kopfstand.leases.membership import Membership
-from kopfstand.leases.record import Record, Replica
+from kopfstand.leases.record import Replica, SeenLease
 from kopfstand.leases.tenure import Tenure
 from kopfstand.model.kinds import Key
 from kopfstand.model.names import CLAIM_ANNOTATION, SHARD_ANNOTATION
 from kopfstand.model.shards import claim_text, grace_of_claim, shard_lease_name
 
-# A claim rests for one retry period for each shard in the replica's share, up to this many.
+# A replica with N shards renews each one's Lease every N retry periods, or at the latest after this many.
 _LONGEST_REST = 30
 
 
@@ -42,7 +42,7 @@ class Claim(Tenure):
         main = membership.record.key
         key = Key(main.namespace, shard_lease_name(main.name, shard))
         annotations = annotations | {SHARD_ANNOTATION: f"{shard}/{replica.settings.shards}"}
-        super().__init__(replica, Record(replica, key, annotations, f"the Lease {key.name}"))
+        super().__init__(replica, SeenLease(replica, key, annotations, f"the Lease {key.name}"))
         self.shard, self.state = shard, ShardState.FOREIGN
         self._membership = membership
         # The last holder that we saw, since when, and since when we know that it is not a member.

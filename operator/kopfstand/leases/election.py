@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import Unavailable
-from kopfstand.leases.record import Record, Replica
+from kopfstand.leases.record import Replica, SeenLease
 from kopfstand.leases.tenure import Standing, Tenure
 from kopfstand.model.kinds import Key
 
@@ -24,7 +24,7 @@ class Election(Tenure):
         is_unable: Callable[[], bool] = lambda: False,
     ) -> None:
         """While the replica `is_unable` to work, it leaves a free Lease to the others for a while."""
-        super().__init__(replica, Record(replica, key, annotations, "the Lease"))
+        super().__init__(replica, SeenLease(replica, key, annotations, "the Lease"))
         self._is_unable = is_unable
 
     @property

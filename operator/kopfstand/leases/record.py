@@ -57,7 +57,7 @@ def kinds_annotation(kinds: Iterable[Kind]) -> dict[str, str]:
     return {KINDS_ANNOTATION: ",".join(sorted({kind.resource for kind in kinds}))}
 
 
-class Record:
+class SeenLease:
     """What is known of one Lease. `problem` says why it cannot be reached, if it cannot."""
 
     def __init__(self, replica: Replica, key: Key, annotations: dict[str, str], subject: str) -> None:

@@ -15,7 +15,7 @@ from enum import Enum
 
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import ApiError, Conflict, Unavailable
-from kopfstand.leases.record import Record, Replica
+from kopfstand.leases.record import Replica, SeenLease
 from kopfstand.model.json import Json
 
 log = logging.getLogger("kopfstand.leader")
@@ -38,7 +38,7 @@ class Standing(Enum):
 class Tenure(abc.ABC):
     """One replica's hold on one Lease."""
 
-    def __init__(self, replica: Replica, record: Record) -> None:
+    def __init__(self, replica: Replica, record: SeenLease) -> None:
         self.record = record
         self.standing = Standing.OUTSIDE
         self._replica, self._settings, self._clock = replica, replica.settings, replica.clock

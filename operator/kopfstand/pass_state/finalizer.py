@@ -31,7 +31,7 @@ class Finalizer:
         )
 
     @property
-    def is_held(self) -> bool:
+    def is_present(self) -> bool:
         """Whether the version that the handler sees has our finalizer, or one that we stand in for."""
         return self._operator.finalizer in self._subject.seen.finalizers or self.is_inherited
 

@@ -6,7 +6,8 @@ may be behind or in part, that is noted in the journal, and the pass will not pr
 """
 
 import builtins
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import orjson
@@ -142,7 +143,9 @@ class Reads:
         found = await self._ask(tracker, Query(where, name, status=status))
         if not found and kind not in self._kinds.reads and self._api and name:
             # A child that has lost our label is not in the cache, and a handler would take it for gone.
-            found = self._if_child(declared, kind, await fetch(self._api, kind, Key(where, name)))
+            with self._noting_failure(kind):
+                fetched = await fetch(self._api, kind, Key(where, name))
+            found = self._if_child(declared, kind, fetched)
         if not found:
             return None
         try:
@@ -196,6 +199,15 @@ class Reads:
         self._journal.log.warning("Left out of a list: %s", problem)
         self._journal.unknowns.append(problem)
 
+    @contextlib.contextmanager
+    def _noting_failure(self, kind: Kind) -> Iterator[None]:
+        """A handler may catch the failure of a request, and then leave out the children that depend on it."""
+        try:
+            yield
+        except BaseException:
+            self._journal.unknowns.append(f"a {kind.name} could not be read from the server")
+            raise
+
     async def _ask(self, tracker: Tracker, query: Query) -> builtins.list[Snapshot]:
         await self._require_list(tracker, query.namespace)
         self._depend(tracker, query)
@@ -203,7 +215,8 @@ class Reads:
         self._note_status(store)
         if not store.fetches_bodies or not self._api:
             return found
-        whole = await self._bodies.complete(self._api, store.kind, found)
+        with self._noting_failure(store.kind):
+            whole = await self._bodies.complete(self._api, store.kind, found)
         # A fetched version can be newer than the cached one, and may no longer match.
         return [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
 

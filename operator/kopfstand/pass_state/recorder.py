@@ -43,7 +43,8 @@ class Recorder:
         self._current: Record | None = None
         self._turn = asyncio.Lock()
         self.has_changed = False
-        # Our finalizer comes before our status, but not by long. So this is how a restored object looks.
+        # We write the status just after the finalizer. An object that has only the latter was probably
+        # restored.
         self.seems_restored = (
             self._stored is None and not self._first.ready and finalizer in self._first.finalizers
         )

@@ -12,8 +12,8 @@ class Subject:
 
     def __init__(self, store: Store, obj: Snapshot, was_orphaning: bool = False) -> None:
         self.kind, self.store = store.kind, store
-        # Whether it was deleted with `--cascade=orphan`, of which only its first versions after that show a
-        # sign.
+        # Whether it was deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that,
+        # so the reconciler remembers having seen it.
         self.is_orphaning = was_orphaning or is_orphaning(obj)
         # The version that the handler is given, and on which its status reports.
         self.seen = obj

@@ -8,7 +8,6 @@ the gate holds any of that, none of it happens. Whatever the handler raises beco
 """
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -72,7 +71,7 @@ class Pass:
                 outcome = await (self._clean_up() if self._subject.seen.deleting else self._handle_living())
             except NotFound:
                 raise
-            except (ApiError, NotReady, Stalled) as error:
+            except Exception as error:
                 outcome = outcome_of_error(error)
             if not outcome or self._is_unjudged or outcome.state is State.OVERTAKEN:
                 return outcome
@@ -95,9 +94,16 @@ class Pass:
         # The conditions of a kind that has no verdict belong to its own controllers.
         if not self._handler.gives_verdict:
             return
-        if not outcome.state.is_complete and stored_hold(self._subject.seen):
-            with contextlib.suppress(Stalled):  # The record cannot be read, which the outcome says already.
+        if not outcome.state.is_complete and (hold := stored_hold(self._subject.seen)):
+            try:
                 await self._children.note_still_held()
+            except Stalled:
+                pass  # The record cannot be read, which the outcome says already.
+            except (ApiError, NotReady):
+                # We cannot tell what is still held, so the condition stays. The outcome must be reported
+                # anyway.
+                journal.conditions[DELETION_HELD] = hold
+                return
         if journal.held:
             journal.conditions[DELETION_HELD] = condition_for(
                 [*journal.held.values()], self._scene.operator.name
@@ -202,7 +208,7 @@ class Pass:
         """
         record = self._scene.recorder.current
         # What a new release has stopped declaring is still there.
-        wanted = self._handler.needs_finalizer or (record.has_children and self._finalizer.is_held)
+        wanted = self._handler.needs_finalizer or (record.has_children and self._finalizer.is_present)
         if self._finalizer.is_settled(wanted):
             return False
         try:

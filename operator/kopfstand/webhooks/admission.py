@@ -129,7 +129,7 @@ async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json, val
     admission: Admission[Any] = Admission(request, old, client, values)
     response: Json = {}
     try:
-        # A mutator may be about to mend what the model would refuse, and a deletion is the end of that.
+        # A mutator may be about to mend an invalid object. A deletion has only the stored one, valid or not.
         obj = load(cls, orjson.dumps(request["object"]), lenient=mutating) if request.get("object") else old
     except InvalidObject as error:
         admission._denials += error.problems

@@ -106,6 +106,8 @@ class CallAction:
             except TimeoutError:
                 if not timeout.expired():
                     raise
+        # A thread cannot be cancelled, and a rollback must not run beside it.
+        await scene.calls.wait_for_thread(call.about, call.subject)
         raise StepFailed("its timeout has passed")
 
     def result_of(self, step: StepEntry) -> Any:

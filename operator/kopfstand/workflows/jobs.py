@@ -68,6 +68,8 @@ class JobAction:
         else:
             job = await self._read(key)
         if job and annotation_of(job.parse(), UNRECORDED_ANNOTATION):
+            if turn.time_left <= 0 and job.uid == step.job_uid and await self._is_unstarted(job):
+                raise StepFailed(f"its timeout has passed before {subject} could be started")
             # One with another uid was created by a replica that was behind, after the real one had gone.
             job = await self._resume(job) if job.uid == step.job_uid else None
         if not job:
@@ -126,6 +128,11 @@ class JobAction:
         # The cache may lag, so only the server can say that the Job has gone.
         api = self._scene.api
         return await self._home.cached(JOB, key) or (await fetch(api, JOB, key) if api else None)
+
+    async def _is_unstarted(self, job: Snapshot) -> bool:
+        # The cache may not have heard that an earlier pass has resumed it.
+        newest = await fetch(self._scene.api, JOB, job.key) if self._scene.api else job
+        return bool(newest and annotation_of(newest.parse(), UNRECORDED_ANNOTATION))
 
     async def _resume(self, job: Snapshot) -> Snapshot | None:
         mark = _path_of(UNRECORDED_ANNOTATION)

@@ -69,7 +69,7 @@ class Turn(NamedTuple):
     is_new: bool
 
 
-class Action(Protocol):
+class StepAction(Protocol):
     """What one kind of step does."""
 
     @property
@@ -86,7 +86,8 @@ class Action(Protocol):
         """What a step that is done gives to the author's function."""
 
 
-# Given a step's name and the record's lack of it, returns the entry that a unit test wants presumed.
+# The test kit's hook. Given a step that is not recorded, it returns a finished entry, or None to take the
+# step.
 Presume = Callable[[StepEntry], StepEntry | None]
 
 
@@ -98,7 +99,7 @@ class Steps:
         scene: Scene,
         workflow: WorkflowEntry,
         run: RunEntry,
-        follow: Callable[["Steps"], Action],
+        follow: Callable[["Steps"], StepAction],
         presume: Presume,
     ) -> None:
         """`follow` makes the action that sees a Job to its end, if the function no longer asks for it."""
@@ -109,7 +110,7 @@ class Steps:
         self._turn = asyncio.Lock()
         self.interruption: BaseException | None = None
 
-    async def take(self, name: str, action: Action, timeout: Seconds | None) -> Any:
+    async def take(self, name: str, action: StepAction, timeout: Seconds | None) -> Any:
         """Return a step's result, or raise its `StepFailed`. Raises `Interrupted` if it has neither yet."""
         async with self._turn:
             if self.interruption:
@@ -165,7 +166,7 @@ class Steps:
         self._asked.add(name)
         return name
 
-    async def _take(self, name: str, action: Action, limit: float) -> StepEntry:
+    async def _take(self, name: str, action: StepAction, limit: float) -> StepEntry:
         if step := self._entry(name):
             if step.action != action.name:
                 raise UsageError(
@@ -181,7 +182,7 @@ class Steps:
         self.scene.journal.announce("StepStarted", f"{self.workflow.name} has started the step {name}.")
         return await self._advance(step, action, limit, is_new=True)
 
-    async def _advance(self, step: StepEntry, action: Action, limit: float, is_new: bool) -> StepEntry:
+    async def _advance(self, step: StepEntry, action: StepAction, limit: float, is_new: bool) -> StepEntry:
         journal, workflow = self.scene.journal, self.workflow.name
         time_left = limit - (now() - step.started).total_seconds()
         journal.step = f"{workflow}/{step.name}"

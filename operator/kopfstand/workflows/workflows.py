@@ -148,7 +148,8 @@ class Workflows:
         await self._give_ttls(workflow)
         await self._note(workflow, need)
         if workflow.reached is None:
-            # No pass could go on to its end without an input, so the next run need not wait for one.
+            # The next run usually waits until a pass has ended with the last input reached. There is none
+            # yet.
             scene.journal.run_after(0)
             raise UnderWay(RUNNING, f"{name} is about to start its next run.")
         return codec.decode(workflow.reached)

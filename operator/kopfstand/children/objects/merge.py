@@ -136,11 +136,14 @@ def _members(live: Any, intent: Any, ours: Json, others: Json) -> list[_Member] 
 
 
 class Departure(NamedTuple):
-    """A value of ours that the intent drops or changes. `twins` are unstated siblings with the same value."""
+    """A value of ours that the intent drops or changes.
+
+    `aliases` are unstated siblings with the same value.
+    """
 
     path: Path
     dropped: bool
-    twins: tuple[Part, ...] = ()
+    aliases: tuple[Part, ...] = ()
 
 
 def departures(live: Any, intent: Any, ours: Json, here: Part | None = None) -> Iterator[Departure]:
@@ -163,6 +166,6 @@ def departures(live: Any, intent: Any, ours: Json, here: Part | None = None) -> 
         if node.keys() - {"."} and not (dropped and member.name is None):
             yield from departures(member.live, member.intent, node, part)
         else:
-            twins = unstated.get(member.live, []) if isinstance(member.live, str) else []
-            if twins or dropped:
-                yield Departure(part.path, dropped, tuple(twins))
+            aliases = unstated.get(member.live, []) if isinstance(member.live, str) else []
+            if aliases or dropped:
+                yield Departure(part.path, dropped, tuple(aliases))

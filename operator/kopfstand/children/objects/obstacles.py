@@ -1,7 +1,7 @@
 """Clearing away what stands between a child and what was stated.
 
 Server-side apply changes and removes only fields that we own. So a default or someone's edit can block it:
-the other member of a union, a list item whose key was edited, or the deprecated twin of a field. There is
+the other member of a union, a list item whose key was edited, or the deprecated alias of a field. There is
 one remedy for all of these, and it needs no table of fields:
 
 1. Find the obstacles by asking the server. Dry runs of the object without some of its foreign parts show
@@ -46,21 +46,21 @@ class Obstacles:
             "merge", child.kind, child.key, patch, manager=self._field_manager, dry_run=True
         )
 
-    async def twins(self, leaving: Sequence[Departure], gone: Sequence[Part] = ()) -> list[Part]:
+    async def aliases(self, leaving: Sequence[Departure], gone: Sequence[Part] = ()) -> list[Part]:
         """The fields from which the server would copy back a value that we drop or change, once `gone` is."""
         found = []
         for departure in leaving:
-            for twin in departure.twins:
+            for alias in departure.aliases:
                 try:
-                    with_it, without_it = await self.preview(gone), await self.preview([*gone, twin])
+                    with_it, without_it = await self.preview(gone), await self.preview([*gone, alias])
                 except Invalid:
                     continue
                 if (
-                    _value_at(with_it, twin, departure.path)
-                    == twin.value
-                    != _value_at(without_it, twin, departure.path)
+                    _value_at(with_it, alias, departure.path)
+                    == alias.value
+                    != _value_at(without_it, alias, departure.path)
                 ):
-                    found.append(twin)
+                    found.append(alias)
         return found
 
     async def behind_refusal(self) -> list[Part]:

@@ -81,7 +81,8 @@ class ChildWriter:
             with contextlib.suppress(Conflict):
                 return await self._create()
             return None
-        # The digest then stands for all that the answer depends on, and a snapshot is of one version.
+        # For a child without options, the digest covers all that we compare. A snapshot is of one version,
+        # so it can remember that it has matched this digest.
         is_memorable = self._child.is_plain and not self._owner.seen.deleting
         if is_memorable and cached.found_current == self._child.digest:
             return self._change(cached, cached)
@@ -92,9 +93,11 @@ class ChildWriter:
         if self._needs_nothing(child, cached, live, owned):
             cached.found_current = child.digest if is_memorable else None
             return self._change(cached, cached)
-        is_plain = cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
+        has_new_intent = (
+            cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
+        )
         if (
-            is_plain
+            has_new_intent
             and not self._is_inherited(cached)
             and mark_of(live) == mark_of(child.body)
             and not any(departures(live, child.body, owned))
@@ -200,7 +203,7 @@ class ChildWriter:
         return self._site.reads.notes_on_children(self._child.kind, self._child.key.namespace)
 
     def _note_if_short(self, child: Child, after: Snapshot) -> None:
-        """A repair that has not helped is not tried again, even if admission does otherwise each time."""
+        """If our write has left the child unlike the intent, a webhook did that, so it is not repeated."""
         live, owned = after.parse(), after.applied_by(self._field_manager)
         if not child.is_current(live, owned):
             self._admitted[child.key] = outline_of(child, live, owned)
@@ -257,7 +260,7 @@ class ChildWriter:
         try:
             if is_inherited and self._api.dry_run:
                 return Snapshot(await obstacles.preview(()))
-            return await apply_without(await obstacles.twins(leaving), live)
+            return await apply_without(await obstacles.aliases(leaving), live)
         except Invalid as error:
             if refusals.is_about_size(error):
                 raise
@@ -267,7 +270,7 @@ class ChildWriter:
                 if self._live is not live:
                     raise Conflict("its managedFields have changed", code=409) from None
                 if parts := await obstacles.behind_refusal():
-                    return await apply_without(parts + await obstacles.twins(leaving, parts), live)
+                    return await apply_without(parts + await obstacles.aliases(leaving, parts), live)
             if is_valid_as_new and child.options.update == "recreate":
                 return await self._recreate(child, before, live, error)
             raise

@@ -191,13 +191,17 @@ class OutsideHome:
             entry = scene.recorder.current.external(wanted.identity) or wanted
         resource = ExternalResource(scene, type(obj), entry)
         await resource.notice_cut_short()
-        await resource.store(keep=wanted.keep, orphan=wanted.orphan)
+        # With other fields, the entry may turn out to be that of another resource, which keeps its own
+        # options.
+        if entry.fields == wanted.fields:
+            await resource.store(keep=wanted.keep, orphan=wanted.orphan)
         if entry.deletion == "accepted" and not scene.is_dry_run:
             # Like an object that is terminating, it cannot be called back. It is made anew once it has gone.
             await resource.delete()
         doubt, found = resource.doubt(), await resource.find(obj)
         if resource.entry.fields != wanted.fields:
             found = await self._tell_from_earlier(resource, obj, wanted, found)
+            await resource.store(keep=wanted.keep, orphan=wanted.orphan)
             doubt = doubt if resource.entry.attempted else 0
         if found is not None:
             return await self._update(resource, obj, found, options)

@@ -125,8 +125,9 @@ class Reloader:
         try:
             loaded = answer = await worker.step()
             if "error" not in loaded:
-                if self._running:
-                    await self._running.stop()
+                old, self._running = self._running, None
+                if old:
+                    await asyncio.shield(old.stop())
                 answer = await worker.step()
             if "error" not in answer:
                 self._running, worker.is_serving = worker, True

@@ -1,5 +1,6 @@
 """What `kopfstand dev` shows: in a terminal, a table that stays below the log, and elsewhere plain lines."""
 
+import re
 from typing import NamedTuple
 
 from rich import box
@@ -10,7 +11,9 @@ from rich.text import Text
 
 from kopfstand.telemetry.logs import on_one_line
 
-_STYLES = {"Ready": "green", "Stalled": "red", "Deleting": "magenta"}
+_STYLES = {"Ready": "green", "Stalled": "bright_red", "Deleting": "magenta"}
+_LEVELS = {"INFO": "dim", "WARNING": "yellow"}
+_LOG_LINE = re.compile(r"\[\S+ (?P<time>[\d:]+),\d+\] (?P<logger>\S+) *\[(?P<level>\w+) *\] (?P<text>.*)")
 
 
 class Row(NamedTuple):
@@ -39,7 +42,14 @@ class Screen:
 
     def log(self, line: str) -> None:
         """Show a line of the operator's own output."""
-        self._print(line, "yellow" if "[WARNING" in line else "red" if "[ERROR" in line else "dim")
+        if not (parts := _LOG_LINE.fullmatch(line)):
+            self._print(line, "")
+        # kopf tells of its own start in four lines, on each save.
+        elif parts["level"] != "INFO" or not parts["logger"].startswith(("kopf._", "kopf.activities")):
+            self._print(
+                f"{parts['time']} {parts['level']:<7} {parts['text']}",
+                _LEVELS.get(parts["level"], "bright_red"),
+            )
 
     def say(self, line: str) -> None:
         """Tell what is happening."""
@@ -48,8 +58,8 @@ class Screen:
 
     def fail(self, error: str, outlook: str) -> None:
         """Show an error, and what happens next."""
-        self._footer = Text(f"{error.splitlines()[-1]}\n{outlook}", "red")
-        self._print(f"{error}\n{outlook}", "red")
+        self._footer = Text(f"{error.splitlines()[-1]}\n{outlook}", "bright_red")
+        self._print(f"{error}\n{outlook}", "bright_red")
 
     def show(self, rows: dict[str, Row]) -> None:
         """Show the objects as they are now, by their names."""
