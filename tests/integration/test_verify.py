@@ -30,7 +30,7 @@ BUGS = {
     "gives up": ("fail-3", r"conditions\[Ready\].status: is 'False'"),
     "leaks": ("delete-", "(left behind|not as it was)"),
     "stuck": ("", "Site/s: is never done being deleted"),
-    "stamps": ("none", "writes on a restart"),
+    "stamps": ("none", "writes on a restart.*Site/s.status.stamp"),
     "restless": ("none", "never goes quiet"),
 }
 

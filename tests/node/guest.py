@@ -82,12 +82,16 @@ class PlaneWithNode(ControlPlane):
             'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]'
         )
         places = f"--root={root}/var/lib/containerd", f"--state={self._scratch}/state", f"--address={socket}"
+        socket.unlink(missing_ok=True)
         containerd = Server(
             [root / "usr/bin/containerd", f"--config={config}", *places], self._scratch / "import.log"
         )
         try:
+            while not socket.exists():
+                assert not containerd.exited, containerd.last_words()
+                time.sleep(0.2)
             for archive in sorted((self._scratch / "images").iterdir()):
-                ctr = root / "usr/bin/ctr", f"--address={socket}", "--connect-timeout=60s", "-n", "k8s.io"
+                ctr = root / "usr/bin/ctr", f"--address={socket}", "-n", "k8s.io"
                 run(*ctr, "images", "import", archive)
         finally:
             containerd.kill()

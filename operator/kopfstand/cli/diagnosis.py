@@ -111,7 +111,8 @@ class _Diagnosis:
     async def _listable_kinds(self) -> list[Kind]:
         kinds: dict[str, Kind] = {}
         for resource in await self._api.discovery.refresh():
-            if "watch" in resource.verbs and resource.kind != EVENT.name:
+            # The server warns of each list of Endpoints, and their EndpointSlices tell the same.
+            if "watch" in resource.verbs and resource.kind not in (EVENT.name, "Endpoints"):
                 kinds.setdefault(kind_for(resource).resource, kind_for(resource))
         return list(kinds.values())
 

@@ -65,7 +65,7 @@ def why(target: str, namespace: str | None, output: str) -> None:
     Console(width=None if console.is_terminal else 100_000).print(tree)
 
 
-_NO_LEASE = "No Lease was found: the operator has never run here, or it runs without leader election."
+_NO_LEASE = "No Lease was found. That is usual without leader election, as under a local `kopf run`."
 
 
 def _headline(node: Json) -> Text:

@@ -178,6 +178,8 @@ class Controller:
         if self._shuffle:
             # If one object costs each leader its Lease or its life, it must not always come first.
             random.shuffle(keys)
+        else:
+            keys.sort()
         keys.sort(
             key=lambda key: bool(
                 (ready := objects[key].ready) and ready.generation == objects[key].generation

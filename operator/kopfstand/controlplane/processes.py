@@ -1,5 +1,6 @@
 """Servers that never outlive the process that started them."""
 
+import concurrent.futures
 import contextlib
 import ctypes
 import os
@@ -11,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+# Linux sends that signal when the starting thread ends, so every server is started by one that lasts.
+_starter = concurrent.futures.ThreadPoolExecutor(1, "kopfstand-servers")
 
 
 def free_ports(count: int) -> list[int]:
@@ -30,7 +33,8 @@ class Server:
         self.name, self._log = Path(command[0]).name, log
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with log.open("ab") as output:
-            self._process = subprocess.Popen(
+            self._process = _starter.submit(
+                subprocess.Popen,
                 command,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -40,7 +44,7 @@ class Server:
                 start_new_session=True,
                 # Covers what no `finally` can: our own SIGKILL.
                 preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
-            )
+            ).result()
 
     @property
     def exited(self) -> bool:

@@ -120,6 +120,7 @@ class Pass:
                     return None
                 self._is_unjudged = True
                 message = f"Left alone, as when= failed on it with {type(error).__name__}. It is tried again."
+                self._journal.log.warning("%s", message)
                 return Outcome(State.FAILED, "FilterFailed", message, error=error, raised=error)
             if not isinstance(error, InvalidObject):
                 return outcome_of_error(error)

@@ -94,8 +94,7 @@ class Sandbox:
             cluster: Use this one, and start none. Tests can share one, which saves a few seconds each.
         """
         if not cluster:
-            # Not in a thread, since the servers end with the thread that has started them.
-            cluster = self._others.enter_context(ControlPlane())
+            cluster = await asyncio.to_thread(self._others.enter_context, ControlPlane())
         folder = Path(self._others.enter_context(tempfile.TemporaryDirectory()))
         other = await self._others.enter_async_context(opened(cluster, folder, self.namespace))
         kubeconfig = kubeconfig_for(connection_of(cluster), user_of(cluster), self.namespace)

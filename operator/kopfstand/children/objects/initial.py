@@ -30,9 +30,13 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
         is_string_data = kind == SECRET and head in ("stringData", "string_data")
         named = list(resolved(body, f"data{dot}{rest}" if is_string_data else path))
         if not named:
+            head = "data" if is_string_data else head
+            beside = (
+                ", ".join(f"{head}.{key}" for key in body[head]) if isinstance(body.get(head), dict) else ""
+            )
             raise UsageError(
                 f"initial= names {path!r}, which this {kind.name} does not state: spell the path as on the "
-                "wire, like 'data.password' or 'spec.ports.*.nodePort'"
+                "wire, like 'spec.ports.*.nodePort'" + f". It states {beside:.300}" * bool(beside)
             )
         if head in ("apiVersion", "kind") or (head == "metadata" and not all(map(_is_one_mark, named))):
             raise UsageError(f"initial= cannot name {path!r}: of the metadata, name one label or annotation")

@@ -1,6 +1,9 @@
 """What `kopfstand dev` shows: in a terminal, a table that stays below the log, and elsewhere plain lines."""
 
+import asyncio
+import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from rich import box
@@ -12,6 +15,9 @@ from rich.text import Text
 from kopfstand.telemetry.logs import on_one_line
 
 _STYLES = {"Ready": "green", "Stalled": "bright_red", "Deleting": "magenta"}
+_OUR_FRAMES = tuple(
+    f'  File "{folder}{os.sep}' for folder in (Path(__file__).parents[2], Path(asyncio.__file__).parent)
+)
 _LEVELS = {"INFO": "dim", "WARNING": "yellow"}
 _LOG_LINE = re.compile(r"\[\S+ (?P<time>[\d:]+),\d+\] (?P<logger>\S+) *\[(?P<level>\w+) *\] (?P<text>.*)")
 
@@ -29,7 +35,7 @@ class Screen:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._rows: dict[str, Row] = {}
-        self._footer = Text()
+        self._footer, self._is_in_our_frame = Text(), False
         self._live = Live(console=self._console, get_renderable=self._picture, auto_refresh=False)
 
     def __enter__(self) -> "Screen":
@@ -41,9 +47,13 @@ class Screen:
         self._live.stop()
 
     def log(self, line: str) -> None:
-        """Show a line of the operator's own output."""
+        """Show a line of the operator's own output, but for the framework's frames in a traceback."""
         if not (parts := _LOG_LINE.fullmatch(line)):
-            self._print(line, "")
+            # In a traceback, each frame is a line with its file, followed by lines that are indented further.
+            if not line.startswith("    "):
+                self._is_in_our_frame = line.startswith(_OUR_FRAMES)
+            if not self._is_in_our_frame:
+                self._print(line, "")
         # kopf tells of its own start in four lines, on each save.
         elif parts["level"] != "INFO" or not parts["logger"].startswith(("kopf._", "kopf.activities")):
             self._print(

@@ -185,6 +185,16 @@ def essence_of(obj: Json) -> Json:
     return dict(_leaves(_comparable(obj), ""))
 
 
+def changes_since(history: Sequence[Json], start: int, home: str) -> list[str]:
+    """The places that the writes from number `start` on have given other values."""
+    before, after = ({name_of(obj, home): obj for obj in part} for part in (history[:start], history[start:]))
+    return [
+        f"{name}{path}"
+        for name in sorted(before.keys() & after.keys())
+        for path, _ in sorted(essence_of(after[name]).items() - essence_of(before[name]).items(), key=str)
+    ]
+
+
 def _draws(place: Place, values: list[str]) -> int:
     """How many of a place's values look like draws of its last one, as judged by their length.
 

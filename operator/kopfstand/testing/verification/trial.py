@@ -14,7 +14,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.names import KEEP_ANNOTATION, STEP_LABEL
 from kopfstand.testing.verification.driver import MOST_WRITES, Driver, Expected, Restless, View
 from kopfstand.testing.verification.plan import Disturbance, Step
-from kopfstand.testing.verification.states import Baseline, Difference, State
+from kopfstand.testing.verification.states import Baseline, Difference, State, changes_since
 from kopfstand.testing.verification.tap import Tap
 from kopfstand.testing.verification.world import Identity, World
 
@@ -190,12 +190,15 @@ class Trial:
         def count() -> int:
             return len(self.tap.points) if self._driver.guesses else self.tap.sent
 
-        before = count()
+        before, written = count(), len(self.tap.history)
         await self._settle(None, restarts=True)
         if count() > before:
-            self.faults.append(
-                Difference("restart", "the operator writes on a restart, with nothing changed")
+            changed = ", ".join(changes_since(self.tap.history, written, self._setting.home)[:5])
+            text = (
+                "the operator writes on a restart, with nothing changed"
+                + f". It replaces {changed}" * bool(changed)
             )
+            self.faults.append(Difference("restart", text))
 
     async def _delete_all(self, outside: Any) -> None:
         async def is_all_gone() -> bool:

@@ -57,6 +57,7 @@ class Verification(NamedTuple):
         summary = f"{'One finding' if self.finding else 'No finding'} in {len(self.explored)} disturbed runs."
         more = " and more" * (len(self.unexplored) > 12)
         left = f" {len(self.unexplored)} were left unexplored: {', '.join(self.unexplored[:12])}{more}."
+        left += " A larger budget makes them." * (not self.finding)
         return "\n\n".join(
             filter(
                 None,
