@@ -8,7 +8,7 @@ mount -t cgroup2 none /sys/fs/cgroup
 mkdir -p /dev/shm /dev/pts
 mount -t tmpfs none /dev/shm
 mountpoint -q /dev/pts || mount -t devpts none /dev/pts
-modprobe -a virtio_net overlay br_netfilter
+modprobe -a virtio_net overlay br_netfilter nf_conntrack nf_nat nf_tables nft_compat
 sysctl -q net.ipv4.ip_forward=1
 
 hostname node
@@ -44,6 +44,7 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [10.96.0.10]
 syncFrequency: 15s
 housekeepingInterval: 60s
 END

@@ -6,6 +6,7 @@ state goes on soon. One that has not gets a long wait before the operator is acc
 
 import asyncio
 import contextlib
+import math
 import secrets
 import sys
 import time
@@ -34,6 +35,9 @@ from kopfstand.testing.verification.world import Identity
 HOME = "default"
 _MARK = "KOPFSTAND_VERIFY_RUN"
 _TICK = 0.1
+# A view lags for this long after each step and each start. If it lagged for ever, even a sound operator with
+# a heartbeat could never write under a current resourceVersion.
+_LAG_LASTS = 4.0
 
 
 class Waits(NamedTuple):
@@ -113,6 +117,12 @@ class Command:
 
     async def settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
         """Wait for silence: no write that is news, and no request for something new."""
+        try:
+            await self._settle(tap, tending, expected, is_patient)
+        finally:
+            self._proxy.lags_until = math.inf
+
+    async def _settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
         (quiet, wait), proxy = self._waits, self._proxy
         began = stirred = time.monotonic()
         wait = max(wait, quiet) if is_patient else 2 * quiet
@@ -120,12 +130,15 @@ class Command:
             await asyncio.sleep(_TICK)
             if self._process and self._process.exited:
                 tap.crashed.set()  # A pod would be started again too.
-            if await tending.revive() or await tending.stand_in() or tap.in_flight:
+            if await tending.revive() or await tending.stand_in():
                 stirred = time.monotonic()
+            proxy.lags_until = max(began, self._started) + _LAG_LASTS
             if (last := max(stirred, tap.last_news, proxy.last_new)) > began + LONGEST_STEP + wait * bool(
                 expected
             ):
                 raise Restless
+            if tap.in_flight:
+                continue
             silence = time.monotonic() - last - LAG * self._is_lagging
             # What a new process will do to a state that looks right is just what a crash is to find out.
             is_warm = self._started < began and not self._is_lagging

@@ -5,10 +5,11 @@ Whatever a request's URL or headers say, it goes to that control plane and nowhe
 
 import asyncio
 import contextlib
+import math
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,8 @@ class Proxy:
         self.kinds_used: set[str] = set()
         # The Leases that it has written, which would hold up the next process.
         self.leases: set[Identity] = set()
+        # When a view that lags catches up.
+        self.lags_until = math.inf
 
     async def __aenter__(self) -> "Proxy":
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -104,7 +107,7 @@ class Proxy:
             with contextlib.suppress(ConnectionError, aiohttp.ClientError):
                 await response.prepare(request)
                 pieces = upstream.content.iter_any()
-                async for piece in _late(pieces) if lags and is_watch else pieces:
+                async for piece in _late(pieces, lambda: self.lags_until) if lags and is_watch else pieces:
                     await response.write(piece)
             return response
 
@@ -155,7 +158,7 @@ class Proxy:
         return self._kinds.get(place)
 
 
-async def _late(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _late(pieces: AsyncIterator[bytes], until: Callable[[], float]) -> AsyncIterator[bytes]:
     """Each piece `LAG` seconds after it came. The delays must not add up, or a heartbeat would bury us."""
     line: asyncio.Queue[tuple[float, bytes] | None] = asyncio.Queue()
 
@@ -163,7 +166,7 @@ async def _late(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
             with contextlib.suppress(aiohttp.ClientError):
                 async for piece in pieces:
-                    line.put_nowait((time.monotonic() + LAG, piece))
+                    line.put_nowait((min(time.monotonic() + LAG, until()), piece))
         finally:
             line.put_nowait(None)
 
