@@ -1,5 +1,6 @@
 """The Python framework for Kubernetes operators that hold data."""
 
+import kopfstand.host.collector  # noqa: F401
 from kopfstand.children.remote.cluster import RemoteCluster
 from kopfstand.client.client import Client, Scale
 from kopfstand.client.discovery import ApiResource, Subresource

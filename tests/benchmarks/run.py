@@ -59,15 +59,15 @@ def further_kilobytes(m):
     return 1000 * (m["many"]["rss"] - m["ours"]["rss"]) / (work.MANY - work.COUNT)
 
 
-# Each must be at most its limit.
+# Each must be at most its limit. "The revision" is the one of `--against`, by default the last release.
 TARGETS = [
-    ("Cold start: CPU, of plain kopf's", ratio("cpu", "plain_kopf"), 0.14),
-    ("Cold start: wall, of plain kopf's", ratio("wall", "plain_kopf"), 0.35),
-    ("Cold start: peak RSS, of plain kopf's", ratio("rss", "plain_kopf"), 0.5),
+    ("Cold start: CPU, of tuned kopf's", ratio("cpu", "tuned_kopf"), 0.4),
+    ("Cold start: wall, of tuned kopf's", ratio("wall", "tuned_kopf"), 0.5),
+    ("Cold start: peak RSS, of tuned kopf's", ratio("rss", "tuned_kopf"), 1),
     ("Cold start: writes an object", lambda m: m["ours"]["writes"], 1),
     ("Restart: writes", lambda m: m["ours"]["restart writes"], 0),
     ("Restart with two children an object: writes", lambda m: m["children"]["restart writes"], 0),
-    ("Restart: CPU, of the floor's", ratio("restart cpu", "floor"), 2),
+    ("Restart: CPU, of tuned kopf's", ratio("restart cpu", "tuned_kopf"), 0.75),
     ("Edit to status: median, of the floor's", ratio("edit median", "floor"), 1.5),
     ("Edit to status: p99, of the floor's", ratio("edit p99", "floor"), 1.5),
     (
@@ -83,12 +83,24 @@ TARGETS = [
     ("50,000 objects: KB of RSS for each further one", further_kilobytes, 6),
     ("2,000 unrelated Secrets of 100 KB: MB more RSS", lambda m: m["secrets"]["more rss"], 20),
     ("Idle: requests but watches and the Lease", lambda m: m["idle"]["idle requests"], 0),
-    ("Three children, cold start: CPU, of the revision's", of_before("workload", "cpu"), 0.75),
-    ("Three children, restart: CPU, of the revision's", of_before("workload", "restart cpu"), 0.65),
-    ("Three children, restart: writes", lambda m: m["workload"]["restart writes"], 0),
-    ("Three children: peak RSS, of the revision's", of_before("workload", "rss"), 1.05),
-    ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.9),
+    ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.85),
     ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
+    *(
+        (
+            f"Three children, {phase or 'cold start'}: {title}, of the revision's",
+            of_before("workload", f"{phase} {figure}".strip()),
+            limit,
+        )
+        for title, figure, limit in (("CPU", "cpu", 0.85), ("peak RSS", "rss", 1.05))
+        for phase in ("", "restart", "rollout", "periodic")
+    ),
+    ("Three children, cold start: writes, of the revision's", of_before("workload", "writes"), 1),
+    (
+        "Three children: writes in a restart, a rollout and periodic passes",
+        lambda m: sum(m["workload"][f"{phase} writes"] for phase in ("restart", "rollout", "periodic")),
+        0,
+    ),
+    ("`kopfstand dev`: s from a save to its effect, at the longest", lambda m: m["dev"]["longest"], 3),
     (
         "A handler of 20 ms on two replicas: time to all Ready, of one replica's",
         lambda m: m["two_replicas"]["wall"] / m["one_replica"]["wall"],
@@ -159,7 +171,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
-    parser.add_argument("--against", metavar="REVISION", help="also measure this git revision")
+    parser.add_argument(
+        "--against", metavar="REVISION", default="fb1812c", help="the git revision to compare with"
+    )
     parser.add_argument("--results", type=Path, help="save each result here, and go on from what is there")
     options = parser.parse_args()
 

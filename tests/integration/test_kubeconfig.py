@@ -20,6 +20,8 @@ from yarl import URL
 from kopfstand import Client, LoginError, Unavailable
 from kopfstand.client.route import proxy_for
 from kopfstand.controlplane.binaries import program
+from kopfstand.controlplane.cluster import connection_of, user_of
+from kopfstand.controlplane.plane import kubeconfig_for, serving_certificate
 from kopfstand.testing.waiting import until
 from tests.support.certificates import certificate_for
 
@@ -379,3 +381,15 @@ async def test_a_401_runs_the_plugin_even_just_after_the_files_were_read_again(w
         await asyncio.sleep(1.1)
         world.refusals = [(401, {})]
         assert (await client.get(V1ConfigMap, "x")).data["who"].endswith(" 2")
+
+
+async def test_only_the_kubeconfigs_authority_is_trusted_and_not_the_systems_too(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(serving_certificate(cluster)[0]))
+    another = base64.b64encode(certificate_for("another")[0].encode()).decode()
+    server = {"server": connection_of(cluster)["server"], "certificate-authority-data": another}
+    (path := tmp_path / "config").write_text(kubeconfig_for(server, user_of(cluster), "default"))
+    with pytest.raises(Unavailable, match="certificate verify failed"):
+        async with Client(path) as client:
+            await client.list("namespaces")

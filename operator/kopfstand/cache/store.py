@@ -245,5 +245,13 @@ class Store:
             del self.objects[key]
             self.notes.pop(key, None)
         change = Change(key, old, new, self.facets.update(key, old, new), relisted)
+        if old and new and old.found_current and change.is_status_only and self._is_owned_alike(old, new):
+            new.found_current = old.found_current
         for listener in self.listeners:
             listener(change)
+
+    def _is_owned_alike(self, old: Snapshot, new: Snapshot) -> bool:
+        """Whether a child has the same controller, and we own the same fields of it, in both versions."""
+        if old.owner != new.owner or len(self._field_managers) != 1:
+            return False
+        return old.applied_by(self._field_managers[0]) == new.applied_by(self._field_managers[0])

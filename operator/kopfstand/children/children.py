@@ -45,8 +45,10 @@ class Children:
 
     async def prune(self, motive: Motive = Motive.PRUNE) -> str | None:
         """Delete the children that this pass did not state. If that has to wait, return why."""
+        if not (homes := self._inhabited()):
+            return None
         if motive is Motive.PRUNE:
-            for home in self._homes:
+            for home in homes:
                 await home.conclude()
         # Listing another cluster may add to `unknowns`. We drop those entries, so that one cluster that is
         # down does not stop the pruning in the others.
@@ -110,11 +112,17 @@ class Children:
         for home in self._homes:
             await home.require_known()
 
+    def _inhabited(self) -> list[Inventory]:
+        """The homes in which the owner can have children. The record is the inventory of all but one."""
+        if self._scene.recorder.current.has_children:
+            return self._homes
+        return [self._cluster] if self._scene.handler.owns else []
+
     def _home_of(self, obj: Any) -> Home:
         return self._outside if isinstance(obj, External) else self._cluster
 
     async def _unstated(self) -> list[Resident]:
-        return [resident for home in self._homes for resident in await home.unstated()]
+        return [resident for home in self._inhabited() for resident in await home.unstated()]
 
 
 def why_deferred(decisions: list[Decision]) -> str | None:

@@ -6,14 +6,16 @@ import logging
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import orjson
+from multidict import CIMultiDict
 from yarl import URL
 
 from kopfstand.client.chain import Request, Response
 from kopfstand.client.credentials import Credentials
+from kopfstand.client.deadlines import Deadlines
 from kopfstand.client.errors import Unavailable, error_for
 from kopfstand.client.twins import Twins
 from kopfstand.model.codec.depth import parse
@@ -38,7 +40,12 @@ def encode(body: Any) -> bytes:
 
 @functools.lru_cache(maxsize=256)
 def _query(*params: tuple[str, str | int]) -> str:
-    return f"?{urlencode(params)}"
+    return urlencode(params)
+
+
+@functools.lru_cache(maxsize=256)
+def _parts_of(server: str) -> tuple[str, str, str]:
+    return urlsplit(server)[:3]
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,12 +58,15 @@ class Transport:
 
     def __init__(self, credentials: Credentials, timeout: float, user_agent: str = "kopfstand") -> None:
         self.credentials = credentials
-        self._timeout, self._twins = timeout, Twins()
+        self._timeout, self._deadlines, self._twins = timeout, Deadlines(timeout), Twins()
+        # By Accept and Content-Type, for as long as the credentials' own headers stay the same.
+        self._headers: dict[tuple[str, str | None], CIMultiDict[str]] = {}
+        self._headers_of = credentials.headers
         session = functools.partial(
             aiohttp.ClientSession,
             headers={"User-Agent": user_agent},
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_TIMEOUT),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT),
         )
         self._pool = session(connector=aiohttp.TCPConnector(limit=100))
         # Watches and the Lease: they never wait for a connection, and never make a write wait for one.
@@ -72,18 +82,7 @@ class Transport:
         """Send a request once. Raises the `ApiError` that fits any answer but a success."""
         try:
             if request.max_silence is None:
-                session = self._reserved if request.reserved else self._pool
-                self._twins.writes_in_flight += request.is_write
-                try:
-                    response = await self._open(session, request, session.timeout)
-                    data = await response.read()
-                finally:
-                    self._twins.writes_in_flight -= request.is_write
-                return Response(
-                    response.status,
-                    _decode(data, self._twins.answer if request.is_write else parse),
-                    len(data),
-                )
+                return await self._exchange(request)
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=request.max_silence)
             async with asyncio.timeout(self._timeout):
                 response = await self._open(self._reserved, request, timeout)
@@ -92,6 +91,31 @@ class Transport:
             )
         except _NETWORK_ERRORS as error:
             raise _unreachable(self.credentials.server, error) from None
+
+    async def _exchange(self, request: Request) -> Response:
+        session, twins, is_write = (
+            self._reserved if request.reserved else self._pool,
+            self._twins,
+            request.is_write,
+        )
+        async with asyncio.timeout(None) as timeout:
+            self._deadlines.add(timeout)
+            twins.writes_in_flight += is_write
+            try:
+                response = await self._open(session, request, session.timeout)
+                data = await response.read()
+            finally:
+                self._deadlines.remove(timeout)
+                twins.writes_in_flight -= is_write
+        return Response(response.status, _decode(data, twins.answer if is_write else parse), len(data))
+
+    def _headers_for(self, accept: str, content_type: str | None) -> CIMultiDict[str]:
+        if self._headers_of is not self.credentials.headers:
+            self._headers_of, self._headers = self.credentials.headers, {}
+        if not (headers := self._headers.get((accept, content_type))):
+            own = [("Accept", accept), *([("Content-Type", content_type)] if content_type else [])]
+            headers = self._headers[accept, content_type] = CIMultiDict([*own, *self._headers_of])
+        return headers
 
     async def _open(
         self, session: aiohttp.ClientSession, request: Request, timeout: aiohttp.ClientTimeout
@@ -102,10 +126,12 @@ class Transport:
             if request.method == "DELETE":
                 # With a body, the server reads its options from there alone. The query is for the audit log.
                 body = {**body, "dryRun": ["All"]}
-        headers = [("Accept", request.accept), *who.headers]
-        if body is not None:
-            headers.append(("Content-Type", request.content_type))
-        url = URL(who.server + request.path + (_query(*params.items()) if params else ""), encoded=True)
+        headers = self._headers_for(request.accept, None if body is None else request.content_type)
+        scheme, authority, prefix = _parts_of(who.server)
+        query = _query(*params.items()) if params else ""
+        url = URL.build(
+            scheme=scheme, authority=authority, path=prefix + request.path, query_string=query, encoded=True
+        )
         for _ in range(_MOST_REDIRECTS + 1):
             response = await session.request(
                 request.method,

@@ -16,6 +16,9 @@ from kopfstand.model.kinds import Key
 _OWN, _READERS, _BACKLOG = range(3)
 # The lane that goes first at each turn, so that a stream of changes cannot starve the slower two.
 _TURNS = (_BACKLOG, _OWN, _OWN, _OWN, _READERS, _OWN, _OWN, _OWN)
+# Waking the process costs more than an idle pass. So a timer of some seconds is put off to the next eighth of
+# a second, where others are due too.
+_SHORTEST_GATHERED, _GATHERING = 2.0, 0.125
 
 
 def _lane_of(cause: Cause) -> int:
@@ -103,6 +106,8 @@ class Queue:
 
     def _set_timer(self, key: Key, cause: Cause, delay: float) -> None:
         timer = self._timers.get(key)
+        if cause.trigger is Trigger.TIMER and delay >= _SHORTEST_GATHERED:
+            delay += -(self._loop.time() + delay) % _GATHERING
         if not timer or self._loop.time() + delay < timer.when():
             self.cancel_timer(key)
             # uvloop gives no TimerHandle for a delay that rounds to zero.

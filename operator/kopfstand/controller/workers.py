@@ -11,6 +11,7 @@ from kopfstand.reconcile.containment import current_pass
 
 # A turn of the loop that takes longer than this has run something that blocks.
 _SLOW_TURN = 0.1
+_QUICK_TURN, _MOST_IN_A_TURN = 0.01, 4
 
 
 class RunningPass(NamedTuple):
@@ -44,7 +45,7 @@ class Workers:
         self.limit, self._on_done = limit, on_done
         # In order of starting.
         self.running: dict[Key, RunningPass] = {}
-        self._has_room = asyncio.Event()
+        self._has_room, self._starts_left = asyncio.Event(), 0
         self._cancelled: set[Key] = set()
         # The passes that no longer count towards the limit, as they have had to wait for another cluster.
         self._aside: set[Key] = set()
@@ -70,12 +71,17 @@ class Workers:
 
     async def wait_for_room(self) -> None:
         """Return when another pass may start."""
-        # Passes start one to a turn of the loop. A run of them that never wait would otherwise starve
-        # the watches and the Lease, whose requests each take several turns.
-        before = time.monotonic()
-        await asyncio.sleep(0)
-        if time.monotonic() - before > _SLOW_TURN:
-            await asyncio.sleep(_SLOW_TURN / 2)
+        # Passes start one to a turn of the loop, or a few while turns are quick. A run of them that never
+        # wait would otherwise starve the watches and the Lease, whose requests each take several turns.
+        if self._starts_left:
+            self._starts_left -= 1
+        else:
+            before = time.monotonic()
+            await asyncio.sleep(0)
+            took = time.monotonic() - before
+            self._starts_left = (_MOST_IN_A_TURN - 1) * (took < _QUICK_TURN)
+            if took > _SLOW_TURN:
+                await asyncio.sleep(_SLOW_TURN / 2)
         while self._is_full:
             self._has_room.clear()
             await self._has_room.wait()

@@ -2,6 +2,8 @@
 
 import gc
 
+from kopfstand.host.command import own_process
+
 # Lists and watches make many containers that reference counting frees. Python's 700 has them all walked
 # first.
 _ALLOCATIONS_BETWEEN_RUNS = 20_000
@@ -12,3 +14,9 @@ def spare_what_is_imported() -> None:
     gc.freeze()
     if gc.get_threshold()[0] in (700, 2000):  # Python's defaults. Anything else is the author's choice.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_RUNS)
+
+
+# The package imports this module first. Our own imports would otherwise have the collector walk all of
+# kopf's.
+if own_process():
+    spare_what_is_imported()

@@ -23,8 +23,9 @@ from kopfstand.client.transport import Transport
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import unknown_variables, with_environment
 from kopfstand.host.collector import spare_what_is_imported
+from kopfstand.host.command import own_process
 from kopfstand.host.exit import exit_if_lingering, exit_now
-from kopfstand.host.flags import namespaces_served, own_process
+from kopfstand.host.flags import namespaces_served
 from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, require_known_kopf, stop_kopf
 from kopfstand.host.peering import configure_kopf, warn_if_unguarded
 from kopfstand.host.session import kopf_session

@@ -46,6 +46,7 @@ class Snapshot:
         "deleting",
         "finalizers",
         "found_current",
+        "found_status",
         "generation",
         "inputs",
         "key",
@@ -82,8 +83,11 @@ class Snapshot:
         )
         self.placement = placement_of(metadata) if self.claimant else None
         self.ready = _readiness(obj.get("status"))
-        # The one thing that changes: the digest of the intent that a pass has found this child to satisfy.
+        # Only these two change. They spare later passes a comparison that an earlier one has made: the digest
+        # of the intent that this child was found to satisfy, and the hash of the status that it was found to
+        # have.
         self.found_current: str | None = None
+        self.found_status: int | None = None
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})
         self.managers = pack(

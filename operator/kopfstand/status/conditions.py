@@ -1,5 +1,6 @@
 """Conditions: their limits, their timestamps and their order."""
 
+import functools
 import re
 import time
 from collections.abc import Iterable
@@ -69,7 +70,12 @@ def checked_condition(condition: Json, any_reason: bool = False) -> Json:
 
 def timestamp() -> str:
     """The present time, as Kubernetes writes it."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return _spelled(int(time.time()))
+
+
+@functools.lru_cache(maxsize=1)
+def _spelled(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
 def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[Json]:

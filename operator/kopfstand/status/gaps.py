@@ -39,6 +39,9 @@ class Gaps:
         self._expires = 0.0
         self._lock = asyncio.Lock()
 
+    def __bool__(self) -> bool:
+        return bool(self._missing)
+
     async def look_up(self, api: Api, status: Json, intent: Intent, stored: Json) -> None:
         """Read the schema, unless it was read lately or `stored` has each field that we add to `status`."""
         if time.monotonic() < self._expires or stored.get("observedGeneration") == UNOBSERVED:

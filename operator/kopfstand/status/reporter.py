@@ -24,7 +24,7 @@ from kopfstand.client.errors import Conflict, Invalid, NotFound
 from kopfstand.client.target import target_of
 from kopfstand.model.codec.convert import load, source_of
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import RECORD_FIELD, RECORD_MANAGER, checked_manager
 from kopfstand.model.resource import is_foreign, status_model_of
@@ -175,7 +175,20 @@ async def report_intent(
     reporter: StatusReporter, to: Destination, snapshot: Snapshot, intent: Intent
 ) -> Reported:
     """Make `intent` the reporter's status. Raises `NotFound` if the object is gone or was replaced."""
-    return await reporter._write(to, snapshot, intent)
+    if (mark := _mark_of(intent, reporter, snapshot)) is not None and snapshot.found_status == mark:
+        return Reported(snapshot, sent=False)
+    reported = await reporter._write(to, snapshot, intent)
+    # A gap in the schema can close with no change of the object.
+    if not reported.sent and reported.snapshot is snapshot and not reporter._memory_of(to.kind).gaps:
+        snapshot.found_status = mark
+    return reported
+
+
+def _mark_of(intent: Intent, reporter: StatusReporter, snapshot: Snapshot) -> int | None:
+    """A hash of all that decides whether this version needs a write, or None if more than the intent does."""
+    if intent.keep or intent.shape.shared or intent.shape.conditions or intent.seen is not snapshot:
+        return None
+    return hash(serialised([reporter._manager, intent.fields, intent.conditions, intent.gives_verdict]))
 
 
 async def report_record(to: Destination, onto: Snapshot, record: Json) -> Snapshot:

@@ -231,8 +231,11 @@ def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
     namespace = metadata["namespace"] = metadata.get("namespace") or owner.namespace
     if not namespace:
         raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
-    if site.hub or {"", namespace}.intersection(
-        (reach := scene.handler.reach[kind]).among([owner.namespace])
+    if site.hub:
+        return Key(namespace, name)
+    reach = scene.handler.reach[kind]
+    if (reach.beside and owner.namespace in ("", namespace)) or not reach.namespaces.isdisjoint(
+        ("", namespace)
     ):
         return Key(namespace, name)
     subject, cls = kind.describe(Key(namespace, name)), site.kinds.owns[kind]
@@ -252,7 +255,7 @@ def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
 def declared_kind(obj: Any, body: Json, handler: Handler, site: Site) -> Kind:
     """The kind in `owns=` that an object is of. Raises `UsageError`, naming the fix, if there is none."""
     for kind in site.kinds.owns:
-        if (kind.api_version, kind.name) == (body.get("apiVersion"), body.get("kind")):
+        if kind.name == body.get("kind") and kind.api_version == body.get("apiVersion"):
             return kind
     if not body.get("apiVersion") or not body.get("kind"):
         raise UsageError(
