@@ -136,6 +136,9 @@ async def test_a_certificate_is_stated_once_its_kind_is_installed(sandbox, start
     await sandbox.install(crd_of(Certificate))
     certificate = await sandbox.wait(Certificate(metadata={"name": "shop"}))
     assert certificate.spec["dnsNames"] == ["shop.example.com"]
+    await sandbox.not_ready(domain, "CertificateNotReady")
+    issued = {"conditions": [{"type": "Ready", "status": "True", "reason": "Issued"}]}
+    await sandbox.client.patch(certificate, {"status": issued}, subresource="status")
     await sandbox.ready(domain)
 
 

@@ -140,9 +140,8 @@ def test_each_declaration_and_each_member_of_the_context_has_an_example():
 def test_links_in_the_docs_lead_somewhere():
     for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            headings = re.findall(
-                "^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE
-            )
+            text = (page.parent / file if file else page).read_bytes().decode(errors="replace")
+            headings = re.findall("^#+ (.*)", text, re.MULTILINE)
             assert anchor in [
                 "",
                 *(re.sub(r"[^\w ]", "", text).lower().replace(" ", "-") for text in headings),

@@ -114,7 +114,7 @@ class Children:
 
     def _inhabited(self) -> list[Inventory]:
         """The homes in which the owner can have children. The record is the inventory of all but one."""
-        if self._scene.recorder.current.has_children:
+        if self._scene.handler.remote.owns or self._scene.recorder.current.has_children:
             return self._homes
         return [self._cluster] if self._scene.handler.owns else []
 

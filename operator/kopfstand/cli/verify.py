@@ -121,11 +121,11 @@ class _Arguments(NamedTuple):
         )
         if not samples:
             raise UsageError("name at least one SAMPLE after the operator's FILE")
+        operator = load_source(files, self.modules).operator() if self.command is None else None
         steps, setup = (
             [objects_in(Path(path)) for path in samples],
             [obj for path in self.setup for obj in objects_in(Path(path))],
         )
-        operator = load_source(files, self.modules).operator() if self.command is None else None
         usual = _BUDGET if operator else _BUDGET_OF_A_COMMAND
         observe = _function_named(self.observe) if self.observe else None
         options = Options(

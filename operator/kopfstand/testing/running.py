@@ -54,8 +54,8 @@ class Running:
         self.listeners: list[Callable[[PassResult], None]] = []
         # Counts the passes that were more than an idle tick of a timer.
         self._passes = 0
-        # By object and field manager, the error that has failed the last pass.
-        self.exceptions: dict[tuple[Kind, Key], dict[str, BaseException]] = {}
+        # By object and field manager, the class of the error that has failed the last pass.
+        self.exceptions: dict[tuple[Kind, Key], dict[str, type[BaseException]]] = {}
         # Given the name of a Secret, returns the kubeconfig to use in place of its own.
         self.kubeconfigs: StandIn | None = None
         # For each object and field manager, what its last pass ran into.
@@ -159,7 +159,7 @@ class Running:
         errors.pop(handler.field_manager, None)
         (exceptions := self.exceptions.setdefault(identity, {})).pop(handler.field_manager, None)
         if outcome and outcome.error:
-            exceptions[handler.field_manager] = outcome.error
+            exceptions[handler.field_manager] = type(outcome.error)
         if outcome and outcome.state is not State.READY:
             detail = (
                 "".join(traceback.format_exception(outcome.raised)) if outcome.raised else outcome.message

@@ -243,12 +243,17 @@ class Sandbox:
         finishes the deletion of a StatefulSet that is being recreated, as the garbage collector would.
         """
         api = api_of(self.client)
-        for kind in WORKLOADS:
-            async for items, _ in api.pages(Scope(kind, self.namespace)):
-                for item in items:
-                    await make_ready(api, kind, item)
-                    if "orphan" in item["metadata"].get("finalizers", ()):
-                        await finish_deleting(api, kind, item)
+        # All are listed first. A Job that the operator starts once a Deployment is ready is for a later call.
+        present = [
+            (kind, item)
+            for kind in WORKLOADS
+            async for items, _ in api.pages(Scope(kind, self.namespace))
+            for item in items
+        ]
+        for kind, item in present:
+            await make_ready(api, kind, item)
+            if "orphan" in item["metadata"].get("finalizers", ()):
+                await finish_deleting(api, kind, item)
 
     async def finish_step(
         self, obj: Any, step: str, *, failed: bool = False, timeout: float = TIMEOUT

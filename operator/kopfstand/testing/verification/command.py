@@ -152,7 +152,7 @@ class Command:
         lines = self._log.read_text(errors="replace").splitlines()[-12:]
         return "\n".join(["Its output ends:", *lines]) if lines else "It has printed nothing."
 
-    def exception_of(self, identity: Identity) -> BaseException | None:
+    def exception_of(self, identity: Identity) -> type[BaseException] | None:
         """That cannot be known."""
         return None
 

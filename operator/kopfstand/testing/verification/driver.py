@@ -71,5 +71,5 @@ class Driver(Protocol):
     def errors_of(self, identity: Identity) -> str:
         """What is known of why an object is not as it should be."""
 
-    def exception_of(self, identity: Identity) -> BaseException | None:
-        """The error that has failed the last pass on an object, if that is known."""
+    def exception_of(self, identity: Identity) -> type[BaseException] | None:
+        """The class of the error that has failed the last pass on an object, if that is known."""

@@ -94,7 +94,7 @@ class InProcess:
         """What its last passes ran into."""
         return self._running.errors_of(identity.kind, identity.key)
 
-    def exception_of(self, identity: Identity) -> BaseException | None:
+    def exception_of(self, identity: Identity) -> type[BaseException] | None:
         """The error of any of its handlers."""
         return next(iter(self._running.exceptions.get((identity.kind, identity.key), {}).values()), None)
 

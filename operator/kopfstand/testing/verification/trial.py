@@ -55,7 +55,7 @@ class Trial:
         self.waypoints: list[State] = []
         # Why the object was not Ready at the end, if it was not, and the error of its last pass.
         self.unready = ""
-        self.exception: BaseException | None = None
+        self.exception: type[BaseException] | None = None
         self._is_running, self._first_write, self._view = False, 0, View()
         if disturbance.action == "stale":
             self._view = View(lambda kind: (kind == self._subject.kind) == (disturbance.at == 1))
@@ -155,9 +155,9 @@ class Trial:
             self._driver.exception_of(self._subject),
         )
         if self._disturbance.action == "break":
-            if self.exception and not isinstance(self.exception, ApiError | OSError):
+            if self.exception and not issubclass(self.exception, ApiError | OSError):
                 advice = "To report a failure, raise Stalled or call ctx.not_ready."
-                text = f"has a pass that dies of {type(self.exception).__name__}. {advice}\n{self.unready}"
+                text = f"has a pass that dies of {self.exception.__name__}. {advice}\n{self.unready}"
                 self.faults.append(Difference(self.world.name_of(self._subject), text))
         elif self._baseline:
             self.faults += self._baseline.differences(self.state, self._disturbance.action)
