@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from urllib.parse import quote
 
 import pytest
@@ -10,7 +9,7 @@ import yaml
 
 from kopfstand.cli.loading import load_source
 from kopfstand.controlplane.binaries import fetched
-from kopfstand.controlplane.plane import serving_certificate
+from kopfstand.controlplane.plane import copy_serving_certificate
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import until
 from kopfstand.testing.install import install_webhooks
@@ -117,8 +116,7 @@ async def test_every_query_of_the_dashboard_has_data(box, spoke, kopf_run, spawn
     assert len(queries) == len(yaml.safe_load((chart / "monitoring/panels.yaml").read_text())["panels"])
 
     port, webhook, prometheus = free_ports(3)
-    for source, name in zip(serving_certificate(box.cluster), ("tls.crt", "tls.key"), strict=True):
-        shutil.copy(source, tmp_path / name)
+    copy_serving_certificate(box.cluster, tmp_path)
     ports = {"http_port": port, "webhook_port": webhook, "webhook_cert_dir": tmp_path}
     kopf_run(
         "-n",

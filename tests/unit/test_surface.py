@@ -21,19 +21,6 @@ from tests.support.docs import ENTRIES, EXAMPLES
 from tests.support.process import ROOT
 from tools import api_page
 
-# The framework makes these, so their constructors are not public.
-GIVEN = {
-    "Admission",
-    "BackgroundContext",
-    "Context",
-    "ExternalContext",
-    "Index",
-    "Lifespan",
-    "RemoteCluster",
-    "Result",
-    "Run",
-    "Sandbox",
-}
 VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
 
 
@@ -52,7 +39,7 @@ def described(name, value):
     ours = [base for base in value.__mro__ if base.__module__.startswith("kopfstand")]
     made = (
         any("__init__" in vars(base) for base in ours)
-        and name not in GIVEN
+        and name not in api_page.GIVEN
         and not issubclass(value, BaseModel)
     )
     yield name + (parameters(value.__init__) if made else "")

@@ -93,11 +93,8 @@ class Transport:
             raise _unreachable(self.credentials.server, error) from None
 
     async def _exchange(self, request: Request) -> Response:
-        session, twins, is_write = (
-            self._reserved if request.reserved else self._pool,
-            self._twins,
-            request.is_write,
-        )
+        session = self._reserved if request.reserved else self._pool
+        twins, is_write = self._twins, request.is_write
         async with asyncio.timeout(None) as timeout:
             self._deadlines.add(timeout)
             twins.writes_in_flight += is_write

@@ -193,6 +193,19 @@ def serving_certificate(plane: ControlPlane) -> tuple[Path, Path]:
     return plane._certificate, plane._key
 
 
+def copy_serving_certificate(plane: ControlPlane, folder: Path) -> Path:
+    """Put that pair into `folder` as the webhook server expects it, and return the certificate's path."""
+    shutil.copy(plane._key, folder / "tls.key")
+    return Path(shutil.copy(plane._certificate, folder / "tls.crt"))
+
+
+def operator_environment(plane: ControlPlane, kubeconfig: Path) -> dict[str, str]:
+    """The environment of an operator's process that must use `kubeconfig`, and no other cluster."""
+    # Inside a pod, a client could prefer that cluster to the kubeconfig.
+    inherited = {k: v for k, v in plane.environment().items() if not k.startswith("KUBERNETES_SERVICE_")}
+    return inherited | {"KUBECONFIG": str(kubeconfig)}
+
+
 def kubeconfig_for(cluster: Json, user: Json, namespace: str) -> str:
     """The text of a kubeconfig with one context."""
     context = {"cluster": "kopfstand", "user": "kopfstand", "namespace": namespace}

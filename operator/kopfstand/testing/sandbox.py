@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import shutil
 import tempfile
 import uuid
 import warnings
@@ -18,7 +17,7 @@ from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import Conflict, NotFound, Unavailable
 from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
-from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.controlplane.plane import ControlPlane, copy_serving_certificate, kubeconfig_for
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
@@ -159,9 +158,7 @@ class Sandbox:
         if not isinstance(self.cluster, ControlPlane) or not (admission or declared.converters):
             await self.install(*map(stored_only, crds))
             return {}
-        (certificate, key), port = serving_certificate(self.cluster), free_ports(1)[0]
-        shutil.copy(certificate, self._folder / "tls.crt")
-        shutil.copy(key, self._folder / "tls.key")
+        certificate, port = copy_serving_certificate(self.cluster, self._folder), free_ports(1)[0]
         await self.install(*(converting_at(crd, port, certificate) for crd in crds))
         if admission:
             self._leftovers += await install_webhooks(

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +12,7 @@ from collections.abc import Sequence
 
 from kopfstand.cli.dev.screen import Screen
 from kopfstand.cli.dev.worker import Task
-from kopfstand.controlplane.plane import ControlPlane, serving_certificate
+from kopfstand.controlplane.plane import ControlPlane, copy_serving_certificate, operator_environment
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
@@ -89,18 +88,10 @@ class Reloader:
     def __init__(
         self, plane: ControlPlane, files: Sequence[str], modules: Sequence[str], screen: Screen
     ) -> None:
-        (certificate, key), folder, [port] = (
-            serving_certificate(plane),
-            plane.kubeconfig.parent,
-            free_ports(1),
-        )
-        shutil.copy(certificate, folder / "tls.crt")
-        shutil.copy(key, folder / "tls.key")
+        folder, [port] = plane.kubeconfig.parent, free_ports(1)
+        certificate = copy_serving_certificate(plane, folder)
         self._task = Task(list(files), list(modules), str(plane.kubeconfig), port, str(certificate))
-        # Inside a pod, the operator could prefer that cluster to the kubeconfig.
-        inherited = {k: v for k, v in plane.environment().items() if not k.startswith("KUBERNETES_SERVICE_")}
-        self._environment = inherited | {
-            "KUBECONFIG": str(folder / "operator.kubeconfig"),
+        self._environment = operator_environment(plane, folder / "operator.kubeconfig") | {
             "KOPFSTAND_BIND_ADDRESS": "127.0.0.1",
             "KOPFSTAND_WEBHOOK_PORT": str(port),
             "KOPFSTAND_WEBHOOK_CERT_DIR": str(folder),

@@ -19,7 +19,12 @@ from kopfstand.client.deleting import delete
 from kopfstand.client.errors import ApiError
 from kopfstand.client.target import Target
 from kopfstand.controlplane.cluster import connection_of, user_of
-from kopfstand.controlplane.plane import ControlPlane, kubeconfig_for, serving_certificate
+from kopfstand.controlplane.plane import (
+    ControlPlane,
+    kubeconfig_for,
+    operator_environment,
+    serving_certificate,
+)
 from kopfstand.controlplane.processes import Server, kill_all_with
 from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.errors import UsageError
@@ -167,14 +172,8 @@ async def driving(
         kubeconfig.write_text(
             kubeconfig_for(connection_of(plane) | {"server": proxy.url}, user_of(plane), HOME)
         )
-        # Inside a pod, a client would prefer that cluster to the kubeconfig.
-        environment = {
-            k: v for k, v in plane.environment().items() if not k.startswith("KUBERNETES_SERVICE_")
-        }
-        environment |= {
-            "KUBECONFIG": str(kubeconfig),
-            "PATH": f"{environment['PATH']}:{Path(sys.executable).parent}",
-        }
+        environment = operator_environment(plane, kubeconfig)
+        environment["PATH"] += f":{Path(sys.executable).parent}"
         driver = Command(command, waits, crds, admin, proxy, environment)
         try:
             yield driver
