@@ -11,7 +11,7 @@ from kopfstand.testing import until
 from tests.support.audit import events
 from tests.support.process import BIN
 from tests.support.stored import stored, stored_operator
-from tests.support.widgets import Widget, verdict, widget
+from tests.support.widgets import Widget, saying, verdict, widget
 from tests.support.workloads import job
 
 CHILD = V1ConfigMap(metadata={"name": "w"})
@@ -278,7 +278,7 @@ async def test_cleanup_that_needs_a_job_in_a_dying_namespace_says_so_and_names_a
             await box.client.patch(held, {"metadata": {"finalizers": ["example.com/hold"]}})
     await box.client.delete(await box.client.get("namespaces", box.namespace))
     # The ConfigMap may go before its owner is marked, and then the reconciler gives the same reason first.
-    await box.wait(obj, lambda live: "cleanup cannot finish" in verdict(live))
+    await box.wait(obj, saying("cleanup cannot finish"))
     message = verdict(await box.not_ready(obj, "NamespaceTerminating"))
     _, *arguments = shlex.split(message.split("`")[1])
     box.cluster.run(BIN / "kopfstand", *arguments, "--yes")

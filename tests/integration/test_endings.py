@@ -8,7 +8,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Deployment
 from kopfstand import Operator, Paused, Stalled, to_dict
 from kopfstand.testing import until
 from tests.support.audit import events
-from tests.support.widgets import Widget, WidgetStatus, conditions, stated, verdict, widget
+from tests.support.widgets import Widget, WidgetStatus, conditions, saying, stated, widget
 from tests.support.workloads import roll_out, workload
 
 
@@ -49,7 +49,7 @@ async def test_a_normal_rollout_posts_no_warning_and_a_failed_one_stalls(box):
     for size in (2, 3):
         obj = await box.not_ready(await box.apply(widget(size=size)), "DeploymentNotReady")
         await roll_out(box, "w", ready=1)
-        await box.wait(obj, lambda live: f"Deployment {box.namespace}/w is not ready: 1 of" in verdict(live))
+        await box.wait(obj, saying(f"Deployment {box.namespace}/w is not ready: 1 of"))
         await roll_out(box, "w")
         assert (await box.ready(obj)).status.on
     assert await events(box) == []

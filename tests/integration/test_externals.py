@@ -17,7 +17,7 @@ from kopfstand.testing import call
 from tests.support.audit import events
 from tests.support.cloud import Cloud, stating
 from tests.support.process import QUICK, kopfstand, script
-from tests.support.widgets import Widget, conditions, verdict, widget
+from tests.support.widgets import Widget, conditions, saying, verdict, widget
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ async def test_a_deletion_that_fails_or_takes_long_is_shown_and_not_forgotten(bo
 
     await box.run(stating(Thing))
     await box.client.delete(obj := await box.ready(await box.apply(widget(names=["a"]))))
-    await box.wait(obj, lambda live: "delete of Thing a failed with ConnectionError" in verdict(live))
+    await box.wait(obj, saying("delete of Thing a failed with ConnectionError"))
     behaviour.clear()
     await box.not_ready(obj, "ExternalDeleting")
     assert await recorded(box) == ["a"]
@@ -128,7 +128,7 @@ async def test_one_whose_class_a_release_has_dropped_stalls_its_owner(box, cloud
     await box.run(without)
     assert "Thing a" in verdict(await box.not_ready(obj, "ExternalClassMissing"))
     await box.client.delete(obj)
-    await box.wait(obj, lambda live: "kopfstand release" in verdict(live))
+    await box.wait(obj, saying("kopfstand release"))
     await box.run(stating(cloud.external()))
     await box.gone(obj)
     assert cloud.things == {}

@@ -18,7 +18,7 @@ from tests.support import pages
 from tests.support.admission import mutating
 from tests.support.audit import events
 from tests.support.process import kopfstand
-from tests.support.widgets import Widget, WidgetSpec, fresh_group, verdict, widget
+from tests.support.widgets import Widget, WidgetSpec, fresh_group, saying, verdict, widget
 from tests.support.workloads import workload
 
 STAMPS = itertools.count()
@@ -221,9 +221,7 @@ async def test_the_cause_of_missing_pods_is_passed_on(collected, start_controlle
     quota = await box.apply(k8s.V1ResourceQuota(metadata={"name": "team"}, spec={"hard": {"pods": "0"}}))
     await box.wait(quota, lambda live: live.status and live.status.used, 90)
     await box.run(stating(k8s.V1Deployment, lambda _: workload(), waits=True))
-    await box.wait(
-        await box.apply(widget()), lambda live: live.status and "exceeded quota" in verdict(live), 60
-    )
+    await box.wait(await box.apply(widget()), saying("exceeded quota"), 60)
 
 
 @pytest.mark.parametrize("is_selector_marked", [False, True])

@@ -10,7 +10,7 @@ from kopfstand.testing import until
 from tests.support import shops
 from tests.support.audit import events
 from tests.support.process import kopfstand, script
-from tests.support.widgets import Widget, conditions, verdict, widget
+from tests.support.widgets import Widget, conditions, saying, widget
 from tests.support.workloads import claim
 
 KOPF = "kopf.zalando.org/KopfFinalizerMarker"
@@ -134,7 +134,7 @@ async def test_without_replaces_a_stuck_object_names_the_finalizer(box, inherite
         await box.client.patch(inherited, {"metadata": {"finalizers": [KOPF]}})
     await box.client.delete(inherited)
     await box.restart()
-    await box.wait(inherited, lambda live: live.status and KOPF in verdict(live))
+    await box.wait(inherited, saying(KOPF))
 
 
 async def test_a_predecessor_that_still_runs_is_not_fought(box, inherited, tmp_path):

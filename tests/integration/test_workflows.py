@@ -17,7 +17,16 @@ from tests.support import databases
 from tests.support.audit import events, writes
 from tests.support.databases import database, provide
 from tests.support.process import QUICK, kopfstand
-from tests.support.widgets import Widget, WidgetSpec, WidgetStatus, fresh_group, variant, verdict, widget
+from tests.support.widgets import (
+    Widget,
+    WidgetSpec,
+    WidgetStatus,
+    fresh_group,
+    saying,
+    variant,
+    verdict,
+    widget,
+)
 from tests.support.workloads import job
 
 
@@ -66,7 +75,7 @@ async def at_the_migration(sandbox):
     db = await sandbox.apply(database("2"))
     await sandbox.finish_step(db, "backup")
     await roll_out(sandbox)
-    await sandbox.wait(db, lambda live: "step migrate" in verdict(live))
+    await sandbox.wait(db, saying("step migrate"))
     return db
 
 
@@ -116,7 +125,7 @@ async def test_a_change_in_mid_run_waits_until_what_was_reached_has_been_stated(
     await at_the_migration(sandbox)
     db = await sandbox.apply(database("3"))
     await sandbox.finish_step(db, "migrate")
-    await sandbox.wait(db, lambda live: "step backup" in verdict(live))
+    await sandbox.wait(db, saying("step backup"))
     assert await server_of(sandbox) == ("db:2", 1)
     await sandbox.finish_step(db, "backup")
     jobs = await sandbox.client.list(V1Job, sandbox.namespace)
@@ -309,7 +318,7 @@ def returning(value):
 )
 async def test_bad_use_is_named_in_the_status(box, flow, input, words):
     await box.run(running(flow, lambda _: input))
-    obj = await box.wait(await box.apply(widget()), lambda live: live.status and words in verdict(live))
+    obj = await box.wait(await box.apply(widget()), saying(words))
     assert await steps_with_jobs(box) == [] and "hunter2" not in str(await record_of(box, obj))
 
 

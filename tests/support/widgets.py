@@ -87,3 +87,11 @@ def conditions(obj):
 def verdict(obj):
     """The message of the Ready condition."""
     return obj.status.condition("Ready").message
+
+
+def saying(words):
+    """A check for `Sandbox.wait`: the Ready condition is there, and has these words.
+
+    A status can exist without it, since the record is written before the verdict.
+    """
+    return lambda live: "Ready" in conditions(live) and words in verdict(live)
