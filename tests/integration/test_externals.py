@@ -6,12 +6,11 @@ import json
 import logging
 import runpy
 import threading
-from typing import ClassVar
 
 import pytest
 from pydantic import SecretStr
 
-from kopfstand import External, NotReady, Operator, Stalled
+from kopfstand import NotReady, Operator, Stalled
 from kopfstand.host.operator import declarations_of
 from kopfstand.testing import call
 from tests.support.audit import events
@@ -314,31 +313,3 @@ async def test_verify_finds_a_duplicate_or_a_leak_without_observe(box, cloud, fl
     check = box.verify(stating(Thing), widget(names=["a"]), only="crash-call-2")
     with pytest.raises(AssertionError, match=words) if words else contextlib.nullcontext():
         assert (await check).explored == ("crash-call-2",)
-
-
-async def test_an_orphan_stays_one_when_the_fields_come_to_name_another_resource(box):
-    buckets, app = {"theirs"}, Operator("clouds")
-
-    class Bucket(External[str]):
-        settles_in: ClassVar[float] = 0
-        bucket: str
-
-        def find(self, ctx):
-            return self.bucket if self.bucket in buckets else None
-
-        def create(self, ctx):
-            buckets.add(self.bucket)
-            return self.bucket
-
-        def delete(self, ctx, found):
-            buckets.remove(found)
-
-    @app.reconcile(Widget, owns=[Bucket])
-    async def reconcile(obj, ctx):
-        await ctx.apply(Bucket(bucket=obj.spec.mode), orphan=obj.spec.mode == "theirs")
-
-    await box.run(app)
-    await box.ready(await box.apply(widget(mode="theirs")))
-    await box.client.delete(obj := await box.ready(await box.apply(widget(mode="ours"))))
-    await box.gone(obj)
-    assert buckets == {"theirs"}

@@ -89,7 +89,7 @@ def _external(entry: ExternalEntry) -> Json:
         "name": entry.name,
         "fields": orjson.loads(entry.fields),
         "state": "being deleted" if entry.deletion else "superseded" if entry.superseded else state,
-        "keep": entry.keep,
+        "keep": entry.keep or entry.doubtful,
         "orphan": entry.orphan,
         "failure": entry.failure and entry.failure.message,
     }

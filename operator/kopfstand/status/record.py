@@ -113,6 +113,8 @@ class ExternalEntry(_Part):
     deletion: Literal["asked", "accepted"] | None = None
     # It is not 0 if changed fields have come to name another resource. It tells such entries apart.
     superseded: int = 0
+    # Whether such an entry may stand for the same resource as the one that is stated.
+    doubtful: bool = False
     failure: Failure | None = None
 
     @property

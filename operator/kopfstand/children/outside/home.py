@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.intent import Options
+from kopfstand.children.outside.earlier import Earlier
 from kopfstand.children.outside.external import ExternalResource, fields_of
 from kopfstand.children.outside.unknown import UNKNOWN
 from kopfstand.declarations.external import External, overrides
@@ -39,7 +40,7 @@ class RecordedChild(NamedTuple):
             "/".join(map(str, entry.identity)),
             str(entry),
             is_stated=is_stated,
-            is_kept=entry.keep and entry.deletion != "accepted",
+            is_kept=(entry.keep or entry.doubtful) and entry.deletion != "accepted",
             is_orphan=entry.orphan and entry.deletion != "accepted",
             data="it is outside the cluster" if holds_data else None,
         )
@@ -199,10 +200,13 @@ class OutsideHome:
             # Like an object that is terminating, it cannot be called back. It is made anew once it has gone.
             await resource.delete()
         doubt, found = resource.doubt(), await resource.find(obj)
+        earlier = Earlier(scene, resource, wanted)
         if resource.entry.fields != wanted.fields:
-            found = await self._tell_from_earlier(resource, obj, wanted, found)
+            can_change = overrides(obj, "update") or overrides(obj, "differs")
+            found = await earlier.tell_apart(obj, found, can_change and options.update != "never")
             await resource.store(keep=wanted.keep, orphan=wanted.orphan)
             doubt = doubt if resource.entry.attempted else 0
+        await earlier.follow_orphan()
         if found is not None:
             return await self._update(resource, obj, found, options)
         if doubt:
@@ -229,31 +233,3 @@ class OutsideHome:
             return found
         journal.externals.append(ExternalChange(entry, entry.fields, fields))
         return found if self._scene.is_dry_run else await resource.update(obj, found)
-
-    async def _tell_from_earlier(
-        self, resource: ExternalResource, obj: External[Any], wanted: ExternalEntry, found: Any
-    ) -> Any:
-        """Keep track of the recorded resource, if the changed fields name another. Return what they find."""
-        recorder, entry = self._scene.recorder, resource.entry
-        earlier = [
-            each
-            for each in recorder.current.externals
-            if each.superseded and each.identity[:2] == entry.identity[:2]
-        ]
-        set_aside = entry.but(superseded=max((each.superseded for each in earlier), default=0) + 1)
-        if found is None:
-            # The second `find` is for a resource that has shown only between the first two.
-            if await resource.find() is None or (found := await resource.find(obj)) is not None:
-                return found
-            await recorder.change(lambda record: record.with_externals(set_aside, wanted))
-            resource.entry = wanted
-        elif same := next((each for each in earlier if each.fields == wanted.fields), None):
-            back = same.but(superseded=0, keep=wanted.keep, orphan=wanted.orphan)
-            await recorder.change(
-                lambda record: record.without_external(same).with_externals(set_aside, back)
-            )
-            resource.entry = back
-        elif doubtful := [each.but(keep=True) for each in earlier if not each.keep]:
-            # Any of them may be the very resource that is stated now, so they stay until their owner goes.
-            await recorder.change(lambda record: record.with_externals(*doubtful, set_aside.but(keep=True)))
-        return found
