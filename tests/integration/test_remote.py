@@ -6,9 +6,9 @@ import json
 
 import pytest
 from aiohttp import web
-from kubernetes_asyncio.client import V1ConfigMap, V1Secret
+from kubernetes_asyncio.client import V1ConfigMap, V1Secret, V1ServiceAccount
 
-from kopfstand import ApiError, NotReady, Operator, Remote
+from kopfstand import ApiError, NotReady, Only, Operator, Remote
 from kopfstand.host.operator import declarations_of
 from kopfstand.testing import call, until
 from kopfstand.testing.sandbox import opened
@@ -297,3 +297,28 @@ async def test_why_plan_and_call_show_them(box, spoke, tmp_path):
     given = {"spoke": [V1ConfigMap(metadata={"name": "a"})]}
     result = await call(app, declarations_of(app).handlers[0].function, changed, clusters=given)
     assert [each.metadata.name for each in (*result.remote["spoke"], *result.deleted)] == ["b", "a"]
+
+
+@pytest.mark.parametrize("is_there_before", [True, False])
+@pytest.mark.parametrize(("limit", "sizes"), [("MAX_ANSWER", [250_000]), ("MAX_WATCHED", [60_000] * 3)])
+async def test_a_cluster_that_sends_too_much_is_refused_until_it_sends_less(
+    box, spoke, monkeypatch, limit, sizes, is_there_before
+):
+    monkeypatch.setattr(f"kopfstand.cache.remote.{limit}", 150_000)
+
+    @(app := Operator("reader")).reconcile(
+        Widget, reads=[Remote(Only(V1ServiceAccount, labels={"big": "yes"}))]
+    )
+    async def reconcile(obj, ctx):
+        return WidgetStatus(size=len(await (await ctx.cluster("spoke")).list(V1ServiceAccount)))
+
+    await box.run(app)
+    if not is_there_before:
+        await box.ready(await box.apply(widget()))
+    big = []
+    for number, size in enumerate(sizes):
+        metadata = {"name": f"a{number}", "labels": {"big": "yes"}, "annotations": {"text": "x" * size}}
+        big.append(await spoke.apply(V1ServiceAccount(metadata=metadata)))
+    obj = await box.not_ready(await box.apply(widget()), "ClusterTooLarge")
+    await spoke.client.delete(big[0])
+    assert (await box.ready(obj)).status.size == len(sizes) - 1

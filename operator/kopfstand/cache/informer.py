@@ -15,11 +15,12 @@ import logging
 import math
 import time
 
+from kopfstand.cache.allowance import Allowance
 from kopfstand.cache.partition import Partition, Sync
 from kopfstand.cache.store import Store
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.backoff import backoff
-from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, Unavailable, is_outage
+from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, TooMuch, Unavailable, is_outage
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.kinds import Key, key_of
@@ -49,13 +50,14 @@ class Informer:
         settings: Settings,
         outages: OutageLog,
         cluster: str = "",
+        allowance: Allowance | None = None,
     ) -> None:
         """`cluster` is how messages name the server, if it is not the operator's own."""
         self.store, self.partition, self.api, self.is_remote = store, partition, api, bool(cluster)
         namespace = partition.namespace
         self.scope = Scope(store.kind, namespace, store.selector.text, store.fields.text, store.metadata_only)
         self.subject = " in ".join(filter(None, (store.kind.resource, namespace, cluster)))
-        self._settings, self._outages = settings, outages
+        self._settings, self._outages, self._allowance = settings, outages, allowance
         # The class and the code of the last error. The error itself would keep its frames alive.
         self.last_error: tuple[type[ApiError], int] = Unavailable, 0
         # Set once its first list has arrived or failed, or it was stopped before that.
@@ -153,9 +155,13 @@ class Informer:
             await self.api.require_as_declared(store.kind)
         store.before_list(partition)
         snapshots, version = [], "0"
+        if self._allowance:
+            self._allowance.begin_list()
         async for items, version in self.api.pages(self.scope):  # noqa: B007
             self._expect_progress()
             page = [store.snapshot_of(item) for item in items]
+            if self._allowance:
+                self._allowance.check(page)
             store.on_page(partition, page)
             snapshots += page
         if store.is_read and is_custom(store.kind):
@@ -184,6 +190,8 @@ class Informer:
                         self._on_open()
                     for event in events:
                         self.store.on_event(partition, event["type"], event["object"])
+                    if self._allowance:
+                        self._allowance.check()
                     if events or time.monotonic() - self._opened > _REOPEN_AFTER:
                         self._failures = 0
             self._ended_early = time.monotonic() - self._opened < round(seconds) - 0.5
@@ -212,16 +220,22 @@ class Informer:
             log.info("Passes that need %s will wait: %s", self.subject, error)
         if isinstance(error, NoSuchKind):
             # A CRD that was deleted has taken its objects, and their history, with it.
-            self._must_list = True
-            store.before_list(partition)
-            store.on_list(partition, [], 0)
+            self._drop_objects()
             store.set_sync(partition, Sync.ABSENT)
+        elif isinstance(error, TooMuch):
+            store.set_sync(partition, Sync.FAILED)
+            self._drop_objects()
         elif isinstance(error, Forbidden):
             self._set_failing(Sync.DENIED)
         else:
             # Listing is the last thing that a server which answers 429 needs.
             self._must_list |= never_opened and isinstance(error, Unavailable) and error.code != 429
             self._set_failing(Sync.FAILED if self._failures >= _PATIENCE else partition.sync)
+
+    def _drop_objects(self) -> None:
+        self._must_list = True
+        self.store.before_list(self.partition)
+        self.store.on_list(self.partition, [], 0)
 
     def _set_failing(self, without_list: Sync) -> None:
         self.store.set_sync(self.partition, Sync.STALE if self.partition.sync.has_list else without_list)

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from kopfstand.cache.allowance import Allowance
 from kopfstand.cache.bodies import Bodies
 from kopfstand.cache.cache import is_bulky, take_echo
 from kopfstand.cache.facets import By
@@ -30,6 +31,8 @@ from kopfstand.model.kinds import HUB_NAMESPACE, NAMESPACE, Key, Kind
 from kopfstand.model.names import digest
 from kopfstand.telemetry.outages import OutageLog
 
+# In bytes. One answer has room for the first page of a list of the largest objects that etcd takes.
+MAX_ANSWER, MAX_WATCHED = 48 << 20, 64 << 20
 _LONGEST_REQUEST = 10.0
 # A watch that has been broken for less than this is waited for, since most come back at once.
 _BLIP = 2.0
@@ -144,7 +147,7 @@ class Connections:
         if (identity := digest(kubeconfig, 64)) not in self._open:
             await (credentials := TenantCredentials()).load(kubeconfig)
             timeout = min(self._settings.request_timeout, _LONGEST_REQUEST)
-            transport = Transport(credentials, timeout, f"kopfstand/{self._operator.slug}")
+            transport = Transport(credentials, timeout, f"kopfstand/{self._operator.slug}", MAX_ANSWER)
             self._open[identity] = Connection(identity, Api(transport, [_naming(secret.name), *self._links]))
         return self._hold(user, Use(secret, self._open[identity]))
 
@@ -156,7 +159,13 @@ class Connections:
             store, cluster = self._store_for(wanted), f"the cluster of the Secret {'/'.join(use.secret)}"
             partition = store.add_partition(wanted.namespace)
             informer = Informer(
-                connection.watch_api, store, partition, self._settings, self._outages, cluster
+                connection.watch_api,
+                store,
+                partition,
+                self._settings,
+                self._outages,
+                cluster,
+                Allowance(store, MAX_WATCHED),
             )
             connection.watches[wanted] = RemoteWatch(informer)
         self._hold(user, use)

@@ -43,6 +43,10 @@ class Unavailable(ApiError):
     """The server could not be reached, did not answer in time, or answered with 429 or 5xx."""
 
 
+class TooMuch(Unavailable):
+    """A server that a tenant has chosen sends more than we take from it."""
+
+
 class Forbidden(ApiError):
     """The server refused our credentials (401) or their rights (403). Either may be put right."""
 

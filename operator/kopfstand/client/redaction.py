@@ -177,6 +177,7 @@ _SORTS = {
     "NotFound": "lacks the object, or its namespace",
     "NoSuchKind": "lacks the kind",
     "Unavailable": "cannot be reached, or does not answer in time",
+    "TooMuch": "sends more than the operator takes from another cluster",
     "Invalid": "calls the object invalid",
 }
 

@@ -16,7 +16,7 @@ from yarl import URL
 from kopfstand.client.chain import Request, Response
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.deadlines import Deadlines
-from kopfstand.client.errors import Unavailable, error_for
+from kopfstand.client.errors import TooMuch, Unavailable, error_for
 from kopfstand.client.twins import Twins
 from kopfstand.model.codec.depth import parse
 from kopfstand.model.json import Json, serialised
@@ -56,8 +56,15 @@ def _warn_once(warning: str) -> None:
 class Transport:
     """The connections to one API server."""
 
-    def __init__(self, credentials: Credentials, timeout: float, user_agent: str = "kopfstand") -> None:
-        self.credentials = credentials
+    def __init__(
+        self,
+        credentials: Credentials,
+        timeout: float,
+        user_agent: str = "kopfstand",
+        largest_answer: int | None = None,
+    ) -> None:
+        """An answer or an event of more than `largest_answer` bytes raises `TooMuch`."""
+        self.credentials, self._largest = credentials, largest_answer
         self._timeout, self._deadlines, self._twins = timeout, Deadlines(timeout), Twins()
         # By Accept and Content-Type, for as long as the credentials' own headers stay the same.
         self._headers: dict[tuple[str, str | None], CIMultiDict[str]] = {}
@@ -87,7 +94,9 @@ class Transport:
             async with asyncio.timeout(self._timeout):
                 response = await self._open(self._reserved, request, timeout)
             return Response(
-                response.status, {}, events=_JsonLines(response, self.credentials.server, self._twins)
+                response.status,
+                {},
+                events=_JsonLines(response, self.credentials.server, self._twins, self._largest),
             )
         except _NETWORK_ERRORS as error:
             raise _unreachable(self.credentials.server, error) from None
@@ -100,11 +109,21 @@ class Transport:
             twins.writes_in_flight += is_write
             try:
                 response = await self._open(session, request, session.timeout)
-                data = await response.read()
+                data = await self._read(response)
             finally:
                 self._deadlines.remove(timeout)
                 twins.writes_in_flight -= is_write
         return Response(response.status, _decode(data, twins.answer if is_write else parse), len(data))
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        if self._largest is None:
+            return await response.read()
+        data = bytearray()
+        async with response:
+            async for chunk in response.content.iter_any():
+                data += chunk
+                _require_at_most(self._largest, len(data))
+        return bytes(data)
 
     def _headers_for(self, accept: str, content_type: str | None) -> CIMultiDict[str]:
         if self._headers_of is not self.credentials.headers:
@@ -147,16 +166,18 @@ class Transport:
         for warning in response.headers.getall("Warning", ()):
             _warn_once(warning)
         if response.status >= 300:
-            raise error_for(response.status, await response.read(), response.headers.get("Retry-After"))
+            raise error_for(response.status, await self._read(response), response.headers.get("Retry-After"))
         return response
 
 
 class _JsonLines:
     """The events of a watch, in batches as they arrive."""
 
-    def __init__(self, response: aiohttp.ClientResponse, server: str, twins: Twins) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, server: str, twins: Twins, largest: int | None
+    ) -> None:
         self._response, self._server, self._parse = response, server, twins.event
-        self._rest = b""
+        self._rest, self._largest = bytearray(), largest
 
     def __aiter__(self) -> AsyncIterator[list[Json]]:
         return self
@@ -165,14 +186,23 @@ class _JsonLines:
         try:
             if not (chunk := await self._response.content.readany()):
                 raise StopAsyncIteration
+            _require_at_most(self._largest, len(self._rest) + len(chunk))
             # Split here because aiohttp limits a line's length, and an object can take megabytes.
-            *lines, self._rest = (self._rest + chunk).split(b"\n")
+            *lines, rest = chunk.split(b"\n")
+            if lines and self._rest:
+                lines[0], self._rest = bytes(self._rest + lines[0]), bytearray()
+            self._rest += rest
             return [self._parse(line) for line in lines if line]
         except _NETWORK_ERRORS as error:
             raise _unreachable(self._server, error) from None
 
     def close(self) -> None:
         self._response.close()
+
+
+def _require_at_most(largest: int | None, size: int) -> None:
+    if largest is not None and size > largest:
+        raise TooMuch(f"the server sends more than {largest} bytes at once")
 
 
 def _redirected(request: Request, response: aiohttp.ClientResponse) -> URL | None:

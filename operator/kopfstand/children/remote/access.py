@@ -18,7 +18,7 @@ from kopfstand.children.objects.site import Site, cluster_called
 from kopfstand.client import chain
 from kopfstand.client.api import Api
 from kopfstand.client.chain import Link, Request, Response, Send
-from kopfstand.client.errors import ApiError, Conflict, Forbidden, LoginError, NotFound, is_outage
+from kopfstand.client.errors import ApiError, Conflict, Forbidden, LoginError, NotFound, TooMuch, is_outage
 from kopfstand.client.redaction import withheld
 from kopfstand.declarations.only import Narrowing
 from kopfstand.model.errors import UsageError
@@ -33,6 +33,7 @@ from kopfstand.status.outcome import NotReady
 _USUAL_KEYS = "kubeconfig", "value"
 # For how many seconds in all a pass holds its worker while it waits for other clusters.
 _PATIENCE = 0.05
+_REASONS: dict[type[ApiError], str] = {Forbidden: "ClusterRefused", TooMuch: "ClusterTooLarge"}
 
 
 class NoKubeconfig(NotReady):
@@ -135,7 +136,7 @@ class Access:
 
 def _out_of_reach(error: ApiError, secret: str, journal: Journal) -> NotReady:
     """The verdict on a cluster that we cannot use. A handler that catches it may be leaving children out."""
-    reason = "ClusterRefused" if isinstance(error, Forbidden) else "ClusterUnreachable"
+    reason = _REASONS.get(type(error), "ClusterUnreachable")
     text = str(withheld(error, cluster_called(secret)))
     journal.unknowns.append(f"{cluster_called(secret)} is out of reach")
     journal.unsettled[secret, None] = reason, text[0].upper() + text[1:]
