@@ -8,6 +8,7 @@ Names of fields and keys of list items remain, as they are what a reader needs.
 
 import base64
 import binascii
+import functools
 import itertools
 import json
 import re
@@ -31,20 +32,23 @@ _VOCABULARY = re.compile(
     r"type|kind|apiVersion|apiGroups?|resources|verbs|protocol|operator|effect|scheme|\w+(Policy|Modes?|Type)"
 )
 _FREE_FORM = "data", "stringData", "binaryData", "annotations", "labels", "parameters"
-_ITEM_KEY = re.compile(r"(\[\w+=[^\]]*\])")
+# How the server names an item of a keyed list, like `[port=80,protocol="TCP"]`.
+_ITEM_KEY = re.compile(r'(\[(?:\w+=(?:"[^"]*"|\d+),?)+\])')
 
 
 def redacted(error: E, subject: str, *objects: Json) -> E:
     """An error of the same class that says why `subject` was refused, without any value of `objects`."""
     values = sorted({text for obj in objects for text in _texts_of(obj)}, key=len, reverse=True)
+    # In a policy's words, what looks like a key may be anything.
+    masked = functools.partial(_masked, values=values, spares_keys=not is_by_admission(error))
     causes = [
-        {**cause, "message": _masked(without_value(cause.get("message", "")), values)}
+        {**cause, "message": masked(without_value(cause.get("message", "")))}
         for cause in error.details.get("causes", ())
     ]
     if any(map(_field_of, causes)):
         lines = [": ".join(filter(None, (_field_of(cause), cause["message"]))) for cause in causes]
     else:
-        lines = [_masked(without_value(_headline(str(error))), values)]
+        lines = [masked(without_value(_headline(str(error))))]
     text = "; ".join(list(dict.fromkeys(lines))[:_MOST_CAUSES])
     if _ESCALATION in str(error):
         text = _rights_lacking(str(error).partition(_ESCALATION)[2])
@@ -113,7 +117,7 @@ def without_value(message: str) -> str:
     return message[: quoting.end(1)] + (f", {detail}" if detail else "")
 
 
-def _masked(text: str, values: list[str]) -> str:
+def _masked(text: str, values: list[str], spares_keys: bool) -> str:
     def mask(piece: str) -> str:
         for value in values:
             if value in piece:
@@ -127,7 +131,7 @@ def _masked(text: str, values: list[str]) -> str:
         return piece
 
     # The odd pieces are the keys of list items.
-    pieces = _ITEM_KEY.split(text)
+    pieces = _ITEM_KEY.split(text) if spares_keys else [text]
     return "".join(piece if at % 2 else mask(piece) for at, piece in enumerate(pieces))[:_LONGEST_TEXT]
 
 
