@@ -149,3 +149,12 @@ def test_a_renamed_field_that_could_be_either_of_two_gets_no_owner():
     entry = {"manager": "m", "apiVersion": old["apiVersion"], "fieldsV1": {"f:spec": {"f:min": {}}}}
     new["metadata"]["managedFields"] = [entry]
     assert restated(new, {old["apiVersion"]: old}) == [{}]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sample"),
+    [(r"^\p{Ll}+$", "[a-z]+"), (r"^\p{Lu}[\p{L}\pN]\z", "[A-Z][a-z0-9]"), (r"^(?<first>a)\x{62}$", ".+")],
+)
+def test_a_pattern_that_python_cannot_read_still_gets_a_made_up_value(pattern, sample):
+    schema = {"type": "string", "pattern": pattern}
+    assert re.fullmatch(sample, Sampler(schema, 0, plain=True).value(schema))

@@ -1,10 +1,12 @@
 """Values that fit a model, made from its JSON schema and a seeded source of randomness. Pure."""
 
+import contextlib
 import datetime
 import functools
 import importlib
 import math
 import random
+import re
 import string
 import uuid
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from kopfstand.model.json import Json
 # The standard library's own parser of regular expressions. It is private, so a test pins what we use of it.
 _REGEX: Any = importlib.import_module("re._parser")
 _CATEGORIES = {"CATEGORY_DIGIT": string.digits, "CATEGORY_SPACE": " ", "CATEGORY_WORD": string.ascii_letters}
+_UNICODE_MEMBERS = {"Lu": "A", "N": "1", "P": "_", "Z": " "}
 _AWKWARD = ("", " ", "a b", "A", "é", "0", "a,b", "a/b", "a:b", "-")
 _DEEPEST = 8
 
@@ -129,7 +132,9 @@ class Sampler:
         if schema.get("format") in formats:
             return formats[schema["format"]]
         if "pattern" in schema:
-            return "".join(self._matching(_REGEX.parse(schema["pattern"].replace(r"\p{L}", "a"))))
+            # Rust and Go know more syntax than Python. A word may not fit, which callers allow for.
+            with contextlib.suppress(re.error):
+                return "".join(self._matching(_REGEX.parse(_in_python(schema["pattern"]))))
         word = "".join(self._random.choices(string.ascii_lowercase, k=self._random.randint(3, 8)))
         if not self._plain and self._random.random() < 0.3:
             word = self._random.choice(_AWKWARD)
@@ -151,6 +156,16 @@ class Sampler:
                 case "MAX_REPEAT" | "MIN_REPEAT":
                     for _ in range(self._random.randint(argument[0], min(argument[1], argument[0] + 4))):
                         yield from self._matching(argument[2])
+
+
+def _in_python(pattern: str) -> str:
+    """A pattern with one member in place of each Unicode class, and with Python's anchor for the end."""
+
+    def member(match: re.Match[str]) -> str:
+        name = match[1].strip("{}")
+        return _UNICODE_MEMBERS.get(name) or _UNICODE_MEMBERS.get(name[:1], "a")
+
+    return re.sub(r"\\p(\{\w+\}|\w)", member, pattern).replace(r"\z", "$")
 
 
 def _characters(members: Any) -> str:

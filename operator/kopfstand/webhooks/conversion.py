@@ -122,7 +122,7 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
 def _log_losses(obj: Json, source: ResourceClass, target: ResourceClass, was: Json, became: Json) -> None:
     """Name each field that does not survive the way there and back, the first time that it is seen."""
     news = {(source, target, path) for path in _differences(was, became)} - _logged
-    if not news or len(_logged) > _MOST_LOGGED or _guess(obj, source, 0) != {"spec": {}, **obj}:
+    if not news or len(_logged) > _MOST_LOGGED or _is_partial(obj, source):
         return
     _logged.update(news)
     log.warning(
@@ -149,6 +149,11 @@ def _differences(was: Any, became: Any, path: str = "") -> Iterator[str]:
         yield path
 
 
+def _is_partial(obj: Json, cls: ResourceClass) -> bool:
+    """Whether the server has taken required fields from the object."""
+    return _guess(obj, cls, 0) != {"spec": {}, **obj}
+
+
 def _guess(obj: Json, cls: ResourceClass, seed: int) -> Json:
     """The object, with made-up values for the required fields that it lacks."""
     sampler = Sampler(cls, seed, plain=seed % 2 == 0)
@@ -171,7 +176,7 @@ def _converted(
             raise TypeError(f"{function.__name__} returned {type(result).__name__}, not {target.__name__}")
         return _with_carried(_wire(result), obj)
 
-    if _guess(obj, source, 0) == {"spec": {}, **obj}:
+    if not _is_partial(obj, source):
         return run(obj)
     results: list[Json] = []
     for seed in range(_GUESSES):
