@@ -174,3 +174,21 @@ async def test_a_kopf_that_could_not_be_stopped_is_refused_at_the_start(box, kop
     renamed = "from kopfstand.host import kopf_internals\nkopf_internals._STOPPER = 'renamed'\n"
     process = kopf_run("-n", box.namespace, script(tmp_path, renamed + SIZER))
     assert await process.exit_code() == 1 and "could not stop kopf" in process.log
+
+
+async def test_plain_handlers_run_while_a_kind_of_ours_is_not_installed(box, kopf_run, tmp_path):
+    source = """
+    class Absent(Resource[Model], api="never.example.com/v1"): ...
+
+    app = Operator("half")
+
+    @app.reconcile(Absent)
+    async def reconcile(obj, ctx): ...
+
+    @kopf.on.event("configmaps")
+    async def plain(name, logger, **_):
+        logger.warning("seen %s", name)
+    """
+    await box.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}})
+    process = kopf_run("--standalone", "-n", box.namespace, script(tmp_path, source))
+    await until(lambda: "seen note" in process.log, lambda: process.log)

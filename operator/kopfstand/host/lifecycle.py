@@ -16,6 +16,7 @@ from typing import Any
 
 import kopf
 
+from kopfstand.cache.partition import Sync
 from kopfstand.client.client import client_on
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.errors import LoginError
@@ -160,7 +161,7 @@ class Run:
         await manager.leadership.leading.wait()
         # While the server is out of reach, our one line about that is enough, without kopf's many.
         partitions = [informer.partition for informer in manager.informers]
-        while partitions and not any(partition.sync.has_list for partition in partitions):
+        while partitions and all(partition.sync in (Sync.LISTING, Sync.FAILED) for partition in partitions):
             await asyncio.sleep(0.1)
         return kopf_session(manager.api.transport.credentials)
 
