@@ -232,3 +232,44 @@ async def test_in_a_call_a_given_child_that_is_changed_is_not_ready(replicas, ou
     given = workload(replicas=1) | {"metadata": {"name": "w"}, "status": status}
     result = await call(handling(reconcile, owns=["deployments.apps"]), reconcile, widget(), [given])
     assert result.outcome == outcome
+
+
+@pytest.mark.parametrize(("args", "outcome"), [("ab", "ready"), ("abc", "not_ready"), ("a", "not_ready")])
+async def test_in_a_call_a_list_that_grows_or_shrinks_is_a_change(args, outcome):
+    async def reconcile(obj, ctx):
+        ctx.require_ready(await ctx.apply(workload(container={"args": [*args]})))
+
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
+    status = counts | {"conditions": [{"type": "Available", "status": "True"}]}
+    given = workload(container={"args": [*"ab"]}) | {"metadata": {"name": "w"}, "status": status}
+    result = await call(handling(reconcile, owns=["deployments.apps"]), reconcile, widget(), [given])
+    assert result.outcome == outcome
+
+
+async def test_nothing_is_verified_if_the_sample_is_never_handled(box):
+    async def reconcile(obj, ctx): ...
+
+    with pytest.raises(AssertionError, match=r"Nothing was verified.*never handled Widget/w"):
+        await box.verify(handling(reconcile, labels={"mine": "yes"}), widget())
+
+
+async def test_nothing_is_verified_if_the_passes_of_a_child_fail(box):
+    async def reconcile(obj, ctx):
+        await ctx.apply(site())
+
+    @(app := handling(reconcile, owns=[Site])).reconcile(Site)
+    async def dies(obj, ctx):
+        raise KeyError
+
+    with pytest.raises(AssertionError, match=r"(?s)Nothing was verified.*Site/s.*KeyError"):
+        await box.verify(app, widget(), only="none")
+
+
+async def test_the_webhooks_of_an_earlier_run_are_not_left_pointing_nowhere(box):
+    async def reconcile(obj, ctx): ...
+
+    @(app := handling(reconcile)).validate(Widget)
+    async def check(obj, admission): ...
+
+    await box.run(app)
+    assert (await box.verify(app, widget(), only="crash-1")).explored == ("crash-1",)

@@ -116,7 +116,7 @@ def _contradicts(sent: Any, given: Any) -> bool:
     if isinstance(sent, dict) and isinstance(given, dict):
         return any(_contradicts(sent[name], given[name]) for name in sent.keys() & given.keys())
     if isinstance(sent, list) and isinstance(given, list):
-        return any(map(_contradicts, sent, given))
+        return bool(given) and (len(sent) != len(given) or any(map(_contradicts, sent, given)))
     return sent is not None and bool(sent != given)
 
 

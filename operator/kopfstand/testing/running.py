@@ -49,6 +49,8 @@ class Running:
         self.calls = CallOptions()
         # The objects whose last pass waits for an outside resource to show or to go.
         self.awaiting_outside: set[tuple[Kind, Key]] = set()
+        # The objects on which a pass has ever ended with an outcome.
+        self.handled: set[tuple[Kind, Key]] = set()
         self._using = using
         # Each of these is called with the result of every pass.
         self.listeners: list[Callable[[PassResult], None]] = []
@@ -150,6 +152,8 @@ class Running:
         for listener in self.listeners:
             listener(result)
         identity = handler.kind, result.first.key
+        if outcome:
+            self.handled.add(identity)
         if not handler.is_report:
             (self.awaiting_outside.add if result.awaits_outside else self.awaiting_outside.discard)(identity)
         others = self.due.pop(identity, set()) - {handler.field_manager}

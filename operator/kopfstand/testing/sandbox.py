@@ -39,7 +39,7 @@ from kopfstand.testing.running import Running
 from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, has_ended, make_fail, make_ready
 from kopfstand.testing.verification.in_process import InProcess
 from kopfstand.testing.verification.staging import OtherClusters, crds_among, staged
-from kopfstand.testing.verification.verifier import Options, Verification, Verifier
+from kopfstand.testing.verification.verifier import Options, Verification, Verifier, is_inconclusive
 from kopfstand.testing.waiting import TIMEOUT, until
 
 T = TypeVar("T")
@@ -69,6 +69,7 @@ class Sandbox:
         self._folder = folder
         self._running: Running | None = None
         self._leftovers: list[Json] = []
+        self._webhooks: list[Json] = []
         self._others = contextlib.AsyncExitStack()
         # The sandbox on each other cluster, by the name of the Secret that leads to it.
         self._clusters: dict[str, Sandbox] = {}
@@ -154,6 +155,10 @@ class Sandbox:
     async def _install_api(self, declared: Declarations, admission: bool) -> Json:
         """Install the CRDs and the webhooks, and return the settings that serve the latter."""
         crds, admission = crds_of((), [declared]), admission and bool(declared.webhooks)
+        if self._webhooks:
+            # They point at the port of the earlier operator.
+            await self._remove(self._webhooks)
+            await asyncio.sleep(_WEBHOOK_LAG)
         # Only the embedded server can call back to this process.
         if not isinstance(self.cluster, ControlPlane) or not (admission or declared.converters):
             await self.install(*map(stored_only, crds))
@@ -161,11 +166,14 @@ class Sandbox:
         certificate, port = copy_serving_certificate(self.cluster, self._folder), free_ports(1)[0]
         await self.install(*(converting_at(crd, port, certificate) for crd in crds))
         if admission:
-            self._leftovers += await install_webhooks(
-                self.client, declared, self.namespace, port, certificate
-            )
+            self._webhooks = await install_webhooks(self.client, declared, self.namespace, port, certificate)
         await asyncio.sleep(_WEBHOOK_LAG)
         return {"webhook_port": port, "webhook_cert_dir": str(self._folder)}
+
+    async def _remove(self, made: list[Json]) -> None:
+        while made:
+            with contextlib.suppress(NotFound):
+                await self.client.delete(made.pop())
 
     async def stop(self) -> None:
         """Stop the operator. `restart` starts it again."""
@@ -319,7 +327,7 @@ class Sandbox:
         result = await verified(self, declarations_of(app), steps, options, namespaces, using)
         if result.finding:
             raise AssertionError(f"{result}\n\nTo replay it, pass seed={seed}, only={result.failed!r}.")
-        if result.problem or (strict and (result.unexplored or not result.explored)):
+        if is_inconclusive(result, strict):
             raise AssertionError(str(result))
         if result.unexplored or result.remark:
             warnings.warn(str(result), stacklevel=2)
@@ -433,6 +441,5 @@ async def close(sandbox: Sandbox) -> None:
         await sandbox.stop()
     finally:
         await sandbox._others.aclose()
-        for obj in sandbox._leftovers:
-            with contextlib.suppress(NotFound):
-                await sandbox.client.delete(obj)
+        await sandbox._remove(sandbox._webhooks)
+        await sandbox._remove(sandbox._leftovers)

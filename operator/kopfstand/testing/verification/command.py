@@ -138,9 +138,8 @@ class Command:
             if await tending.revive() or await tending.stand_in():
                 stirred = time.monotonic()
             proxy.lags_until = max(began, self._started) + _LAG_LASTS
-            if (last := max(stirred, tap.last_news, proxy.last_new)) > began + LONGEST_STEP + wait * bool(
-                expected
-            ):
+            last = max(stirred, tap.last_news, proxy.last_new)
+            if last > began + LONGEST_STEP + (wait if expected else 0):
                 raise Restless
             if tap.in_flight:
                 continue
@@ -151,6 +150,10 @@ class Command:
                 return
             if silence >= (wait if expected else quiet):
                 return
+
+    def has_handled(self, subject: Identity, tap: Tap) -> bool:
+        """Only a write can show that."""
+        return bool(tap.history)
 
     def errors_of(self, identity: Identity) -> str:
         """The end of its output."""

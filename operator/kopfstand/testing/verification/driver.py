@@ -68,6 +68,9 @@ class Driver(Protocol):
         If that is a guess, one that `is_patient` waits long for the state that is `expected`.
         """
 
+    def has_handled(self, subject: Identity, tap: Tap) -> bool:
+        """Whether the operator has shown, in the run of this `tap`, that it works on the object."""
+
     def errors_of(self, identity: Identity) -> str:
         """What is known of why an object is not as it should be."""
 

@@ -90,6 +90,10 @@ class InProcess:
                 for identity in list(running.due):
                     running.wake(*identity)
 
+    def has_handled(self, subject: Identity, tap: Tap) -> bool:
+        """A pass that ends without an outcome has called no handler."""
+        return bool(tap.history) or (subject.kind, subject.key) in self._running.handled
+
     def errors_of(self, identity: Identity) -> str:
         """What its last passes ran into."""
         return self._running.errors_of(identity.kind, identity.key)

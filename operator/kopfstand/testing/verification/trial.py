@@ -19,7 +19,7 @@ from kopfstand.testing.verification.tap import Tap
 from kopfstand.testing.verification.world import Identity, World
 
 
-class Setting(NamedTuple):
+class Scenario(NamedTuple):
     """What is the same for all runs."""
 
     driver: Driver
@@ -33,19 +33,27 @@ class Setting(NamedTuple):
     is_accepted: Callable[[Difference], bool]
 
 
+class FailedPass(NamedTuple):
+    """The last pass on one of a run's objects, which has ended in an error."""
+
+    about: str
+    exception: type[BaseException]
+    story: str
+
+
 class Trial:
     """Call `run` once. `story` then has the steps and writes, `state` the end, and `faults` the findings."""
 
     def __init__(
-        self, setting: Setting, disturbance: Disturbance, baseline: Baseline | None, is_patient: bool = True
+        self, scenario: Scenario, disturbance: Disturbance, baseline: Baseline | None, is_patient: bool = True
     ) -> None:
         """Without a `baseline`, no end is expected yet."""
-        self._setting, self._driver, self._disturbance = setting, setting.driver, disturbance
+        self._scenario, self._driver, self._disturbance = scenario, scenario.driver, disturbance
         self._baseline, self._is_patient = baseline, is_patient
-        self._subject = Identity(setting.subject.kind, setting.subject.key)
+        self._subject = Identity(scenario.subject.kind, scenario.subject.key)
         self.story: list[str] = []
         self.world = World(
-            setting.admins, setting.home, self.story, disturbance.at * (disturbance.action == "break")
+            scenario.admins, scenario.home, self.story, disturbance.at * (disturbance.action == "break")
         )
         stable = baseline.stable if baseline else ()
         self.tap = Tap(self.world, self.story, disturbance, self._subject, stable, self._driver.essence)
@@ -53,9 +61,9 @@ class Trial:
         self.state: State | None = None
         # Without a baseline: where each step but the last has ended.
         self.waypoints: list[State] = []
-        # Why the object was not Ready at the end, if it was not, and the error of its last pass.
+        # Why the object was not Ready at the end, if it was not, and the passes that failed then.
         self.unready = ""
-        self.exception: type[BaseException] | None = None
+        self.failures: list[FailedPass] = []
         self._is_running, self._first_write, self._view = False, 0, View()
         if disturbance.action == "stale":
             self._view = View(lambda kind: (kind == self._subject.kind) == (disturbance.at == 1))
@@ -95,7 +103,7 @@ class Trial:
         return await self.world.stand_in()
 
     async def _take_steps(self) -> None:
-        action, at, steps = self._disturbance.action, self._disturbance.at, self._setting.steps
+        action, at, steps = self._disturbance.action, self._disturbance.at, self._scenario.steps
         if action == "fresh":
             steps = [list({(each.kind, each.key): each for step in steps for each in step}.values())]
         past = 0
@@ -110,23 +118,25 @@ class Trial:
                 await self._apply(each, each.body)
             past = past or await self.world.revision()
             if self._is_running:
-                await (self._settle(self._is_at_end) if number == len(steps) else self._pass_waypoint(number))
+                await (
+                    self._settle(self._expected_end) if number == len(steps) else self._pass_waypoint(number)
+                )
             if self.world.has_deleted:
                 return
         if action in ("down", "stale"):
             self._view = self._view._replace(past=past)
-            await self._settle(self._is_at_end, restarts=True)
+            await self._settle(self._expected_end, restarts=True)
         if edited := self._disturbance.edited:
             # The server has rules that the model lacks, and an edit that it refuses proves nothing.
             with contextlib.suppress(Invalid, Forbidden):
                 self.tap.begin_step()
-                await self._apply(self._setting.subject, edited)
+                await self._apply(self._scenario.subject, edited)
                 self.story.append("The edit is applied.")
                 await self._settle(None)
                 self.tap.begin_step()
                 self.story.append("The sample is applied again.")
-                await self._apply(self._setting.subject, self._setting.subject.body)
-                await self._settle(self._is_at_end)
+                await self._apply(self._scenario.subject, self._scenario.subject.body)
+                await self._settle(self._expected_end)
 
     async def _pass_waypoint(self, number: int) -> None:
         """End a step that is not the last. The next edit may heal a fault, but a user may never make one."""
@@ -137,7 +147,7 @@ class Trial:
             return list(baseline.waypoints[number - 1].differences(await self._state()))
 
         async def is_reached() -> bool:
-            return all(map(self._setting.is_accepted, await differences()))
+            return all(map(self._scenario.is_accepted, await differences()))
 
         is_compared = baseline and self._disturbance.action.removesuffix("-call") in ("crash", "fail", "lose")
         await self._settle(is_reached if is_compared else None)
@@ -150,15 +160,19 @@ class Trial:
 
     async def _note_end(self) -> None:
         self.state = await self._state()
-        self.unready, self.exception = (
-            self._driver.errors_of(self._subject),
-            self._driver.exception_of(self._subject),
-        )
+        self.unready = self._driver.errors_of(self._subject)
+        for identity in await self.world.existing():
+            if not identity.cluster and (exception := self._driver.exception_of(identity)):
+                self.failures.append(
+                    FailedPass(self.world.name_of(identity), exception, self._driver.errors_of(identity))
+                )
         if self._disturbance.action == "break":
-            if self.exception and not issubclass(self.exception, ApiError | OSError):
-                advice = "To report a failure, raise Stalled or call ctx.not_ready."
-                text = f"has a pass that dies of {self.exception.__name__}. {advice}\n{self.unready}"
-                self.faults.append(Difference(self.world.name_of(self._subject), text))
+            advice = "To report a failure, raise Stalled or call ctx.not_ready."
+            self.faults += (
+                Difference(about, f"has a pass that dies of {exception.__name__}. {advice}\n{story}")
+                for about, exception, story in self.failures
+                if not issubclass(exception, ApiError | OSError)
+            )
         elif self._baseline:
             self.faults += self._baseline.differences(self.state, self._disturbance.action)
             if self._disturbance.action != "edit":
@@ -171,7 +185,7 @@ class Trial:
             for identity, obj in (await self.world.existing()).items()
             if not _is_of_a_step(obj)
         ]
-        last = len(self._setting.steps)
+        last = len(self._scenario.steps)
         return State(
             existing + self.tap.ledger.objects(),
             await self._observed(),
@@ -179,12 +193,17 @@ class Trial:
             frozenset(name for name, step in self.tap.written_in.items() if step < last),
         )
 
+    @property
+    def _expected_end(self) -> Expected | None:
+        """No end is known before the baseline, or for a run in which a workload fails."""
+        return self._is_at_end if self._baseline and self._disturbance.action != "break" else None
+
     async def _is_at_end(self) -> bool:
         assert self._baseline
         if self.world.has_deleted:
             return True
         differences = self._baseline.differences(await self._state(), self._disturbance.action)
-        return all(map(self._setting.is_accepted, differences))
+        return all(map(self._scenario.is_accepted, differences))
 
     async def _restart_at_rest(self) -> None:
         def count() -> int:
@@ -193,7 +212,7 @@ class Trial:
         before, written = count(), len(self.tap.history)
         await self._settle(None, restarts=True)
         if count() > before:
-            changed = ", ".join(changes_since(self.tap.history, written, self._setting.home)[:5])
+            changed = ", ".join(changes_since(self.tap.history, written, self._scenario.home)[:5])
             text = (
                 "the operator writes on a restart, with nothing changed"
                 + f". It replaces {changed}" * bool(changed)
@@ -202,7 +221,7 @@ class Trial:
 
     async def _delete_all(self, outside: Any) -> None:
         async def is_all_gone() -> bool:
-            return all(map(self._setting.is_accepted, await self._left_over(outside)))
+            return all(map(self._scenario.is_accepted, await self._left_over(outside)))
 
         self.tap.begin_step()
         doomed = [
@@ -233,8 +252,6 @@ class Trial:
         self._first_write = len(self.tap.points)
         if restarts:
             self.tap.crashed.set()
-        if expected == self._is_at_end and (not self._baseline or self._disturbance.action == "break"):
-            expected = None
         await self._driver.settle(self.tap, self, expected, self._is_patient)
 
     async def _start(self) -> None:
@@ -262,7 +279,7 @@ class Trial:
             self.tap.note_applied(identity, await self.world.apply(identity, body))
 
     async def _observed(self) -> Any:
-        result = self._setting.observe() if self._setting.observe else None
+        result = self._scenario.observe() if self._scenario.observe else None
         return dump(_ordered(await result if inspect.isawaitable(result) else result))
 
 

@@ -14,7 +14,8 @@ from kopfstand.testing.verification.driver import Driver
 from kopfstand.testing.verification.plan import Course, Disturbance, Point, Step, disturbances
 from kopfstand.testing.verification.states import Baseline, Difference
 from kopfstand.testing.verification.tap import HERE, stable_name
-from kopfstand.testing.verification.trial import Setting, Trial
+from kopfstand.testing.verification.trial import Scenario, Trial
+from kopfstand.testing.verification.world import Identity
 
 _REPEATS, _REPLAYS = 3, 2
 _MOST_LINES = 30
@@ -66,6 +67,11 @@ class Verification(NamedTuple):
         )
 
 
+def is_inconclusive(result: Verification, strict: bool) -> bool:
+    """Whether a verification without a finding must still not pass."""
+    return bool(result.problem or (strict and (result.unexplored or not result.explored)))
+
+
 class Verifier:
     """Verifies one operator, which is installed and stopped, on one series of steps."""
 
@@ -78,7 +84,7 @@ class Verifier:
         """
         self._driver, self._options, self._notes = driver, options, list[str]()
         subject = _subject_of(steps, driver)
-        self._setting = Setting(driver, admins, home, steps, subject, options.observe, self._is_accepted)
+        self._scenario = Scenario(driver, admins, home, steps, subject, options.observe, self._is_accepted)
         self.baseline: Baseline | None = None
 
     async def run(self, progress: Callable[[int, int], None]) -> Verification:
@@ -88,7 +94,7 @@ class Verifier:
             if number == _REPEATS - 1:
                 # A time in whole seconds shows itself to be random only if a second passes.
                 await asyncio.sleep(max(0, started + 1.5 - time.monotonic()))
-            repeats.append(trial := Trial(self._setting, Disturbance(), None))
+            repeats.append(trial := Trial(self._scenario, Disturbance(), None))
             await trial.run(restarts=number == 0)
             if problem := self._problem_of(trial):
                 return Verification("", "", (), (), problem=problem)
@@ -100,7 +106,7 @@ class Verifier:
                 return Verification(
                     "", "none", (), (), "No disturbance was tried, as the operator never goes quiet."
                 )
-        home, steps = self._setting.home, zip(*(each.waypoints for each in repeats), strict=True)
+        home, steps = self._scenario.home, zip(*(each.waypoints for each in repeats), strict=True)
         waypoints = [Baseline(states, home) for states in steps]
         baseline = self.baseline = Baseline([each.state for each in repeats if each.state], home, waypoints)
         is_unready = trial.unready and not self._driver.guesses
@@ -113,7 +119,7 @@ class Verifier:
             progress(done, len(plan))
             if time.monotonic() > started + options.budget and not options.only:
                 return Verification("", "", names[:done], names[done:], remark, tuple(self._notes))
-            await (trial := Trial(self._setting, disturbance, baseline)).run()
+            await (trial := Trial(self._scenario, disturbance, baseline)).run()
             if finding := await self._finding(disturbance, trial):
                 failed = disturbance.address if self._driver.guesses else disturbance.name
                 return Verification(finding, failed, names[: done + 1], names[done + 1 :], remark)
@@ -123,22 +129,28 @@ class Verifier:
         return Verification("", "", names, (), remark, tuple(self._notes))
 
     def _problem_of(self, trial: Trial) -> str:
-        if trial.exception:
-            return f"A pass still fails at the end of an undisturbed run:\n{trial.unready}"
-        if self._driver.guesses and trial.state and not trial.tap.history:
+        for about, _, story in trial.failures:
+            return f"A pass on {about} still fails at the end of an undisturbed run:\n{story}"
+        subject = Identity(self._scenario.subject.kind, self._scenario.subject.key)
+        if not trial.state or self._driver.has_handled(subject, trial.tap):
+            return ""
+        if self._driver.guesses:
             refusals = "".join(f"The server refused {each}\n" for each in trial.tap.refusals[:3])
             return f"The command has changed nothing for the samples. {refusals}{trial.unready}"
-        return ""
+        return (
+            f"The operator has never handled {trial.world.name_of(subject)}. Does the sample match labels= "
+            "and when=, and is its namespace served?"
+        )
 
     def _plan_from(self, trial: Trial, baseline: Baseline) -> list[Disturbance]:
-        options, setting, counts, points = self._options, self._setting, Counter[Point](), []
+        options, scenario, counts, points = self._options, self._scenario, Counter[Point](), []
         for point in trial.tap.points:
             # Only now do we know which names are generated.
             point = point._replace(subject=stable_name(point.subject, baseline.stable), occurrence=0)
             counts[point] += 1
             points.append(point._replace(occurrence=counts[point]))
-        course = Course(len(setting.steps), points, trial.tap.calls, len(trial.world.workloads))
-        plan = disturbances(course, self._driver.edits_of(setting.subject, options.seed))
+        course = Course(len(scenario.steps), points, trial.tap.calls, len(trial.world.workloads))
+        plan = disturbances(course, self._driver.edits_of(scenario.subject, options.seed))
         chosen = [each for each in plan if options.only in (None, each.name, each.address)]
         if not chosen and options.only != "none":
             names = ", ".join(each.name for each in plan)
@@ -150,7 +162,7 @@ class Verifier:
         if not (finding := self._told(disturbance, trial, trial.faults)) or not self._driver.guesses:
             return finding
         for _ in range(_REPLAYS):
-            await (replay := Trial(self._setting, disturbance, self.baseline, is_patient=False)).run(
+            await (replay := Trial(self._scenario, disturbance, self.baseline, is_patient=False)).run(
                 restarts=disturbance.action == "none"
             )
             if self._told(disturbance, replay, replay.faults):
