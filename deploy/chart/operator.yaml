@@ -154,6 +154,10 @@ userRules:
     - patch
     - update
     - watch
+ownedElsewhere:
+  anywhere: {}
+  remote: []
+  externals: []
 uses:
   externals: false
   clusters: false

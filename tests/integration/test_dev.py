@@ -42,8 +42,9 @@ SAMPLE = "{{apiVersion: dev.example.com/v1, kind: Note, metadata: {{name: n1}}, 
 async def test_each_save_shows_its_effect_and_a_bad_one_waits_for_the_next(spawn, tmp_path):
     (helper := tmp_path / "helper.py").write_text("WORD = 'one'")
     (sample := tmp_path / "sample.yaml").write_text(SAMPLE.format("me"))
-    command = [BIN / "kopfstand", "dev", script(tmp_path, SOURCE), sample]
-    dev = spawn(command, os.environ | {"PYTHONPATH": str(ROOT)})
+    # The standard library has a module of this name.
+    command = [BIN / "kopfstand", "dev", script(tmp_path, SOURCE, "operator.py"), sample]
+    dev = spawn(command, os.environ | {"PYTHONPATH": str(ROOT)}, tmp_path)
     await dev.says("Note/default/n1: Ready (text=one me)")
     kubeconfig = Path(dev.log.splitlines()[0])
 
@@ -57,7 +58,11 @@ async def test_each_save_shows_its_effect_and_a_bad_one_waits_for_the_next(spawn
             await client.patch(note, {"spec": {"who": "nobody"}})
 
         helper.write_text("WORD = 'three'")
-        script(tmp_path, SOURCE.replace("# more fields", "size: int = 7").replace("@app.validate(Note)", ""))
+        script(
+            tmp_path,
+            SOURCE.replace("# more fields", "size: int = 7").replace("@app.validate(Note)", ""),
+            "operator.py",
+        )
         await dev.says("Ready (text=three me 7)")
         sample.write_text("- nonsense")
         await dev.says("must hold Kubernetes objects")

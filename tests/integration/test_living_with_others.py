@@ -274,7 +274,7 @@ async def test_a_refusal_keeps_the_servers_own_words(box):
     assert 'supported values: "Always"' in verdict(await box.not_ready(await box.apply(widget())))
 
 
-async def test_release_needs_no_converter_and_takes_a_kubeconfig_and_a_context(box, second_plane):
+async def test_why_and_release_need_no_converter_and_take_a_kubeconfig_and_a_context(box, second_plane):
     names = pages.loaded(pages.RELEASES["both, storing old"], group := fresh_group())
     [crd] = crds_of((), [declarations_of(names["app"])])
     crd["spec"]["conversion"]["webhook"]["clientConfig"] = {"url": "https://127.0.0.1:1"}
@@ -285,6 +285,9 @@ async def test_release_needs_no_converter_and_takes_a_kubeconfig_and_a_context(b
     try:
         await other.client.delete(page)
         there = "--kubeconfig", second_plane.kubeconfig, "--context", "kopfstand"
+        assert "kopfstand release" in await kopfstand(
+            box, "why", f"pages.{group}/p", "-n", box.namespace, *there
+        )
         await kopfstand(
             box, "release", f"pages.{group}", "--operator=pages", "-n", box.namespace, "-y", *there
         )

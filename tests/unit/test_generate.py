@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -75,3 +76,39 @@ def test_a_kind_that_leaves_owns_is_named_with_the_way_to_prune_it(generate, tmp
     result = generate()
     assert result.exit_code == 0 and "own configmaps" in result.stderr and "one release" in result.stderr
     assert not generate().stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (
+            "Anywhere(V1ConfigMap, namespaces=['a', 'b'])",
+            "Anywhere(V1ConfigMap, namespaces=['a'])",
+            "in b.*for good",
+        ),
+        ("Anywhere(V1ConfigMap)", "V1ConfigMap", "other namespaces.*for good"),
+        ("Remote(V1ConfigMap)", "V1ConfigMap", "configmaps in other clusters"),
+        ("Key", "", "the External Key"),
+        ("Anywhere(V1ConfigMap, namespaces=['a'])", "Anywhere(V1ConfigMap)", None),
+    ],
+)
+def test_so_is_any_place_or_class_that_leaves_owns(generate, tmp_path, before, after, words):
+    source = tmp_path / "greeter.py"
+    more = (
+        "from kopfstand import *\nclass Key(External[str]):\n    find = create = delete = lambda *_: None\n"
+    )
+    text = more + source.read_text()
+    for owns in (before, after):
+        source.write_text(text.replace("owns=[V1ConfigMap]", f"owns=[{owns}]"))
+        result = generate()
+        assert result.exit_code == 0, result.stderr
+    assert re.search(words, result.stderr) if words else not result.stderr
+
+
+def test_a_file_without_kinds_of_its_own_removes_no_reference_page(generate, tmp_path):
+    assert CliRunner().invoke(main, ["generate", "greeter.py", "--docs=docs"]).exit_code == 0
+    (tmp_path / "other.py").write_text(
+        "import kopfstand\napp = kopfstand.Operator('a')\napp.allow('pods', 'get')"
+    )
+    assert CliRunner().invoke(main, ["generate", "other.py", "--docs=docs"]).exit_code == 1
+    assert len([*tmp_path.glob("docs/*.md")]) == 1

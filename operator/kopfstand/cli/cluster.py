@@ -28,7 +28,7 @@ def cluster(version: str | None, controllers: bool, command: tuple[str, ...]) ->
     with ControlPlane(version=version, controllers=controllers) as plane:
         environment = plane.environment()
         if command:
-            sys.exit(_run(command, environment))
+            raise click.exceptions.Exit(_run(command, environment))
         tools = environment["PATH"].partition(":")[0]
         with contextlib.suppress(KeyboardInterrupt):
             click.echo("The control plane is ready. Ctrl-C ends it. In another shell:", err=True)

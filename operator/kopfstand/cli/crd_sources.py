@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kopfstand.cli.objects import chosen_client
 from kopfstand.client.errors import NotFound
-from kopfstand.manifests.crd.reading import SUFFIXES, content_of, read_crds, require_small
+from kopfstand.manifests.crd.reading import SUFFIXES, bytes_of, read_crds, require_small
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
@@ -20,9 +20,9 @@ def read_source(source: str, other: str) -> dict[str, Json]:
     path = Path(source)
     if path.is_dir():
         found = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
-        crds = read_crds((str(file), content_of(file)) for file in found)
+        crds = read_crds((str(file), bytes_of(file)) for file in found)
     elif path.exists():
-        crds = read_crds([(source, content_of(path))])
+        crds = read_crds([(source, bytes_of(path))])
     else:
         crds = read_crds(_from_git(source, other))
     # Otherwise a mistyped path would pass the check.

@@ -5,13 +5,12 @@ import datetime
 from collections import defaultdict
 
 from kopfstand.cli.finalizers import holders_of_finalizers
-from kopfstand.cli.objects import chosen_client
+from kopfstand.cli.objects import chosen_client, named_object
 from kopfstand.cli.recorded import report_on_record
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import api_of
 from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import ApiError, NotFound
-from kopfstand.client.target import key_in, resolve
 from kopfstand.leases.roster import parse_members
 from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.data import NO_DATA, data_in, mark_of
@@ -39,9 +38,7 @@ async def diagnose(spelled: str, name: str, namespace: str | None) -> Json:
     """The report that `kopfstand why` prints."""
     async with chosen_client() as client:
         api = api_of(client)
-        kind = await resolve(api, spelled)
-        key = key_in(api, kind, namespace, name)
-        return await _Diagnosis(api).report(kind, await api.get(kind, key))
+        return await _Diagnosis(api).report(*await named_object(api, spelled, name, namespace))
 
 
 class _Diagnosis:

@@ -10,8 +10,9 @@ import yaml
 
 from kopfstand.cli.loading import Loaded, load_source, source_arguments
 from kopfstand.controlplane.binaries import helm
-from kopfstand.manifests.chart.contents import chart_files, no_longer_owned
+from kopfstand.manifests.chart.contents import chart_files
 from kopfstand.manifests.chart.crd_templates import copy_into
+from kopfstand.manifests.chart.disowned import warnings_of_disowned
 from kopfstand.manifests.crd.definition import stored_only
 from kopfstand.manifests.files import HEADER, Files, generated, read, stale, write
 from kopfstand.manifests.reference import page_for
@@ -21,13 +22,6 @@ from kopfstand.model.json import Json
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _check_option = click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")
-
-_NO_LONGER_OWNED = (
-    "Warning: the chart had the rights to own {resource}, and this release does not own them. Children of "
-    "that kind stay until their owners are deleted. To have them pruned, keep the kind in owns= for one "
-    "release in which the handler no longer states them. `kubectl get {resource} -A -l "
-    "kopfstand.dev/operator={slug}` lists them."
-)
 
 
 def _some(definitions: list[Json]) -> list[Json]:
@@ -111,8 +105,8 @@ def generate(
     if not definitions:
         _refuse_empty(loaded, wanted)
     if chart:
-        for resource in no_longer_owned(loaded.operator(), chart):
-            click.echo(_NO_LONGER_OWNED.format(resource=resource, slug=loaded.operator().slug), err=True)
+        for warning in warnings_of_disowned(loaded.operator(), chart):
+            click.echo(f"Warning: {warning}", err=True)
     _finish(wanted, check)
 
 
@@ -127,7 +121,7 @@ def _refuse_empty(loaded: Loaded, wanted: Files) -> None:
     lost = [
         path
         for path, text in wanted.items()
-        if text is None and "kind: CustomResourceDefinition" in (read(path) or "")
+        if text is None and (path.suffix == ".md" or "kind: CustomResourceDefinition" in (read(path) or ""))
     ]
     if lost or not any(each.handlers or each.webhooks or each.grants for each in loaded.operators):
         stays = f", so {lost[0]} is not removed" if lost else ""

@@ -1,9 +1,10 @@
-"""Loading an operator's code as `kopf run` would, and its samples."""
+"""Loading an operator's code as `kopf run` would."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -12,12 +13,14 @@ from typing import Any, TypeVar
 import click
 
 from kopfstand.cli.rule_check import require_affordable
+from kopfstand.controlplane.processes import Signalled
 from kopfstand.declarations.operator import Declarations
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of
-from kopfstand.manifests.crd.reading import content_of, read_documents
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+
+_SCRIPT = "__kopfstand_script_"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,10 +66,13 @@ def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
         raise click.UsageError("name the operator's FILE, or its module with -m")
     before = set(sys.modules)
     try:
-        named = [_load_file(Path(file), number) for number, file in enumerate(files)]
-        named += map(_import, modules)
+        # What it prints must not end up in a command's output.
+        with contextlib.redirect_stdout(sys.stderr):
+            named = [_load_file(Path(file), number) for number, file in enumerate(files)]
+            named += map(_import, modules)
+    except Signalled:
+        raise
     except SystemExit as exit:
-        # Its exit code would otherwise become ours, and a check would pass that has not been made.
         raise UsageError(
             f"the operator's code exited with {exit.code!r} while it was imported: put that under "
             '`if __name__ == "__main__":`'
@@ -81,16 +87,34 @@ def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
     return Loaded(list(operators.values()), classes)
 
 
-def objects_in(path: Path) -> list[Json]:
-    """The objects in a sample file. Raises `UsageError` if it has none, or anything else."""
-    documents = [document for document in read_documents(str(path), content_of(path)) if document]
-    if not documents or not all(isinstance(each, dict) and each.get("kind") for each in documents):
-        raise UsageError(f"{path} must hold Kubernetes objects")
-    return documents
+@contextlib.contextmanager
+def refusing_exits() -> Iterator[None]:
+    """Turn a `sys.exit` in the author's code into a `UsageError`, so that its code does not become ours."""
+    try:
+        yield
+    except Signalled:
+        raise
+    except SystemExit as exit:
+        raise UsageError(
+            f"the operator's code exited with {exit.code!r} before the command was done"
+        ) from None
+
+
+def module_named(name: str) -> ModuleType:
+    """A module, or a FILE that is loaded already. That is not imported again, as it would lose its state."""
+    for each in list(sys.modules.values()):
+        if (
+            each
+            and each.__name__.startswith(_SCRIPT)
+            and Path(each.__file__ or "").stem == Path(name).name.removesuffix(".py")
+        ):
+            return each
+    with contextlib.redirect_stdout(sys.stderr):
+        return importlib.import_module(name)
 
 
 def _load_file(path: Path, number: int) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"__kopfstand_script_{number}__", path)
+    spec = importlib.util.spec_from_file_location(f"{_SCRIPT}{number}__", path)
     if not spec or not spec.loader or not path.is_file():
         raise UsageError(f"{path} is not a Python file")
     sys.path.insert(0, str(path.resolve().parent))

@@ -8,6 +8,7 @@ from kopfstand.cli.cluster import cluster
 from kopfstand.cli.crd_check import crd_check
 from kopfstand.cli.dev.command import dev
 from kopfstand.cli.generate import crd_copy, crds, generate
+from kopfstand.cli.loading import refusing_exits
 from kopfstand.cli.migrate_storage import migrate_storage
 from kopfstand.cli.models import models
 from kopfstand.cli.new import new
@@ -24,7 +25,8 @@ from kopfstand.model.errors import UsageError
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with refusing_exits():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on this one.
         except (UsageError, ApiError, LoginError, ControlPlaneError, OSError) as error:

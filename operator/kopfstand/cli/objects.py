@@ -1,12 +1,18 @@
 """Naming a cluster, and a live object in it, on the command line."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from kopfstand.client.api import Api
 from kopfstand.client.client import Client
+from kopfstand.client.errors import Forbidden, NotFound, Unavailable, is_outage
+from kopfstand.client.target import key_in, resolve
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CRD, Key, Kind
 
 namespace_option = click.option("-n", "--namespace", help="By default, the kubeconfig's.")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,3 +41,24 @@ def kind_and_name(text: str) -> tuple[str, str]:
     if not kind or not name:
         raise click.UsageError(f"{text!r} is not KIND/NAME, like greeting/hello")
     return kind, name
+
+
+async def as_stored(api: Api, kind: Kind) -> Kind:
+    """The kind at its storage version, which needs no converter. That may have gone with the operator."""
+    with contextlib.suppress(NotFound, Forbidden):
+        for version in (await api.get(CRD, Key("", kind.resource)))["spec"]["versions"]:
+            if version["storage"] and version["served"]:
+                return kind._replace(version=version["name"])
+    return kind
+
+
+async def named_object(api: Api, spelled: str, name: str, namespace: str | None) -> tuple[Kind, Json]:
+    """An object that the command line names. If the server cannot convert it, it is read as it is stored."""
+    kind = await resolve(api, spelled)
+    key = key_in(api, kind, namespace, name)
+    try:
+        return kind, await api.get(kind, key)
+    except Unavailable as error:
+        if is_outage(error) or (stored := await as_stored(api, kind)) == kind:
+            raise
+    return stored, await api.get(stored, key)

@@ -8,7 +8,14 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
+from kopfstand.cli.objects import (
+    chosen_client,
+    cluster_options,
+    kind_and_name,
+    named_object,
+    namespace_option,
+)
+from kopfstand.client.client import api_of
 from kopfstand.model.json import Json
 from kopfstand.status.ownership import FieldOwner, field_owners
 
@@ -34,7 +41,7 @@ def owners(target: str, namespace: str | None, output: str) -> None:
 
 async def _get(kind: str, name: str, namespace: str | None) -> Json:
     async with chosen_client() as client:
-        return await client.get(kind, name, namespace)
+        return (await named_object(api_of(client), kind, name, namespace))[1]
 
 
 def _label(claim: FieldOwner) -> str:

@@ -5,12 +5,12 @@ import contextlib
 
 import click
 
-from kopfstand.cli.objects import chosen_client, cluster_options, namespace_option
-from kopfstand.client.api import Api, Scope
+from kopfstand.cli.objects import as_stored, chosen_client, cluster_options, kind_and_name, namespace_option
+from kopfstand.client.api import Scope
 from kopfstand.client.client import api_of
-from kopfstand.client.errors import Forbidden, NotFound
+from kopfstand.client.errors import NotFound
 from kopfstand.client.target import key_in, resolve
-from kopfstand.model.kinds import CRD, Key, Kind
+from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.finalizer import set_finalizer
@@ -46,23 +46,14 @@ def release(target: str, operator: str, namespace: str | None, all_namespaces: b
 async def _find(
     target: str, finalizer: str, namespace: str | None, everywhere: bool
 ) -> tuple[Kind, str, list[Snapshot]]:
-    spelled, _, name = target.partition("/")
+    spelled, name = kind_and_name(target) if "/" in target else (target, "")
     async with chosen_client() as client:
         api = api_of(client)
-        kind = await _as_stored(api, await resolve(api, spelled))
+        kind = await as_stored(api, await resolve(api, spelled))
         where = "" if everywhere else key_in(api, kind, namespace, "")[0]
         pages = api.pages(Scope(kind, where, metadata_only=True))
         found = [Snapshot(item) async for items, _ in pages for item in items]
     return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key.name)]
-
-
-async def _as_stored(api: Api, kind: Kind) -> Kind:
-    """The kind at its storage version, which needs no converter. That has gone with the operator."""
-    with contextlib.suppress(NotFound, Forbidden):
-        for version in (await api.get(CRD, Key("", kind.resource)))["spec"]["versions"]:
-            if version["storage"] and version["served"]:
-                return kind._replace(version=version["name"])
-    return kind
 
 
 async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:

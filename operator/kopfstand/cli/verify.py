@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib
 import json
 import logging
 import shlex
@@ -17,7 +16,8 @@ import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
-from kopfstand.cli.loading import load_source, module_option, objects_in
+from kopfstand.cli.loading import load_source, module_named, module_option, refusing_exits
+from kopfstand.cli.samples import objects_in
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.binaries import ControlPlaneError
@@ -30,9 +30,9 @@ from kopfstand.model.json import Json
 from kopfstand.testing.sandbox import opened, verified
 from kopfstand.testing.verification.command import HOME, Waits, driving
 from kopfstand.testing.verification.staging import apply_all, crds_among, staged
-from kopfstand.testing.verification.verifier import Options, Verification, Verifier
+from kopfstand.testing.verification.verifier import Options, Verification, Verifier, is_inconclusive
 
-_FINDING, _COULD_NOT_RUN = 1, 2
+_FINDING, _COULD_NOT_RUN, _INTERRUPTED = 1, 2, 130
 _BUDGET, _BUDGET_OF_A_COMMAND = 60.0, 600.0
 _FILE = click.Path(exists=True, dir_okay=False)
 _SECONDS = click.FloatRange(0, min_open=True)
@@ -84,7 +84,10 @@ def verify(strict: bool, output: str, **given: Any) -> None:
     end_in_order_on_signals()
     arguments = _Arguments(**given)
     try:
-        result = arguments.verified()
+        with refusing_exits():
+            result = arguments.verified()
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(_INTERRUPTED) from None
     except (UsageError, ApiError, ControlPlaneError, OSError, AssertionError) as error:
         result = Verification("", "", (), (), problem=f"Error: {error}")
     except Exception:
@@ -95,9 +98,9 @@ def verify(strict: bool, output: str, **given: Any) -> None:
     else:
         click.echo(str(result) + (f"\n\nTo replay it: {replay}" if replay else ""), err=bool(result.problem))
     if result.finding:
-        sys.exit(_FINDING)
-    if result.problem or (strict and (result.unexplored or not result.explored)):
-        sys.exit(_COULD_NOT_RUN)
+        raise click.exceptions.Exit(_FINDING)
+    if is_inconclusive(result, strict):
+        raise click.exceptions.Exit(_COULD_NOT_RUN)
 
 
 class _Arguments(NamedTuple):
@@ -203,16 +206,8 @@ async def _of_operator(
 def _function_named(text: str) -> Callable[[], Any]:
     module, _, name = text.rpartition(":")
     sys.path.append(str(Path.cwd()))
-    # The operator's own file must not be imported a second time, or the function would see none of its state.
-    loaded = (
-        each for each in list(sys.modules.values()) if each and each.__name__.startswith("__kopfstand_script")
-    )
-    found = next(
-        (each for each in loaded if Path(each.__file__ or "").stem == Path(module).name.removesuffix(".py")),
-        None,
-    )
     try:
-        function = getattr(found or importlib.import_module(module), name)
+        function = getattr(module_named(module), name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"--observe takes MODULE:FUNCTION, and {text!r} names none: {error}") from None
     if not callable(function):

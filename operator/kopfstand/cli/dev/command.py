@@ -15,7 +15,8 @@ import watchfiles
 from kopfstand.cli.dev.board import Board
 from kopfstand.cli.dev.reloader import Reloader
 from kopfstand.cli.dev.screen import Screen
-from kopfstand.cli.loading import module_option, objects_in
+from kopfstand.cli.loading import module_option
+from kopfstand.cli.samples import objects_in
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError, Unavailable
 from kopfstand.controlplane.plane import ControlPlane

@@ -32,6 +32,8 @@ class _Worker:
                 *(
                     sys.executable,
                     "-u",
+                    # A file like operator.py in the working folder must not shadow the standard library.
+                    "-P",
                     "-m",
                     "kopfstand.cli.dev.worker",
                     str(theirs.fileno()),

@@ -49,6 +49,7 @@ def main(channel: TextIO, task: Task) -> None:
         return
     # Python would take stale bytecode for an edit that is made within a second and keeps the file's size.
     sys.dont_write_bytecode = True
+    sys.path.append(str(Path.cwd()))
     try:
         loaded = load_source(task.files, task.modules)
         crds = crds_of(loaded.classes, [loaded.operator()])

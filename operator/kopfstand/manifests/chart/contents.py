@@ -7,9 +7,10 @@ import yaml
 
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.chart.crd_templates import crd_templates
+from kopfstand.manifests.chart.disowned import owned_elsewhere
 from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
 from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
-from kopfstand.manifests.rbac import OWNER_VERBS, rules_of, user_rules_of
+from kopfstand.manifests.rbac import rules_of, user_rules_of
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.json import Json
@@ -31,6 +32,7 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         "webhooks": webhooks_of(operator),
         "converts": bool(operator.converters),
         "userRules": user_rules_of(crds),
+        "ownedElsewhere": owned_elsewhere(operator),
         "uses": {
             "externals": any(handler.externals for handler in operator.handlers),
             "clusters": any(handler.remote for handler in operator.handlers),
@@ -54,23 +56,4 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         chart / "Chart.yaml": read(chart / "Chart.yaml") or source(_SOURCE / "Chart.yaml"),
         chart / "values.yaml": with_missing(chart / "values.yaml", source(_SOURCE / "values.yaml")),
         chart / "values.schema.json": as_json(schema),
-    }
-
-
-def no_longer_owned(operator: Declarations, chart: Path) -> list[str]:
-    """The resources that the chart on disk could own, and that the operator no longer owns."""
-    before = parsed(chart / "operator.yaml").get("rules") or {}
-    return sorted(_owned_by(before) - _owned_by(rules_of(operator)._asdict()))
-
-
-def _owned_by(rules: Json) -> set[str]:
-    return {
-        f"{rule['resources'][0]}.{rule['apiGroups'][0]}".rstrip(".")
-        for scoped in (
-            rules.get("namespaced", ()),
-            rules.get("cluster", ()),
-            *rules.get("elsewhere", {}).values(),
-        )
-        for rule in scoped
-        if set(rule["verbs"]) >= set(OWNER_VERBS)
     }

@@ -29,7 +29,7 @@ def require_small(name: object, size: int) -> None:
         raise UsageError(f"{name} is larger than {_LARGEST_FILE >> 20} MiB: split it into several files")
 
 
-def content_of(path: Path) -> bytes:
+def bytes_of(path: Path) -> bytes:
     """The bytes of a file or a pipe. Raises `UsageError` if there are too many."""
     with path.open("rb") as file:
         content = file.read(_LARGEST_FILE + 1)
