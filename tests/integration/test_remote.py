@@ -322,3 +322,9 @@ async def test_a_cluster_that_sends_too_much_is_refused_until_it_sends_less(
     obj = await box.not_ready(await box.apply(widget()), "ClusterTooLarge")
     await spoke.client.delete(big[0])
     assert (await box.ready(obj)).status.size == len(sizes) - 1
+
+
+async def test_a_name_that_no_url_can_hold_is_not_recorded(box, spoke):
+    await box.run(spreading())
+    await box.not_ready(await box.apply(widget(names=["spoke/50%"])), "UsageError")
+    await remove(box, await box.ready(await box.apply(widget(names=["spoke/a"])), timeout=5))

@@ -22,7 +22,8 @@ def checksum(*objects: Any) -> str:
 
     Give it what `ctx.get` or `ctx.apply` returned. Each object's uid is hashed with its data, so whoever
     reads only the pod template cannot test guesses against the text. An object that is deleted and made anew
-    therefore changes it too. None stands for an object that is absent.
+    therefore changes it too. None stands for an object that is absent. One that was read through
+    `Only(metadata=True)` has no data, so its checksum never changes.
 
     Raises:
         UsageError: An object is neither a Secret nor a ConfigMap.

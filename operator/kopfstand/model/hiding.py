@@ -11,6 +11,11 @@ _SECRETS = SecretStr, SecretBytes, Secret
 _COLLECTIONS = list, tuple, set, frozenset
 
 
+def is_secret(value: Any) -> bool:
+    """Whether a value is a `SecretStr`, or one of its relatives."""
+    return isinstance(value, _SECRETS)
+
+
 def secrets_in(value: Any) -> Iterator[str]:
     """The text of each secret in a value, at any depth of models and collections."""
     if isinstance(value, _SECRETS):

@@ -38,6 +38,9 @@ SHARD_ANNOTATION = "kopfstand.dev/shard"
 CLAIM_ANNOTATION = "kopfstand.dev/claim"
 # On a child with `shared=`: the items that we last stated in each shared list.
 SHARED_ANNOTATION = "kopfstand.dev/shared"
+# On a child: the paths of `initial=` and `shared=`, and a sign that a step has set its initial replicas.
+PATHS_ANNOTATION = "kopfstand.dev/paths"
+SCALED_ANNOTATION = "kopfstand.dev/scaled-by-step"
 # What a plain kopf operator leaves on its objects.
 KOPF_PREFIX = "kopf.zalando.org/"
 KOPF_FINALIZER = f"{KOPF_PREFIX}KopfFinalizerMarker"

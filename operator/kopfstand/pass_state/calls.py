@@ -1,9 +1,9 @@
 """Calls of an author's functions that reach outside the cluster: an `External`'s methods, and `run.call`.
 
 The fence of the request chain cannot stop these, so the Leases are checked just before each call that
-changes something. A sync function runs in a thread, which nothing can cancel. So when a pass ends while its
-thread runs on, the next call about the same thing waits for that thread. Like a request, a call passes a
-chain of links, which is how metrics, traces and `verify` see it.
+changes something. A call can outlive its pass: in a thread, which nothing can cancel, or in a task that
+`asyncio.gather` has left behind. The next call about the same thing then waits for it. Like a request, a call
+passes a chain of links, which is how metrics, traces and `verify` see it.
 """
 
 import asyncio
@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 from kopfstand.model.calls import Call, CallLink
 from kopfstand.status.outcome import NotReady
 
-# How long a pass waits for a thread that an earlier pass has left, before it gives its worker back.
+# How long a pass waits for a call that an earlier pass has left, before it gives its worker back.
 _PATIENCE = 5.0
-# The threads that are running, by what they are about. They outlive terms, and even runtimes.
-_threads: dict[Hashable, concurrent.futures.Future[None]] = {}
+# The calls that are running, by what they are about. They outlive terms, and even runtimes.
+_running: dict[Hashable, concurrent.futures.Future[None]] = {}
 _thread_limits: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int] = weakref.WeakKeyDictionary()
 
 
@@ -37,21 +37,23 @@ class Calls:
 
     def __init__(self, options: CallOptions, may_work: Callable[[], bool]) -> None:
         self.options, self._may_work = options, may_work
+        # Set when the pass has ended. A task that it has left behind then starts no change.
+        self.is_closed = False
 
     async def make(self, call: Call, function: Callable[[], Any]) -> Any:
         """Call a sync or an async function, and return its result."""
-        await self.wait_for_thread(call.about, call.subject)
+        await self.wait_for_earlier(call.about, call.subject)
         proceed: Callable[[], Awaitable[Any]] = functools.partial(self._start, call, function)
         for link in reversed(self.options.links):
             proceed = functools.partial(link, call, proceed)
         return await proceed()
 
-    async def wait_for_thread(self, about: Hashable, subject: str) -> None:
-        """Wait for the thread of an earlier call about the same thing.
+    async def wait_for_earlier(self, about: Hashable, subject: str) -> None:
+        """Wait for an earlier call about the same thing.
 
         Raises `NotReady` if that takes long.
         """
-        if running := _threads.get(about):
+        if running := _running.get(about):
             _, pending = await asyncio.wait([asyncio.wrap_future(running)], timeout=_PATIENCE)
             if pending:
                 raise NotReady(
@@ -66,15 +68,29 @@ class Calls:
     async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
         if call.changes:
             self.require_lease(call.subject)
-        if inspect.iscoroutinefunction(function):
-            return await function()
-        result = await _in_thread(call.about, function)
-        return await result if inspect.isawaitable(result) else result
+        if call.changes and self.is_closed:
+            raise NotReady("PassEnded", f"{call.subject} is left alone, as the pass has ended.")
+        result = (
+            function() if inspect.iscoroutinefunction(function) else await _in_thread(call.about, function)
+        )
+        if not inspect.isawaitable(result):
+            return result
+        (ended := _registered(call.about)).set_running_or_notify_cancel()
+        try:
+            return await result
+        finally:
+            ended.set_result(None)
+
+
+def _registered(about: Hashable) -> concurrent.futures.Future[None]:
+    """A future for which later calls about the same thing wait."""
+    ended = _running[about] = concurrent.futures.Future()
+    ended.add_done_callback(lambda _: _running.pop(about, None))
+    return ended
 
 
 async def _in_thread(about: Hashable, function: Callable[[], Any]) -> Any:
-    ended = _threads[about] = concurrent.futures.Future()
-    ended.add_done_callback(lambda _: _threads.pop(about, None))
+    ended = _registered(about)
 
     def run() -> Any:
         if not ended.set_running_or_notify_cancel():

@@ -239,8 +239,7 @@ class Pass:
                 await status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
             outcome = Outcome(State.READY, "Reconciled")
             if handler.cleanup:
-                # An object that has come to fail its model must still be deletable.
-                outcome = await self._call(handler.cleanup, self._load(lenient=True), is_cleanup=True)
+                outcome = await self._clean_up_once(handler.cleanup)
             if outcome.state is not State.READY:
                 return outcome
             if stopped := await self._guarded(self._children.delete_outliving()):
@@ -260,6 +259,17 @@ class Pass:
         except Forbidden:
             return Outcome(State.STALLED, "FinalizerStuck", self._finalizer.advice(), after=RECHECK)
         return None
+
+    async def _clean_up_once(self, cleanup: Function) -> Outcome:
+        """Call the cleanup, unless it has finished and what it may use outside the cluster is going."""
+        recorder, uid = self._scene.recorder, self._subject.seen.uid
+        if recorder.current.cleaned_up == uid:
+            return Outcome(State.READY, "Reconciled")
+        # An object that has come to fail its model must still be deletable.
+        outcome = await self._call(cleanup, self._load(lenient=True), is_cleanup=True)
+        if outcome.state is State.READY and recorder.current.has_children:
+            await recorder.change(lambda record: record.but(cleaned_up=uid))
+        return outcome
 
     def _is_unselected(self) -> bool:
         try:
@@ -286,11 +296,12 @@ class Pass:
 
     def _warn_if_record_is_lost(self) -> None:
         kinds = [*self._handler.externals, *(kind.name for kind in self._handler.remote.owns)]
-        if kinds and self._scene.recorder.seems_restored:
+        recorder = self._scene.recorder
+        if kinds and (recorder.seems_restored or (self._finalizer.is_inherited and not recorder.exists)):
             message = (
                 "This object is being deleted before it has had a pass. If it was restored without its "
-                "status, what it had outside the cluster is unknown, and stays: "
-                f"{', '.join(kinds)}."
+                "status, or comes from an earlier operator, what it had outside the cluster is unknown, and "
+                f"stays unless the cleanup handler deletes it: {', '.join(kinds)}."
             )
             self._journal.announce("RecordMissing", message, warning=True)
 
@@ -315,7 +326,7 @@ class Pass:
             await self._status.end_progress()
         if returned and stopped:
             return stopped._replace(fields=returned.fields, shape=returned.shape)
-        outcome = stopped or returned
+        outcome = self._workflows.with_way_out(stopped) if stopped else returned
         assert outcome
         return outcome
 

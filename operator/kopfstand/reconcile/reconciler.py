@@ -96,6 +96,7 @@ class Reconciler:
         try:
             outcome = await current.run()
         finally:
+            calls.is_closed = True
             journal.close()
             reads.close()
         access.finish(is_complete=not outcome or outcome.state.is_complete)

@@ -56,7 +56,7 @@ class StepEntry(_Part):
     ended: datetime.datetime | None = None
     result: str | None = None
     failure: str | None = None
-    # The Job's name, its namespace if the owner has none, and its uid once it is known to exist.
+    # The Job's name, its namespace if that is not the owner's, and its uid once it is known to exist.
     job: str | None = None
     job_namespace: str | None = None
     job_uid: str | None = None
@@ -71,7 +71,7 @@ class RunEntry(_Part):
     ended: datetime.datetime | None = None
     steps: tuple[StepEntry, ...] = ()
     failure: str | None = None
-    # A digest of the value that the retry annotation had when the run failed.
+    # A digest of the value that the retry annotation had when the run ended, or else when it started.
     retry: str | None = None
     # Whether the input has since gone back to the one that was reached, so that the failure no longer counts.
     dismissed: bool = False
@@ -115,6 +115,8 @@ class ExternalEntry(_Part):
     superseded: int = 0
     # Whether such an entry may stand for the same resource as the one that is stated.
     doubtful: bool = False
+    # True until `find` has first answered. Until then nothing was found or made under these fields.
+    unreached: bool = False
     failure: Failure | None = None
 
     @property
@@ -124,7 +126,7 @@ class ExternalEntry(_Part):
 
     def __str__(self) -> str:
         described = f"{self.type} {self.name}".strip()
-        return f"the earlier {described}" if self.superseded else described
+        return f"the earlier {described} {self.fields:.120}" if self.superseded else described
 
 
 class RemoteChild(_Part):
@@ -166,6 +168,8 @@ class Record(_Part):
     restored: datetime.datetime | None = None
     # Whether the object was deleted with `--cascade=orphan`, of which it shows no sign for long.
     orphaned: bool = False
+    # The object's uid, once its cleanup has finished and the children in the record are being deleted.
+    cleaned_up: str | None = None
 
     @property
     def has_children(self) -> bool:

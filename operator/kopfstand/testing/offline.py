@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from kopfstand.cache.partition import Sync
 from kopfstand.children.objects.site import Site
-from kopfstand.children.outside.external import as_recorded
+from kopfstand.children.outside.fields import as_recorded
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of

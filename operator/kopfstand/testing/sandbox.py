@@ -271,7 +271,7 @@ class Sandbox:
         __tracebackhide__ = True
         api, jobs = api_of(self.client), list[Json]()
         target = await target_of(api, obj)
-        scope = Scope(JOB, target.key.namespace, selector_of({STEP_LABEL: step}).text)
+        scope = Scope(JOB, "", selector_of({STEP_LABEL: step}).text)
         uid = (await api.get(target.kind, target.key))["metadata"]["uid"]
 
         async def is_running() -> bool:

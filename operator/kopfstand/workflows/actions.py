@@ -95,7 +95,7 @@ class CallAction:
             raise NotYet("its function would be called")
         call = Call(workflow, "call", self._subject, (scene.owner.seen.uid, workflow, turn.step.name))
         if turn.time_left > 0:
-            await scene.calls.wait_for_thread(call.about, call.subject)
+            await scene.calls.wait_for_earlier(call.about, call.subject)
             progress = Outcome(State.UNDER_WAY, RUNNING, f"{workflow} is at the step {turn.step.name}.")
             await self._status.progress(progress, False)
             await self._steps.confirm(turn)
@@ -107,7 +107,7 @@ class CallAction:
                 if not timeout.expired():
                     raise
         # A thread cannot be cancelled, and a rollback must not run beside it.
-        await scene.calls.wait_for_thread(call.about, call.subject)
+        await scene.calls.wait_for_earlier(call.about, call.subject)
         raise StepFailed("its timeout has passed")
 
     def result_of(self, step: StepEntry) -> Any:

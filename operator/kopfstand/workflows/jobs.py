@@ -52,7 +52,7 @@ class JobAction:
         readable = re.sub("[^a-z0-9]+", "-", f"{owner.key.name[:28]}-{step.name[:20]}".lower()).strip("-")
         step = step.but(job=f"{readable}-{digest(unique)}")
         key = self._home.child_of_step(self._body(step)).key
-        return step if owner.key.namespace else step.but(job_namespace=key.namespace)
+        return step if key.namespace == owner.key.namespace else step.but(job_namespace=key.namespace)
 
     async def advance(self, turn: Turn) -> None:
         """Take the Job through its states as far as it goes, and return if it has completed."""
@@ -84,11 +84,8 @@ class JobAction:
         if turn.time_left <= 0:
             await self._stop(job, overdue=-turn.time_left)
             raise StepFailed(f"its timeout has passed, so {subject} was suspended")
-        if (
-            not job.owner
-            or job.owner.uid != self._scene.owner.seen.uid
-            or not await self._home.cached(JOB, key)
-        ):
+        owner = job.owner.uid if job.owner else job.placement and job.claimant
+        if owner != self._scene.owner.seen.uid or not await self._home.cached(JOB, key):
             self._scene.journal.run_after(_POLL)
         raise NotYet(f"{subject} has not completed yet")
 
@@ -127,6 +124,8 @@ class JobAction:
     async def _read(self, key: Key) -> Snapshot | None:
         # The cache may lag, so only the server can say that the Job has gone.
         api = self._scene.api
+        if JOB in self._scene.handler.placed_kinds:
+            self._home.site.reads.track_child(JOB, key)  # It may have no reference to wake its owner by.
         return await self._home.cached(JOB, key) or (await fetch(api, JOB, key) if api else None)
 
     async def _is_unstarted(self, job: Snapshot) -> bool:

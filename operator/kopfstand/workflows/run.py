@@ -56,7 +56,8 @@ class Run(Generic[T]):
         """State children, and return when all are ready by the rules of `ctx.require_ready`.
 
         Afterwards the handler may state the same children otherwise. Those that it does not state are pruned.
-        A child that is kept or orphaned stays so.
+        A child keeps what the handler's `keep=`, `orphan=`, `initial=` and `shared=` have protected, except
+        that a step may set `spec.replicas`.
 
         Raises:
             StepFailed: A child has failed for good, or the timeout has passed.

@@ -17,11 +17,12 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
+from kopfstand.client.errors import is_outage
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import scrubbed
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
-from kopfstand.status.outcome import Seconds, UnderWay, seconds
+from kopfstand.status.outcome import NotReady, Seconds, UnderWay, seconds
 from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry, now
 
 RUNNING = "WorkflowRunning"
@@ -101,8 +102,13 @@ class Steps:
         run: RunEntry,
         follow: Callable[["Steps"], StepAction],
         presume: Presume,
+        gives_up: bool = False,
     ) -> None:
-        """`follow` makes the action that sees a Job to its end, if the function no longer asks for it."""
+        """`follow` makes the action that sees a Job to its end, if the function no longer asks for it.
+
+        With `gives_up`, a person has asked that a step which still raises an error should fail.
+        """
+        self._gives_up, self._has_failed = gives_up, False
         self.scene, self.workflow, self.run = scene, workflow, run
         self._follow, self._presume = follow, presume
         self._asked: set[str] = set()
@@ -113,6 +119,8 @@ class Steps:
     async def take(self, name: str, action: StepAction, timeout: Seconds | None) -> Any:
         """Return a step's result, or raise its `StepFailed`. Raises `Interrupted` if it has neither yet."""
         async with self._turn:
+            if self._has_failed:
+                await asyncio.sleep(0)  # A TaskGroup is about to cancel this step, which should not begin.
             if self.interruption:
                 raise Interrupted
             try:
@@ -124,6 +132,7 @@ class Steps:
                     raise
                 raise Interrupted from None
         if step.failure is not None:
+            self._has_failed = True
             raise StepFailed(step.failure, step=name)
         return result
 
@@ -192,11 +201,15 @@ class Steps:
         except StepFailed as error:
             failure = self.safe_text(error.message)
         except BaseException as error:
-            if 0 < time_left < math.inf:
-                journal.run_at(step.started.timestamp() + limit)
-            if isinstance(error, NotYet):
-                raise UnderWay(RUNNING, f"{workflow} is at the step {step.name}: {error}.") from None
-            raise
+            # A Job that exists may be running, and the function must not go on beside it.
+            if self._gives_up and can_be_given_up(error) and not (self._entry(step.name) or step).job_uid:
+                failure = f"it was given up on request, as it fails with {type(error).__name__}"
+            else:
+                if 0 < time_left < math.inf:
+                    journal.run_at(step.started.timestamp() + limit)
+                if isinstance(error, NotYet):
+                    raise UnderWay(RUNNING, f"{workflow} is at the step {step.name}: {error}.") from None
+                raise
         journal.step = None
         await self.record(
             step := (self._entry(step.name) or step).but(ended=now(), result=result, failure=failure)
@@ -230,6 +243,11 @@ class Steps:
             lambda record: record.with_workflow(entry), before_acting=before_acting
         )
         self.run = run
+
+
+def can_be_given_up(error: BaseException) -> bool:
+    """Whether an error of a step may come from its input, and is no mere wait or outage."""
+    return isinstance(error, Exception) and not isinstance(error, NotYet | NotReady) and not is_outage(error)
 
 
 def _limit_of(timeout: Seconds | None) -> float:

@@ -36,6 +36,12 @@ class Codec(NamedTuple):
             if next(secrets_in(value), None) is not None:
                 raise UsageError("it holds a secret, and the status is no place for one: use a Secret")
             text = serialised(self._as_json(value), sort_keys=True)
+            if self.type is not Any and text != serialised(
+                self._as_json(self._read(text.decode())), sort_keys=True
+            ):
+                raise UsageError(
+                    "it does not come back the same: its validators must leave their own result as it is"
+                )
         except ValidationError as error:
             raise UsageError(f"{self.subject} does not fit its annotation: {_problems(error)}") from None
         except UsageError as error:
@@ -54,13 +60,16 @@ class Codec(NamedTuple):
         if self.type is Any:
             return orjson.loads(text)
         try:
-            return vars(_holder_of(self.type).model_validate_json(f'{{"value":{text}}}'))["value"]
+            return self._read(text)
         except ValidationError as error:
             raise Stalled(
                 "RecordedValueInvalid",
                 f"What was recorded as {self.subject} no longer fits its model: {_problems(error)}. Make the "
                 "model accept it, with a default or a validator.",
             ) from None
+
+    def _read(self, text: str) -> Any:
+        return vars(_holder_of(self.type).model_validate_json(f'{{"value":{text}}}'))["value"]
 
     def _as_json(self, value: Any) -> Any:
         if self.type is Any:

@@ -14,11 +14,11 @@ from kopfstand.model.names import RETRY_ANNOTATION, digest
 from kopfstand.pass_state.gate import Candidate
 from kopfstand.pass_state.scene import Scene
 from kopfstand.pass_state.status import ShowsProgress
-from kopfstand.status.outcome import Stalled, UnderWay, leaves_of, outcome_of_error
+from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of, outcome_of_error
 from kopfstand.status.record import RunEntry, WorkflowEntry, now
 from kopfstand.workflows.jobs import JobAction, give_ttl, key_of_job
 from kopfstand.workflows.run import Run
-from kopfstand.workflows.steps import NAME, RUNNING, Presume, StepFailed, Steps
+from kopfstand.workflows.steps import NAME, RUNNING, Presume, StepFailed, Steps, can_be_given_up
 from kopfstand.workflows.values import Codec, input_codec
 
 Procedure = Callable[[Run[Any]], Awaitable[object]]
@@ -46,10 +46,15 @@ def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | 
     if workflow.reached is not None and is_wanted(workflow.reached):
         return Due.NOTHING
     is_failed = run and run.failure is not None and not run.dismissed
-    # Taking the annotation away, as a tool that tidies up may, asks for nothing.
-    if run and is_failed and is_wanted(run.input) and retry in (None, run.retry):
+    is_asked = run and _is_asked_anew(run, retry)
+    if run and is_failed and is_wanted(run.input) and not is_asked:
         return Due.A_PERSON
-    return Due.STARTING if workflow.settled else Due.SETTLING
+    return Due.STARTING if workflow.settled or is_asked else Due.SETTLING
+
+
+def _is_asked_anew(run: RunEntry, retry: str | None) -> bool:
+    # Taking the annotation away, as a tool that tidies up may, asks for nothing.
+    return retry not in (None, run.retry)
 
 
 class Workflows:
@@ -63,6 +68,8 @@ class Workflows:
         # Those that have given the handler what they reached.
         self._answered: set[str] = set()
         self._is_run_waiting = False
+        # How a person can get a newer input taken up, should this pass end early.
+        self._way_out = ""
 
     async def take(self, function: Callable[..., Any], context: object, input: Any, name: str | None) -> Any:
         """What `ctx.workflow` returns."""
@@ -99,6 +106,13 @@ class Workflows:
                 scene.journal.announce("WorkflowLeft", message, warning=True)
         if self._is_run_waiting:
             scene.journal.run_after(0)
+
+    def with_way_out(self, stopped: Outcome) -> Outcome:
+        """The outcome of a pass that has ended early. If that keeps a newer input waiting, it says so."""
+        if not self._way_out or stopped.state in (State.UNDER_WAY, State.OVERTAKEN, State.PAUSED):
+            return stopped
+        way_out = f"{self._way_out}, give the annotation {RETRY_ANNOTATION} a new value."
+        return stopped._replace(message=f"{(stopped.message or stopped.reason).rstrip('.')}. {way_out}")
 
     def unfinished(self) -> list[Candidate]:
         """The runs that letting the object go would cut short."""
@@ -137,12 +151,22 @@ class Workflows:
         need = due(workflow, is_wanted, retry)
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
-            workflow = workflow.but(run=RunEntry(number=number, input=wanted, started=now()))
+            workflow = workflow.but(run=RunEntry(number=number, input=wanted, started=now(), retry=retry))
         if need in (Due.STARTING, Due.RESUMING):
+            assert workflow.run
+            is_outdated = not is_wanted(workflow.run.input)
             try:
-                workflow = await self._run(procedure, workflow, codec)
+                workflow = await self._run(
+                    procedure, workflow, codec, gives_up=is_outdated and _is_asked_anew(workflow.run, retry)
+                )
             except UnderWay:
                 await self._give_ttls(scene.recorder.current.workflow(name))
+                raise
+            except Exception as error:
+                if is_outdated and can_be_given_up(error):
+                    self._way_out = (
+                        f"A run of {name} for an earlier input cannot go on. To have its step fail"
+                    )
                 raise
             need = due(workflow, is_wanted, retry)
         await self._give_ttls(workflow)
@@ -163,11 +187,17 @@ class Workflows:
             journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
         elif need is not Due.NOTHING:
             self._is_run_waiting = True
+            self._way_out = (
+                f"The next run of {workflow.name} waits until a pass has ended with what the last one "
+                "reached. To start it anyway"
+            )
             journal.not_ready(RUNNING, f"{workflow.name} is about to start its next run.")
         elif run and run.failure is not None and not run.dismissed:
             await self._store(workflow.but(run=run.but(dismissed=True)))
 
-    async def _run(self, procedure: Procedure, workflow: WorkflowEntry, codec: Codec) -> WorkflowEntry:
+    async def _run(
+        self, procedure: Procedure, workflow: WorkflowEntry, codec: Codec, gives_up: bool
+    ) -> WorkflowEntry:
         """Call the function, and return the entry of the run that has ended. Raises if it has not."""
         assert workflow.run
         previous = None if workflow.reached is None else codec.decode(workflow.reached)
@@ -177,15 +207,16 @@ class Workflows:
             workflow.run.but(left=False),
             lambda steps: JobAction(steps, self._home, None),
             self._presume,
+            gives_up,
         )
         failure = await _failure_of(
             procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home, self._status), steps
         )
-        run = steps.run.but(ended=now())
+        run = steps.run.but(ended=now(), retry=self._retry_annotation())
         if failure is None:
             ended = workflow.but(run=run, reached=run.input, settled=False)
         else:
-            run = run.but(failure=steps.safe_text(failure), retry=self._retry_annotation())
+            run = run.but(failure=steps.safe_text(failure))
             ended = workflow.but(run=run, settled=workflow.reached is None)
         await self._store(ended)
         if run.steps and failure is None:
@@ -225,6 +256,10 @@ async def _failure_of(procedure: Procedure, run: Run[Any], steps: Steps) -> str 
             if cause is None or isinstance(error, asyncio.CancelledError):
                 raise
         else:
+            if isinstance(error, BaseExceptionGroup) and isinstance(
+                steps.interruption, asyncio.CancelledError
+            ):
+                steps.interruption = None  # The TaskGroup has cancelled another step because of this failure.
             await steps.close()
             return str(leaves[0]) or "It raised StepFailed"
     else:

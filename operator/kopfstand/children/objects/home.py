@@ -6,11 +6,12 @@ from typing import Any
 
 from kopfstand.cache.cache import Cache
 from kopfstand.children.deletions import Deletions
-from kopfstand.children.objects.intent import Child, Options, child_for, declared_kind, is_kept, key_for
+from kopfstand.children.objects.intent import Child, Options, child_for, declared_kind, key_for
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.ownership import Ownership
 from kopfstand.children.objects.refusals import is_namespace_terminating
 from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.stepping import protected_as_before
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.objects.writer import ChildWriter
 from kopfstand.client.api import Scope
@@ -65,11 +66,9 @@ class ClusterHome:
         if isinstance(obj, External):
             raise UsageError("a step cannot state an External: use ctx.apply in the handler, or run.call")
         child = child_for(obj, scene, self.site, options)
-        live = self.site.reads.peek_at_child(child.kind, child.key)
-        # A step has no options, and must not take away the protection that the handler has given a child.
-        if live and is_kept(live.parse()):
-            is_orphan = live.placement.orphan if live.placement else not live.owner
-            child = child_for(obj, scene, self.site, options._replace(keep=True, orphan=is_orphan))
+        if live := self.site.reads.peek_at_child(child.kind, child.key):
+            body = body_of(obj, "stated")
+            child = child_for(body, scene, self.site, protected_as_before(body, live, options))
         if self._stated.get((child.kind.resource, child.key), child.digest) != child.digest:
             raise UsageError(
                 f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "

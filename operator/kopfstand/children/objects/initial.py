@@ -26,11 +26,8 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
         raise UsageError("initial= takes a list of paths, like initial=['data.password']")
     found: list[Place] = []
     for path in paths:
-        head, dot, rest = path.partition(".")
-        is_string_data = kind == SECRET and head in ("stringData", "string_data")
-        named = list(resolved(body, f"data{dot}{rest}" if is_string_data else path))
+        head, named = as_stored(path, kind).partition(".")[0], list(resolved(body, as_stored(path, kind)))
         if not named:
-            head = "data" if is_string_data else head
             beside = (
                 ", ".join(f"{head}.{key}" for key in body[head]) if isinstance(body.get(head), dict) else ""
             )
@@ -49,6 +46,12 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
             node = node.setdefault(step, {})
         node[last] = {}
     return tree
+
+
+def as_stored(path: str, kind: Kind) -> str:
+    """A path with `data` in place of a Secret's `stringData`."""
+    head, dot, rest = path.partition(".")
+    return f"data{dot}{rest}" if kind == SECRET and head in ("stringData", "string_data") else path
 
 
 def _is_one_mark(place: Place) -> bool:

@@ -8,7 +8,7 @@ digest is a stored format: the same handler must give the same one in every rele
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from kopfstand.children.objects.initial import Place, Places, blanked, places_of, with_live_values
+from kopfstand.children.objects.initial import Place, Places, as_stored, blanked, places_of, with_live_values
 from kopfstand.children.objects.shared import declare_shared, with_others_items
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
@@ -25,8 +25,10 @@ from kopfstand.model.names import (
     KEEP_ANNOTATION,
     OPERATOR_LABEL,
     OWNER_ANNOTATION,
+    PATHS_ANNOTATION,
     PLACED_LABEL,
     PLACEMENT_ANNOTATION,
+    SCALED_ANNOTATION,
     digest,
 )
 from kopfstand.model.placement import Placement, label_for, owner_name
@@ -98,7 +100,7 @@ class Child(NamedTuple):
             return self
         body = required = self.body
         if self.places and live:
-            body, required = with_live_values(body, self.places, live)
+            body, required = with_live_values(body, self.places, _unless_scaled(live))
         if self.shared and live:
             body, required = with_others_items(body, required, self.shared, live)
         if self.unmarked and live:
@@ -124,6 +126,13 @@ class Child(NamedTuple):
             and self.was_last_stated_of(live)
             and covers(ownable(self.required or self.body), live, owned, self.is_custom)
         )
+
+
+def _unless_scaled(live: Json) -> Json:
+    """The live values that count as initial ones. A number of replicas that a step has set does not."""
+    if not annotation_of(live, SCALED_ANNOTATION):
+        return live
+    return {**live, "spec": {**live.get("spec", {}), "replicas": None}}
 
 
 def ownable(body: Json) -> Json:
@@ -163,6 +172,15 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
         body = _without_nulls(body, everywhere=not is_custom)
         shared = declare_shared(options.shared, body, kind) if options.shared else []
         metadata, places = body["metadata"], places_of(options.initial, body, kind)
+        paths = {
+            "initial": sorted(as_stored(path, kind) for path in options.initial),
+            "shared": sorted(options.shared),
+        }
+        # A step of a workflow reads these, and brings along those of the handler.
+        metadata["annotations"] = {
+            PATHS_ANNOTATION: serialised(paths).decode(),
+            **metadata.get("annotations", {}),
+        }
 
     if is_placed:
         _place(

@@ -17,6 +17,8 @@ _ANNOTATIONS = (
     names.DATA_ANNOTATION,
     names.PLACEMENT_ANNOTATION,
     names.SHARED_ANNOTATION,
+    names.PATHS_ANNOTATION,
+    names.SCALED_ANNOTATION,
     names.CONVERSION_ANNOTATION,
 )
 # kubebuilder's scaffolds have long used the second, which is a line break.

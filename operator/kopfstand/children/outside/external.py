@@ -14,15 +14,11 @@ import datetime
 import functools
 from typing import Any
 
-import orjson
-from pydantic import ValidationError
-
+from kopfstand.children.outside.fields import as_recorded, fields_of
 from kopfstand.declarations.external import External, ExternalContext, overrides
 from kopfstand.model.calls import Call
-from kopfstand.model.codec.dump import dump
-from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import UsageError
-from kopfstand.model.hiding import secrets_in, without_secrets
+from kopfstand.model.hiding import secrets_in
 from kopfstand.model.json import serialised
 from kopfstand.model.names import digest
 from kopfstand.model.resource import ObjectMeta
@@ -30,34 +26,9 @@ from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import NotReady, UnderWay
-from kopfstand.status.record import MAX_VALUE, ExternalEntry, Failure, now
+from kopfstand.status.record import ExternalEntry, Failure, now
 
 _LONGEST_FAILURE = 1000
-
-
-def fields_of(external: External[Any]) -> str:
-    """The fields as the record holds them. Raises `UsageError` if it cannot."""
-    try:
-        text = serialised(dump(without_secrets(external), "status"), sort_keys=True)
-    except (ValueError, TypeError):
-        raise UsageError(
-            f"the fields of {type(external).__name__} cannot be recorded, as one has no form as JSON: get "
-            "clients and the like from ctx.use"
-        ) from None
-    if len(text) > MAX_VALUE:
-        raise UsageError(
-            f"the fields of {type(external).__name__} have {len(text)} bytes, and the limit is {MAX_VALUE}"
-        )
-    return text.decode()
-
-
-def as_recorded(cls: type[External[Any]], entry: ExternalEntry) -> External[Any]:
-    """The `External` that an entry stands for. It must be deletable even if its class has changed since."""
-    try:
-        return cls.model_validate_json(entry.fields)
-    except ValidationError:
-        recovered: Any = salvage(cls, orjson.loads(entry.fields))
-        return recovered  # type: ignore[no-any-return]
 
 
 def token_of(scene: Scene, entry: ExternalEntry) -> str:
@@ -89,7 +60,7 @@ class ExternalResource:
     async def notice_cut_short(self) -> None:
         """Start the time of an attempt to create whose end was never recorded."""
         if self.entry.calling == "create":
-            await self._scene.calls.wait_for_thread(self._token, str(self.entry))
+            await self._scene.calls.wait_for_earlier(self._token, str(self.entry))
             await self.store(calling=None, attempted=now())
 
     async def find(self, external: External[Any] | None = None) -> Any:
@@ -126,7 +97,14 @@ class ExternalResource:
     async def create(self, external: External[Any]) -> Any:
         """Create the resource, which is known not to exist."""
         fields = fields_of(external)
-        await self.store(before_acting=True, fields=fields, calling="create", attempted=now(), deletion=None)
+        await self.store(
+            before_acting=True,
+            fields=fields,
+            calling="create",
+            attempted=now(),
+            deletion=None,
+            unreached=False,
+        )
         try:
             found = await self._call("create", external)
         except Exception as error:
@@ -155,7 +133,7 @@ class ExternalResource:
         await self.notice_cut_short()
         external, doubt = as_recorded(self.cls, self.entry), self.doubt()
         if (found := await self.find(external)) is not None:
-            await self.store(before_acting=True, deletion=self.entry.deletion or "asked")
+            await self.store(before_acting=True, deletion=self.entry.deletion or "asked", unreached=False)
             try:
                 await self._call("delete", external, found)
             except Exception as error:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.intent import Options
-from kopfstand.children.outside.earlier import Earlier
-from kopfstand.children.outside.external import ExternalResource, fields_of
+from kopfstand.children.outside.earlier import Earlier, differs_for_recorded, set_aside
+from kopfstand.children.outside.external import ExternalResource
+from kopfstand.children.outside.fields import fields_of, require_recoverable
 from kopfstand.children.outside.unknown import UNKNOWN
 from kopfstand.declarations.external import External, overrides
 from kopfstand.model.errors import UsageError
@@ -16,7 +17,7 @@ from kopfstand.pass_state.finalizer import release_command
 from kopfstand.pass_state.gate import Candidate, Decision, Motive
 from kopfstand.pass_state.result import ExternalChange
 from kopfstand.pass_state.scene import Scene
-from kopfstand.status.outcome import Stalled
+from kopfstand.status.outcome import NotReady, Stalled
 from kopfstand.status.record import ExternalEntry, Record
 
 _LONGEST_NAME = 253
@@ -56,7 +57,7 @@ class RecordedChild(NamedTuple):
             raise Stalled("ExternalClassMissing", self._why_stuck())
         resource = ExternalResource(scene, cls, entry)
         if scene.api and not scene.is_dry_run:
-            was_deleted = await resource.delete()
+            was_deleted = await self._delete(resource)
         else:
             was_deleted = not scene.api or await resource.find() is not None
         await resource.forget()
@@ -67,6 +68,19 @@ class RecordedChild(NamedTuple):
     async def reread(self) -> "RecordedChild":
         """The record cannot have changed unnoticed, so this is the same child."""
         return self
+
+    async def _delete(self, resource: ExternalResource) -> bool:
+        scene = self.scene
+        try:
+            return await resource.delete()
+        except Exception as error:
+            if not (resource.entry.unreached and scene.owner.seen.deleting) or isinstance(error, NotReady):
+                raise
+            # Its fields may have a typo, which can no longer be corrected.
+            outcome = explained(error, scene)
+            command = release_command(scene.operator.name, scene.owner.kind, *scene.owner.seen.key)
+            way_out = f"{self.entry} was never found or created. If nothing else is left, run `{command}`."
+            raise NotReady(outcome.reason, f"{outcome.message} {way_out}") from error
 
     def _why_stuck(self) -> str:
         scene, entry = self.scene, self.entry
@@ -93,7 +107,7 @@ class OutsideHome:
         """Make the resource exist as stated, and return what was found."""
         scene, journal = self._scene, self._scene.journal
         try:
-            wanted = self._entry_for(obj, options)
+            require_recoverable(obj, wanted := self._entry_for(obj, options))
         except UsageError as error:
             journal.unknowns.append(f"a child could not be stated: {error}")
             raise
@@ -128,11 +142,22 @@ class OutsideHome:
         return await self.unstated()
 
     async def to_delete(self, obj: External[Any]) -> RecordedChild | None:
-        """The recorded resource of this class and name."""
-        identity = self._entry_for(obj, Options()).identity
-        is_stated = self._stated.setdefault(identity, None) is not None
-        entry = self._scene.recorder.current.external(identity)
-        return RecordedChild.of(self._scene, entry, is_stated) if entry else None
+        """The recorded resource of this class and name. If there were several, the fields say which."""
+        scene, named = self._scene, self._entry_for(obj, Options())
+        if earlier := next((each for each in set_aside(scene, named) if each.fields == named.fields), None):
+            return RecordedChild.of(scene, earlier)
+        entry = scene.recorder.current.external(named.identity)
+        if entry and entry.fields != named.fields and scene.api and not entry.deletion:
+            resource = ExternalResource(scene, type(obj), entry)
+            if (found := await resource.find(obj)) is None:
+                return None
+            if await differs_for_recorded(resource, obj, found):
+                raise UsageError(
+                    f"{entry} is not deleted, as these fields may name another resource than the recorded "
+                    "ones: give ctx.delete the fields that were last applied"
+                )
+        is_stated = self._stated.setdefault(named.identity, None) is not None
+        return RecordedChild.of(scene, entry, is_stated) if entry else None
 
     async def require_known(self) -> None:
         """The record is always known."""
@@ -187,9 +212,15 @@ class OutsideHome:
         scene = self._scene
         if not (entry := scene.recorder.current.external(wanted.identity)):
             await scene.recorder.change(
-                lambda record: record.with_externals(wanted.but(attempted=record.restored))
+                lambda record: record.with_externals(wanted.but(attempted=record.restored, unreached=True))
             )
             entry = scene.recorder.current.external(wanted.identity) or wanted
+        if scene.is_dry_run and UNKNOWN in wanted.fields:
+            # It depends on a resource that is yet to be created, so `find` could only fail.
+            scene.journal.externals.append(
+                ExternalChange(wanted, None if entry.unreached else entry.fields, wanted.fields)
+            )
+            return UNKNOWN
         resource = ExternalResource(scene, type(obj), entry)
         await resource.notice_cut_short()
         # With other fields, the entry may turn out to be that of another resource, which keeps its own
@@ -221,7 +252,7 @@ class OutsideHome:
         if entry.deletion:
             # Nobody knows whether that call of `delete` arrived, so the resource may yet go.
             journal.run_after(max(obj.settles_in, 1))
-        await resource.store(deletion=None, failure=None)
+        await resource.store(deletion=None, failure=None, unreached=False)
         if options.update == "never":
             return found
         if not await resource.differs(obj, found):

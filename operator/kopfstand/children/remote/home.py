@@ -95,6 +95,7 @@ class RemoteHome(ClusterHome):
 
     async def _converge(self, child: Child) -> ChildChange:
         self._scene.recorder.require_usable("a child in another cluster")
+        child.kind.path(*child.key)  # This raises for a name that could never be looked up again.
         listed = RemoteChild(kind=child.kind, key=child.key)
         # A cluster that we have never reached has nothing of ours, and must not hold up the owner's deletion.
         await self.site.reads.cached_child(child.kind, child.key)

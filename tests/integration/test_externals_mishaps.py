@@ -1,0 +1,219 @@
+"""Typos, unusual models and unusual handlers must not leak an `External`, double it or delete another."""
+
+import asyncio
+from typing import ClassVar
+
+import pytest
+from pydantic import Field, field_validator
+
+from kopfstand import External, Model, Operator, Predecessor, Settings, UsageError
+from kopfstand.testing import call, until
+from tests.support.audit import events
+from tests.support.process import kopfstand, script
+from tests.support.widgets import Widget, conditions, saying, widget
+
+
+def regional(regions):
+    """A bucket that is looked up in its region. A region that does not exist raises KeyError."""
+
+    class Bucket(External[str]):
+        settles_in: ClassVar[float] = 0
+        region: str
+        size: int = 1
+
+        async def find(self, ctx):
+            return regions[self.region].get(ctx.token)
+
+        async def create(self, ctx):
+            return regions[self.region].setdefault(ctx.token, self.region)
+
+        async def update(self, ctx, found):
+            return found
+
+        async def delete(self, ctx, found):
+            del regions[self.region][ctx.token]
+
+    return Bucket
+
+
+def moving(regions, **options):
+    """An operator that deletes the bucket in each of `names`, and states one in `mode`."""
+    app, bucket = Operator("clouds", settings=Settings(protect_data=True), **options), regional(regions)
+
+    @app.reconcile(Widget, owns=[bucket])
+    async def reconcile(obj, ctx):
+        for region in obj.spec.names:
+            await ctx.delete(bucket(region=region))
+        await ctx.apply(bucket(region=obj.spec.mode, size=obj.spec.size))
+
+    return app
+
+
+async def test_a_hold_outlasts_other_edits_and_ctx_delete_ends_it_by_its_fields(box):
+    await box.run(moving(regions := {"eu": {}, "us": {}}))
+    for spec in {"mode": "eu"}, {"mode": "us"}, {"mode": "us", "size": 2}:
+        obj = await box.ready(await box.apply(widget(**spec)))
+    assert '"region":"eu"' in obj.status.condition("DeletionHeld").message
+    obj = await box.ready(await box.apply(widget(mode="us", size=2, names=["eu"])), timeout=5)
+    await box.restart()
+    assert not regions["eu"] and regions["us"] and "DeletionHeld" not in conditions(await box.ready(obj))
+
+
+async def test_a_typo_on_which_find_fails_can_be_corrected(box):
+    await box.run(moving(regions := {"eu": {}}))
+    await box.not_ready(await box.apply(widget(mode="ue")))
+    obj = await box.ready(await box.apply(widget(mode="eu")), timeout=5)
+    await box.client.delete(obj)
+    await box.gone(obj)
+    assert regions == {"eu": {}}
+
+
+async def test_with_such_a_typo_a_deleted_owner_names_the_way_out(box):
+    await box.run(moving({}))
+    await box.client.delete(obj := await box.not_ready(await box.apply(widget(mode="ue"))))
+    await box.wait(obj, saying("kopfstand release"), timeout=5)
+
+
+async def test_one_that_was_found_is_not_forgotten_because_its_region_is_down(box):
+    await box.run(moving(regions := {"eu": {}, "us": {}}))
+    await box.ready(await box.apply(widget(mode="eu")))
+    down = regions.pop("eu")
+    obj = await box.wait(await box.apply(widget(mode="us")), saying("find of the earlier Bucket"), timeout=5)
+    regions["eu"] = down
+    assert "DeletionHeld" in conditions(await box.ready(obj))
+
+
+class Place(Model): ...
+
+
+class Town(Place):
+    name: str
+
+
+class Prefixed(regional({})):
+    @field_validator("region")
+    @classmethod
+    def _prefixed(cls, region):
+        return f"acme-{region}"
+
+
+class Excluded(regional({})):
+    region: str = Field("us", exclude=True)
+
+
+class Aliased(regional({})):
+    home_zone: str = Field("a", validation_alias="Zone")
+
+
+class Nested(regional({})):
+    place: Place
+
+
+@pytest.mark.parametrize(
+    ("stated", "field"),
+    [
+        (Prefixed(region="eu"), "region"),
+        (Excluded(region="eu"), "region"),
+        (Aliased(region="eu", home_zone="b"), "home_zone"),
+        (Nested(region="eu", place=Town(name="Ulm")), "place"),
+    ],
+)
+async def test_fields_that_would_not_come_back_from_the_record_are_refused(stated, field):
+    @(app := Operator("clouds")).reconcile(Widget, owns=[type(stated)])
+    async def reconcile(obj, ctx):
+        await ctx.apply(stated)
+
+    with pytest.raises(UsageError, match=f"{type(stated).__name__}.{field} does not come back"):
+        await call(app, reconcile, widget())
+
+
+async def test_a_create_that_gather_has_left_running_is_waited_for(box):
+    made, began, may_end, finds = [], asyncio.Event(), asyncio.Event(), []
+
+    class Slow(External[str]):
+        settles_in: ClassVar[float] = 0
+
+        async def find(self, ctx):
+            return ctx.token if made else None
+
+        async def create(self, ctx):
+            began.set()
+            await may_end.wait()
+            made.append(ctx.token)
+            return ctx.token
+
+        async def delete(self, ctx, found): ...
+
+    async def fail_once():
+        finds.append(None)
+        if len(finds) == 1:
+            await began.wait()
+            raise ConnectionError
+
+    @(app := Operator("clouds")).reconcile(Widget, owns=[Slow])
+    async def reconcile(obj, ctx):
+        await asyncio.gather(ctx.apply(Slow()), fail_once())
+
+    await box.run(app)
+    obj = await box.apply(widget())
+    await until(lambda: len(finds) > 1)
+    await asyncio.sleep(0.5)
+    may_end.set()
+    await box.ready(obj)
+    assert len(made) == 1
+
+
+async def test_a_cleanup_that_has_finished_is_not_run_again_while_they_go(box):
+    region, cleanups = {}, []
+
+    class Lingering(regional({"eu": region})):
+        async def delete(self, ctx, found):
+            asyncio.get_running_loop().call_later(0.1, region.clear)
+
+    @(app := Operator("clouds")).reconcile(Widget, owns=[Lingering])
+    async def reconcile(obj, ctx):
+        await ctx.apply(Lingering(region="eu"))
+
+    @app.cleanup(Widget)
+    async def cleanup(obj, ctx):
+        cleanups.append(await ctx.apply(Lingering(region="eu")))
+
+    await box.run(app)
+    await box.client.delete(obj := await box.ready(await box.apply(widget())))
+    await box.gone(obj, timeout=8)
+    assert cleanups == ["eu"] and not region
+
+
+async def test_an_object_that_was_deleted_under_a_predecessor_says_what_may_stay(box):
+    obj = await box.apply(Widget(metadata={"name": "w", "finalizers": ["old.example.com/bucket"]}))
+    await box.client.delete(obj)
+    await box.run(moving({}, replaces=Predecessor(managers=["old"], finalizers=["old.example.com/bucket"])))
+    await box.gone(obj)
+    assert [
+        message
+        for _, reason, message in await events(box)
+        if reason == "RecordMissing" and "Bucket" in message
+    ]
+
+
+async def test_plan_does_not_look_for_one_that_depends_on_another_that_is_yet_to_be_made(box, tmp_path):
+    source = """
+    class Net(External[str]):
+        parent: str = ""
+        def find(self, ctx):
+            assert not self.parent, "no such id"
+        def create(self, ctx): ...
+        def delete(self, ctx, found): ...
+
+    app = Operator("clouds")
+
+    @app.reconcile(Widget, owns=[Net])
+    async def reconcile(obj, ctx):
+        outer = await ctx.apply(Net(name="outer"))
+        await ctx.apply(Net(name="inner", parent=f"nets/{outer.id}"))
+    """
+    await box.apply(widget())
+    plan = await kopfstand(
+        box, "plan", script(tmp_path, source), "widgets.test.example.com/w", "-n", box.namespace
+    )
+    assert "Net inner" in plan

@@ -1,0 +1,90 @@
+"""What a step does to children that the handler states with options, or that are in another namespace."""
+
+import secrets
+
+import pytest
+from kubernetes_asyncio.client import V1Deployment, V1Job, V1Secret, V1ServiceAccount
+
+from kopfstand import Anywhere, Operator, Settings
+from tests.support.widgets import Widget, widget
+from tests.support.workloads import job, workload
+
+
+async def run_with(box, in_step, in_handler, **options):
+    """Run an operator whose upgrade states one child, and whose handler then states it again."""
+    app = Operator("stepping", settings=Settings(protect_data=True))
+
+    async def upgrade(run, ctx):
+        if run.previous:
+            await run.apply("change", in_step(run.input))
+
+    @app.reconcile(Widget, owns=[V1Secret, V1ServiceAccount, V1Deployment])
+    async def reconcile(obj, ctx):
+        await ctx.apply(in_handler(await ctx.workflow(upgrade, obj.spec.size)), **options)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget(size=1)))
+
+
+def with_password(size):
+    return V1Secret(string_data={"password": secrets.token_hex(), "size": str(size)})
+
+
+@pytest.mark.parametrize("in_step", [with_password, lambda _: V1Secret(string_data={"size": "changing"})])
+@pytest.mark.parametrize(
+    "options", [{"initial": ["data.password"]}, {"initial": ["stringData.*"]}, {"update": "never"}]
+)
+async def test_a_step_keeps_a_generated_password(box, in_step, options):
+    await run_with(box, in_step, with_password, **options)
+    before = (await box.client.get(V1Secret, "w")).data["password"]
+    await box.ready(await box.apply(widget(size=2)))
+    assert (await box.client.get(V1Secret, "w")).data["password"] == before
+
+
+async def test_a_step_keeps_the_others_items_of_a_shared_list(box):
+    def account(size):
+        return V1ServiceAccount(image_pull_secrets=[{"name": f"ours-{size}"}])
+
+    await run_with(box, account, account, shared=["imagePullSecrets"])
+    items = [{"name": "ours-1"}, {"name": "theirs"}]
+    await box.client.patch(await box.client.get(V1ServiceAccount, "w"), {"imagePullSecrets": items})
+    await box.ready(await box.apply(widget(size=2)))
+    live = await box.client.get(V1ServiceAccount, "w")
+    assert [each.name for each in live.image_pull_secrets] == ["theirs", "ours-2"]
+
+
+async def test_a_step_stops_a_workload_with_initial_replicas_and_the_handler_starts_it_again(box):
+    async def replicas():
+        await box.idle()
+        return (await box.client.get(V1Deployment, "w")).spec.replicas
+
+    await run_with(
+        box, lambda _: workload(replicas=0), lambda _: workload(replicas=2), initial=["spec.replicas"]
+    )
+    obj = await box.not_ready(await box.apply(widget(size=2)), "WorkflowRunning")
+    assert await replicas() == 0
+    await box.make_workloads_ready()
+    await box.ready(obj)
+    assert await replicas() == 2
+    await box.client.patch(await box.client.get(V1Deployment, "w"), {"spec": {"replicas": 5}})
+    assert await replicas() == 5
+
+
+async def test_a_job_may_run_in_another_namespace(box):
+    other, app = f"{box.namespace}-jobs", Operator("stepping")
+
+    async def upgrade(run, ctx):
+        await run.job("migrate", job() | {"metadata": {"namespace": other}})
+
+    @app.reconcile(Widget, owns=[Anywhere(V1Job, namespaces=[other])])
+    async def reconcile(obj, ctx):
+        await ctx.workflow(upgrade, 1)
+
+    await box.run(app)
+    obj = await box.not_ready(await box.apply(widget()), "WorkflowRunning")
+    await box.restart()
+    await box.finish_step(obj, "migrate", timeout=5)
+    await box.ready(obj, timeout=5)
+    await box.client.delete(obj)
+    await box.gone(obj)
+    assert await box.client.list(V1Job, other) == []

@@ -1,0 +1,99 @@
+"""A workflow that cannot go on says so, and a person can free it."""
+
+import asyncio
+
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1Job
+from pydantic import field_validator
+
+from kopfstand import Model, Operator, Run, StepFailed, UsageError
+from kopfstand.testing import call
+from tests.support.widgets import Widget, saying, widget
+from tests.support.workloads import job
+
+RETRY = {"metadata": {"annotations": {"kopfstand.dev/retry": "1"}}}
+
+
+def labelling(function):
+    """An operator that puts the mode that it has reached into a label, where the server may refuse it."""
+    app = Operator("runner")
+
+    @app.reconcile(Widget, owns=[V1Job, V1ConfigMap])
+    async def reconcile(obj, ctx):
+        await ctx.apply(
+            V1ConfigMap(metadata={"labels": {"mode": await ctx.workflow(function, obj.spec.mode)}})
+        )
+
+    return app
+
+
+async def test_a_reached_input_with_which_no_pass_ends_is_left_on_request(box):
+    async def upgrade(run, ctx): ...
+
+    await box.run(labelling(upgrade))
+    await box.not_ready(await box.apply(widget(mode="a typo")), "Invalid")
+    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=5)
+    await box.client.patch(obj, RETRY)
+    await box.ready(obj)
+
+
+async def test_a_step_that_keeps_failing_on_an_earlier_input_is_given_up_on_request(box):
+    rolled_back = []
+
+    async def upgrade(run, ctx):
+        try:
+            if run.previous:
+                await run.job("migrate", job() | {"metadata": {"labels": {"mode": run.input}}})
+        except StepFailed:
+            await run.call("restore", lambda: rolled_back.append(run.input))
+            raise
+
+    await box.run(labelling(upgrade))
+    await box.ready(await box.apply(widget(mode="right")))
+    await box.not_ready(await box.apply(widget(mode="a typo")), "Invalid")
+    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=5)
+    assert rolled_back == []
+    await box.client.patch(obj, RETRY)
+    await box.ready(obj)
+    assert rolled_back == ["a typo"]
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+async def test_a_failed_step_in_a_task_group_fails_the_run(box, rolls_back):
+    taken = []
+
+    def fail():
+        raise StepFailed("The disk is full.")
+
+    async def upgrade(run, ctx):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(run.call("one", fail))
+                group.create_task(run.call("two", lambda: taken.append("two")))
+        except* StepFailed:
+            if rolls_back:
+                await run.call("restore", lambda: taken.append("restore"))
+            raise
+
+    await box.run(labelling(upgrade))
+    await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=5)
+    assert taken == ["restore"] * rolls_back
+
+
+async def test_an_input_that_would_come_back_changed_is_refused():
+    class Target(Model):
+        tag: str
+
+        @field_validator("tag")
+        @classmethod
+        def _prefixed(cls, tag):
+            return f"v{tag}"
+
+    async def upgrade(run: Run[Target], ctx): ...
+
+    @(app := Operator("runner")).reconcile(Widget)
+    async def reconcile(obj, ctx):
+        await ctx.workflow(upgrade, Target(tag="1"))
+
+    with pytest.raises(UsageError, match="does not come back"):
+        await call(app, reconcile, widget())
