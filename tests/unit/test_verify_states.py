@@ -2,13 +2,13 @@
 
 import pytest
 
-from kopfstand.testing.verification.states import Baseline, State
+from kopfstand.testing.verification.states import Baseline, EndState
 
 
 def state(*texts):
     head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}}
     history = [head | {"data": {"text": text}} for text in texts]
-    return State(history[-1:], None, history)
+    return EndState(history[-1:], None, history)
 
 
 @pytest.mark.parametrize(("first", "found"), [("address: 10.0.0.8", True), ("no address yet", False)])

@@ -12,7 +12,7 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
 CLUSTER = "cluster"
-CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
+_CRD_KIND = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 
 
 def read_source(source: str, other: str) -> dict[str, Json]:
@@ -63,5 +63,5 @@ async def installed(names: Iterable[str]) -> dict[str, Json]:
     async with chosen_client() as client:
         for name in names:
             with contextlib.suppress(NotFound):
-                crds[name] = await client.get(CRD, name)
+                crds[name] = await client.get(_CRD_KIND, name)
     return crds

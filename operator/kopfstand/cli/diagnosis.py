@@ -9,7 +9,7 @@ from kopfstand.cli.objects import chosen_client, named_object
 from kopfstand.cli.recorded import report_on_record
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import api_of
-from kopfstand.client.discovery import kind_for
+from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.leases.roster import parse_members
 from kopfstand.model.codec.builtin import is_custom
@@ -106,12 +106,11 @@ class _Diagnosis:
             self._dependents[uid] += [(kind, item) for item in placed]
 
     async def _listable_kinds(self) -> list[Kind]:
-        kinds: dict[str, Kind] = {}
-        for resource in await self._api.discovery.refresh():
-            # The server warns of each list of Endpoints, and their EndpointSlices tell the same.
-            if "watch" in resource.verbs and resource.kind not in (EVENT.name, "Endpoints"):
-                kinds.setdefault(kind_for(resource).resource, kind_for(resource))
-        return list(kinds.values())
+        served = await self._api.discovery.refresh()
+        # The server warns of each list of Endpoints, and their EndpointSlices tell the same.
+        return one_version_each(
+            each for each in served if "watch" in each.verbs and each.kind not in (EVENT.name, "Endpoints")
+        )
 
     async def _node(self, kind: Kind, obj: Json, above: frozenset[str]) -> Json:
         key, uid = key_of(obj), obj["metadata"]["uid"]

@@ -12,7 +12,7 @@ from kopfstand.cli.objects import chosen_client, cluster_options
 from kopfstand.cli.ownership import restated
 from kopfstand.client.api import Api, Scope
 from kopfstand.client.client import api_of
-from kopfstand.client.discovery import kind_for
+from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import ApiError, Conflict, NoSuchKind, NotFound
 from kopfstand.client.target import resolve
 from kopfstand.model.errors import UsageError
@@ -78,8 +78,7 @@ class _Migration:
         await self._trim()
         return (
             f"{len(objects)} {kind.resource} are stored as {kind.version}, and {len(dependents)} owner "
-            "references "
-            f"were moved to it. No other version is needed any more."
+            "references were moved to it. No other version is needed any more."
         )
 
     async def _listed(self, kind: Kind, wanted: Callable[[Json], bool]) -> list[tuple[Kind, Key]]:
@@ -91,13 +90,13 @@ class _Migration:
 
         The collector needs that one.
         """
-        kinds: dict[str, Kind] = {}
-        for resource in await self._api.discovery.refresh():
-            if {"list", "patch"} <= set(resource.verbs) and resource.kind != "Event":
-                kinds.setdefault(kind_for(resource).resource, kind_for(resource))
+        served = await self._api.discovery.refresh()
+        kinds = one_version_each(
+            each for each in served if {"list", "patch"} <= set(each.verbs) and each.kind != "Event"
+        )
         found = []
         for kind in self._progress.track(
-            [kinds[name] for name in kinds if name not in skip], description="Looking for children"
+            [kind for kind in kinds if kind.resource not in skip], description="Looking for children"
         ):
             try:
                 found += await self._listed(kind, self._has_old_owner)

@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from kopfstand.cli.crd_sources import CLUSTER, CRD, read_source
+from kopfstand.cli.crd_sources import _CRD_KIND, CLUSTER, read_source
 from kopfstand.cli.objects import chosen_client, cluster_options
 from kopfstand.manifests.models import module_for
 from kopfstand.model.errors import UsageError
@@ -41,4 +41,4 @@ def _names(crd: Json) -> set[str]:
 
 async def _all_installed() -> dict[str, Json]:
     async with chosen_client() as client:
-        return {crd["metadata"]["name"]: crd for crd in await client.list(CRD)}
+        return {crd["metadata"]["name"]: crd for crd in await client.list(_CRD_KIND)}

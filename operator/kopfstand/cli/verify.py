@@ -28,9 +28,9 @@ from kopfstand.manifests.crd.definition import crds_of, stored_only
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.sandbox import opened, verified
+from kopfstand.testing.staging import apply_all, crds_among, staged
 from kopfstand.testing.verification.command import HOME, Waits, driving
-from kopfstand.testing.verification.staging import apply_all, crds_among, staged
-from kopfstand.testing.verification.verifier import Options, Verification, Verifier, is_inconclusive
+from kopfstand.testing.verification.verifier import Choices, Verification, Verifier, is_inconclusive
 
 _FINDING, _COULD_NOT_RUN, _INTERRUPTED = 1, 2, 130
 _BUDGET, _BUDGET_OF_A_COMMAND = 60.0, 600.0
@@ -131,7 +131,7 @@ class _Arguments(NamedTuple):
         )
         usual = _BUDGET if operator else _BUDGET_OF_A_COMMAND
         observe = _function_named(self.observe) if self.observe else None
-        options = Options(
+        options = Choices(
             observe, self.accept, self.seed, usual if self.budget is None else self.budget, self.only
         )
         click.echo("The operator's calls to other systems are really made, in every run.", err=True)
@@ -174,7 +174,7 @@ class _Arguments(NamedTuple):
         folder: Path,
         setup: list[Json],
         steps: list[list[Json]],
-        options: Options,
+        options: Choices,
         report: Report,
     ) -> Verification:
         async with Client(plane.kubeconfig) as client:
@@ -191,7 +191,7 @@ async def _of_operator(
     folder: Path,
     setup: list[Json],
     steps: list[list[Json]],
-    options: Options,
+    options: Choices,
     report: Report,
 ) -> Verification:
     async with opened(plane, folder) as box:

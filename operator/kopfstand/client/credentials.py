@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from kopfstand.client.errors import LoginError
-from kopfstand.client.kubeconfig import Login, content_of, kubeconfig_paths, pod_login, read_login
+from kopfstand.client.kubeconfig import Login, file_or_data, kubeconfig_paths, pod_login, read_login
 from kopfstand.client.plugins import Issued, issue
 from kopfstand.client.route import proxy_for, server_of, tls_context
 from kopfstand.model.json import Json
@@ -135,7 +135,7 @@ class Credentials:
         # As in kubectl, no credentials are sent over plain HTTP.
         user = login.user.values if url.scheme == "https" else {}
         authorization = _static_authorization(user)
-        certificate, key = content_of(user, "client-certificate"), content_of(user, "client-key")
+        certificate, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
         if not authorization and ("auth-provider" in user or ("exec" in user and not certificate)):
             issued = await self._issue(login)
             authorization = issued.token and f"Bearer {issued.token}"
@@ -146,7 +146,7 @@ class Credentials:
         if not all(value.isprintable() for _, value in headers):
             raise LoginError("its token, or a name to impersonate, holds a line break or a control character")
         insecure = cluster.get("insecure-skip-tls-verify") is True
-        inputs = content_of(cluster, "certificate-authority"), certificate, key, insecure
+        inputs = file_or_data(cluster, "certificate-authority"), certificate, key, insecure
         # Connections are pooled by context, so a new one is made only for new certificates.
         if inputs != self._tls_inputs:
             self.tls, self._tls_inputs = self._tls_context(*inputs), inputs

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from kopfstand.client.chain import JSON, Request, Send
@@ -63,6 +63,14 @@ class ApiResource:
 def kind_for(resource: ApiResource) -> Kind:
     """Where a discovered resource lives in the API."""
     return Kind(resource.group, resource.version, resource.kind, resource.plural, resource.namespaced)
+
+
+def one_version_each(resources: Iterable[ApiResource]) -> list[Kind]:
+    """The kinds of some resources, each in the version that comes first, which the server prefers."""
+    kinds: dict[str, Kind] = {}
+    for kind in map(kind_for, resources):
+        kinds.setdefault(kind.resource, kind)
+    return list(kinds.values())
 
 
 class Discovery:

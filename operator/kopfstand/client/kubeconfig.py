@@ -101,7 +101,7 @@ def parse_kubeconfig(content: bytes, file: str) -> Json:
     return document
 
 
-def content_of(values: Json, key: str) -> bytes:
+def file_or_data(values: Json, key: str) -> bytes:
     """What an entry gives for `key`, either as a file or inline under `key-data`."""
     if key in values and f"{key}-data" in values:
         raise LoginError(f"it has both {key} and {key}-data")

@@ -17,7 +17,7 @@ import aiohttp
 import yaml
 
 from kopfstand.client.errors import LoginError
-from kopfstand.client.kubeconfig import Entry, Login, content_of, parse_kubeconfig
+from kopfstand.client.kubeconfig import Entry, Login, file_or_data, parse_kubeconfig
 from kopfstand.client.route import tls_context
 from kopfstand.model.json import Json
 
@@ -91,7 +91,7 @@ async def _run_plugin(plugin: Json, cluster: Json) -> Issued:
 def _cluster_info(cluster: Json) -> Json:
     shared = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
     info = {key: cluster[key] for key in shared if key in cluster}
-    if authority := content_of(cluster, "certificate-authority"):
+    if authority := file_or_data(cluster, "certificate-authority"):
         info["certificate-authority-data"] = base64.b64encode(authority).decode()
     extensions = {item.get("name"): item.get("extension") for item in cluster.get("extensions", ())}
     return info | {"config": extensions.get("client.authentication.k8s.io/exec")}
@@ -128,7 +128,7 @@ def _expiry_of(token: str | None) -> float:
 
 
 async def _renew(config: Json) -> Json:
-    tls = tls_context(content_of(config, "idp-certificate-authority"), b"", b"", insecure=False)
+    tls = tls_context(file_or_data(config, "idp-certificate-authority"), b"", b"", insecure=False)
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     client = {"client_id": config["client-id"], "client_secret": config.get("client-secret") or ""}
     basic = base64.b64encode(":".join(map(quote_plus, client.values())).encode()).decode()

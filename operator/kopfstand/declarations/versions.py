@@ -63,8 +63,7 @@ def _checked(
     if len(handled) > 1:
         raise UsageError(
             f"handlers use both {handled[0].__name__} and {handled[1].__name__}: use one version of "
-            f"{name} in "
-            "all of them, and `@app.convert` for the other"
+            f"{name} in all of them, and `@app.convert` for the other"
         )
 
     def centrality(cls: ResourceClass) -> tuple[int, bool, bool]:

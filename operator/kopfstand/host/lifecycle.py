@@ -45,11 +45,11 @@ _OWN_LOGIN = (
 
 
 class Host:
-    """Registers an operator with kopf. Each time that kopf starts, it makes a new `Run`."""
+    """Registers an operator with kopf. Each time that kopf starts, it makes a new `Lifecycle`."""
 
     def __init__(self, operator: Declarations) -> None:
         self._operator, self._registry = operator, kopf.get_default_registry()
-        self._run: Run | None = None
+        self._run: Lifecycle | None = None
         hook = f"kopfstand/{operator.slug}"
         kopf.on.startup(id=hook, errors=kopf.ErrorsMode.PERMANENT)(self._start)
         kopf.on.login(id=hook)(self._login)
@@ -61,7 +61,7 @@ class Host:
         return self._run is not None
 
     @property
-    def run(self) -> "Run":
+    def run(self) -> "Lifecycle":
         """The run that is under way."""
         if not self._run:
             raise UsageError("@app.reporting works only while kopf runs the operator")
@@ -69,7 +69,7 @@ class Host:
 
     async def _start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
         require_known_kopf()
-        self._run = Run(self._operator, settings, self._registry)
+        self._run = Lifecycle(self._operator, settings, self._registry)
         await self._run.start()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
@@ -79,7 +79,7 @@ class Host:
         await self.run.stop()
 
 
-class Run:
+class Lifecycle:
     """One operator under one start of kopf."""
 
     def __init__(

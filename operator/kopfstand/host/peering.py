@@ -16,8 +16,8 @@ _UNGATED = (
 )
 _UNPAUSED = (
     "kopf's peering (--peering, --priority, --dev) does not pause Kopfstand's reconcilers, here or on "
-    "another "
-    "replica, so two can be active at once: set KOPFSTAND_LEADER_ELECTION=true on each, or stop the other."
+    "another replica, so two can be active at once: set KOPFSTAND_LEADER_ELECTION=true on each, or stop "
+    "the other."
 )
 
 

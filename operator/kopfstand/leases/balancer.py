@@ -25,7 +25,7 @@ log = logging.getLogger("kopfstand.leader")
 _UNWIND = 2.0
 
 
-class Work(Protocol):
+class ShardedWork(Protocol):
     """What a replica does with its shards."""
 
     async def catch_up(self) -> None:
@@ -60,7 +60,7 @@ class _Holding:
 class Balancer:
     """Decides which shards a replica serves in one term."""
 
-    def __init__(self, shards: Shards, work: Work) -> None:
+    def __init__(self, shards: Shards, work: ShardedWork) -> None:
         self._shards, self._membership, self._work = shards, shards.membership, work
         self._replica, self._settings = shards.replica, shards.replica.settings
         # In the order in which they were taken.

@@ -91,8 +91,7 @@ def _terms_of(selector: Json) -> Iterator[str]:
         else:
             raise UsageError(
                 f"the expression on {key!r} is not valid: use In or NotIn with a list of values, or "
-                "Exists or "
-                "DoesNotExist with none"
+                "Exists or DoesNotExist with none"
             )
 
 

@@ -20,7 +20,7 @@ class Readiness(NamedTuple):
     generation: int | None
 
 
-class Owner(NamedTuple):
+class ControllerReference(NamedTuple):
     """An object's controller."""
 
     uid: str
@@ -28,7 +28,7 @@ class Owner(NamedTuple):
     name: str
 
 
-class Entry(NamedTuple):
+class ManagedFields(NamedTuple):
     """One entry of `managedFields`."""
 
     manager: str
@@ -107,9 +107,9 @@ class Snapshot:
         obj: Json = orjson.loads(self.body)
         return obj
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ManagedFields]:
         """The entries of `managedFields` that were kept."""
-        return [Entry(*entry) for entry in orjson.loads(self.managers)]
+        return [ManagedFields(*entry) for entry in orjson.loads(self.managers)]
 
     def applied_by(self, manager: str, subresource: str = "") -> Json:
         """The field set that a manager has applied to the object, or to one of its subresources."""
@@ -120,11 +120,11 @@ class Snapshot:
         return {}
 
 
-def controller_of(metadata: Json) -> Owner | None:
+def controller_of(metadata: Json) -> ControllerReference | None:
     """The owner that is marked as the controller, if there is one."""
     for reference in metadata.get("ownerReferences", ()):
         if reference.get("controller"):
-            return Owner(reference["uid"], reference["kind"], reference["name"])
+            return ControllerReference(reference["uid"], reference["kind"], reference["name"])
     return None
 
 

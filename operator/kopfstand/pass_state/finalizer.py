@@ -23,7 +23,7 @@ class Finalizer:
     """The operator's finalizer on the object of one pass."""
 
     def __init__(self, scene: Scene) -> None:
-        self._operator, self._subject, self._journal, self._api = (
+        self._operator, self._owner, self._journal, self._api = (
             scene.operator,
             scene.owner,
             scene.journal,
@@ -33,23 +33,23 @@ class Finalizer:
     @property
     def is_present(self) -> bool:
         """Whether the version that the handler sees has our finalizer, or one that we stand in for."""
-        return self._operator.finalizer in self._subject.seen.finalizers or self.is_inherited
+        return self._operator.finalizer in self._owner.seen.finalizers or self.is_inherited
 
     @property
     def is_inherited(self) -> bool:
         """Whether that version has a finalizer of the operator that we replace."""
-        return any(name in self._subject.seen.finalizers for name in self._operator.earlier_finalizers)
+        return any(name in self._owner.seen.finalizers for name in self._operator.earlier_finalizers)
 
     def is_settled(self, present: bool) -> bool:
         """Whether `set` has nothing to do."""
-        seen = self._subject.seen
+        seen = self._owner.seen
         if (self._operator.finalizer in seen.finalizers) != present:
             return False
         return not self._operator.replaces or not _inheritance(self._operator, seen) or self._is_contested()
 
     def _is_contested(self) -> bool:
         """Whether the predecessor has put its marks back. Removing them again at once would start a fight."""
-        removed = self._subject.store.notes.get(self._subject.seen.key, -math.inf)
+        removed = self._owner.store.notes.get(self._owner.seen.key, -math.inf)
         if (wait := removed + _TRUCE - time.monotonic()) <= 0:
             return False
         message = (
@@ -61,24 +61,24 @@ class Finalizer:
 
     async def set(self, present: bool) -> None:
         """Add or remove ours, and remove the predecessor's marks. Raises `NotFound` if the object is gone."""
-        subject, operator = self._subject, self._operator
+        owner, operator = self._owner, self._operator
         assert self._api
-        subject.latest = self._journal.refinalized = await set_finalizer(
+        owner.latest = self._journal.refinalized = await set_finalizer(
             self._api,
-            subject.kind,
-            subject.newest(),
+            owner.kind,
+            owner.newest(),
             operator.finalizer,
             present,
             operator.name,
             functools.partial(_inheritance, operator),
         )
-        if _inheritance(operator, subject.seen):
-            subject.store.notes[subject.seen.key] = time.monotonic()
-        self._journal.echoes.add((subject.latest.uid, subject.latest.version))
+        if _inheritance(operator, owner.seen):
+            owner.store.notes[owner.seen.key] = time.monotonic()
+        self._journal.echoes.add((owner.latest.uid, owner.latest.version))
 
     def advice(self) -> str:
         """What a user can do when RBAC does not let us remove the finalizer."""
-        command = release_command(self._operator.name, self._subject.kind, self._subject.seen.key.namespace)
+        command = release_command(self._operator.name, self._owner.kind, self._owner.seen.key.namespace)
         return f"The operator may not remove its finalizer {self._operator.finalizer}: run `{command}`."
 
 

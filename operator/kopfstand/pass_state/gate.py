@@ -90,7 +90,7 @@ class Decision(NamedTuple):
         return self.action is Action.WAIT and self.reason != _OWNER_CHANGED
 
 
-class Rule(NamedTuple):
+class GateRule(NamedTuple):
     """One reason not to delete. `reason` may name the candidate's `data` and the knowledge's `gap`."""
 
     name: str
@@ -108,54 +108,54 @@ def _is_protected(candidate: Candidate, motive: Motive, known: Knowledge) -> boo
 
 
 RULES = (
-    Rule("foreign", lambda child, _, __: not child.is_ours, Action.KEEP, "it is not this owner's child"),
-    Rule("leaving", lambda child, _, __: child.is_leaving, Action.KEEP, "it is being deleted already"),
-    Rule(
+    GateRule("foreign", lambda child, _, __: not child.is_ours, Action.KEEP, "it is not this owner's child"),
+    GateRule("leaving", lambda child, _, __: child.is_leaving, Action.KEEP, "it is being deleted already"),
+    GateRule(
         "stated",
         lambda child, motive, _: child.is_stated and motive is not Motive.RECREATE,
         Action.KEEP,
         "this pass states it",
     ),
-    Rule(
+    GateRule(
         "changeable",
         lambda child, motive, _: motive is Motive.RECREATE and not child.is_immutable,
         Action.KEEP,
         "the server does not call the field immutable",
     ),
-    Rule(
+    GateRule(
         "same intent",
         lambda child, motive, _: motive is Motive.RECREATE and not child.intent_changed,
         Action.KEEP,
         "what is stated has not changed, so someone else has made the difference",
     ),
-    Rule(
+    GateRule(
         "orphan",
         lambda child, motive, _: child.is_orphan and motive is not Motive.ASKED,
         Action.KEEP,
         "it is stated with orphan=True",
     ),
-    Rule(
+    GateRule(
         "kept",
         lambda child, motive, _: child.is_kept and motive in (Motive.PRUNE, Motive.LET_GO),
         Action.KEEP,
         "it was stated with keep=True",
     ),
-    Rule(
+    GateRule(
         "orphaning",
         lambda _, motive, known: motive is Motive.OWNER_DELETED and known.is_orphaning,
         Action.KEEP,
         "its owner was deleted with --cascade=orphan",
     ),
-    Rule("gap", lambda _, __, known: known.gap is not None, Action.WAIT, "{gap}"),
-    Rule(
+    GateRule("gap", lambda _, __, known: known.gap is not None, Action.WAIT, "{gap}"),
+    GateRule(
         "paused",
         lambda _, motive, known: motive is Motive.LET_GO and known.is_paused and not known.has_consent,
         Action.KEEP,
         "the object is paused",
         holds=True,
     ),
-    Rule("data", _is_protected, Action.KEEP, "{data}", holds=True),
-    Rule("owner changed", lambda _, __, known: known.owner_changed, Action.WAIT, _OWNER_CHANGED),
+    GateRule("data", _is_protected, Action.KEEP, "{data}", holds=True),
+    GateRule("owner changed", lambda _, __, known: known.owner_changed, Action.WAIT, _OWNER_CHANGED),
 )
 
 

@@ -20,8 +20,8 @@ from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.status import RECHECK
-from kopfstand.pass_state.subject import Subject
 from kopfstand.status.applying import Destination
 from kopfstand.status.outcome import Outdated, Stalled
 from kopfstand.status.record import MAX_RECORD, VERSION, Record, UnreadableRecord, record_of, stored_record
@@ -34,9 +34,9 @@ _BLANK = Record(version=VERSION, owner="")
 class Recorder:
     """The record of one pass's object. Without an `api`, and in a dry run, changes last only for the pass."""
 
-    def __init__(self, subject: Subject, journal: Journal, api: Api | None, finalizer: str) -> None:
-        self._subject, self._journal, self._api = subject, journal, api
-        handler, self._first = journal.handler, subject.seen
+    def __init__(self, owner: Owner, journal: Journal, api: Api | None, finalizer: str) -> None:
+        self._owner, self._journal, self._api = owner, journal, api
+        handler, self._first = journal.handler, owner.seen
         # The record on another project's kind is that of its own operator, and a report has none.
         self._may_record = not handler.is_report and not is_foreign(handler.cls)
         self._stored = stored_record(self._first) if self._may_record else None
@@ -111,9 +111,9 @@ class Recorder:
         return record_of(self._first).but(restored=restored)
 
     async def _write(self, api: Api, wire: Json, before_acting: bool) -> None:
-        subject = self._subject
-        to = Destination(api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of)
-        onto = subject.newest()
+        owner = self._owner
+        to = Destination(api, owner.kind, Snapshot if api.dry_run else owner.store.snapshot_of)
+        onto = owner.newest()
         for _ in range(_ATTEMPTS):
             self._require_same(onto, before_acting and not api.dry_run)
             try:
@@ -125,28 +125,28 @@ class Recorder:
                 is_missing = "field not declared in schema" in str(error)
                 raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
             if not api.dry_run:
-                subject.latest = written
+                owner.latest = written
                 self._journal.echoes.add((written.uid, written.version))
             if stored_record(written) != wire:
                 raise self._not_stored("the server has dropped or changed a part of it")
             if not api.dry_run:
                 self._stored = wire
             return
-        raise Outdated("RecordOvertaken", f"{subject} changes so often that its record cannot be written.")
+        raise Outdated("RecordOvertaken", f"{owner} changes so often that its record cannot be written.")
 
     async def _reread(self, api: Api) -> Snapshot:
-        return Snapshot(await api.get_same(self._subject.kind, self._first.key, self._first.uid))
+        return Snapshot(await api.get_same(self._owner.kind, self._first.key, self._first.uid))
 
     def _require_same(self, newest: Snapshot, with_spec: bool) -> None:
         if stored_record(newest) != self._stored:
-            raise Outdated("RecordOvertaken", f"Someone else has written the record of {self._subject}.")
-        if with_spec and newest.inputs != self._subject.seen.inputs:
-            raise Outdated("ObjectChanged", f"{self._subject} has changed during the pass.")
+            raise Outdated("RecordOvertaken", f"Someone else has written the record of {self._owner}.")
+        if with_spec and newest.inputs != self._owner.seen.inputs:
+            raise Outdated("ObjectChanged", f"{self._owner} has changed during the pass.")
 
     def _not_stored(self, cause: str) -> Stalled:
         self._journal.run_after(RECHECK)
         return Stalled(
             "RecordNotStored",
-            f"status.{RECORD_FIELD} of {self._subject.kind.resource} cannot be written, as {cause}. Nothing "
+            f"status.{RECORD_FIELD} of {self._owner.kind.resource} cannot be written, as {cause}. Nothing "
             "that needs it is done until you install the CRD that `kopfstand crds` generates.",
         )

@@ -7,8 +7,8 @@ from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.pass_state.calls import Calls
 from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.recorder import Recorder
-from kopfstand.pass_state.subject import Subject
 
 
 class Scene(NamedTuple):
@@ -16,7 +16,7 @@ class Scene(NamedTuple):
 
     operator: Declarations
     handler: Handler
-    owner: Subject
+    owner: Owner
     journal: Journal
     # The owner's cluster. It is None in a unit test, which has no server.
     api: Api | None

@@ -10,8 +10,8 @@ from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.holds import stored_hold
 from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.progress import DeferredProgress
-from kopfstand.pass_state.subject import Subject
 from kopfstand.status.applying import Destination
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.intent import Intent, Writer, intent_for
@@ -36,24 +36,22 @@ class PassStatus:
     def __init__(
         self,
         writer: Writer,
-        subject: Subject,
+        owner: Owner,
         journal: Journal,
         reporter: StatusReporter,
         api: Api,
         prompted: bool,
     ) -> None:
-        self._writer, self._subject, self._journal = writer, subject, journal
+        self._writer, self._owner, self._journal = writer, owner, journal
         self._reporter, self._prompted = reporter, prompted
         # A dry run answers with the old version, for which the store would hand back what it has.
-        self._destination = Destination(
-            api, subject.kind, Snapshot if api.dry_run else subject.store.snapshot_of
-        )
+        self._destination = Destination(api, owner.kind, Snapshot if api.dry_run else owner.store.snapshot_of)
         self._deferred: DeferredProgress | None = None
 
     @property
     def is_settled(self) -> bool:
         """Whether an earlier pass has reported on this generation."""
-        seen = self._subject.seen
+        seen = self._owner.seen
         if self._writer.gives_verdict:
             return seen.ready is not None and seen.ready.generation == seen.generation
         return self.is_written
@@ -61,7 +59,7 @@ class PassStatus:
     @property
     def is_written(self) -> bool:
         """Whether our field manager owns any of the object's status."""
-        return bool(self._subject.seen.applied_by(self._writer.field_manager, "status"))
+        return bool(self._owner.seen.applied_by(self._writer.field_manager, "status"))
 
     async def release(self) -> None:
         """Remove all of our status."""
@@ -71,7 +69,7 @@ class PassStatus:
 
     async def show_only(self, condition: Json) -> None:
         """Add one condition to what we still own of the status, and take back nothing that we have lost."""
-        writer, generation = self._writer, self._subject.seen.generation
+        writer, generation = self._writer, self._owner.seen.generation
         conditions = [{**condition, "observedGeneration": generation}]
         await self._send(Intent({}, conditions, keep=True, from_pass=True, shape=writer.shape))
 
@@ -122,19 +120,17 @@ class PassStatus:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
     async def _write(self, outcome: Outcome, conditions: bool = True, is_last: bool = False) -> None:
-        intent = intent_for(outcome, self._journal.conditions.values(), self._subject.seen, self._writer)
-        if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._subject.seen):
+        intent = intent_for(outcome, self._journal.conditions.values(), self._owner.seen, self._writer)
+        if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._owner.seen):
             # Even a pass that ends early has worked out what is still held.
             intent = intent._replace(dropped=(DELETION_HELD,))
         await self._send(intent if conditions else intent._replace(conditions=[], gives_verdict=False))
 
     async def _send(self, intent: Intent) -> None:
-        subject, journal = self._subject, self._journal
-        subject.latest, sent = await report_intent(
-            self._reporter, self._destination, subject.newest(), intent
-        )
+        owner, journal = self._owner, self._journal
+        owner.latest, sent = await report_intent(self._reporter, self._destination, owner.newest(), intent)
         if sent:
             journal.statuses_sent += 1
-            journal.echoes.add((subject.latest.uid, subject.latest.version))
+            journal.echoes.add((owner.latest.uid, owner.latest.version))
         else:
             journal.statuses_skipped += 1

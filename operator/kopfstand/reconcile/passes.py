@@ -57,7 +57,7 @@ class Pass:
             scene.journal, home.site.reads, children, status, scene.api, scene.values, workflows
         )
         self._scene, self._deletions, self._workflows = scene, deletions, workflows
-        self._handler, self._subject, self._journal = scene.handler, scene.owner, scene.journal
+        self._handler, self._owner, self._journal = scene.handler, scene.owner, scene.journal
         self._context, self._children, self._finalizer, self._status = context, children, finalizer, status
         self._timeout, self._is_ending = timeout, is_ending
         # Whether `when=` has failed on an object that may be none of ours, whose status we then leave alone.
@@ -68,7 +68,7 @@ class Pass:
         """Return the outcome, or None if there was nothing to do or the object went away."""
         try:
             try:
-                outcome = await (self._clean_up() if self._subject.seen.deleting else self._handle_living())
+                outcome = await (self._clean_up() if self._owner.seen.deleting else self._handle_living())
             except NotFound:
                 raise
             except Exception as error:
@@ -94,7 +94,7 @@ class Pass:
         # The conditions of a kind that has no verdict belong to its own controllers.
         if not self._handler.gives_verdict:
             return
-        if not outcome.state.is_complete and (hold := stored_hold(self._subject.seen)):
+        if not outcome.state.is_complete and (hold := stored_hold(self._owner.seen)):
             try:
                 await self._children.note_still_held()
             except Stalled:
@@ -111,7 +111,7 @@ class Pass:
 
     async def _handle_living(self) -> Outcome | None:
         try:
-            selected = is_selected(self._handler, self._subject.seen)
+            selected = is_selected(self._handler, self._owner.seen)
         except BaseException as error:
             # An object that cannot be judged is neither let go nor taken on.
             if not await self._has_our_marks():
@@ -132,11 +132,11 @@ class Pass:
 
     @property
     def _holds_finalizer(self) -> bool:
-        return not self._handler.is_report and self._scene.operator.finalizer in self._subject.seen.finalizers
+        return not self._handler.is_report and self._scene.operator.finalizer in self._owner.seen.finalizers
 
     async def _let_go(self) -> Outcome | None:
         """Undo all that we did for an object that is no longer selected, if the gate allows all of it."""
-        handler, seen = self._handler, self._subject.seen
+        handler, seen = self._handler, self._owner.seen
         if not await self._has_our_marks():
             # Our entries in a shared list leave no mark, once someone else has written the list.
             await self._status.release()
@@ -177,7 +177,7 @@ class Pass:
             return outcome
         if await self._children.to_let_go() and (stopped := await self._guarded(self._prune(Motive.LET_GO))):
             return stopped
-        if self._subject.newest().inputs != self._subject.seen.inputs:
+        if self._owner.newest().inputs != self._owner.seen.inputs:
             return None  # It has changed again, and the next pass judges it anew.
         await self._status.release()
         if self._holds_finalizer:
@@ -186,7 +186,7 @@ class Pass:
         return None
 
     async def _reconcile(self) -> Outcome | None:
-        handler, subject = self._handler, self._subject
+        handler, owner = self._handler, self._owner
         try:
             obj = self._load()
             if not handler.is_report and await self._settle_finalizer():
@@ -195,12 +195,12 @@ class Pass:
             if error.__cause__:
                 self._journal.log.error("A validator failed.", exc_info=error.__cause__)
             return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
-        if not handler.function or subject.seen.deleting:
+        if not handler.function or owner.seen.deleting:
             return None
         return await self._call(handler.function, obj)
 
     def _load(self, lenient: bool = False) -> Any:
-        return load(self._handler.cls, body_without_record(self._subject.seen), lenient=lenient)
+        return load(self._handler.cls, body_without_record(self._owner.seen), lenient=lenient)
 
     async def _settle_finalizer(self) -> bool:
         """Hold the finalizer exactly if there is work to do at a deletion.
@@ -220,7 +220,7 @@ class Pass:
             self._context.set_condition(
                 "FinalizerReleased", False, "FinalizerStuck", self._finalizer.advice()
             )
-        self._subject.seen = self._subject.latest
+        self._owner.seen = self._owner.latest
         return True
 
     async def _clean_up(self) -> Outcome | None:
@@ -231,7 +231,7 @@ class Pass:
         if not self._holds_finalizer and not (self._finalizer.is_inherited and not self._is_unselected()):
             return self._why_stuck()
         recorder = self._scene.recorder
-        if recorder.current.has_children and self._subject.is_orphaning:
+        if recorder.current.has_children and self._owner.is_orphaning:
             await recorder.change(lambda record: record.but(orphaned=True))
         if handler.needs_finalizer or recorder.current.has_children:
             self._warn_if_record_is_lost()
@@ -245,7 +245,7 @@ class Pass:
             if stopped := await self._guarded(self._children.delete_outliving()):
                 return stopped
             operator = self._scene.operator
-            if others := set(self._subject.newest().finalizers) - {
+            if others := set(self._owner.newest().finalizers) - {
                 operator.finalizer,
                 *operator.earlier_finalizers,
             }:
@@ -262,7 +262,7 @@ class Pass:
 
     async def _clean_up_once(self, cleanup: Function) -> Outcome:
         """Call the cleanup, unless it has finished and what it may use outside the cluster is going."""
-        recorder, uid = self._scene.recorder, self._subject.seen.uid
+        recorder, uid = self._scene.recorder, self._owner.seen.uid
         if recorder.current.cleaned_up == uid:
             return Outcome(State.READY, "Reconciled")
         # An object that has come to fail its model must still be deletable.
@@ -273,13 +273,13 @@ class Pass:
 
     def _is_unselected(self) -> bool:
         try:
-            return not is_selected(self._handler, self._subject.seen)
+            return not is_selected(self._handler, self._owner.seen)
         except InvalidObject:
             return False
 
     def _why_stuck(self) -> Outcome | None:
         """Say so if kopf's finalizer holds an object, since the operator that put it there may be gone."""
-        seen = self._subject.seen
+        seen = self._owner.seen
         is_told = seen.ready and seen.ready.reason == "CleanedUp"
         if (
             KOPF_FINALIZER not in seen.finalizers

@@ -21,12 +21,12 @@ from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.calls import CallOptions, Calls
 from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.owner import Owner, is_orphaning
 from kopfstand.pass_state.reads import Reads
 from kopfstand.pass_state.recorder import Recorder
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene
 from kopfstand.pass_state.status import PassStatus
-from kopfstand.pass_state.subject import Subject, is_orphaning
 from kopfstand.reconcile.passes import Pass
 from kopfstand.status.reporter import StatusReporter, forget_object, our_part
 from kopfstand.telemetry.events import Event
@@ -76,20 +76,20 @@ class Reconciler:
         called if the pass has to wait for another cluster.
         """
         operator, handler, started = self.operator, self.handler, time.perf_counter()
-        subject = Subject(self._store, obj, obj.uid in self._orphaning)
+        owner = Owner(self._store, obj, obj.uid in self._orphaning)
         journal = Journal(handler, obj, self._post, self._api.dry_run)
         api = self._api.through(journal.record_write, *fences)
         reads = Reads(handler, obj.key, journal, self._cache, api, track)
-        recorder = Recorder(subject, journal, api, operator.finalizer)
+        recorder = Recorder(owner, journal, api, operator.finalizer)
         calls, protect_data = Calls(self._calls, may_work), bool(self._settings.protect_data)
-        scene = Scene(operator, handler, subject, journal, api, protect_data, recorder, calls, self._values)
+        scene = Scene(operator, handler, owner, journal, api, protect_data, recorder, calls, self._values)
         access = Access(scene, reads, self._cache, self._connections, [journal.record_write], step_aside)
         current = Pass(
             scene,
             home=ClusterHome(scene, Site(api, reads, handler.here), self._cache),
             outside=OutsideHome(scene),
             remote=RemoteHomes(scene, access, self._cache),
-            status=PassStatus(self._writer, subject, journal, self._reporter, api, prompted),
+            status=PassStatus(self._writer, owner, journal, self._reporter, api, prompted),
             timeout=self._settings.pass_timeout,
             is_ending=is_ending,
         )
@@ -103,7 +103,7 @@ class Reconciler:
         return PassResult(
             handler,
             first=obj,
-            latest=subject.latest,
+            latest=owner.latest,
             outcome=outcome,
             run_again=journal.run_again_in(),
             child_failed=bool(journal.unsettled),

@@ -142,9 +142,8 @@ class Attempt:
             for field in shared.overtaken(status, seen, self._stored.status, theirs):
                 raise Overtaken(
                     f"another writer has changed {field} of {self._to.kind.describe(self._snapshot.key)} "
-                    "since it "
-                    "was read, and writing ours would erase that: read it again, or mark the list as a "
-                    "SharedList",
+                    "since it was read, and writing ours would erase that: read it again, or mark the list "
+                    "as a SharedList",
                     code=409,
                 )
 

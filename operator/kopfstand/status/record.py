@@ -89,7 +89,7 @@ class WorkflowEntry(_Part):
     run: RunEntry | None = None
 
 
-class Failure(_Part):
+class CallFailure(_Part):
     """Why the last call that should have changed an outside resource failed, as the status showed it."""
 
     reason: str
@@ -117,7 +117,7 @@ class ExternalEntry(_Part):
     doubtful: bool = False
     # True until `find` has first answered. Until then nothing was found or made under these fields.
     unreached: bool = False
-    failure: Failure | None = None
+    failure: CallFailure | None = None
 
     @property
     def identity(self) -> tuple[str, str, int]:

@@ -218,7 +218,6 @@ def _starved(kind: Kind, snapshot: Snapshot, field_manager: str, attempts: int) 
     others = sorted({repr(entry.manager) for entry in snapshot.entries() if entry.manager != field_manager})
     return (
         f"the status of {kind.describe(snapshot.key)} has not landed in {attempts} attempts, because the "
-        "object "
-        "changes more often than the server answers"
+        "object changes more often than the server answers"
         + (f": its status is also written by {', '.join(others)}" if others else "")
     )

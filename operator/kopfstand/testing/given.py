@@ -197,7 +197,7 @@ class NotedStatus(PassStatus):
 
     def __init__(self, scene: Scene) -> None:
         self._writer, self._deferred = scene.operator.writer_of(scene.handler), None
-        self._subject, self._journal = scene.owner, scene.journal
+        self._owner, self._journal = scene.owner, scene.journal
 
     async def progress(self, outcome: Outcome, always: bool) -> None:
         """Log it."""

@@ -18,10 +18,10 @@ from kopfstand.model.status import Condition
 from kopfstand.pass_state.calls import CallOptions, Calls
 from kopfstand.pass_state.filtering import is_selected
 from kopfstand.pass_state.journal import Journal
+from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.reads import Reads
 from kopfstand.pass_state.recorder import Recorder
 from kopfstand.pass_state.scene import Scene
-from kopfstand.pass_state.subject import Subject
 from kopfstand.reconcile.passes import Pass
 from kopfstand.status.outcome import (
     NotReady,
@@ -114,18 +114,18 @@ async def call(
     operator = declarations_of(app)
     operator.versions()  # A missing converter fails wherever the declarations are first used.
     declared, function = _declared(operator, handler)
-    subject = Snapshot(completed(to_dict(obj), declared.kind.namespaced, "default"))
-    cache = cache_of(operator, [subject.parse(), *map(to_dict, given)], subject.key.namespace or "default")
+    snapshot = Snapshot(completed(to_dict(obj), declared.kind.namespaced, "default"))
+    cache = cache_of(operator, [snapshot.parse(), *map(to_dict, given)], snapshot.key.namespace or "default")
     absent = {kind_and_class(kind)[0] for kind in without}
     for store in cache:
         if store.kind in absent:
             store.partitions[""].problem = "the test says that the cluster lacks it"
             store.set_sync(store.partitions[""], Sync.ABSENT)
-    if function is declared.function and not is_selected(declared, subject):
+    if function is declared.function and not is_selected(declared, snapshot):
         return Result("skipped", "", "", None, None, {}, [], [])
-    journal = Journal(declared, subject, lambda _: None)
-    reads = Reads(declared, subject.key, journal, cache, None, lambda _: None)
-    owner = Subject(cache.handled[declared.kind], subject)
+    journal = Journal(declared, snapshot, lambda _: None)
+    reads = Reads(declared, snapshot.key, journal, cache, None, lambda _: None)
+    owner = Owner(cache.handled[declared.kind], snapshot)
     recorder, values = Recorder(owner, journal, None, operator.finalizer), using or {}
     calls, protect_data = Calls(CallOptions(), lambda: True), bool(operator.settings.protect_data)
     scene = Scene(operator, declared, owner, journal, None, protect_data, recorder, calls, values)

@@ -36,10 +36,11 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
 from kopfstand.testing.running import Running
+from kopfstand.testing.staging import crds_among, staged
 from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, has_ended, make_fail, make_ready
 from kopfstand.testing.verification.in_process import InProcess
-from kopfstand.testing.verification.staging import OtherClusters, crds_among, staged
-from kopfstand.testing.verification.verifier import Options, Verification, Verifier, is_inconclusive
+from kopfstand.testing.verification.other_clusters import OtherClusters
+from kopfstand.testing.verification.verifier import Choices, Verification, Verifier, is_inconclusive
 from kopfstand.testing.waiting import TIMEOUT, until
 
 T = TypeVar("T")
@@ -323,7 +324,7 @@ class Sandbox:
             strict: Fail if the budget has left runs unmade.
         """
         __tracebackhide__ = True
-        options = Options(observe, [accept] if isinstance(accept, str) else accept, seed, budget, only)
+        options = Choices(observe, [accept] if isinstance(accept, str) else accept, seed, budget, only)
         result = await verified(self, declarations_of(app), steps, options, namespaces, using)
         if result.finding:
             raise AssertionError(f"{result}\n\nTo replay it, pass seed={seed}, only={result.failed!r}.")
@@ -386,7 +387,7 @@ async def verified(
     box: Sandbox,
     declared: Declarations,
     steps: Sequence[Any],
-    options: Options,
+    options: Choices,
     namespaces: Sequence[str] | None,
     using: Values | None,
     progress: Callable[[int, int], None] = lambda done, total: None,

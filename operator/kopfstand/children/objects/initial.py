@@ -26,7 +26,10 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
         raise UsageError("initial= takes a list of paths, like initial=['data.password']")
     found: list[Place] = []
     for path in paths:
-        head, named = as_stored(path, kind).partition(".")[0], list(resolved(body, as_stored(path, kind)))
+        head, named = (
+            with_data_spelled(path, kind).partition(".")[0],
+            list(resolved(body, with_data_spelled(path, kind))),
+        )
         if not named:
             beside = (
                 ", ".join(f"{head}.{key}" for key in body[head]) if isinstance(body.get(head), dict) else ""
@@ -48,7 +51,7 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
     return tree
 
 
-def as_stored(path: str, kind: Kind) -> str:
+def with_data_spelled(path: str, kind: Kind) -> str:
     """A path with `data` in place of a Secret's `stringData`."""
     head, dot, rest = path.partition(".")
     return f"data{dot}{rest}" if kind == SECRET and head in ("stringData", "string_data") else path
@@ -85,7 +88,7 @@ def blanked(stated: Any, places: Places) -> Any:
 def with_live_values(stated: Any, places: Places, live: Any) -> tuple[Any, Any]:
     """What to send, which has the live values at the places, and what we must own, which lacks those."""
     sent, owned = stated.copy(), stated.copy()
-    present = counterparts(stated, places, live)
+    present = live_members(stated, places, live)
     for step, below in sorted(places.items(), reverse=True):
         if present.get(step) is None:
             continue
@@ -97,7 +100,7 @@ def with_live_values(stated: Any, places: Places, live: Any) -> tuple[Any, Any]:
     return sent, owned
 
 
-def counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
+def live_members(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
     """The live member for each key or index of a stated map or list.
 
     An item is known by its name. One without a name is known by its other fields, or else by its position.
@@ -107,15 +110,15 @@ def counterparts(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
     free, found = dict(enumerate(live)), {}
     for at, (item, rest) in enumerate(zip(stated, blanked(stated, places), strict=True)):
         for place, other in free.items():
-            if name_of(other) == name if (name := name_of(item)) else within(rest, other):
+            if item_name(other) == name if (name := item_name(item)) else within(rest, other):
                 found[at] = free.pop(place)
                 break
     for at, item in enumerate(stated):
-        if at not in found and at in free and not name_of(item):
+        if at not in found and at in free and not item_name(item):
             found[at] = free.pop(at)
     return found
 
 
-def name_of(item: Any) -> Any:
+def item_name(item: Any) -> Any:
     """The name of a list's item, if it has one."""
-    return item.get("name") or name_of(item.get("metadata")) if isinstance(item, dict) else None
+    return item.get("name") or item_name(item.get("metadata")) if isinstance(item, dict) else None

@@ -8,7 +8,14 @@ digest is a stored format: the same handler must give the same one in every rele
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from kopfstand.children.objects.initial import Place, Places, as_stored, blanked, places_of, with_live_values
+from kopfstand.children.objects.initial import (
+    Place,
+    Places,
+    blanked,
+    places_of,
+    with_data_spelled,
+    with_live_values,
+)
 from kopfstand.children.objects.shared import declare_shared, with_others_items
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
@@ -173,7 +180,7 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
         shared = declare_shared(options.shared, body, kind) if options.shared else []
         metadata, places = body["metadata"], places_of(options.initial, body, kind)
         paths = {
-            "initial": sorted(as_stored(path, kind) for path in options.initial),
+            "initial": sorted(with_data_spelled(path, kind) for path in options.initial),
             "shared": sorted(options.shared),
         }
         # A step of a workflow reads these, and brings along those of the handler.

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from kopfstand.children.objects.initial import Place, counterparts, name_of, resolved
+from kopfstand.children.objects.initial import Place, item_name, live_members, resolved
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import within
 from kopfstand.model.json import Json, same, serialised
@@ -99,7 +99,7 @@ def _at(value: Any, place: Place) -> Any:
 
 def _live_at(stated: Any, place: Place, live: Any) -> Any:
     for depth, step in enumerate(place):
-        live, stated = counterparts(stated, _tree(place[depth:]), live).get(step), stated[step]
+        live, stated = live_members(stated, _tree(place[depth:]), live).get(step), stated[step]
     return live
 
 
@@ -110,7 +110,7 @@ def _tree(place: Place) -> Any:
 def _label(body: Json, place: Place) -> str:
     """A place as text, in which an item goes by its name if it has one."""
     names = (
-        name_of(_at(body, place[: depth + 1])) if isinstance(step, int) else None
+        item_name(_at(body, place[: depth + 1])) if isinstance(step, int) else None
         for depth, step in enumerate(place)
     )
     return ".".join(str(name or step) for name, step in zip(names, place, strict=True))

@@ -14,7 +14,7 @@ import datetime
 import functools
 from typing import Any
 
-from kopfstand.children.outside.fields import as_recorded, fields_of
+from kopfstand.children.outside.fields import as_recorded, recorded_fields
 from kopfstand.declarations.external import External, ExternalContext, overrides
 from kopfstand.model.calls import Call
 from kopfstand.model.errors import UsageError
@@ -26,7 +26,7 @@ from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import NotReady, UnderWay
-from kopfstand.status.record import ExternalEntry, Failure, now
+from kopfstand.status.record import CallFailure, ExternalEntry, now
 
 _LONGEST_FAILURE = 1000
 
@@ -87,16 +87,16 @@ class ExternalResource:
         recorded = self.entry.fields
         if not overrides(external, "update"):
             # A field with a default that a new release has added is nothing to stall over.
-            recorded = fields_of(as_recorded(self.cls, self.entry))
+            recorded = recorded_fields(as_recorded(self.cls, self.entry))
         external = external.model_copy()
-        external._has_changed = recorded != fields_of(external) or self.entry.calling == "update"
+        external._has_changed = recorded != recorded_fields(external) or self.entry.calling == "update"
         if not overrides(external, "differs"):
             return external._has_changed
         return bool(await self._call("differs", external, found))
 
     async def create(self, external: External[Any]) -> Any:
         """Create the resource, which is known not to exist."""
-        fields = fields_of(external)
+        fields = recorded_fields(external)
         await self.store(
             before_acting=True,
             fields=fields,
@@ -116,7 +116,7 @@ class ExternalResource:
 
     async def update(self, external: External[Any], found: Any) -> Any:
         """Make the resource as `external` says."""
-        fields = fields_of(external)
+        fields = recorded_fields(external)
         # A repair leaves the record alone: the `differs` that has asked for it will ask again.
         calling = self.entry.calling if fields == self.entry.fields else "update"
         await self.store(before_acting=True, calling=calling)
@@ -151,7 +151,7 @@ class ExternalResource:
     async def _call(self, method: str, external: External[Any], *found: Any) -> Any:
         scene, entry, journal = self._scene, self.entry, self._scene.journal
         arguments = found if method == "differs" else (self._context, *found)
-        fields = fields_of(external) if method in ("create", "update") else entry.fields
+        fields = recorded_fields(external) if method in ("create", "update") else entry.fields
         call = Call(entry.type, method, str(entry), self._token, fields, entry.orphan)
         try:
             result = await scene.calls.make(call, functools.partial(getattr(external, method), *arguments))
@@ -169,6 +169,6 @@ class ExternalResource:
         metadata = ObjectMeta.model_validate(scene.owner.seen.parse()["metadata"])
         return ExternalContext(self._token, metadata, scene.journal.log, scene.values)
 
-    def _failure_of(self, error: Exception) -> Failure:
+    def _failure_of(self, error: Exception) -> CallFailure:
         outcome = explained(error, self._scene)
-        return Failure(reason=outcome.reason, message=cut(outcome.message, _LONGEST_FAILURE))
+        return CallFailure(reason=outcome.reason, message=cut(outcome.message, _LONGEST_FAILURE))

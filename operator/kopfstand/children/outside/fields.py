@@ -15,7 +15,7 @@ from kopfstand.model.json import serialised
 from kopfstand.status.record import MAX_VALUE, ExternalEntry
 
 
-def fields_of(external: External[Any]) -> str:
+def recorded_fields(external: External[Any]) -> str:
     """The fields as the record holds them. Raises `UsageError` if it cannot."""
     try:
         text = serialised(dump(without_secrets(external), "status"), sort_keys=True)

@@ -7,7 +7,7 @@ from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.intent import Options
 from kopfstand.children.outside.earlier import Earlier, differs_for_recorded, set_aside
 from kopfstand.children.outside.external import ExternalResource
-from kopfstand.children.outside.fields import fields_of, require_recoverable
+from kopfstand.children.outside.fields import recorded_fields, require_recoverable
 from kopfstand.children.outside.unknown import UNKNOWN
 from kopfstand.declarations.external import External, overrides
 from kopfstand.model.errors import UsageError
@@ -205,7 +205,7 @@ class OutsideHome:
             raise UsageError(f"the name of a {name} is text of at most {_LONGEST_NAME} characters")
         scene.recorder.require_usable("an External")
         return ExternalEntry(
-            type=name, name=obj.name, fields=fields_of(obj), keep=options.keep, orphan=options.orphan
+            type=name, name=obj.name, fields=recorded_fields(obj), keep=options.keep, orphan=options.orphan
         )
 
     async def _converge(self, obj: External[Any], wanted: ExternalEntry, options: Options) -> Any:
@@ -248,7 +248,7 @@ class OutsideHome:
     async def _update(
         self, resource: ExternalResource, obj: External[Any], found: Any, options: Options
     ) -> Any:
-        journal, entry, fields = self._scene.journal, resource.entry, fields_of(obj)
+        journal, entry, fields = self._scene.journal, resource.entry, recorded_fields(obj)
         if entry.deletion:
             # Nobody knows whether that call of `delete` arrived, so the resource may yet go.
             journal.run_after(max(obj.settles_in, 1))

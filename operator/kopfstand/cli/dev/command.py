@@ -23,7 +23,7 @@ from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.testing.verification.staging import apply_all
+from kopfstand.testing.staging import apply_all
 
 # How long the samples wait for the operator's webhooks to listen.
 _PATIENCE = 20.0

@@ -14,7 +14,7 @@ from kopfstand.pass_state.calls import CallOptions
 from kopfstand.testing.running import Running
 from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_model
-from kopfstand.testing.verification.tap import Answer, Injected, Tap, Write, is_bookkeeping
+from kopfstand.testing.verification.tap import Answer, Injected, Tap, TappedWrite, is_bookkeeping
 from kopfstand.testing.verification.world import Identity
 
 # How often a pass that fails or waits is run again, with no write, before it counts as stuck there.
@@ -125,7 +125,9 @@ async def _tapped(tap: Tap, kind: Kind, request: Request, send: Send) -> Respons
             return Answer(error.code, {}, error)
         return Answer(code, body)
 
-    write = Write(request.method, Identity(kind, request.key, request.cluster), request.subresource or "")
+    write = TappedWrite(
+        request.method, Identity(kind, request.key, request.cluster), request.subresource or ""
+    )
     try:
         answer = await tap.write(write, sent)
     except Injected as fault:

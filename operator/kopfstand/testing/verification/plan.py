@@ -7,15 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from kopfstand.client.target import Target
 from kopfstand.model.codec.convert import from_dict
 from kopfstand.model.errors import InvalidObject
 from kopfstand.model.json import Json
 from kopfstand.model.resource import Resource
 from kopfstand.model.samples import Sampler
 
-# Objects that are applied together.
-Step = Sequence[Target[Any]]
 Action = Literal[
     "none", "crash", "crash-delete", "fail", "lose", "delete", "down", "fresh", "edit", "break", "stale",
     "crash-call", "fail-call", "lose-call",

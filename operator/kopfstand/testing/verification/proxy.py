@@ -24,7 +24,7 @@ from kopfstand.client.discovery import kind_for
 from kopfstand.client.errors import error_for
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.testing.verification.driver import View
-from kopfstand.testing.verification.tap import Answer, Injected, Tap, Write, is_bookkeeping
+from kopfstand.testing.verification.tap import Answer, Injected, Tap, TappedWrite, is_bookkeeping
 from kopfstand.testing.verification.world import Identity
 
 _ROUTE = re.compile(
@@ -87,7 +87,7 @@ class Proxy:
             self.kinds_used.add(kind.resource)
             if request.method not in ("GET", "HEAD") and "dryRun" not in request.query:
                 key = Key(route["namespace"] or "", route["name"] or _name_in(body))
-                write = Write(request.method, Identity(kind, key), route["subresource"] or "")
+                write = TappedWrite(request.method, Identity(kind, key), route["subresource"] or "")
                 if is_work:
                     return await self._write(request, body, write)
                 self.leases |= {write.identity} if kind.name != "Event" and key.name else set()
@@ -111,7 +111,7 @@ class Proxy:
                     await response.write(piece)
             return response
 
-    async def _write(self, request: web.BaseRequest, body: bytes, write: Write) -> web.Response:
+    async def _write(self, request: web.BaseRequest, body: bytes, write: TappedWrite) -> web.Response:
         answered = web.Response()
 
         async def send() -> Answer:

@@ -52,7 +52,7 @@ class Difference(NamedTuple):
     text: str
 
 
-class State(NamedTuple):
+class EndState(NamedTuple):
     """What a run ended with, and each version of an object that the operator wrote on the way."""
 
     objects: list[Json]
@@ -65,7 +65,7 @@ class State(NamedTuple):
 class Baseline:
     """What repeated undisturbed runs agree on, and what they show to be random."""
 
-    def __init__(self, states: Sequence[State], home: str, waypoints: Sequence["Baseline"] = ()) -> None:
+    def __init__(self, states: Sequence[EndState], home: str, waypoints: Sequence["Baseline"] = ()) -> None:
         """`home` is the namespace that goes without saying. `waypoints` are for the steps before the last."""
         self._home, self.waypoints = home, waypoints
         names = [{self._name(obj) for obj in state.objects + state.history} for state in states]
@@ -86,7 +86,7 @@ class Baseline:
         self._usual = [self._versions(state) for state in states]
         self._secrets = {str(value) for run in runs for place, value in run.items() if place.is_secret}
 
-    def differences(self, state: State, action: Action = "none") -> Iterator[Difference]:
+    def differences(self, state: EndState, action: Action = "none") -> Iterator[Difference]:
         """How a run's end differs from the undisturbed ones'."""
         expected, got = self._expected, self._values(state)
         secrets = self._secrets | {str(value) for place, value in got.items() if place.is_secret}
@@ -105,7 +105,7 @@ class Baseline:
                 if first in got and place in got and got[place] != got[first]:
                     yield Difference(str(place), f"no longer has the same random value as {first}")
 
-    def regenerated(self, state: State) -> Iterator[Difference]:
+    def regenerated(self, state: EndState) -> Iterator[Difference]:
         """The random values that were stored, and then replaced more often than in any undisturbed run."""
         for place, values in sorted(self._versions(state).items()):
             if _draws(place, values) > max(
@@ -122,7 +122,7 @@ class Baseline:
             if place.is_secret and len(values) > 1 and not any(kept in values[-1] for kept in lasting):
                 yield Difference(str(place), "held a random value, which was then replaced by another")
 
-    def _lasting(self, state: State, action: Action) -> Iterator[str]:
+    def _lasting(self, state: EndState, action: Action) -> Iterator[str]:
         """What stays on purpose, and so depends on the way that a run has taken."""
         if action not in ("fresh", "down", "edit", "stale"):
             return
@@ -140,7 +140,7 @@ class Baseline:
             if (is_kept and is_from_earlier) or any(f" {described.strip()} " in str(hold) for hold in holds):
                 yield labels[name]
 
-    def _versions(self, state: State) -> dict[Place, list[str]]:
+    def _versions(self, state: EndState) -> dict[Place, list[str]]:
         versions: defaultdict[Place, list[str]] = defaultdict(list)
         labels = self._labels(state.objects)
         for obj in state.history:
@@ -151,7 +151,7 @@ class Baseline:
                     versions[place].append(value)
         return versions
 
-    def _values(self, state: State) -> dict[Place, Any]:
+    def _values(self, state: EndState) -> dict[Place, Any]:
         labels = self._labels(state.objects)
         values = {Place("observed", path): value for path, value in _leaves(state.observed, "")}
         for obj in state.objects:

@@ -27,7 +27,7 @@ from kopfstand.testing.verification.world import Identity, World
 HERE = "  <-- here"
 
 
-class Write(NamedTuple):
+class TappedWrite(NamedTuple):
     """One write. The name of its object is empty if the server is to choose it."""
 
     method: str
@@ -96,7 +96,7 @@ class Tap:
         """Take in an object as the author has written it."""
         self._known[identity, ""] = obj
 
-    async def write(self, write: Write, send: Callable[[], Awaitable[Answer]]) -> Answer:
+    async def write(self, write: TappedWrite, send: Callable[[], Awaitable[Answer]]) -> Answer:
         """Make a write. Raises `Injected`, or never returns if the operator has crashed."""
         await self._hang_if_crashed()
         self.sent += 1
@@ -138,7 +138,7 @@ class Tap:
         if self.crashed.is_set():
             await asyncio.Event().wait()
 
-    async def _made(self, write: Write, send: Callable[[], Awaitable[Answer]]) -> Answer:
+    async def _made(self, write: TappedWrite, send: Callable[[], Awaitable[Answer]]) -> Answer:
         answer, action = await send(), self._disturbance.action
         if answer.body.get("kind") == write.identity.kind.name:
             write = write._replace(identity=write.identity._replace(key=key_of(answer.body)))
@@ -154,7 +154,7 @@ class Tap:
             self.crashed.set()
         return answer
 
-    def _is_new_refusal(self, write: Write, answer: Answer) -> bool:
+    def _is_new_refusal(self, write: TappedWrite, answer: Answer) -> bool:
         if (refusal := (self._point_of(write)._replace(occurrence=0), answer.code)) in self._refused:
             return False
         self._refused.add(refusal)
@@ -162,7 +162,7 @@ class Tap:
             self.refusals.append(f"{self._world.name_of(write.identity)}: {_shown(write, answer)}")
         return True
 
-    def _has_changed(self, write: Write, answer: Answer) -> bool:
+    def _has_changed(self, write: TappedWrite, answer: Answer) -> bool:
         identity, body, world = write.identity, orjson.loads(orjson.dumps(answer.body)), self._world
         is_whole, name = body.get("kind") == identity.kind.name, world.name_of(identity)
         before = self._known.get(
@@ -194,7 +194,7 @@ class Tap:
             why = data_in(identity.kind, last, mark_of(last) or NO_DATA)
             self._data_deleted |= {identity: f"may have held data: {why}"} if why else {}
 
-    def _point_of(self, write: Write) -> Point:
+    def _point_of(self, write: TappedWrite) -> Point:
         name = self._world.name_of(write.identity)
         what = write.method, stable_name(name, self._stable), write.subresource
         return Point(*what, self.step, self._counts[what] + 1)
@@ -204,7 +204,7 @@ class Tap:
         self._is_spent |= is_chosen
         return is_chosen
 
-    def _number(self, write: Write, answer: str, is_here: bool) -> None:
+    def _number(self, write: TappedWrite, answer: str, is_here: bool) -> None:
         point, name = self._point_of(write), self._world.name_of(write.identity)
         self._counts[point[:3]] += 1
         self.points.append(point)
@@ -218,7 +218,7 @@ def stable_name(name: str, stable: Collection[str]) -> str:
     return name if name in stable or not stable else f"{name.partition('/')[0]}/*"
 
 
-def _shown(write: Write, answer: Answer) -> str:
+def _shown(write: TappedWrite, answer: Answer) -> str:
     status = f"{answer.code} {http.HTTPStatus(answer.code).phrase}" if answer.code else "no answer"
     if not answer.refusal or answer.code in (404, 409) or write.identity.kind == SECRET:
         return status

@@ -12,9 +12,10 @@ from kopfstand.client.target import Target
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.json import Json
 from kopfstand.model.names import KEEP_ANNOTATION, STEP_LABEL
+from kopfstand.testing.staging import Step
 from kopfstand.testing.verification.driver import MOST_WRITES, Driver, Expected, Restless, View
-from kopfstand.testing.verification.plan import Disturbance, Step
-from kopfstand.testing.verification.states import Baseline, Difference, State, changes_since
+from kopfstand.testing.verification.plan import Disturbance
+from kopfstand.testing.verification.states import Baseline, Difference, EndState, changes_since
 from kopfstand.testing.verification.tap import Tap
 from kopfstand.testing.verification.world import Identity, World
 
@@ -58,9 +59,9 @@ class Trial:
         stable = baseline.stable if baseline else ()
         self.tap = Tap(self.world, self.story, disturbance, self._subject, stable, self._driver.essence)
         self.faults: list[Difference] = []
-        self.state: State | None = None
+        self.state: EndState | None = None
         # Without a baseline: where each step but the last has ended.
-        self.waypoints: list[State] = []
+        self.waypoints: list[EndState] = []
         # Why the object was not Ready at the end, if it was not, and the passes that failed then.
         self.unready = ""
         self.failures: list[FailedPass] = []
@@ -178,7 +179,7 @@ class Trial:
             if self._disturbance.action != "edit":
                 self.faults += self._baseline.regenerated(self.state)
 
-    async def _state(self) -> State:
+    async def _state(self) -> EndState:
         # Which Jobs the last run of a workflow has left depends on where that run started from.
         existing = [
             identity.labelled(obj)
@@ -186,7 +187,7 @@ class Trial:
             if not _is_of_a_step(obj)
         ]
         last = len(self._scenario.steps)
-        return State(
+        return EndState(
             existing + self.tap.ledger.objects(),
             await self._observed(),
             [obj for obj in self.tap.history if not _is_of_a_step(obj)],

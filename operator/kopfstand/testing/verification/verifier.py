@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from kopfstand.client.api import Api
 from kopfstand.client.target import Target
 from kopfstand.model.errors import UsageError
+from kopfstand.testing.staging import Step
 from kopfstand.testing.verification.driver import Driver
-from kopfstand.testing.verification.plan import Course, Disturbance, Point, Step, disturbances
+from kopfstand.testing.verification.plan import Course, Disturbance, Point, disturbances
 from kopfstand.testing.verification.states import Baseline, Difference
 from kopfstand.testing.verification.tap import HERE, stable_name
 from kopfstand.testing.verification.trial import Scenario, Trial
@@ -21,7 +22,7 @@ _REPEATS, _REPLAYS = 3, 2
 _MOST_LINES = 30
 
 
-class Options(NamedTuple):
+class Choices(NamedTuple):
     """What an author can choose. See `Sandbox.verify`."""
 
     observe: Callable[[], Any] | None = None
@@ -76,7 +77,7 @@ class Verifier:
     """Verifies one operator, which is installed and stopped, on one series of steps."""
 
     def __init__(
-        self, driver: Driver, admins: Mapping[str, Api], home: str, steps: Sequence[Step], options: Options
+        self, driver: Driver, admins: Mapping[str, Api], home: str, steps: Sequence[Step], options: Choices
     ) -> None:
         """`admins` has a view of each cluster.
 

@@ -7,7 +7,7 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.outcome import NotReady
 
 
-class Subject:
+class Owner:
     """One object's versions during a pass. They differ because the object can change meanwhile."""
 
     def __init__(self, store: Store, obj: Snapshot, was_orphaning: bool = False) -> None:
