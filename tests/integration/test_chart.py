@@ -9,11 +9,12 @@ import yaml
 import greeter
 from kopfstand import Invalid
 from kopfstand.controlplane.processes import free_ports
+from kopfstand.testing import until
 from tests.support import audit
 from tests.support.charts import CHART, rendered
 from tests.support.ingress import GATEWAY, prefix, root, route, service, tls_secret
 from tests.support.pod import as_pod, container_of
-from tests.support.process import BIN, ROOT, until_status
+from tests.support.process import BIN, ROOT, kopfstand, script, until_status
 
 pytestmark = pytest.mark.usefixtures("helm_version")
 TRICKY = "{{ .name }} and a lone {{ and <no value>"
@@ -264,3 +265,25 @@ def test_patterns_and_a_namespace_selector_get_the_rights_that_they_need(cluster
     assert "namespaces" in granted and ("httpproxies" in granted) == cluster_wide
     assert [obj["metadata"]["namespace"] for obj in objects if obj["kind"] == "Role"] == [*roles, "system"]
     assert ("--namespace=!team-*" in str(objects)) == cluster_wide
+
+
+async def test_anywhere_gets_rights_only_in_the_namespaces_that_it_names(own, tmp_path):
+    source = """
+    app = Operator("placer")
+
+    @app.reconcile(Widget, owns=[Anywhere(V1ConfigMap, namespaces=["monitoring"])])
+    async def reconcile(obj, ctx): ...
+    """
+    await kopfstand(own, "generate", script(tmp_path, source), "--chart", tmp_path / "chart")
+    await own.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "monitoring"}})
+    own.cluster.run("helm", "install", "placer", tmp_path / "chart")
+
+    async def may(verb, namespace):
+        attributes = {"verb": verb, "resource": "configmaps", "namespace": namespace}
+        spec = {"user": "system:serviceaccount:default:placer", "resourceAttributes": attributes}
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec}
+        return (await own.client.create(review))["status"]["allowed"]
+
+    await until(lambda: may("create", "monitoring"))
+    for verb in ("get", "list", "watch", "create", "patch", "delete"):
+        assert await may(verb, "monitoring") and not await may(verb, "default")

@@ -200,3 +200,15 @@ async def test_while_a_kind_is_absent_only_its_group_is_asked_for(box, proxy, ru
     proxy.fault = note
     await until(lambda: len(paths) >= 2)
     assert set(paths) == {f"/apis/{group}/v1"}
+
+
+async def test_an_error_of_the_framework_itself_reaches_the_status(box, monkeypatch):
+    async def broken(self):
+        raise LookupError
+
+    @(app := Operator("unforeseen")).reconcile(Widget)
+    async def reconcile(obj, ctx): ...
+
+    monkeypatch.setattr("kopfstand.reconcile.passes.Pass._settle_finalizer", broken)
+    await box.run(app)
+    await box.not_ready(await box.apply(widget()), "LookupError", timeout=10)

@@ -13,6 +13,7 @@ from kopfstand import Model, Operator, Resource, Run, StepFailed, to_dict
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.model.kinds import Key
 from kopfstand.testing import call, until
+from kopfstand.workflows.jobs import JobAction
 from tests.support import databases
 from tests.support.audit import events, writes
 from tests.support.databases import database, provide
@@ -238,6 +239,22 @@ async def test_a_step_fails_past_its_timeout(box, kind):
     if kind == "job":
         [stopped] = await box.client.list(V1Job, box.namespace)
         assert stopped.spec.suspend
+
+
+async def test_a_job_whose_timeout_has_passed_before_it_was_resumed_never_starts(box, monkeypatch):
+    async def flow(run, ctx):
+        await run.job("slow", job(), timeout=2)
+
+    async def refused(self, job):
+        raise ConnectionError
+
+    monkeypatch.setattr(JobAction, "_resume", refused)
+    await box.run(running(flow))
+    assert "could be started" in verdict(
+        await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=10)
+    )
+    [unstarted] = await box.client.list(V1Job, box.namespace)
+    assert unstarted.spec.suspend and unstarted.metadata.generation == 1
 
 
 async def once(run, ctx):
