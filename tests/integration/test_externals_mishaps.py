@@ -1,12 +1,13 @@
 """Typos, unusual models and unusual handlers must not leak an `External`, double it or delete another."""
 
 import asyncio
-from typing import ClassVar
+import datetime
+from typing import Any, ClassVar
 
 import pytest
-from pydantic import Field, field_validator
+from pydantic import Field, SecretStr, field_validator
 
-from kopfstand import External, Model, Operator, Predecessor, Settings, UsageError
+from kopfstand import External, Model, NotReady, Operator, Predecessor, Settings, UsageError
 from kopfstand.testing import call, until
 from tests.support.audit import events
 from tests.support.process import kopfstand, script
@@ -36,12 +37,14 @@ def regional(regions):
     return Bucket
 
 
-def moving(regions, **options):
+def moving(regions, waits=False, **options):
     """An operator that deletes the bucket in each of `names`, and states one in `mode`."""
     app, bucket = Operator("clouds", settings=Settings(protect_data=True), **options), regional(regions)
 
     @app.reconcile(Widget, owns=[bucket])
     async def reconcile(obj, ctx):
+        if waits:
+            raise NotReady("Waiting")
         for region in obj.spec.names:
             await ctx.delete(bucket(region=region))
         await ctx.apply(bucket(region=obj.spec.mode, size=obj.spec.size))
@@ -109,6 +112,14 @@ class Nested(regional({})):
     place: Place
 
 
+class Site(Model):
+    zone: str = Field("a", exclude=True)
+
+
+class Mapped(regional({})):
+    sites: dict[str, Site]
+
+
 @pytest.mark.parametrize(
     ("stated", "field"),
     [
@@ -116,6 +127,7 @@ class Nested(regional({})):
         (Excluded(region="eu"), "region"),
         (Aliased(region="eu", home_zone="b"), "home_zone"),
         (Nested(region="eu", place=Town(name="Ulm")), "place"),
+        (Mapped(region="eu", sites={"main": Site(zone="b")}), "sites.zone"),
     ],
 )
 async def test_fields_that_would_not_come_back_from_the_record_are_refused(stated, field):
@@ -125,6 +137,74 @@ async def test_fields_that_would_not_come_back_from_the_record_are_refused(state
 
     with pytest.raises(UsageError, match=f"{type(stated).__name__}.{field} does not come back"):
         await call(app, reconcile, widget())
+
+
+async def test_unusual_fields_that_do_come_back_are_taken(box):
+    class User(Model):
+        login: str
+        password: SecretStr = Field(min_length=12)
+
+    regions = {"eu": {}}
+
+    class Rich(regional(regions)):
+        users: list[User]
+        keys: set[SecretStr]
+        extra: dict[str, Any]
+
+        async def delete(self, ctx, found):
+            assert self.users[0].login == "ann"
+            await super().delete(ctx, found)
+
+    @(app := Operator("clouds")).reconcile(Widget, owns=[Rich])
+    async def reconcile(obj, ctx):
+        extra = {"since": datetime.datetime.fromisoformat("2020-01-01T00:00:00+01:00"), "pair": (1, 2)}
+        users = [User(login="ann", password="x" * 20)]
+        await ctx.apply(Rich(region="eu", users=users, keys={"one!", "two!"}, extra=extra))
+
+    await box.run(app)
+    await box.client.delete(obj := await box.ready(await box.apply(widget()), timeout=5))
+    await box.gone(obj, timeout=5)
+    assert regions == {"eu": {}}
+
+
+async def test_a_hold_outlasts_a_find_that_fails_during_an_update(box):
+    await box.run(moving(regions := {"eu": {}, "us": {}}))
+    for mode in ("eu", "us"):
+        await box.ready(await box.apply(widget(mode=mode)))
+    down = regions.pop("eu")
+    obj = await box.not_ready(await box.apply(widget(mode="us", size=2)), timeout=5)
+    regions["eu"] = down
+    assert "DeletionHeld" in conditions(await box.ready(obj))
+
+
+async def test_a_restored_owner_that_never_came_to_state_them_says_what_may_stay(box):
+    await box.run(moving({}, waits=True))
+    obj = await box.apply(Widget(metadata={"name": "w", "finalizers": ["kopfstand.dev/clouds"]}))
+    await box.client.delete(await box.not_ready(obj, "Waiting"))
+    await box.gone(obj)
+    assert "RecordMissing" in [reason for _, reason, _ in await events(box)]
+
+
+async def test_a_let_go_annotation_that_was_left_behind_is_warned_of(box):
+    await box.run(moving({"eu": {}}))
+    metadata = {"name": "w", "annotations": {"kopfstand.dev/let-go": "clouds"}}
+    await box.ready(await box.apply(Widget(metadata=metadata, spec={"mode": "eu"})))
+    await box.restart()
+    assert [reason for _, reason, _ in await events(box)].count("LetGoAllowed") == 1
+
+
+async def test_a_hold_that_a_restore_has_brought_back_goes_when_it_is_not_true(box):
+    hold = {
+        "type": "DeletionHeld",
+        "status": "True",
+        "reason": "NoLongerStated",
+        "message": "",
+        "lastTransitionTime": "2020-01-01T00:00:00Z",
+    }
+    obj = await box.apply(widget(mode="eu"))
+    await box.client.patch(obj, {"status": {"conditions": [hold]}}, subresource="status")
+    await box.run(moving({"eu": {}}))
+    await box.wait(obj, lambda live: conditions(live) == {"Ready": "True"}, timeout=5)
 
 
 async def test_a_create_that_gather_has_left_running_is_waited_for(box):

@@ -35,6 +35,8 @@ def storing(buckets):
     @app.reconcile(Widget, owns=[Bucket])
     async def reconcile(obj, ctx):
         await ctx.apply(Bucket(bucket=obj.spec.mode, size=obj.spec.size), orphan=not obj.spec.size)
+        for size in obj.spec.names:
+            await ctx.delete(Bucket(bucket=obj.spec.mode, size=int(size)))
 
     return app
 
@@ -67,3 +69,11 @@ async def test_the_owner_is_warned_and_the_record_does_not_grow_without_end(box)
     assert len(live["status"]["kopfstand"]["externals"]) == 1 + 5
     warnings = {reason for type, reason, _ in await events(box) if type == "Warning"}
     assert warnings == {"ExternalInDoubt", "ExternalForgotten"}
+
+
+async def test_ctx_delete_does_not_take_one_that_may_be_the_stated_one(box):
+    await box.run(storing(buckets := set()))
+    for size in (1, 2):
+        await box.ready(await box.apply(widget(mode="ours", size=size)))
+    await box.not_ready(await box.apply(widget(mode="ours", size=2, names=["1"])), "UsageError", timeout=5)
+    assert buckets == {"ours"}

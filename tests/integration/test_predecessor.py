@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from kopfstand import Predecessor
+from kopfstand import Operator, Predecessor
 from kopfstand.testing import until
 from tests.support import shops
 from tests.support.audit import events
@@ -145,3 +145,20 @@ async def test_a_predecessor_that_still_runs_is_not_fought(box, inherited, tmp_p
     )
     await until(lambda: box.client.list("v1/Event", box.namespace, fields="reason=PredecessorRunning"))
     assert KOPF in (await box.wait(obj)).metadata.finalizers
+
+
+async def test_an_object_that_was_never_selected_stays_the_predecessors(box):
+    obj = await box.apply(widget())
+    reference = {"apiVersion": obj.api_version, "kind": obj.kind, "name": "w", "uid": obj.metadata.uid}
+    metadata = {"name": "w", "ownerReferences": [reference | {"controller": True}]}
+    await box.client.apply(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "b"}}, manager="old"
+    )
+    app = Operator("successor", replaces=Predecessor(managers=["old"]))
+
+    @app.reconcile(Widget, owns=["configmaps"], labels={"migrated": "yes"})
+    async def reconcile(obj, ctx): ...
+
+    await box.run(app)
+    await box.idle()
+    assert box.writes == []

@@ -328,3 +328,20 @@ async def test_a_name_that_no_url_can_hold_is_not_recorded(box, spoke):
     await box.run(spreading())
     await box.not_ready(await box.apply(widget(names=["spoke/50%"])), "UsageError")
     await remove(box, await box.ready(await box.apply(widget(names=["spoke/a"])), timeout=5))
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+async def test_a_kubeconfig_that_is_a_child_stays_as_long_as_children_behind_it(box, spoke, is_kept):
+    @(app := Operator("copier")).reconcile(Widget, owns=[V1Secret, Remote(V1ConfigMap)], reads=[V1Secret])
+    async def reconcile(obj, ctx):
+        if obj.spec.size:
+            await ctx.apply(V1Secret(data=(await ctx.get(V1Secret, "spoke")).data))
+            await (await ctx.cluster("w")).apply(V1ConfigMap(), keep=is_kept)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    obj = await box.ready(await box.apply(widget(size=0)))
+    assert ("w" in [each.metadata.name for each in await box.client.list(V1Secret, box.namespace)]) == is_kept
+    await box.restart()
+    await remove(box, await box.ready(obj))
+    assert await spoke.client.list(V1ConfigMap, box.namespace) == []

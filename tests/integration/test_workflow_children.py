@@ -5,7 +5,7 @@ import secrets
 import pytest
 from kubernetes_asyncio.client import V1Deployment, V1Job, V1Secret, V1ServiceAccount
 
-from kopfstand import Anywhere, Operator, Settings
+from kopfstand import Anywhere, Operator, Predecessor, Settings
 from tests.support.widgets import Widget, widget
 from tests.support.workloads import job, workload
 
@@ -88,3 +88,45 @@ async def test_a_job_may_run_in_another_namespace(box):
     await box.client.delete(obj)
     await box.gone(obj)
     assert await box.client.list(V1Job, other) == []
+
+
+@pytest.mark.parametrize("origin", ["user", "predecessor"])
+async def test_a_step_keeps_the_password_of_a_secret_that_another_has_made(box, origin):
+    obj, metadata = await box.apply(widget()), {"name": "w"}
+    if origin == "predecessor":
+        reference = {"apiVersion": obj.api_version, "kind": obj.kind, "name": "w", "uid": obj.metadata.uid}
+        metadata["ownerReferences"] = [reference | {"controller": True}]
+    await box.client.apply(V1Secret(metadata=metadata, data={"password": "b2xk"}), manager=origin)
+    app = Operator(
+        "stepping", settings=Settings(protect_data=True), replaces=Predecessor(managers=["predecessor"])
+    )
+
+    async def upgrade(run, ctx):
+        if run.previous or origin == "predecessor":
+            await run.apply("change", with_password(run.input))
+
+    @app.reconcile(Widget, owns=[V1Secret])
+    async def reconcile(obj, ctx):
+        await ctx.apply(with_password(await ctx.workflow(upgrade, obj.spec.size)), update="never", adopt=True)
+
+    await box.run(app)
+    await box.ready(obj)
+    await box.ready(await box.apply(widget(size=2)))
+    assert (await box.client.get(V1Secret, "w")).data["password"] == "b2xk"
+
+
+async def test_a_step_keeps_an_initial_value_in_an_item_of_a_list(box):
+    def with_id(size):
+        return workload(container={"env": [{"name": "ID", "value": secrets.token_hex()}]})
+
+    async def env():
+        return (await box.client.get(V1Deployment, "w")).spec.template.spec.containers[0].env
+
+    await run_with(
+        box, lambda _: workload(replicas=0), with_id, initial=["spec.template.spec.containers.*.env"]
+    )
+    before, obj = await env(), await box.not_ready(await box.apply(widget(size=2)), "WorkflowRunning")
+    await box.idle()
+    await box.make_workloads_ready()
+    await box.ready(obj)
+    assert await env() == before

@@ -38,14 +38,19 @@ async def test_a_reached_input_with_which_no_pass_ends_is_left_on_request(box):
 
 
 async def test_a_step_that_keeps_failing_on_an_earlier_input_is_given_up_on_request(box):
-    rolled_back = []
+    rolled_back, mishaps = [], [ConnectionError(), ConnectionError()]
+
+    def restore(mode):
+        if mishaps:
+            raise mishaps.pop()
+        rolled_back.append(mode)
 
     async def upgrade(run, ctx):
         try:
             if run.previous:
                 await run.job("migrate", job() | {"metadata": {"labels": {"mode": run.input}}})
         except StepFailed:
-            await run.call("restore", lambda: rolled_back.append(run.input))
+            await run.call("restore", lambda: restore(run.input))
             raise
 
     await box.run(labelling(upgrade))
@@ -80,20 +85,24 @@ async def test_a_failed_step_in_a_task_group_fails_the_run(box, rolls_back):
     assert taken == ["restore"] * rolls_back
 
 
-async def test_an_input_that_would_come_back_changed_is_refused():
+@pytest.mark.parametrize("is_subclass", [False, True])
+async def test_an_input_that_would_come_back_changed_is_refused(is_subclass):
     class Target(Model):
         tag: str
 
         @field_validator("tag")
         @classmethod
         def _prefixed(cls, tag):
-            return f"v{tag}"
+            return tag if is_subclass else f"v{tag}"
+
+    class Major(Target):
+        dumps_first: bool = True
 
     async def upgrade(run: Run[Target], ctx): ...
 
     @(app := Operator("runner")).reconcile(Widget)
     async def reconcile(obj, ctx):
-        await ctx.workflow(upgrade, Target(tag="1"))
+        await ctx.workflow(upgrade, (Major if is_subclass else Target)(tag="1"))
 
     with pytest.raises(UsageError, match="does not come back"):
         await call(app, reconcile, widget())

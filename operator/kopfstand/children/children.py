@@ -5,9 +5,11 @@ from typing import Any
 from kopfstand.children.deletions import Deletions, Resident
 from kopfstand.children.home import Home, Inventory
 from kopfstand.children.objects.intent import Options
+from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.remote.homes import RemoteHomes
 from kopfstand.declarations.external import External
 from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import SECRET
 from kopfstand.pass_state.gate import Action, Candidate, Decision, Motive
 from kopfstand.pass_state.holds import is_named_as_held
 from kopfstand.pass_state.scene import Scene
@@ -56,12 +58,22 @@ class Children:
         known = len(unknowns)
         unstated = await self._unstated()
         del unknowns[known:]
-        decisions = await self._deletions.delete(unstated, motive) if unstated else []
+        keys = [each for each in unstated if self._leads_to_children(each)]
+        others = [each for each in unstated if each not in keys]
+        decisions = await self._deletions.delete(others, motive) if others else []
         if any(decision.action is Action.DELETE for decision in decisions) and not self._scene.is_dry_run:
             await self.remote.unstated()  # This takes those that have gone out of the record.
         if self.remote.problem:
             raise self.remote.problem
+        if spent := [each for each in keys if not self._leads_to_children(each)]:
+            decisions += await self._deletions.delete(spent, motive)
         return why_deferred(decisions)
+
+    def _leads_to_children(self, resident: Resident) -> bool:
+        """Whether this is a Secret with the kubeconfig of a cluster in which the owner still has children."""
+        if not isinstance(resident, StoredChild) or resident.kind != SECRET or resident.site.name:
+            return False
+        return any(each.secret == resident.snapshot.key for each in self._scene.recorder.current.clusters)
 
     async def delete_outliving(self) -> None:
         """Delete the children that would outlive their owner. Raises `NotReady` until it is free to go."""
@@ -102,10 +114,22 @@ class Children:
 
     async def to_let_go(self) -> list[Candidate]:
         """The children that letting the owner go would prune, if nothing held them."""
+        return [resident.candidate for resident in await self._prunable()]
+
+    async def has_made_any(self) -> bool:
+        """Whether one of those is this operator's own work, and not only its predecessor's."""
+        return any(
+            not (isinstance(each, StoredChild) and each.is_inherited) for each in await self._prunable()
+        )
+
+    async def _prunable(self) -> list[Resident]:
         for home in self._homes:
             home.forget_stated()
-        candidates = (resident.candidate for resident in await self._unstated())
-        return [each for each in candidates if each.is_ours and not (each.is_kept or each.is_leaving)]
+        return [
+            each
+            for each in await self._unstated()
+            if each.candidate.is_ours and not (each.candidate.is_kept or each.candidate.is_leaving)
+        ]
 
     async def require_known(self) -> None:
         """Note in the journal if the owner may have children that we cannot see."""

@@ -86,11 +86,14 @@ class Deletions:
             return known._replace(is_orphaning=scene.owner.is_orphaning or scene.recorder.current.orphaned)
         if motive is not Motive.LET_GO:
             return known
-        operator, seen = scene.operator, scene.owner.seen
         return known._replace(
-            is_paused=is_paused(status_of(seen)),
-            has_consent=annotation_of(seen.parse(), LET_GO_ANNOTATION) in (operator.name, operator.slug),
+            is_paused=is_paused(status_of(scene.owner.seen)), has_consent=self.has_consent()
         )
+
+    def has_consent(self) -> bool:
+        """Whether the owner has the annotation that allows this operator to let it go."""
+        operator, seen = self._scene.operator, self._scene.owner.seen
+        return annotation_of(seen.parse(), LET_GO_ANNOTATION) in (operator.name, operator.slug)
 
     async def _owner_changed(self, motive: Motive) -> bool:
         scene = self._scene

@@ -80,7 +80,7 @@ def _show(plan: PassResult) -> None:
     ]
     for change in plan.children:
         kind, key, before, after = change[:4]
-        removal = "- {} (delete)" if change.motive is Motive.ASKED else "- {} (prune)"
+        removal = _removal(change.motive)
         action = "~ {}" if before and after else "+ {} (create)" if after else removal
         if before and after and before.uid != after.uid:
             action = "! {} (delete, and create anew)"
@@ -88,7 +88,7 @@ def _show(plan: PassResult) -> None:
         where = f" in {cluster_called(change.cluster)}" if change.cluster else ""
         sections.append((action.format(kind.describe(key) + where), old, new))
     for entry, fields, wanted, motive in plan.externals:
-        removal = "- {} (delete)" if motive is not Motive.PRUNE else "- {} (prune)"
+        removal = _removal(motive)
         action = "~ {} (update)" if fields and wanted else "+ {} (create)" if wanted else removal
         old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
         # An update that repairs a resource changes no field.
@@ -104,7 +104,8 @@ def _show(plan: PassResult) -> None:
     if plan.step:
         workflow, _, step = plan.step.rpartition("/")
         click.secho(f"> Next step of {workflow}: {step} (not taken)", bold=True)
-    for decision in plan.held:
+    deleted = {change.before.uid for change in plan.children if change.before and not change.after}
+    for decision in (each for each in plan.held if each.candidate.uid not in deleted):
         click.secho(f"= {decision.candidate.name} (held, since {decision.reason})", bold=True)
     for event in plan.events:
         click.echo(f"Event {event.reason}: {event.message}")
@@ -112,6 +113,10 @@ def _show(plan: PassResult) -> None:
         click.echo(f"Runs again in {plan.run_again:.0f} s.")
     if not changed:
         click.echo("No changes.")
+
+
+def _removal(motive: Motive | None) -> str:
+    return "- {} (delete)" if motive in (Motive.ASKED, Motive.OWNER_DELETED) else "- {} (prune)"
 
 
 def _own(obj: Snapshot, reported: Snapshot) -> Json | None:

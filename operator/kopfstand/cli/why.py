@@ -31,7 +31,7 @@ def why(target: str, namespace: str | None, output: str) -> None:
     if output == "json":
         click.echo(json.dumps(report, indent=2))
         return
-    tree = Tree(_headline(report))
+    tree = Tree(_headline(report, report["namespace"]))
     sections = {
         "Conditions": [_condition(condition) for condition in report["conditions"]],
         "Outside the cluster": [external_line(external) for external in report["externals"]],
@@ -59,7 +59,7 @@ def why(target: str, namespace: str | None, output: str) -> None:
                 headline, *steps = (Text(on_one_line(line)) for line in workflow_lines(workflow))
                 branch.add(headline).children.extend(map(Tree, steps))
         if title == "Conditions" and report["children"]:
-            _grow(tree.add(Text("Children", style="bold")), report["children"])
+            _grow(tree.add(Text("Children", style="bold")), report)
     console = Console()
     # A pipe has no width, and whoever reads it wants each line whole.
     Console(width=None if console.is_terminal else 100_000).print(tree)
@@ -68,17 +68,22 @@ def why(target: str, namespace: str | None, output: str) -> None:
 _NO_LEASE = "No Lease was found. That is usual without leader election, as under a local `kopf run`."
 
 
-def _headline(node: Json) -> Text:
+def _headline(node: Json, beside: str) -> Text:
+    name = (
+        f"{node['namespace']}/{node['name']}"
+        if node["namespace"] and beside not in ("", node["namespace"])
+        else node["name"]
+    )
     verdict, colour = ("ready", "green") if node["ready"] else (f"not ready: {node['why']}", "red")
     data = f"  (may hold data: {node['data']})" if node["data"] else ""
     return Text.assemble(
-        (on_one_line(f"{node['kind']} {node['name']}"), "bold"), "  ", (on_one_line(verdict), colour), data
+        (on_one_line(f"{node['kind']} {name}"), "bold"), "  ", (on_one_line(verdict), colour), data
     )
 
 
-def _grow(tree: Tree, children: list[Json]) -> None:
-    for child in children:
-        _grow(tree.add(_headline(child)), child["children"])
+def _grow(tree: Tree, owner: Json) -> None:
+    for child in owner["children"]:
+        _grow(tree.add(_headline(child, owner["namespace"])), child)
 
 
 def _condition(condition: Json) -> str:

@@ -11,11 +11,6 @@ _SECRETS = SecretStr, SecretBytes, Secret
 _COLLECTIONS = list, tuple, set, frozenset
 
 
-def is_secret(value: Any) -> bool:
-    """Whether a value is a `SecretStr`, or one of its relatives."""
-    return isinstance(value, _SECRETS)
-
-
 def secrets_in(value: Any) -> Iterator[str]:
     """The text of each secret in a value, at any depth of models and collections."""
     if isinstance(value, _SECRETS):
@@ -56,4 +51,5 @@ def _is_dataclass(value: Any) -> bool:
 def _members(value: Any) -> Mapping[Any, Any]:
     if _is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return dict(value)
+    # `dict` would take a model with a field called `keys` for a mapping.
+    return value if isinstance(value, Mapping) else dict(iter(value))

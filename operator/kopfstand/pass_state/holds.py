@@ -6,14 +6,21 @@ from kopfstand.model.json import Json
 from kopfstand.model.names import LET_GO_ANNOTATION
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.pass_state.gate import Candidate, Decision, Motive
-from kopfstand.status.conditions import DELETION_HELD, cut
+from kopfstand.status.conditions import (
+    DELETION_HELD,
+    NO_LONGER_SELECTED,
+    NO_LONGER_STATED,
+    NOT_RECREATED,
+    cut,
+    is_our_hold,
+)
 from kopfstand.status.intent import status_of
 
 _MOST_NAMED = 100
 _REASONS = {
-    Motive.PRUNE: "NoLongerStated",
-    Motive.RECREATE: "NotRecreated",
-    Motive.LET_GO: "NoLongerSelected",
+    Motive.PRUNE: NO_LONGER_STATED,
+    Motive.RECREATE: NOT_RECREATED,
+    Motive.LET_GO: NO_LONGER_SELECTED,
 }
 
 
@@ -42,8 +49,7 @@ def stored_hold(obj: Snapshot) -> Json | None:
     """The condition as an object has it. An author's own condition of that type does not count."""
     if DELETION_HELD.encode() not in obj.body:
         return None
-    ours = (c for c in conditions_in(status_of(obj)) if c.get("reason") in _REASONS.values())
-    return next((condition for condition in ours if condition["type"] == DELETION_HELD), None)
+    return next(filter(is_our_hold, conditions_in(status_of(obj))), None)
 
 
 def is_held_unselected(obj: Snapshot) -> bool:

@@ -20,7 +20,7 @@ from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.declarations.operator import Function
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import InvalidObject, text_of
-from kopfstand.model.names import KOPF_FINALIZER
+from kopfstand.model.names import KOPF_FINALIZER, LET_GO_ANNOTATION
 from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.filtering import is_selected
 from kopfstand.pass_state.finalizer import Finalizer
@@ -128,7 +128,7 @@ class Pass:
         return await (self._reconcile() if selected else self._let_go())
 
     async def _has_our_marks(self) -> bool:
-        return self._status.is_written or self._holds_finalizer or bool(await self._children.to_let_go())
+        return self._status.is_written or self._holds_finalizer or await self._children.has_made_any()
 
     @property
     def _holds_finalizer(self) -> bool:
@@ -172,6 +172,8 @@ class Pass:
     async def _undo(self, cleanup: Function | None) -> Outcome | None:
         """Run the cleanup, and remove the children, our status and our finalizer. The finalizer goes last."""
         self._journal.is_letting_go = True
+        if self._scene.recorder.seems_restored:
+            self._warn_of_missing_record()
         outcome = await self._call(cleanup, self._load(lenient=True), is_cleanup=True) if cleanup else None
         if outcome and outcome.state is not State.READY:
             return outcome
@@ -197,6 +199,8 @@ class Pass:
             return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
         if not handler.function or owner.seen.deleting:
             return None
+        if not handler.is_report:
+            self._warn_if_consent_is_left()
         return await self._call(handler.function, obj)
 
     def _load(self, lenient: bool = False) -> Any:
@@ -234,8 +238,10 @@ class Pass:
         if recorder.current.has_children and self._owner.is_orphaning:
             await recorder.change(lambda record: record.but(orphaned=True))
         if handler.needs_finalizer or recorder.current.has_children:
-            self._warn_if_record_is_lost()
             if not status.is_settled:
+                ready = self._owner.seen.ready
+                if not recorder.exists and not (ready and ready.status == "True"):
+                    self._warn_of_missing_record()
                 await status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
             outcome = Outcome(State.READY, "Reconciled")
             if handler.cleanup:
@@ -294,16 +300,23 @@ class Pass:
         )
         return Outcome(State.UNDER_WAY, "HeldByFinalizer", message)
 
-    def _warn_if_record_is_lost(self) -> None:
-        kinds = [*self._handler.externals, *(kind.name for kind in self._handler.remote.owns)]
-        recorder = self._scene.recorder
-        if kinds and (recorder.seems_restored or (self._finalizer.is_inherited and not recorder.exists)):
+    def _warn_of_missing_record(self) -> None:
+        if kinds := [*self._handler.externals, *(kind.name for kind in self._handler.remote.owns)]:
             message = (
-                "This object is being deleted before it has had a pass. If it was restored without its "
-                "status, or comes from an earlier operator, what it had outside the cluster is unknown, and "
-                f"stays unless the cleanup handler deletes it: {', '.join(kinds)}."
+                "Nothing is recorded of this object. If it was restored without its status, or comes from an "
+                "earlier operator, what it had outside the cluster is unknown, and stays unless the cleanup "
+                f"handler deletes it: {', '.join(kinds)}."
             )
             self._journal.announce("RecordMissing", message, warning=True)
+
+    def _warn_if_consent_is_left(self) -> None:
+        """The annotation outlasts the letting go that it was meant for."""
+        if self._scene.protect_data and not self._status.is_settled and self._deletions.has_consent():
+            message = (
+                f"This object is selected, and has the annotation {LET_GO_ANNOTATION}. A slip in a filter "
+                "would therefore delete its data: remove the annotation, unless you are about to let it go."
+            )
+            self._journal.announce("LetGoAllowed", message, warning=True)
 
     async def _call(self, function: Function, obj: Any, is_cleanup: bool = False) -> Outcome:
         """Call a handler. After the reconciler, prune what it has left out."""

@@ -16,6 +16,7 @@ FRAMEWORK_TYPES = (READY, RECONCILING, STALLED)
 PAUSED, PAUSE_REASON = "Paused", "ReconciliationPaused"
 # Names what would have been deleted, and is kept until a person decides.
 DELETION_HELD = "DeletionHeld"
+NO_LONGER_STATED, NOT_RECREATED, NO_LONGER_SELECTED = "NoLongerStated", "NotRecreated", "NoLongerSelected"
 
 # The limits of metav1.Condition.
 STATUSES = ("True", "False", "Unknown")
@@ -89,3 +90,9 @@ def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[
             )
             result.append({**condition, "lastTransitionTime": since or now})
     return result + [{"lastTransitionTime": now, **condition} for condition in pending.values()]
+
+
+def is_our_hold(condition: Json) -> bool:
+    """Whether a condition is our DeletionHeld, and not an author's own of that type."""
+    reasons = NO_LONGER_STATED, NOT_RECREATED, NO_LONGER_SELECTED
+    return condition["type"] == DELETION_HELD and condition.get("reason") in reasons

@@ -71,12 +71,17 @@ class RunEntry(_Part):
     ended: datetime.datetime | None = None
     steps: tuple[StepEntry, ...] = ()
     failure: str | None = None
-    # A digest of the value that the retry annotation had when the run ended, or else when it started.
+    # A digest of the value that the retry annotation had when the run last started, or ended a step or
+    # itself.
     retry: str | None = None
     # Whether the input has since gone back to the one that was reached, so that the failure no longer counts.
     dismissed: bool = False
     # Whether the owner has been warned that its handler no longer calls this unfinished run.
     left: bool = False
+
+    def is_asked_anew(self, retry: str | None) -> bool:
+        """Whether the annotation has a new value. Taking it away, as a tool that tidies up may, is none."""
+        return retry not in (None, self.retry)
 
 
 class WorkflowEntry(_Part):

@@ -9,7 +9,7 @@ import orjson
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.children.objects.intent import Child, Options
+from kopfstand.children.objects.intent import NO_OPTIONS, Child, Options
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.outside.home import OutsideHome
@@ -50,7 +50,7 @@ class GivenHome(ClusterHome):
         self._children.append((self.site.name, load(type(live), orjson.dumps(self._sent), lenient=True)))
         return live
 
-    async def apply_for_step(self, obj: Any, options: Options = Options()) -> ChildChange:  # noqa: B008
+    async def apply_for_step(self, obj: Any, options: Options = NO_OPTIONS) -> ChildChange:
         """The same, for a step of a workflow."""
         change = await super().apply_for_step(obj, options)
         cls = self._scene.handler.owns[change.kind]

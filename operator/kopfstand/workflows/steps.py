@@ -102,13 +102,14 @@ class Steps:
         run: RunEntry,
         follow: Callable[["Steps"], StepAction],
         presume: Presume,
-        gives_up: bool = False,
+        retry: str | None,
+        is_outdated: bool,
     ) -> None:
         """`follow` makes the action that sees a Job to its end, if the function no longer asks for it.
 
-        With `gives_up`, a person has asked that a step which still raises an error should fail.
+        `retry` is the annotation. If the run's input `is_outdated`, a new value of it gives up one step.
         """
-        self._gives_up, self._has_failed = gives_up, False
+        self._retry, self._is_outdated, self._has_failed = retry, is_outdated, False
         self.scene, self.workflow, self.run = scene, workflow, run
         self._follow, self._presume = follow, presume
         self._asked: set[str] = set()
@@ -202,7 +203,8 @@ class Steps:
             failure = self.safe_text(error.message)
         except BaseException as error:
             # A Job that exists may be running, and the function must not go on beside it.
-            if self._gives_up and can_be_given_up(error) and not (self._entry(step.name) or step).job_uid:
+            is_asked = self._is_outdated and self.run.is_asked_anew(self._retry)
+            if is_asked and can_be_given_up(error) and not (self._entry(step.name) or step).job_uid:
                 failure = f"it was given up on request, as it fails with {type(error).__name__}"
             else:
                 if 0 < time_left < math.inf:
@@ -211,6 +213,8 @@ class Steps:
                     raise UnderWay(RUNNING, f"{workflow} is at the step {step.name}: {error}.") from None
                 raise
         journal.step = None
+        # The request is used up, so that it does not give up the rollback too.
+        self.run = self.run.but(retry=self._retry)
         await self.record(
             step := (self._entry(step.name) or step).but(ended=now(), result=result, failure=failure)
         )

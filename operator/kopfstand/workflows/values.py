@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError, create_model
 from kopfstand.model.base import Model
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.dump import dump
+from kopfstand.model.codec.recovery import ADVICE, lost_in
 from kopfstand.model.errors import UsageError, problems_in
 from kopfstand.model.hiding import secrets_in
 from kopfstand.model.json import serialised
@@ -36,12 +37,10 @@ class Codec(NamedTuple):
             if next(secrets_in(value), None) is not None:
                 raise UsageError("it holds a secret, and the status is no place for one: use a Secret")
             text = serialised(self._as_json(value), sort_keys=True)
-            if self.type is not Any and text != serialised(
-                self._as_json(self._read(text.decode())), sort_keys=True
+            if self.type is not Any and any(
+                lost_in(self._validated(value).value, self._read(text.decode()), "it")
             ):
-                raise UsageError(
-                    "it does not come back the same: its validators must leave their own result as it is"
-                )
+                raise UsageError(f"it does not come back the same. {ADVICE}")
         except ValidationError as error:
             raise UsageError(f"{self.subject} does not fit its annotation: {_problems(error)}") from None
         except UsageError as error:
@@ -75,7 +74,10 @@ class Codec(NamedTuple):
         if self.type is Any:
             _require_plain(value)
             return value
-        return dump(_holder_of(self.type).model_validate({"value": value}))["value"]
+        return dump(self._validated(value))["value"]
+
+    def _validated(self, value: Any) -> Any:
+        return _holder_of(self.type).model_validate({"value": value})
 
 
 def input_codec(function: Callable[..., Any], input: Any, subject: str) -> Codec:

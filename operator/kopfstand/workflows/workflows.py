@@ -46,15 +46,10 @@ def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | 
     if workflow.reached is not None and is_wanted(workflow.reached):
         return Due.NOTHING
     is_failed = run and run.failure is not None and not run.dismissed
-    is_asked = run and _is_asked_anew(run, retry)
+    is_asked = run and run.is_asked_anew(retry)
     if run and is_failed and is_wanted(run.input) and not is_asked:
         return Due.A_PERSON
     return Due.STARTING if workflow.settled or is_asked else Due.SETTLING
-
-
-def _is_asked_anew(run: RunEntry, retry: str | None) -> bool:
-    # Taking the annotation away, as a tool that tidies up may, asks for nothing.
-    return retry not in (None, run.retry)
 
 
 class Workflows:
@@ -156,9 +151,7 @@ class Workflows:
             assert workflow.run
             is_outdated = not is_wanted(workflow.run.input)
             try:
-                workflow = await self._run(
-                    procedure, workflow, codec, gives_up=is_outdated and _is_asked_anew(workflow.run, retry)
-                )
+                workflow = await self._run(procedure, workflow, codec, is_outdated)
             except UnderWay:
                 await self._give_ttls(scene.recorder.current.workflow(name))
                 raise
@@ -196,7 +189,7 @@ class Workflows:
             await self._store(workflow.but(run=run.but(dismissed=True)))
 
     async def _run(
-        self, procedure: Procedure, workflow: WorkflowEntry, codec: Codec, gives_up: bool
+        self, procedure: Procedure, workflow: WorkflowEntry, codec: Codec, is_outdated: bool
     ) -> WorkflowEntry:
         """Call the function, and return the entry of the run that has ended. Raises if it has not."""
         assert workflow.run
@@ -207,7 +200,8 @@ class Workflows:
             workflow.run.but(left=False),
             lambda steps: JobAction(steps, self._home, None),
             self._presume,
-            gives_up,
+            self._retry_annotation(),
+            is_outdated,
         )
         failure = await _failure_of(
             procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home, self._status), steps

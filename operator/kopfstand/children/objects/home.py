@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
+from kopfstand.cache.bodies import fetch
 from kopfstand.cache.cache import Cache
 from kopfstand.children.deletions import Deletions
-from kopfstand.children.objects.intent import Child, Options, child_for, declared_kind, key_for
+from kopfstand.children.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.ownership import Ownership
 from kopfstand.children.objects.refusals import is_namespace_terminating
@@ -21,7 +22,7 @@ from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.data import mark_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import JOB, Key, Kind
+from kopfstand.model.kinds import JOB, SECRET, Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL, PLACED_LABEL
 from kopfstand.model.placement import label_for, owner_name
 from kopfstand.model.selector import selector_of
@@ -60,13 +61,18 @@ class ClusterHome:
         self._scene.journal.stated_uids.add(change.after.uid)
         return load_child(dict if isinstance(obj, dict) else type(obj), change.after.body)
 
-    def child_of_step(self, obj: Any, options: Options = Options()) -> Child:  # noqa: B008
-        """A child as a step of a workflow states it. Raises `UsageError` if it cannot."""
+    def child_of_step(
+        self, obj: Any, options: Options = NO_OPTIONS, inherited: Snapshot | None = None
+    ) -> Child:
+        """A child as a step of a workflow states it. Raises `UsageError` if it cannot.
+
+        `inherited` is the predecessor's object of its name, which the cache does not have.
+        """
         scene = self._scene
         if isinstance(obj, External):
             raise UsageError("a step cannot state an External: use ctx.apply in the handler, or run.call")
         child = child_for(obj, scene, self.site, options)
-        if live := self.site.reads.peek_at_child(child.kind, child.key):
+        if live := self.site.reads.peek_at_child(child.kind, child.key) or inherited:
             body = body_of(obj, "stated")
             child = child_for(body, scene, self.site, protected_as_before(body, live, options))
         if self._stated.get((child.kind.resource, child.key), child.digest) != child.digest:
@@ -76,9 +82,12 @@ class ClusterHome:
             )
         return child
 
-    async def apply_for_step(self, obj: Any, options: Options = Options()) -> ChildChange:  # noqa: B008
+    async def apply_for_step(self, obj: Any, options: Options = NO_OPTIONS) -> ChildChange:
         """Apply a child without counting it as stated, so that the handler can state it otherwise later."""
-        return await self._apply(self.child_of_step(obj, options))
+        child, api = self.child_of_step(obj, options), self.site.api
+        if api and child.kind == SECRET and self._scene.operator.replaces:
+            child = self.child_of_step(obj, options, await fetch(api, SECRET, child.key))
+        return await self._apply(child)
 
     async def cached(self, kind: Kind, key: Key) -> Snapshot | None:
         """One of the operator's children, as the cache has it."""

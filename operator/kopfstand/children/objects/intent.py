@@ -57,7 +57,7 @@ class Options(NamedTuple):
     shared: Sequence[str] = ()
 
 
-_NO_OPTIONS = Options()
+NO_OPTIONS = Options()
 
 
 class Child(NamedTuple):
@@ -89,7 +89,7 @@ class Child(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether it is stated whole and with no option, so that its digest says all that is asked."""
-        return self.options == _NO_OPTIONS and not self.unmarked
+        return self.options == NO_OPTIONS and not self.unmarked
 
     def disowned(self, owner_uid: str) -> "Child":
         """The same child, without the reference to its owner."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
-from kopfstand.children.objects.initial import Place, resolved
+from kopfstand.children.objects.initial import Place, item_name, resolved
 from kopfstand.children.objects.intent import Options, annotation_of, is_kept
-from kopfstand.model.data import GENERATED, mark_of
+from kopfstand.model.data import ADOPTED, GENERATED, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
-from kopfstand.model.names import PATHS_ANNOTATION, SCALED_ANNOTATION
+from kopfstand.model.names import OWNER_ANNOTATION, PATHS_ANNOTATION, SCALED_ANNOTATION
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
 
@@ -31,7 +31,13 @@ def protected_as_before(body: Json, child: Snapshot, options: Options) -> Option
             keep=True, orphan=child.placement.orphan if child.placement else not child.owner
         )
     if not (noted := annotation_of(live, PATHS_ANNOTATION)):
-        return options._replace(update="never") if mark_of(live) == GENERATED else options
+        if mark_of(live) == GENERATED:
+            return options._replace(update="never")
+        is_anothers = mark_of(live) == ADOPTED or not annotation_of(live, OWNER_ANNOTATION)
+        if body["kind"] != SECRET.name or not is_anothers:
+            return options
+        # Nothing shows how the handler states a Secret that another has made, so all its values stay.
+        noted = '{"initial":["data.*"],"shared":[]}'
     initial, shared = _paths_in(noted)
     if body["kind"] == SECRET.name:
         fold_string_data(body)
@@ -61,11 +67,16 @@ def _paths_in(annotation: str) -> tuple[list[str], list[str]]:
     return [], []
 
 
-def _fill_in(body: Any, place: Place, live: Any) -> None:
-    """Give the body the live value at a place where it has none. An item of a list is not made up."""
-    if all(isinstance(step, str) for step in place):
-        for step in place[:-1]:
-            body[step] = body.get(step) or {}
-            body, live = body[step], live[step]
-        if body.get(place[-1]) is None:
-            body[place[-1]] = live[place[-1]]
+def _fill_in(stated: Any, place: Place, live: Any) -> None:
+    """Give a stated value the live one at a place where it has none. An item of a list is not made up."""
+    step, rest = place[0], place[1:]
+    if isinstance(step, int):
+        for at, item in enumerate(stated if isinstance(stated, list) and rest else ()):
+            name = item_name(item)
+            if name == item_name(live[step]) and (name or at == step):
+                _fill_in(item, rest, live[step])
+    elif isinstance(stated, dict):
+        if stated.get(step) is None and (not rest or isinstance(rest[0], str)):
+            stated[step] = {} if rest else live[step]
+        if rest:
+            _fill_in(stated.get(step), rest, live[step])

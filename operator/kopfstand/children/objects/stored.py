@@ -27,6 +27,8 @@ class StoredChild(NamedTuple):
     kind: Kind
     snapshot: Snapshot
     candidate: Candidate
+    # Whether only a predecessor has written it.
+    is_inherited: bool = False
 
     @classmethod
     def of(cls, scene: Scene, site: Site, kind: Kind, snapshot: Snapshot, live: Json) -> "StoredChild":
@@ -58,7 +60,7 @@ class StoredChild(NamedTuple):
             data=data_in(kind, live, mark)
             or (WAS_ADOPTED if not mark and not is_inherited and was_made_by_another(live) else None),
         )
-        return cls(scene, site, kind, snapshot, candidate)
+        return cls(scene, site, kind, snapshot, candidate, is_inherited and not is_written_by_us)
 
     async def reread(self) -> "StoredChild | None":
         """The child as the server has it now, or None if it has gone."""

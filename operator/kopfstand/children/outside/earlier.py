@@ -68,22 +68,18 @@ class Earlier:
         """The stated fields find something. Mark as doubtful each entry that may stand for that."""
         entries, aside = set_aside(self._scene, self._wanted), recorded.entry
         is_due = records_fields and not any(each.fields == aside.fields for each in entries)
-        if not is_due and all(each.doubtful for each in entries):
+        others = [each for each in entries if not each.doubtful]
+        if not is_due and not others:
             return
         try:
             has_moved = await differs_for_recorded(recorded, stated, found)
-            others = [each for each in entries if not each.doubtful]
-            doubtful = [
-                each for each in others if has_moved or not await self._is_another(each, stated, found)
-            ]
-        except NotReady:
-            raise
         except Exception as error:
+            if others or isinstance(error, NotReady):
+                raise
             # What the earlier fields lead to may be gone for good, as after a server has moved.
-            await self._change_each(entries, doubtful=True)
-            if is_due:
-                self._warn("ExternalForgotten", f"fails with {type(error).__name__}", aside)
+            self._warn("ExternalForgotten", f"fails with {type(error).__name__}", aside)
             return
+        doubtful = [each for each in others if has_moved or not await self._is_another(each, stated, found)]
         await self._change_each(doubtful, doubtful=True)
         if is_due and has_moved:
             if has_room := len(entries) < _MOST_DOUBTFUL:

@@ -1,17 +1,18 @@
 """The fields of an `External` as the record holds them, by which it is found once it is no longer stated."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast, get_args
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
 from kopfstand.declarations.external import External
 from kopfstand.model.codec.dump import dump
+from kopfstand.model.codec.recovery import ADVICE, lost_in
 from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import UsageError
-from kopfstand.model.hiding import is_secret, without_secrets
-from kopfstand.model.json import serialised
+from kopfstand.model.hiding import without_secrets
+from kopfstand.model.json import Json, serialised
 from kopfstand.status.record import MAX_VALUE, ExternalEntry
 
 
@@ -36,8 +37,33 @@ def as_recorded(cls: type[External[Any]], entry: ExternalEntry) -> External[Any]
     try:
         return cls.model_validate_json(entry.fields)
     except ValidationError:
-        recovered: Any = salvage(cls, orjson.loads(entry.fields))
-        return recovered  # type: ignore[no-any-return]
+        # The placeholder of a secret may fail its field's constraints, too.
+        return cast(External[Any], _salvaged(cls, orjson.loads(entry.fields)))
+
+
+def _salvaged(cls: type[BaseModel], data: Json) -> BaseModel:
+    """As much as can be read, with models also in the lists and maps that have failed."""
+    model = salvage(cls, data)
+    for name, value in [*model]:
+        inner = [*_models_in(cls.model_fields[name].annotation)] if name in cls.model_fields else []
+        if len(inner) == 1 and isinstance(value, list):
+            vars(model)[name] = [
+                _salvaged(inner[0], item) if isinstance(item, dict) else item for item in value
+            ]
+        elif len(inner) == 1 and isinstance(value, dict):
+            vars(model)[name] = {
+                key: _salvaged(inner[0], item) if isinstance(item, dict) else item
+                for key, item in value.items()
+            }
+    return model
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    for argument in get_args(annotation):
+        if get_args(argument):
+            yield from _models_in(argument)
+        elif isinstance(argument, type) and issubclass(argument, BaseModel):
+            yield argument
 
 
 def require_recoverable(external: External[Any], entry: ExternalEntry) -> None:
@@ -45,31 +71,9 @@ def require_recoverable(external: External[Any], entry: ExternalEntry) -> None:
 
     `find` would look for something else.
     """
-    if path := next(_lost(external, as_recorded(type(external), entry), type(external).__name__), None):
+    back = as_recorded(type(external), entry)
+    if path := next(lost_in(external, back, type(external).__name__), None):
         raise UsageError(
             f"{path} does not come back from the record as it is stated, so the resource could not be found "
-            "to be deleted. A validator must leave its own result as it is, a field cannot have exclude= or "
-            "an alias for reading only, and a nested model must be of the declared class."
+            f"to be deleted. {ADVICE}"
         )
-
-
-def _lost(stated: Any, back: Any, path: str) -> Iterator[str]:
-    if is_secret(stated):
-        return
-    if isinstance(stated, BaseModel) and isinstance(back, BaseModel):
-        if type(stated) is not type(back):
-            yield path
-        for name, value in stated:
-            yield from _lost(value, getattr(back, name, None), f"{path}.{name}")
-    elif isinstance(stated, list | tuple) and isinstance(back, list | tuple) and len(stated) == len(back):
-        for pair in zip(stated, back, strict=True):
-            yield from _lost(*pair, path)
-    elif stated != back and _as_json(stated) != _as_json(back):
-        yield path
-
-
-def _as_json(value: Any) -> Any:
-    try:
-        return dump(without_secrets(value), "status")
-    except (ValueError, TypeError):
-        return value  # It was left out of the record, or `fields_of` would have refused it.

@@ -144,8 +144,9 @@ class OutsideHome:
     async def to_delete(self, obj: External[Any]) -> RecordedChild | None:
         """The recorded resource of this class and name. If there were several, the fields say which."""
         scene, named = self._scene, self._entry_for(obj, Options())
-        if earlier := next((each for each in set_aside(scene, named) if each.fields == named.fields), None):
-            return RecordedChild.of(scene, earlier)
+        for earlier in set_aside(scene, named):
+            if earlier.fields == named.fields and not earlier.doubtful:
+                return RecordedChild.of(scene, earlier)
         entry = scene.recorder.current.external(named.identity)
         if entry and entry.fields != named.fields and scene.api and not entry.deletion:
             resource = ExternalResource(scene, type(obj), entry)
