@@ -130,6 +130,41 @@ async def test_a_shared_list_keeps_our_items_and_theirs(box):
     assert writes_to(box, "serviceaccounts") == 4
 
 
+def binding(**subject):
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "nothing"}
+    return lambda spec: k8s.V1RoleBinding(
+        role_ref=role, subjects=[{"name": name, **subject} for name in spec.names]
+    )
+
+
+@pytest.mark.parametrize(
+    ("subject", "is_shared_at_first"),
+    [
+        ({"kind": "ServiceAccount", "apiGroup": ""}, True),
+        ({"kind": "User", "apiGroup": ""}, True),
+        ({"kind": "User"}, False),
+    ],
+)
+async def test_a_shared_item_that_the_server_has_rewritten_is_still_ours(box, subject, is_shared_at_first):
+    await box.apply(k8s.V1Role(metadata={"name": "nothing"}))
+    for is_shared, names in ((is_shared_at_first, ["a", "b"]), (True, ["a", "b"]), (True, ["a"])):
+        await box.run(stating(k8s.V1RoleBinding, binding(**subject), shared=["subjects"] * is_shared))
+        await box.ready(await box.apply(widget(names=names)))
+        assert [each.name for each in (await box.client.get(k8s.V1RoleBinding, "w")).subjects] == names
+
+
+async def test_a_shared_item_with_a_quantity_is_replaced(box):
+    def limits(spec):
+        most = {"cpu": f"{spec.size}000m", "memory": "1024Mi"}
+        return k8s.V1LimitRange(spec={"limits": [{"type": "Container", "max": most}]})
+
+    await box.run(stating(k8s.V1LimitRange, limits, shared=["spec.limits"]))
+    for size in (1, 2):
+        await box.ready(await box.apply(widget(size=size)))
+    [limit] = (await box.client.get(k8s.V1LimitRange, "w")).spec.limits
+    assert limit.max == {"cpu": "2", "memory": "1Gi"}
+
+
 async def test_a_shared_list_may_be_in_each_item_of_another(box):
     def child(spec):
         return workload(container={"envFrom": [{"secretRef": {"name": spec.mode}}]})
@@ -255,6 +290,47 @@ async def test_our_marks_are_not_handed_down(box, is_selector_marked):
     assert after["spec"]["selector"]["matchLabels"] == labels
     assert "kopfstand.dev/keep" not in after["metadata"]["annotations"]
     assert not after["spec"]["template"]["metadata"].get("annotations")
+
+
+def handing_down(kind, child, **options):
+    """An operator whose Widget has a Pool, which has the child `child(labels of the Pool)`."""
+
+    class Pool(Resource[WidgetSpec], api=f"{fresh_group()}/v1"): ...
+
+    app = stating(Pool, lambda _: Pool())
+
+    @app.reconcile(Pool, owns=[kind])
+    async def hand_down(pool, ctx):
+        await ctx.apply(child(pool.metadata.labels), **options)
+
+    return app, Pool(metadata={"name": "w"})
+
+
+async def test_a_pod_that_has_our_label_in_its_fixed_spec_keeps_it(box):
+    def pod(labels):
+        term = {"topologyKey": "zone", "labelSelector": {"matchLabels": labels | {"part": "db"}}}
+        affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+        spec = {"containers": [{"name": "a", "image": "a"}], "affinity": affinity}
+        return k8s.V1Pod(metadata={"name": "w"}, spec=spec)
+
+    await box.apply(k8s.V1ServiceAccount(metadata={"name": "default"}))
+    before = await box.apply(pod({"kopfstand.dev/operator": "neighbour"}))
+    app, pool = handing_down(k8s.V1Pod, pod, adopt=True, update="recreate")
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    await box.ready(pool)
+    after = await box.client.get(k8s.V1Pod, "w")
+    assert (after.metadata.uid, after.spec) == (before.metadata.uid, before.spec)
+
+
+async def test_a_selector_with_nothing_but_our_label_gets_a_warning(box):
+    app, pool = handing_down(
+        k8s.V1Service, lambda labels: k8s.V1Service(spec={"selector": labels, "ports": [{"port": 80}]})
+    )
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    await box.ready(pool)
+    assert [kind for kind, reason, _ in await events(box) if reason == "SelectorTooVague"] == ["Warning"]
 
 
 async def test_a_role_that_is_refused_names_the_rights_to_allow(box):

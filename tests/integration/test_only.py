@@ -1,9 +1,11 @@
 """`Only` in `reads=`: the server sends what matches, and to the handler nothing else exists."""
 
+import copy
+
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret, V1Service
 
-from kopfstand import Only, Operator, UsageError, to_dict
+from kopfstand import Only, Operator, UsageError, checksum, to_dict
 from kopfstand.model.field_selector import field_selector_of
 from kopfstand.testing import call
 from tests.support.audit import requests
@@ -12,9 +14,9 @@ from tests.support.widgets import Widget, WidgetStatus, verdict, widget
 
 
 def secret(name, type="Opaque", **labels):
-    copy = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "note": "kept"}
+    notes = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "note": "kept"}
     return V1Secret(
-        metadata={"name": name, "labels": labels, "annotations": copy}, type=type, data={"a": "Yg=="}
+        metadata={"name": name, "labels": labels, "annotations": notes}, type=type, data={"a": "Yg=="}
     )
 
 
@@ -122,3 +124,27 @@ def test_a_value_stays_one_value_in_a_field_selector(value):
     assert selector.matches({"spec": {"a": value}, "b": "c"}) and not selector.matches(
         {"spec": {"a": "x"}, "b": "c"}
     )
+
+
+@pytest.mark.parametrize("kind", ["Secret", "Widget", "named"])
+async def test_an_object_of_which_only_the_metadata_was_read_cannot_pass_for_the_whole(box, kind):
+    cls = {"Secret": V1Secret, "Widget": Widget, "named": "test.example.com/v1/Widget"}[kind]
+    app, seen = Operator("narrow"), []
+
+    @app.reconcile(Widget, reads=[Only(cls, metadata=True)])
+    async def reconcile(obj, ctx):
+        seen.append(await ctx.get(cls, "w"))
+
+    await box.client.create(secret("w"))
+    await box.run(app)
+    await box.ready(await box.apply(widget(size=7)))
+    if kind == "Widget":
+        assert seen[0].spec is None and "spec" not in to_dict(seen[0])
+    for partial in (seen[0], copy.deepcopy(seen[0])):
+        with pytest.raises(UsageError, match="would erase the rest"):
+            await box.client.update(partial)
+    if kind == "Secret":
+        with pytest.raises(UsageError, match="has no data"):
+            checksum(seen[0])
+    assert await box.client.patch(seen[0], {"metadata": {"labels": {"a": "b"}}})
+    assert (await box.client.get(V1Secret, "w")).data and (await box.client.get(Widget, "w")).spec.size == 7

@@ -4,6 +4,7 @@ import asyncio
 import random
 
 import pytest
+from kubernetes_asyncio.client import V1ConfigMap
 
 from kopfstand import Operator, Predecessor
 from kopfstand.testing import until
@@ -162,3 +163,39 @@ async def test_an_object_that_was_never_selected_stays_the_predecessors(box):
     await box.run(app)
     await box.idle()
     assert box.writes == []
+
+
+def with_notes(name, *notes, replaces=None):
+    app = Operator(name, replaces=replaces)
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        for note in notes:
+            await ctx.apply(V1ConfigMap(metadata={"name": note}, data={name: "here"}))
+
+    return app
+
+
+async def test_a_predecessor_may_have_had_our_own_name(box, inherited):
+    await box.run(with_notes("kopf", "w", replaces=Predecessor.kopf()))
+    await box.ready(inherited)
+    await box.assert_converges(inherited)
+    assert {name: each["data"] for name, each in (await all_of(box, "cm")).items() if name != "a-users"} == {
+        "w": {"kopf": "here"}
+    }
+
+
+async def test_a_predecessor_may_be_this_operator_under_another_name(box):
+    await box.run(with_notes("old", "w", "surplus"))
+    obj = await box.ready(await box.apply(widget()))
+    await box.run(with_notes("new", "w", replaces=Predecessor(managers=["old"])))
+    await box.assert_converges(obj)
+    assert {name: each["data"] for name, each in (await all_of(box, "cm")).items()} == {"w": {"new": "here"}}
+
+
+async def test_a_pruned_child_that_waits_for_the_predecessors_finalizer_is_named(box, inherited):
+    await box.client.patch(V1ConfigMap(metadata={"name": "surplus"}), {"metadata": {"finalizers": [KOPF]}})
+    await box.run(with_notes("new", "w", replaces=Predecessor.kopf()))
+    await box.ready(inherited)
+    [told] = [message for _, reason, message in await events(box) if reason == "LeftByPredecessor"]
+    assert "surplus" in told and KOPF in told

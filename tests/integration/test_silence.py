@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 
+import pytest
 from aiohttp import web
 from kubernetes_asyncio.client import V1ConfigMap
 
@@ -65,6 +66,55 @@ async def test_an_owner_whose_child_a_webhook_keeps_from_being_watched_says_so_a
         await box.client.delete(await box.client.get(V1ConfigMap, "w"))
         await box.wait(V1ConfigMap(metadata={"name": "w"}))
     await box.ready(obj)
+
+
+@pytest.mark.parametrize(
+    ("section", "mark"),
+    [("ownerReferences", 0), ("annotations", "kopfstand.dev/keep"), ("annotations", "kopfstand.dev/intent")],
+)
+async def test_an_owner_whose_child_loses_another_mark_to_a_webhook_says_so(box, section, mark):
+    app = Operator("keeper")
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        await ctx.apply(V1ConfigMap(data={"a": "b"}), keep=True)
+
+    async with mutating(box, ["configmaps"], lambda obj, _: obj["metadata"][section].pop(mark)):
+        await box.run(app)
+        obj = await box.not_ready(await box.apply(widget()), "ChildNotWatched")
+        assert (mark or "its owner reference") in verdict(obj)
+        await box.not_ready(await box.apply(widget(size=2)), "ChildNotWatched")
+    await box.ready(await box.apply(widget(size=3)))
+
+
+async def test_an_owner_that_goes_on_past_a_child_that_cannot_be_stated_is_not_ready(box):
+    app = Operator("careless")
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        await asyncio.gather(ctx.apply(V1ConfigMap(metadata={"namespace": "far"})), return_exceptions=True)
+
+    await box.run(app)
+    assert "another namespace" in verdict(await box.not_ready(await box.apply(widget()), "ChildNotApplied"))
+
+
+async def test_an_owner_that_goes_on_past_a_failed_deletion_is_not_ready_and_is_retried(
+    box, proxy, run_behind
+):
+    app = Operator("careless")
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        with contextlib.suppress(ApiError):
+            await (ctx.apply if obj.spec.size == 1 else ctx.delete)(V1ConfigMap())
+
+    await run_behind(app)
+    await box.ready(await box.apply(widget()))
+    proxy.refuse(500, when=lambda request: request.method == "DELETE", cut=False)
+    obj = await box.not_ready(await box.apply(widget(size=2)), "ChildNotDeleted")
+    proxy.fault = None
+    await box.ready(obj)
+    assert not await box.client.list(V1ConfigMap, box.namespace)
 
 
 async def test_a_throttled_status_is_retried_and_never_called_too_large(box, proxy, run_behind):

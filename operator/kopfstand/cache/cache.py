@@ -51,7 +51,7 @@ class Cache:
             for h in handlers
         }
         # The objects among which a predecessor's children are, as they do not have our label.
-        unlabelled = Narrowing(selector_of(f"!{OPERATOR_LABEL}"), metadata=True)
+        unlabelled = Narrowing(selector_of(f"{OPERATOR_LABEL}!={operator.slug}"), metadata=True)
         self.inherited = {
             kind: self._tracker(self._store(kind, unlabelled))
             for h in handlers

@@ -10,6 +10,7 @@ from kopfstand.children.remote.homes import RemoteHomes
 from kopfstand.declarations.external import External
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import SECRET
+from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.gate import Action, Candidate, Decision, Motive
 from kopfstand.pass_state.holds import is_named_as_held
 from kopfstand.pass_state.scene import Scene
@@ -33,7 +34,20 @@ class Children:
 
     async def delete(self, obj: Any, home: Home | None = None) -> None:
         """Delete one child on purpose. Only one in another cluster needs its `home` named."""
-        if obj is None or not (resident := await (home or self._home_of(obj)).to_delete(obj)):
+        if obj is None:
+            return
+        try:
+            await self._delete(obj, home or self._home_of(obj))
+        except (UsageError, ChildNotOwned):
+            raise  # Another try would end the same, and the handler may mean to leave that child alone.
+        except Exception as error:
+            why = explained(error, self._scene)
+            message = f"A child could not be deleted. {why.message or why.reason}"
+            self._scene.journal.unsettled[message] = "ChildNotDeleted", message
+            raise
+
+    async def _delete(self, obj: Any, home: Home) -> None:
+        if not (resident := await home.to_delete(obj)):
             return
         [decision] = await self._deletions.delete([resident], Motive.ASKED)
         candidate = decision.candidate

@@ -15,7 +15,7 @@ from kopfstand.client.discovery import ApiResource
 from kopfstand.client.errors import NotFound
 from kopfstand.client.target import KindName, Target, class_for, key_in, resolve, target_of, typed
 from kopfstand.client.watch import Watch
-from kopfstand.model.codec.convert import body_of, source_of
+from kopfstand.model.codec.convert import body_of, is_metadata_only, source_of
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same
@@ -229,11 +229,16 @@ class Client:
 
         Raises:
             Conflict: The object has changed since it was read.
+            UsageError: Only its metadata was read.
 
         Example:
             greeting.spec.who = "you"
             await client.update(greeting)
         """
+        if body is None and is_metadata_only(obj):
+            raise UsageError(
+                "only the metadata of this object was read, so an update would erase the rest: use patch"
+            )
         target = await target_of(api_of(self), obj)
         if not subresource:
             await self._refuse_lost_status(target, obj)

@@ -66,7 +66,7 @@ class Handler:
     labels: Selector = field(default_factory=Selector)
     when: Callable[[Any], object] | None = None
     workers: int | None = None
-    has_warned_of_ttl: bool = False
+    warned_of: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.cls)

@@ -4,7 +4,7 @@ import functools
 import logging
 from typing import Any
 
-from kopfstand.model.codec.convert import to_dict
+from kopfstand.model.codec.convert import is_metadata_only, to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import CONFIG_MAP, SECRET
@@ -22,15 +22,16 @@ def checksum(*objects: Any) -> str:
 
     Give it what `ctx.get` or `ctx.apply` returned. Each object's uid is hashed with its data, so whoever
     reads only the pod template cannot test guesses against the text. An object that is deleted and made anew
-    therefore changes it too. None stands for an object that is absent. One that was read through
-    `Only(metadata=True)` has no data, so its checksum never changes.
+    therefore changes it too. None stands for an object that is absent.
 
     Raises:
-        UsageError: An object is neither a Secret nor a ConfigMap.
+        UsageError: An object is neither a Secret nor a ConfigMap, or only its metadata was read.
 
     Example:
         annotations = {"checksum": checksum(await ctx.get(V1Secret, "token"))}
     """
+    if any(map(is_metadata_only, objects)):
+        raise UsageError("an object that was read through Only(metadata=True) has no data for a checksum")
     # Pod templates store this text, so it must be the same in every release, or an upgrade would roll them.
     contents = [None if obj is None else _content_of(to_dict(obj)) for obj in objects]
     return digest(serialised(contents, sort_keys=True), 16)

@@ -90,6 +90,10 @@ class Source(bytes):
         return self
 
 
+class MetadataSource(Source):
+    """The JSON of an object of which only the metadata was read."""
+
+
 class Resource(Model, Generic[SpecT, StatusT]):
     """The base of a custom resource. It takes the spec's model and the status's model as type arguments.
 

@@ -9,6 +9,7 @@ from typing import Any
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.calls import Call
+from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
@@ -83,6 +84,11 @@ class Journal:
         """Note why the object is not ready. The first reason stands, unless a later one stalls the pass."""
         if not self._unready or (stalled and self._unready.state is not State.STALLED):
             self._unready = Outcome(State.STALLED if stalled else State.UNREADY, reason, message)
+
+    def note_unstatable(self, error: UsageError) -> None:
+        """If the handler catches this error, it lacks a child, and we cannot tell which one it wants."""
+        self.unknowns.append(f"a child could not be stated: {error}")
+        self.unsettled[str(error)] = "ChildNotApplied", f"A child could not be stated: {error}"
 
     def outcome_of_return(self, status: Any) -> Outcome:
         """How the pass ends now that its handler has returned `status`."""

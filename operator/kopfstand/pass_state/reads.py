@@ -22,7 +22,7 @@ from kopfstand.client.api import Api
 from kopfstand.client.target import class_for
 from kopfstand.declarations.checks import spelling_of
 from kopfstand.declarations.operator import Handler, Index
-from kopfstand.model.codec.convert import kind_and_class, kind_of, load
+from kopfstand.model.codec.convert import kind_and_class, kind_of, load, load_metadata
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OWNER_ANNOTATION
@@ -300,4 +300,4 @@ def _typed(cls: type[T], snapshot: Snapshot, status: bool, store: Store) -> T:
         parsed = snapshot.parse()
         parsed.pop("status", None)
         body = orjson.dumps(parsed)
-    return load(cls, body, lenient=store.metadata_only and not store.fetches_bodies)
+    return load_metadata(cls, body) if store.metadata_only and not store.fetches_bodies else load(cls, body)

@@ -9,6 +9,7 @@ import orjson
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.initial import item_name
 from kopfstand.children.objects.intent import NO_OPTIONS, Child, Options
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
@@ -116,6 +117,11 @@ def _contradicts(sent: Any, given: Any) -> bool:
     if isinstance(sent, dict) and isinstance(given, dict):
         return any(_contradicts(sent[name], given[name]) for name in sent.keys() & given.keys())
     if isinstance(sent, list) and isinstance(given, list):
+        if (named := {item_name(item): item for item in given}) and None not in named:
+            # The others may be a webhook's, like a sidecar.
+            return any(
+                item_name(item) not in named or _contradicts(item, named[item_name(item)]) for item in sent
+            )
         return bool(given) and (len(sent) != len(given) or any(map(_contradicts, sent, given)))
     return sent is not None and bool(sent != given)
 

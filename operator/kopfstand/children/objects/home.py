@@ -9,7 +9,8 @@ from kopfstand.cache.cache import Cache
 from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.children.objects.leftovers import Leftovers
-from kopfstand.children.objects.ownership import Ownership
+from kopfstand.children.objects.ownership import Ownership, lost_mark
+from kopfstand.children.objects.pitfalls import warn_of_pitfalls
 from kopfstand.children.objects.refusals import is_namespace_terminating
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stepping import protected_as_before
@@ -22,8 +23,8 @@ from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.data import mark_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import JOB, SECRET, Key, Kind
-from kopfstand.model.names import OPERATOR_LABEL, PLACED_LABEL
+from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.names import PLACED_LABEL
 from kopfstand.model.placement import label_for, owner_name
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
@@ -50,12 +51,11 @@ class ClusterHome:
         try:
             child = child_for(obj, scene, self.site, options)
         except UsageError as error:
-            # If the handler catches this, we cannot tell which child it still wants.
-            journal.unknowns.append(f"a child could not be stated: {error}")
+            journal.note_unstatable(error)
             raise
         # This comes before the attempt, as a handler that catches the failure still wants the child.
         self._state(child)
-        self._warn_of_ttl(child)
+        warn_of_pitfalls(child, scene)
         change = await self._apply(child)
         assert change.after
         self._scene.journal.stated_uids.add(change.after.uid)
@@ -209,19 +209,6 @@ class ClusterHome:
     def _is_left_out(self, kind: Kind, key: Key) -> bool:
         return (kind.resource, key) not in self._stated and (kind.resource, key) not in self._spared
 
-    def _warn_of_ttl(self, child: Child) -> None:
-        handler = self._scene.handler
-        has_ttl = (
-            child.kind == JOB and (child.body.get("spec") or {}).get("ttlSecondsAfterFinished") is not None
-        )
-        if has_ttl and not handler.has_warned_of_ttl:
-            handler.has_warned_of_ttl = True
-            message = (
-                f"{JOB.describe(child.key)} has ttlSecondsAfterFinished, so it will be deleted, made anew "
-                "and run again for as long as it is stated. To run a Job once, use run.job in a workflow."
-            )
-            self._scene.journal.announce("JobMayRunAgain", message, warning=True)
-
     def _state(self, child: Child) -> None:
         earlier = self._stated.setdefault((child.kind.resource, child.key), child.digest)
         if earlier is None:
@@ -253,7 +240,7 @@ class ClusterHome:
             if not is_namespace_terminating(error):
                 raise
         else:
-            self._note_if_unwatched(change)
+            self._note_if_unmarked(child, change)
             return change
         message = f"{child.kind.describe(child.key)} cannot be created, since its namespace is terminating."
         if owner.seen.deleting:
@@ -261,13 +248,13 @@ class ClusterHome:
             message += f" So cleanup cannot finish. Do its work by hand, and then run `{command}`."
         raise NotReady("NamespaceTerminating", message)
 
-    def _note_if_unwatched(self, change: ChildChange) -> None:
+    def _note_if_unmarked(self, child: Child, change: ChildChange) -> None:
         scene, after = self._scene, change.after
-        if after and not after.deleting and (after.labels or {}).get(OPERATOR_LABEL) != scene.operator.slug:
+        if after and not after.deleting and (lost := lost_mark(child, after, scene.owner.seen.deleting)):
             scene.journal.unsettled[change.cluster, change.kind, change.key] = (
                 "ChildNotWatched",
-                f"{change.kind.describe(change.key)} was stored without the label {OPERATOR_LABEL}="
-                f"{scene.operator.slug}, so its changes go unseen. A webhook must not remove that label.",
+                f"{change.kind.describe(change.key)} was stored without {lost}, so the operator cannot look "
+                "after it. A webhook must not remove that.",
             )
 
     async def _read(self, kind: Kind, key: Key, uid: str) -> StoredChild | None:

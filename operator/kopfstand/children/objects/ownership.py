@@ -22,6 +22,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import (
     DATA_ANNOTATION,
+    INTENT_ANNOTATION,
     KEEP_ANNOTATION,
     OPERATOR_LABEL,
     OWNER_ANNOTATION,
@@ -29,7 +30,7 @@ from kopfstand.model.names import (
     PLACEMENT_ANNOTATION,
 )
 from kopfstand.model.placement import Placement, is_copy, placement_of
-from kopfstand.model.snapshot import controller_of
+from kopfstand.model.snapshot import Snapshot, controller_of
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import ChildNotOwned
 
@@ -147,3 +148,24 @@ def marks_patch(child: Child, live: Json, owner_uid: str) -> Json:
     if ours != [ref for ref in references if ref["uid"] == owner_uid]:
         patch["ownerReferences"] = [ref for ref in references if ref["uid"] != owner_uid] + ours
     return patch
+
+
+def lost_mark(
+    child: Child, stored: Snapshot, is_owner_deleting: bool, live: Json | None = None
+) -> str | None:
+    """The first of the marks that we rely on which a child lacks after our write, if there is one.
+
+    `live` is the stored object, if that has been parsed already.
+    """
+    wanted = child.body["metadata"]
+    if (stored.labels or {}).get(OPERATOR_LABEL) != (operator := wanted["labels"][OPERATOR_LABEL]):
+        return f"the label {OPERATOR_LABEL}={operator}"
+    if not (stored.owner or child.options.orphan or child.is_placed or is_owner_deleting):
+        return "its owner reference"
+    if stored.found_current == child.digest:
+        return None  # That spares the parsing.
+    names = [PLACEMENT_ANNOTATION, KEEP_ANNOTATION] + [OWNER_ANNOTATION] * (not stored.owner)
+    names += [INTENT_ANNOTATION] * (child.options.update != "never")
+    present = (live or stored.parse())["metadata"].get("annotations", {})
+    lacking = (name for name in names if name in wanted["annotations"] and name not in present)
+    return next((f"the annotation {name}" for name in lacking), None)

@@ -5,17 +5,24 @@ stated, and each write sends the live list, less those that we have dropped, and
 """
 
 import copy
+import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import orjson
 
 from kopfstand.children.objects.initial import Place, item_name, live_members, resolved
 from kopfstand.model.errors import UsageError
-from kopfstand.model.fields import within
 from kopfstand.model.json import Json, same, serialised
 from kopfstand.model.kinds import Kind
-from kopfstand.model.names import SHARED_ANNOTATION
+from kopfstand.model.names import INTENT_ANNOTATION, SHARED_ANNOTATION
+
+_UNITS = {
+    **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+}
+_QUANTITY = re.compile(rf"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{{1,2}})?)({'|'.join(_UNITS)})")
 
 
 def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> list[Place]:
@@ -54,7 +61,9 @@ def with_others_items(sent: Json, required: Json, places: Sequence[Place], live:
         holder, last = _at(sent, place[:-1]), place[-1]
         present = _live_at(sent, place, live)
         present = present if isinstance(present, list) else []
-        holder[last] = list(_merged(holder[last], before.get(_label(sent, place)) or [], present))
+        # A child that we wrote before it had `shared=` has our items, with whatever the server made of them.
+        unnoted = holder[last] if INTENT_ANNOTATION in live["metadata"].get("annotations", {}) else []
+        holder[last] = list(_merged(holder[last], before.get(_label(sent, place), unnoted), present))
         if same(holder[last], present):
             (_at(required, place[:-1]) or {}).pop(last, None)
     return sent, required
@@ -73,11 +82,31 @@ def _merged(stated: list[Any], before: list[Any], present: list[Any]) -> Iterato
 
 
 def _claim(item: Any, free: dict[int, Any], is_ours: bool) -> int | None:
-    """Take an item's live counterpart out of `free`. One that we have written may have gained defaults."""
-    alike = [at for at, other in free.items() if (within if is_ours else same)(item, other)]
+    """Take an item's live counterpart out of `free`. The server may have rewritten one of ours."""
+    alike = [at for at, other in free.items() if (_is_stored_as if is_ours else same)(item, other)]
     if (nearest := min(alike, key=lambda at: len(serialised(free[at])), default=None)) is not None:
         del free[nearest]
     return nearest
+
+
+def _is_stored_as(sent: Any, stored: Any) -> bool:
+    """Whether the server may have made the one of the other: it adds defaults, and respells some values."""
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        # To a built-in kind, an empty text means that the field is not set.
+        return all(
+            value in (None, "") or _is_stored_as(value, stored.get(key)) for key, value in sent.items()
+        )
+    if isinstance(sent, list) and isinstance(stored, list):
+        return len(sent) == len(stored) and all(map(_is_stored_as, sent, stored))
+    if stored is None:
+        return not sent
+    return same(sent, stored) or ((amount := _quantity(sent)) is not None and amount == _quantity(stored))
+
+
+def _quantity(value: Any) -> Decimal | None:
+    if not (parts := _QUANTITY.fullmatch(str(value))):
+        return None
+    return Decimal(parts[1]) * _UNITS[parts[2]]
 
 
 def _last_stated(live: Json) -> Json:

@@ -98,7 +98,19 @@ class StoredChild(NamedTuple):
             journal.note_child(
                 ChildChange(kind, child.key, child, None, motive=decision.motive, cluster=self.site.name)
             )
+        self._warn_if_stuck()
         # After `ctx.delete` the owner runs again, since it may then state the child anew.
         if decision.motive in (Motive.PRUNE, Motive.LET_GO):
             journal.echoes.add((child.uid, None))
         return True
+
+    def _warn_if_stuck(self) -> None:
+        operator = self.scene.operator
+        stale = [name for name in self.snapshot.finalizers if name in operator.earlier_finalizers]
+        # An object of a kind that we reconcile loses them in a pass of its own.
+        if stale and all(handler.kind != self.kind or handler.is_report for handler in operator.handlers):
+            message = (
+                f"{self.candidate.name} is being deleted, and waits for the finalizer {stale[0]}. Unless "
+                "another operator uses that, do its work by hand and remove it."
+            )
+            self.scene.journal.announce("LeftByPredecessor", message, warning=True)

@@ -28,10 +28,13 @@ def makers_of(live: Json, owner_uid: str) -> set[str]:
     }
 
 
-def has_fields_of(child: Snapshot, managers: Collection[str], owner_uid: str) -> bool:
-    """Whether these managers own anything of a child that we would take."""
+def has_fields_of(child: Snapshot, managers: Collection[str], field_manager: str, owner_uid: str) -> bool:
+    """Whether these managers own anything of a child that we would take. One may have our own name."""
     return bool(managers) and any(
-        entry.manager in managers and not entry.subresource and _divided(entry.fields, owner_uid)[0]
+        entry.manager in managers
+        and (entry.manager, entry.operation) != (field_manager, "Apply")
+        and not entry.subresource
+        and _divided(entry.fields, owner_uid)[0]
         for entry in child.entries()
     )
 

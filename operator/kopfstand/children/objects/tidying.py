@@ -32,23 +32,36 @@ _CA_HOLDERS = {
 def drop_copied_marks(body: Json, owner_labels: Mapping[str, str]) -> list[Place]:
     """Remove the marks that a handler has handed down with some object's labels or annotations.
 
-    Return where they were in a workload's spec. If the live one has them there, it must keep them, since its
-    selector cannot change and its pods should not roll.
+    Return where they were in the spec of a workload, a Pod or a claim. If the live one has them there, it
+    must keep them, since its selectors cannot change and its pods should not roll.
     """
     if b'"kopfstand.dev/' not in serialised(body):
         return []
     found = list(_marks_in(body, (), owner_labels))
     # A selector that has nothing but our labels would select everything without them.
-    needs_labels = any(
-        {"selector", "matchLabels"}.intersection(place) and holder.keys() <= set(_LABELS)
-        for holder, place in found
-    )
+    needs_labels = any(_is_vague_selector(*each) for each in found)
     dropped = [(holder, place) for holder, place in found if not (needs_labels and place[-1] in _LABELS)]
     for holder, place in dropped:
         holder.pop(place[-1], None)
+    return [place for _, place in dropped if place[0] == "spec" and _has_fixed_selectors(body)]
+
+
+def selects_by_marks_alone(body: Json, owner_labels: Mapping[str, str]) -> bool:
+    """Whether a child looks for others by our labels alone, which those lose if they have any more."""
+    return not _has_fixed_selectors(body) and any(
+        _is_vague_selector(*each) for each in _marks_in(body, (), owner_labels)
+    )
+
+
+def _is_vague_selector(holder: Json, place: Place) -> bool:
+    return bool({"selector", "matchLabels"}.intersection(place)) and holder.keys() <= set(_LABELS)
+
+
+def _has_fixed_selectors(body: Json) -> bool:
     spec = body.get("spec")
-    is_workload = isinstance(spec, dict) and spec.keys() & {"template", "jobTemplate"}
-    return [place for _, place in dropped if is_workload and place[0] == "spec"]
+    return isinstance(spec, dict) and (
+        "template" in spec or "jobTemplate" in spec or body.get("kind") in ("Pod", "PersistentVolumeClaim")
+    )
 
 
 def _marks_in(value: Any, place: Place, owner_labels: Mapping[str, str]) -> Iterator[tuple[Any, Place]]:

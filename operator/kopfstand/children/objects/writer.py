@@ -18,7 +18,7 @@ from kopfstand.children.objects.intent import Child, ownable
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.merge import Merge, Part, departures
 from kopfstand.children.objects.obstacles import Obstacles, claimed
-from kopfstand.children.objects.ownership import Ownership, marks_patch
+from kopfstand.children.objects.ownership import Ownership, lost_mark, marks_patch
 from kopfstand.children.objects.replicas import with_replicas_kept
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
@@ -29,7 +29,6 @@ from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, 
 from kopfstand.model.fields import Path, contested, without_emptied
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, Key
-from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.gate import Action, Motive
 from kopfstand.pass_state.result import ChildChange, Rival
@@ -190,12 +189,16 @@ class ChildWriter:
         )
 
     def _is_marked(self, child: Child, existing: Snapshot, live: Json) -> bool:
-        # What a webhook rewrites counts as stated, except for the label by which the child is watched.
-        is_watched = (existing.labels or {}).get(OPERATOR_LABEL) == self._scene.operator.slug
-        return is_watched and mark_of(live) == mark_of(child.body) and not self._is_inherited(existing)
+        # What a webhook rewrites counts as stated, except for our marks.
+        return (
+            not lost_mark(child, existing, self._owner.seen.deleting, live)
+            and mark_of(live) == mark_of(child.body)
+            and not self._is_inherited(existing)
+        )
 
     def _is_inherited(self, existing: Snapshot) -> bool:
-        return has_fields_of(existing, self._scene.operator.earlier_managers, self._owner.seen.uid)
+        managers = self._scene.operator.earlier_managers
+        return has_fields_of(existing, managers, self._field_manager, self._owner.seen.uid)
 
     @property
     def _admitted(self) -> dict[Key, int]:

@@ -109,7 +109,7 @@ class OutsideHome:
         try:
             require_recoverable(obj, wanted := self._entry_for(obj, options))
         except UsageError as error:
-            journal.unknowns.append(f"a child could not be stated: {error}")
+            journal.note_unstatable(error)
             raise
         if self._stated.setdefault(wanted.identity, (obj, options)) != (obj, options):
             raise UsageError(

@@ -19,7 +19,7 @@ from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import InvalidObject, UsageError, problems_in
 from kopfstand.model.json import Json, difference, rebase
 from kopfstand.model.kinds import Key, Kind, plural_of
-from kopfstand.model.resource import Resource, Source, definition_of, model_of
+from kopfstand.model.resource import MetadataSource, Resource, Source, definition_of, model_of
 from kopfstand.model.status import UNOBSERVED, Status
 
 T = TypeVar("T")
@@ -96,6 +96,26 @@ def load(cls: type[T], source: bytes, *, lenient: bool = False) -> T:
         return orjson.loads(source)  # type: ignore[no-any-return]
     obj._source = Source(source)
     return obj  # type: ignore[no-any-return]
+
+
+class _MetadataDict(dict[str, Any]):
+    """An object of a kind without a class, of which only the metadata was read."""
+
+
+def load_metadata(cls: type[T], source: bytes) -> T:
+    """An object that has only its metadata, and that `is_metadata_only` knows as such."""
+    obj: Any = load(cls, source, lenient=True)
+    if isinstance(obj, dict):
+        return _MetadataDict(obj)  # type: ignore[return-value]
+    if isinstance(obj, Resource):
+        vars(obj)["spec"] = None  # The model's defaults would pass for what is stored.
+    obj._source = MetadataSource(source)
+    return obj  # type: ignore[no-any-return]
+
+
+def is_metadata_only(obj: Any) -> bool:
+    """Whether an object was read through `Only(metadata=True)`."""
+    return isinstance(obj, _MetadataDict) or isinstance(getattr(obj, "_source", None), MetadataSource)
 
 
 def load_child(cls: type[T], source: bytes) -> T:
@@ -175,7 +195,12 @@ def body_of(obj: Any, mode: Mode) -> Json:
             f"expected a Resource, a kubernetes_asyncio model or a dict, not {type(obj).__name__}"
         )
     if source := source_of(obj):
-        body: Json = rebase(orjson.loads(source), dump(load(type(obj), source, lenient=True)), dump(obj))
+        read = (
+            load_metadata(type(obj), source)
+            if is_metadata_only(obj)
+            else load(type(obj), source, lenient=True)
+        )
+        body: Json = rebase(orjson.loads(source), dump(read), dump(obj))
     else:
         body = dump(obj, mode)
         if isinstance(obj, Resource):
