@@ -223,6 +223,45 @@ async def test_an_orphaning_deletion_leaves_them_even_if_no_pass_sees_its_finali
     assert await contents(shared) == {"a": "x"}
 
 
+async def test_an_orphaning_deletion_is_remembered_across_a_restart(box, shared):
+    app, may_end = placing(shared), []
+
+    @app.cleanup(Widget)
+    async def cleanup(obj, ctx):
+        if not may_end:
+            ctx.not_ready("BackingUp")
+
+    await box.run(app)
+    obj = await box.ready(await box.apply(widget(names=["a"], mode="x")))
+    await box.client.delete(obj, propagation="Orphan")
+    await box.not_ready(obj, "BackingUp")
+    await box.stop()
+    await box.client.patch(obj, {"metadata": {"finalizers": obj.metadata.finalizers}})
+    may_end.append(True)
+    await box.run(app)
+    await box.gone(obj)
+    assert await contents(shared) == {"a": "x"}
+
+
+async def test_a_cleanup_that_has_finished_does_not_run_again_while_the_children_go(box, shared):
+    app, runs = placing(shared), []
+
+    @app.cleanup(Widget)
+    async def cleanup(obj, ctx):
+        runs.append(True)
+
+    await box.run(app)
+    obj = await box.ready(await box.apply(widget(names=["a"], mode="x")))
+    child = await shared.client.patch(
+        V1ConfigMap(metadata={"name": "a"}), {"metadata": {"finalizers": ["a.b/c"]}}
+    )
+    await box.client.delete(obj)
+    await box.not_ready(obj, "ChildTerminating")
+    await shared.client.patch(child, {"metadata": {"finalizers": None}})
+    await box.gone(obj)
+    assert len(runs) == 1
+
+
 async def test_why_and_plan_show_them(box, shared, tmp_path):
     await box.run(placing(shared))
     await box.ready(await box.apply(widget(names=["a"], mode="x")))

@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from kopfstand import External, Model, NotReady, Operator, Predecessor, Settings, UsageError
 from kopfstand.testing import call, until
 from tests.support.audit import events
+from tests.support.cloud import Cloud, stating
 from tests.support.process import kopfstand, script
 from tests.support.widgets import Widget, conditions, saying, widget
 
@@ -297,3 +298,63 @@ async def test_plan_does_not_look_for_one_that_depends_on_another_that_is_yet_to
         box, "plan", script(tmp_path, source), "widgets.test.example.com/w", "-n", box.namespace
     )
     assert "Net inner" in plan
+
+
+async def test_a_resource_that_is_found_without_a_record_is_made_as_stated(box):
+    cloud = Cloud()
+    await box.run(stating(cloud.external(), orphan=True))
+    for mode in ("public", "private"):
+        obj = await box.ready(await box.apply(widget(names=["a"], mode=mode)))
+        assert cloud.contents == [("a", mode)]
+        await box.assert_converges(obj)
+        await box.client.delete(obj)
+        await box.gone(obj)
+    assert (cloud.called("create"), cloud.called("update")) == (["a"], ["a"])
+
+
+@pytest.mark.parametrize("protect_data", [False, True])
+async def test_a_typo_in_a_name_can_be_corrected(box, protect_data):
+    class Named(Cloud().external()):
+        async def find(self, ctx):
+            if " " in self.name:
+                raise ValueError("no name has a space")
+            return await super().find(ctx)
+
+    await box.run(stating(Named, protect_data))
+    await box.wait(await box.apply(widget(names=["my thing"])), saying("ValueError"))
+    await box.ready(await box.apply(widget(names=["my-thing"])), 10)
+    assert [reason for _, reason, said in await events(box) if "never found" in said] == ["ExternalForgotten"]
+
+
+async def test_a_release_that_changes_a_default_of_none_leaks_nothing(box):
+    regions = {None: {}, "eu": {}}
+    for default in (None, "eu"):
+
+        class Bucket(regional(regions)):
+            region: str | None = default
+
+            async def create(self, ctx):
+                return regions[self.region].setdefault(ctx.token, "made")
+
+        @(app := Operator("buckets")).reconcile(Widget, owns=[Bucket])
+        async def reconcile(obj, ctx, cls=Bucket):
+            await ctx.apply(cls())
+
+        await box.run(app)
+        obj = await box.ready(await box.apply(widget(mode=str(default))))
+    await box.client.delete(obj)
+    await box.gone(obj)
+    assert regions == {None: {}, "eu": {}}
+
+
+async def test_a_release_that_adds_an_optional_field_updates_nothing(box):
+    cloud = Cloud()
+
+    class Thing(cloud.external()):
+        note: str | None = None
+
+    for cls in (cloud.external(), Thing):
+        await box.run(stating(cls))
+        await box.ready(await box.apply(widget(names=["a"])))
+        await box.idle()
+    assert (cloud.called("create"), cloud.called("update")) == (["a"], [])

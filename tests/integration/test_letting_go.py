@@ -1,14 +1,15 @@
 """An object that a filter stops selecting, by a slip or on purpose."""
 
 import secrets
+from typing import ClassVar
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret
 
-from kopfstand import Operator, Paused
+from kopfstand import External, Operator, Paused
 from kopfstand.testing import until
 from tests.support import audit
-from tests.support.widgets import Widget, WidgetStatus, conditions
+from tests.support.widgets import Widget, WidgetStatus, conditions, widget
 
 
 def operator(cleaned, name="databases", password=True, **selection):
@@ -126,3 +127,42 @@ async def test_two_installs_that_undo_each_other_are_slowed(box, run_behind, cap
     await box.apply(labelled())
     await until(lambda: "another install of this operator keeps taking it on" in caplog.text)
     assert len(cleaned) <= 4
+
+
+async def test_a_cleanup_runs_once_for_each_time_that_the_object_was_selected(box):
+    app, made, backups = Operator("databases"), [], []
+
+    class Database(External[dict]):
+        settles_in: ClassVar[float] = 0
+
+        async def find(self, ctx):
+            if made and made[-1].get("finds left") is not None:
+                made[-1]["finds left"] -= 1
+            return made[-1] if made and made[-1].get("finds left", 1) > 0 else None
+
+        async def create(self, ctx):
+            made.append({"number": len(made)})
+            return made[-1]
+
+        async def delete(self, ctx, found):
+            found.setdefault("finds left", 2)
+
+    async def farewell(run, ctx):
+        await run.call("backup", lambda: backups.append(made[-1]["number"]))
+
+    @app.reconcile(Widget, owns=[Database], when=lambda obj: obj.spec.mode != "off")
+    async def reconcile(obj, ctx):
+        await ctx.apply(Database())
+
+    @app.cleanup(Widget)
+    async def cleanup(obj, ctx):
+        await ctx.apply(Database())
+        await ctx.workflow(farewell)
+
+    await box.run(app)
+    obj = await box.ready(await box.apply(widget()))
+    await box.wait(await box.apply(widget(mode="off")), lambda live: not live.metadata.finalizers, 10)
+    assert (len(made), backups) == (1, [0])
+    await box.client.delete(await box.ready(await box.apply(widget(mode="on"))))
+    await box.gone(obj)
+    assert (len(made), backups) == (2, [0, 1])

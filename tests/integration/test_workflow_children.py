@@ -10,9 +10,9 @@ from tests.support.widgets import Widget, widget
 from tests.support.workloads import job, workload
 
 
-async def run_with(box, in_step, in_handler, **options):
+async def run_with(box, in_step, in_handler, protect_data=True, **options):
     """Run an operator whose upgrade states one child, and whose handler then states it again."""
-    app = Operator("stepping", settings=Settings(protect_data=True))
+    app = Operator("stepping", settings=Settings(protect_data=protect_data))
 
     async def upgrade(run, ctx):
         if run.previous:
@@ -24,6 +24,7 @@ async def run_with(box, in_step, in_handler, **options):
 
     await box.run(app)
     await box.ready(await box.apply(widget(size=1)))
+    return app
 
 
 def with_password(size):
@@ -115,7 +116,37 @@ async def test_a_step_keeps_the_password_of_a_secret_that_another_has_made(box, 
     assert (await box.client.get(V1Secret, "w")).data["password"] == "b2xk"
 
 
-async def test_a_step_keeps_an_initial_value_in_an_item_of_a_list(box):
+@pytest.mark.parametrize("past", ["unprotected", "adopted", "label lost"])
+async def test_a_step_keeps_a_password_whose_secret_lacks_our_marks(box, past):
+    if past == "adopted":
+        await box.apply(V1Secret(metadata={"name": "w"}, data={"password": "b2xk"}))
+    options = {"initial": ["data.password"]} if past == "label lost" else {"update": "never", "adopt": True}
+    app = await run_with(box, with_password, with_password, protect_data=False, **options)
+    await box.stop()
+    before = await box.client.get(V1Secret, "w")
+    if past == "label lost":
+        await box.client.patch(before, {"metadata": {"labels": None}})
+    obj = await box.apply(widget(size=2))
+    await box.run(app, protect_data=past == "unprotected")
+    await box.ready(obj)
+    assert (await box.client.get(V1Secret, "w")).data["password"] == before.data["password"]
+
+
+async def test_a_workload_whose_replicas_are_left_to_an_autoscaler_runs_again_after_a_stop(box):
+    await run_with(box, lambda _: workload(replicas=0), lambda _: workload())
+    await box.client.patch(await box.client.get(V1Deployment, "w"), {"spec": {"replicas": 7}})
+    await box.idle()
+    obj = await box.not_ready(await box.apply(widget(size=2)), "WorkflowRunning")
+    await box.idle()
+    assert (await box.client.get(V1Deployment, "w")).spec.replicas == 0
+    await box.make_workloads_ready()
+    await box.ready(obj)
+    assert (await box.client.get(V1Deployment, "w")).spec.replicas == 7
+    await box.assert_converges(obj)
+
+
+@pytest.mark.parametrize("path", ["env", "env.*.value"])
+async def test_a_step_keeps_an_initial_value_in_an_item_of_a_list(box, path):
     def with_id(size):
         return workload(container={"env": [{"name": "ID", "value": secrets.token_hex()}]})
 
@@ -123,7 +154,7 @@ async def test_a_step_keeps_an_initial_value_in_an_item_of_a_list(box):
         return (await box.client.get(V1Deployment, "w")).spec.template.spec.containers[0].env
 
     await run_with(
-        box, lambda _: workload(replicas=0), with_id, initial=["spec.template.spec.containers.*.env"]
+        box, lambda _: workload(replicas=0), with_id, initial=[f"spec.template.spec.containers.*.{path}"]
     )
     before, obj = await env(), await box.not_ready(await box.apply(widget(size=2)), "WorkflowRunning")
     await box.idle()

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Job
-from pydantic import field_validator
+from pydantic import SecretStr, field_validator
 
 from kopfstand import Model, Operator, Run, StepFailed, UsageError
-from kopfstand.testing import call
+from kopfstand.testing import call, until
 from tests.support.widgets import Widget, saying, widget
 from tests.support.workloads import job
 
@@ -106,3 +106,84 @@ async def test_an_input_that_would_come_back_changed_is_refused(is_subclass):
 
     with pytest.raises(UsageError, match="does not come back"):
         await call(app, reconcile, widget())
+
+
+async def test_an_input_that_waits_behind_another_workflow_is_named_with_its_way_out(box):
+    app = Operator("runner")
+
+    async def first(run, ctx): ...
+
+    async def second(run, ctx):
+        await run.job("long", job())
+
+    @app.reconcile(Widget, owns=[V1Job])
+    async def reconcile(obj, ctx):
+        await ctx.workflow(first, obj.spec.mode)
+        await ctx.workflow(second)
+
+    await box.run(app)
+    await box.not_ready(await box.apply(widget(mode="typo")), "WorkflowRunning")
+    await box.wait(await box.apply(widget(mode="right")), saying("The next run of first waits"))
+
+
+async def test_a_workflow_that_fails_after_another_has_ended_the_pass_is_shown_and_retried(box):
+    app, tries = Operator("runner"), []
+
+    async def waiting(run, ctx):
+        await run.job("long", job())
+
+    async def flaky():
+        await asyncio.sleep(0.3)
+        tries.append(True)
+        raise ConnectionError
+
+    async def calling(run, ctx):
+        await run.call("flaky", flaky)
+
+    @app.reconcile(Widget, owns=[V1Job])
+    async def reconcile(obj, ctx):
+        await asyncio.gather(ctx.workflow(waiting), ctx.workflow(calling))
+
+    await box.run(app, backoff_min=0.05, backoff_max=0.05)
+    await box.wait(await box.apply(widget()), saying("ConnectionError"))
+    await until(lambda: len(tries) > 5)
+
+
+async def test_a_result_that_only_its_annotation_makes_a_secret_is_refused():
+    class Login(Model):
+        password: SecretStr
+
+    def log_in() -> Login:
+        return {"password": "hunter2"}
+
+    async def flow(run, ctx):
+        await run.call("login", log_in)
+
+    @(app := Operator("runner")).reconcile(Widget)
+    async def reconcile(obj, ctx):
+        await ctx.workflow(flow)
+
+    with pytest.raises(UsageError, match="holds a secret"):
+        await call(app, reconcile, widget())
+
+
+async def test_a_release_that_changes_a_default_of_none_makes_a_run(box):
+    runs = []
+
+    async def upgrade(run, ctx):
+        runs.append(run.input.extension)
+
+    def release(default):
+        class Target(Model):
+            extension: str | None = default
+
+        @(app := Operator("runner")).reconcile(Widget)
+        async def reconcile(obj, ctx):
+            await ctx.workflow(upgrade, Target())
+
+        return app
+
+    for default in (None, "vector"):
+        await box.run(release(default))
+        await box.ready(await box.apply(widget(mode=str(default))))
+    assert runs == [None, "vector"]

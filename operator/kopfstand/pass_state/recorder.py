@@ -110,6 +110,15 @@ class Recorder:
         restored = datetime.datetime.fromisoformat(created) + datetime.timedelta(seconds=1)
         return record_of(self._first).but(restored=restored)
 
+    async def change_if_possible(self, edit: Callable[[Record], Record]) -> None:
+        """The same as `change`, except that an object whose kind has no room for a record goes without."""
+        try:
+            if self._may_record:
+                await self.change(edit)
+        except Stalled:
+            if self.exists:
+                raise
+
     async def _write(self, api: Api, wire: Json, before_acting: bool) -> None:
         owner = self._owner
         to = Destination(api, owner.kind, Snapshot if api.dry_run else owner.store.snapshot_of)

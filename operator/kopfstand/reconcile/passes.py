@@ -30,8 +30,8 @@ from kopfstand.pass_state.scene import Scene
 from kopfstand.pass_state.status import RECHECK, PassStatus
 from kopfstand.reconcile.context import Context
 from kopfstand.status.conditions import DELETION_HELD
-from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
-from kopfstand.status.record import body_without_record
+from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, UnderWay, outcome_of_error
+from kopfstand.status.record import Record, body_without_record
 from kopfstand.workflows.steps import Presume
 from kopfstand.workflows.workflows import Workflows
 
@@ -174,7 +174,7 @@ class Pass:
         self._journal.is_letting_go = True
         if self._scene.recorder.seems_restored:
             self._warn_of_missing_record()
-        outcome = await self._call(cleanup, self._load(lenient=True), is_cleanup=True) if cleanup else None
+        outcome = await self._clean_up_once(cleanup) if cleanup else None
         if outcome and outcome.state is not State.READY:
             return outcome
         if await self._children.to_let_go() and (stopped := await self._guarded(self._prune(Motive.LET_GO))):
@@ -189,6 +189,8 @@ class Pass:
 
     async def _reconcile(self) -> Outcome | None:
         handler, owner = self._handler, self._owner
+        if self._scene.recorder.exists:
+            await self._forget_cleanup()
         try:
             obj = self._load()
             if not handler.is_report and await self._settle_finalizer():
@@ -235,8 +237,8 @@ class Pass:
         if not self._holds_finalizer and not (self._finalizer.is_inherited and not self._is_unselected()):
             return self._why_stuck()
         recorder = self._scene.recorder
-        if recorder.current.has_children and self._owner.is_orphaning:
-            await recorder.change(lambda record: record.but(orphaned=True))
+        if self._has_outliving_children and self._owner.is_orphaning:
+            await recorder.change_if_possible(lambda record: record.but(orphaned=True))
         if handler.needs_finalizer or recorder.current.has_children:
             if not status.is_settled:
                 ready = self._owner.seen.ready
@@ -267,15 +269,30 @@ class Pass:
         return None
 
     async def _clean_up_once(self, cleanup: Function) -> Outcome:
-        """Call the cleanup, unless it has finished and what it may use outside the cluster is going."""
-        recorder, uid = self._scene.recorder, self._owner.seen.uid
-        if recorder.current.cleaned_up == uid:
+        """Call the cleanup, unless it has finished and the children that it may use are going."""
+        recorder, mark = self._scene.recorder, self._cleanup_mark
+        if recorder.current.cleaned_up == mark:
             return Outcome(State.READY, "Reconciled")
         # An object that has come to fail its model must still be deletable.
         outcome = await self._call(cleanup, self._load(lenient=True), is_cleanup=True)
-        if outcome.state is State.READY and recorder.current.has_children:
-            await recorder.change(lambda record: record.but(cleaned_up=uid))
+        if outcome.state is State.READY and self._has_outliving_children:
+            await recorder.change_if_possible(lambda record: record.but(cleaned_up=mark))
         return outcome
+
+    async def _forget_cleanup(self) -> None:
+        """An object that was let go and has come back needs its cleanup again."""
+        record = self._scene.recorder.current
+        if record.cleaned_up == self._cleanup_mark or any(each.of_cleanup for each in record.workflows):
+            await self._scene.recorder.change(Record.before_cleanup)
+
+    @property
+    def _cleanup_mark(self) -> str:
+        return f"{self._owner.seen.uid}/{self._scene.operator.slug}"
+
+    @property
+    def _has_outliving_children(self) -> bool:
+        """Whether the object may have children that Kubernetes would not delete with it."""
+        return self._scene.recorder.current.has_children or bool(self._handler.placed_kinds)
 
     def _is_unselected(self) -> bool:
         try:
@@ -325,7 +342,11 @@ class Pass:
 
         async def work() -> Outcome | None:
             nonlocal returned
-            outcome = self._journal.outcome_of_return(await function(obj, self._context))
+            try:
+                outcome = self._journal.outcome_of_return(await function(obj, self._context))
+            except UnderWay:
+                await self._workflows.see_others_out()
+                raise
             # A handler that swallowed its cancellation may have skipped children that it still wants.
             if self._deadline.expired() or self._is_ending():
                 raise asyncio.CancelledError

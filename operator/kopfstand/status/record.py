@@ -91,6 +91,8 @@ class WorkflowEntry(_Part):
     reached: str | None = None
     # False from the end of a run until a pass has gone on to its own end with what the run reached.
     settled: bool = True
+    # Whether its first run was part of letting the object go. It is due again if the object comes back.
+    of_cleanup: bool = False
     run: RunEntry | None = None
 
 
@@ -173,7 +175,7 @@ class Record(_Part):
     restored: datetime.datetime | None = None
     # Whether the object was deleted with `--cascade=orphan`, of which it shows no sign for long.
     orphaned: bool = False
-    # The object's uid, once its cleanup has finished and the children in the record are being deleted.
+    # The object's uid and the operator's name, once the cleanup has finished and the children are going.
     cleaned_up: str | None = None
 
     @property
@@ -188,6 +190,14 @@ class Record(_Part):
     def with_workflow(self, entry: WorkflowEntry) -> Self:
         """The record with this entry in place of the one of its name, or after the others."""
         return self.but(workflows=tuple({each.name: each for each in (*self.workflows, entry)}.values()))
+
+    def before_cleanup(self) -> Self:
+        """The record of an object that was let go and is selected again, so that its cleanup is due again."""
+        workflows = tuple(
+            each.but(reached=None, settled=True, of_cleanup=False) if each.of_cleanup else each
+            for each in self.workflows
+        )
+        return self.but(cleaned_up=None, workflows=workflows)
 
     def external(self, identity: tuple[str, str, int]) -> ExternalEntry | None:
         """The entry of an outside resource, if there is one."""

@@ -21,8 +21,10 @@ from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.declarations.places import Reach
 from kopfstand.model.codec.convert import load, to_dict
 from kopfstand.model.codec.dump import dump
+from kopfstand.model.data import NO_DATA
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import DATA_ANNOTATION
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.reads import Reads
@@ -79,6 +81,9 @@ class GivenHome(ClusterHome):
         after = given or Snapshot(made)
         if given and child.options.update != "never":
             after = _changed(given, self._sent)
+        if given and child.places and "data" in self._sent:
+            live = after.parse()
+            after = Snapshot({**live, "data": {**live.get("data", {}), **self._sent["data"]}})
         return ChildChange(child.kind, child.key, given, after, cluster=self.site.name)
 
     async def _read(self, kind: Kind, key: Key, uid: str) -> StoredChild | None:
@@ -90,6 +95,12 @@ class GivenHome(ClusterHome):
             uid=_uid_of(kind, key), is_ours=self._stands_for_child(given), is_orphan=False
         )
         return child._replace(candidate=candidate)
+
+    def _as_marked(self, live: Snapshot) -> Snapshot:
+        """A given child has none, and counts as one that the handler has stated without options."""
+        given = live.parse()
+        annotations = {DATA_ANNOTATION: NO_DATA, **given["metadata"].get("annotations", {})}
+        return Snapshot({**given, "metadata": {**given["metadata"], "annotations": annotations}})
 
     def _stands_for_child(self, given: Snapshot) -> bool:
         """A given object stands for the child itself, unless it names a controller that is not this owner."""
@@ -136,6 +147,11 @@ class GivenOutside(OutsideHome):
     def __init__(self, scene: Scene, found: Mapping[Any, Any], stated: list[tuple[str, Any]]) -> None:
         super().__init__(scene)
         self._found, self._children = found, stated
+
+    async def record(self, given: Iterable[External[Any]]) -> None:
+        """Count these as having been made by an earlier pass."""
+        if entries := [self._entry_for(each, Options()) for each in given]:
+            await self._scene.recorder.change(lambda record: record.with_externals(*entries))
 
     async def _converge(self, obj: External[Any], wanted: ExternalEntry, options: Options) -> Any:
         self._children.append(("", obj))
@@ -190,7 +206,7 @@ class Presumptions:
             return None
         if isinstance(result := self._results.get(step.name), StepFailed):
             return step.but(ended=step.started, failure=result.message)
-        return step.but(ended=step.started, result=as_text(result))
+        return step.but(ended=step.started, result=as_text(result) if step.name in self._results else None)
 
 
 def as_text(value: Any) -> str:

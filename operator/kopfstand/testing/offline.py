@@ -8,6 +8,7 @@ from typing import Any, Literal
 from kopfstand.cache.partition import Sync
 from kopfstand.children.objects.site import Site
 from kopfstand.children.outside.fields import as_recorded
+from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
@@ -97,7 +98,7 @@ async def call(
         handler: The function to call.
         obj: The object to call it on.
         given: The objects that `ctx.get` and `ctx.list` find. One without a namespace is in that of `obj`,
-            or in `default`.
+            or in `default`. An `External` counts as recorded.
         using: The value of each lifespan that the handler uses. No lifespan is opened.
         without: The kinds that the cluster lacks.
         reached: For each workflow by its name, the input that it has last reached.
@@ -115,7 +116,9 @@ async def call(
     operator.versions()  # A missing converter fails wherever the declarations are first used.
     declared, function = _declared(operator, handler)
     snapshot = Snapshot(completed(to_dict(obj), declared.kind.namespaced, "default"))
-    cache = cache_of(operator, [snapshot.parse(), *map(to_dict, given)], snapshot.key.namespace or "default")
+    given = [*given]
+    objects = [to_dict(each) for each in given if not isinstance(each, External)]
+    cache = cache_of(operator, [snapshot.parse(), *objects], snapshot.key.namespace or "default")
     absent = {kind_and_class(kind)[0] for kind in without}
     for store in cache:
         if store.kind in absent:
@@ -131,10 +134,12 @@ async def call(
     scene = Scene(operator, declared, owner, journal, None, protect_data, recorder, calls, values)
     stated: list[tuple[str, Any]] = []
     status, presumptions = NotedStatus(scene), Presumptions(step, results or {})
+    outside = GivenOutside(scene, found or {}, stated)
+    await outside.record([each for each in given if isinstance(each, External)])
     current = Pass(
         scene,
         home=GivenHome(scene, Site(None, reads, declared.here), cache, stated),
-        outside=GivenOutside(scene, found or {}, stated),
+        outside=outside,
         remote=GivenClusters(scene, clusters or {}, stated),
         status=status,
         timeout=None,

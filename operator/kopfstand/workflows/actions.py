@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.outside.unknown import UNKNOWN
 from kopfstand.model.calls import Call
 from kopfstand.model.errors import UsageError
 from kopfstand.pass_state.status import ShowsProgress
-from kopfstand.status.outcome import Outcome, State
+from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.readiness import unreadiness
 from kopfstand.status.record import StepEntry, now
 from kopfstand.workflows.steps import RUNNING, NotYet, StepFailed, Steps, Turn
@@ -111,5 +112,10 @@ class CallAction:
         raise StepFailed("its timeout has passed")
 
     def result_of(self, step: StepEntry) -> Any:
-        """What the function has returned."""
-        return self._codec.decode(step.result or "null")
+        """What the function has returned. A step that `call` has skipped gives None, or a placeholder."""
+        try:
+            return self._codec.decode(step.result or "null")
+        except Stalled:
+            if step.result is None:
+                return UNKNOWN
+            raise

@@ -34,12 +34,11 @@ class Codec(NamedTuple):
     def encode(self, value: Any) -> str:
         """The text of a value. Raises `UsageError` if it is no JSON, is too large or holds a secret."""
         try:
-            if next(secrets_in(value), None) is not None:
+            typed = value if self.type is Any else self._validated(value).value
+            if next(secrets_in([value, typed]), None) is not None:
                 raise UsageError("it holds a secret, and the status is no place for one: use a Secret")
             text = serialised(self._as_json(value), sort_keys=True)
-            if self.type is not Any and any(
-                lost_in(self._validated(value).value, self._read(text.decode()), "it")
-            ):
+            if self.type is not Any and any(lost_in(typed, self._read(text.decode()), "it")):
                 raise UsageError(f"it does not come back the same. {ADVICE}")
         except ValidationError as error:
             raise UsageError(f"{self.subject} does not fit its annotation: {_problems(error)}") from None
@@ -74,7 +73,7 @@ class Codec(NamedTuple):
         if self.type is Any:
             _require_plain(value)
             return value
-        return dump(self._validated(value))["value"]
+        return dump(self._validated(value), "recorded")["value"]
 
     def _validated(self, value: Any) -> Any:
         return _holder_of(self.type).model_validate({"value": value})

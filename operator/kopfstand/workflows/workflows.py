@@ -65,10 +65,15 @@ class Workflows:
         self._is_run_waiting = False
         # How a person can get a newer input taken up, should this pass end early.
         self._way_out = ""
+        # Whether the handler has gone on with an older input than it asked for.
+        self._is_behind = False
+        # For each call of `ctx.workflow` that has not ended, the error that it is going to end with.
+        self._calls: set[asyncio.Future[BaseException | None]] = set()
 
     async def take(self, function: Callable[..., Any], context: object, input: Any, name: str | None) -> Any:
         """What `ctx.workflow` returns."""
-        journal = self._scene.journal
+        journal, ended = self._scene.journal, asyncio.get_running_loop().create_future()
+        self._calls.add(ended)
         try:
             name = self._checked(function, name)
             codec = input_codec(function, input, f"the input of {name}")
@@ -78,9 +83,20 @@ class Workflows:
             why = outcome_of_error(error)
             journal.unknowns.append(f"the workflow {name} has not ended")
             journal.unsettled[name] = why.reason, why.message
+            ended.set_result(error)
             raise
+        finally:
+            self._calls.remove(ended)
+        ended.set_result(None)
         self._answered.add(name)
         return reached
+
+    async def see_others_out(self) -> None:
+        """Wait for the workflows that `gather` has left running, and raise the error of any that fails."""
+        if self._calls:
+            for ended in (await asyncio.wait(self._calls))[0]:
+                if isinstance(error := ended.result(), Exception) and not isinstance(error, UnderWay):
+                    raise error
 
     async def conclude(self, is_cleanup: bool) -> None:
         """Note that the handler has returned, and keep the Jobs of the last runs from being pruned."""
@@ -104,7 +120,8 @@ class Workflows:
 
     def with_way_out(self, stopped: Outcome) -> Outcome:
         """The outcome of a pass that has ended early. If that keeps a newer input waiting, it says so."""
-        if not self._way_out or stopped.state in (State.UNDER_WAY, State.OVERTAKEN, State.PAUSED):
+        is_own_wait = stopped.state is State.UNDER_WAY and not self._is_behind
+        if not self._way_out or is_own_wait or stopped.state in (State.OVERTAKEN, State.PAUSED):
             return stopped
         way_out = f"{self._way_out}, give the annotation {RETRY_ANNOTATION} a new value."
         return stopped._replace(message=f"{(stopped.message or stopped.reason).rstrip('.')}. {way_out}")
@@ -147,6 +164,8 @@ class Workflows:
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
             workflow = workflow.but(run=RunEntry(number=number, input=wanted, started=now(), retry=retry))
+            if scene.journal.is_letting_go and workflow.reached is None:
+                workflow = workflow.but(of_cleanup=True)
         if need in (Due.STARTING, Due.RESUMING):
             assert workflow.run
             is_outdated = not is_wanted(workflow.run.input)
@@ -180,6 +199,7 @@ class Workflows:
             journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
         elif need is not Due.NOTHING:
             self._is_run_waiting = True
+            self._is_behind |= workflow.reached is not None
             self._way_out = (
                 f"The next run of {workflow.name} waits until a pass has ended with what the last one "
                 "reached. To start it anyway"

@@ -23,7 +23,7 @@ from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.data import mark_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import PLACED_LABEL
 from kopfstand.model.placement import label_for, owner_name
 from kopfstand.model.selector import selector_of
@@ -62,19 +62,24 @@ class ClusterHome:
         return load_child(dict if isinstance(obj, dict) else type(obj), change.after.body)
 
     def child_of_step(
-        self, obj: Any, options: Options = NO_OPTIONS, inherited: Snapshot | None = None
+        self, obj: Any, options: Options = NO_OPTIONS, uncached: Snapshot | None = None
     ) -> Child:
         """A child as a step of a workflow states it. Raises `UsageError` if it cannot.
 
-        `inherited` is the predecessor's object of its name, which the cache does not have.
+        `uncached` is the object of its name, if the server has one and the cache does not.
         """
         scene = self._scene
         if isinstance(obj, External):
             raise UsageError("a step cannot state an External: use ctx.apply in the handler, or run.call")
         child = child_for(obj, scene, self.site, options)
-        if live := self.site.reads.peek_at_child(child.kind, child.key) or inherited:
+        if live := self.site.reads.peek_at_child(child.kind, child.key) or uncached:
             body = body_of(obj, "stated")
-            child = child_for(body, scene, self.site, protected_as_before(body, live, options))
+            child = child_for(
+                body,
+                scene,
+                self.site,
+                protected_as_before(body, self._as_marked(live), options, scene.protect_data),
+            )
         if self._stated.get((child.kind.resource, child.key), child.digest) != child.digest:
             raise UsageError(
                 f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "
@@ -85,8 +90,11 @@ class ClusterHome:
     async def apply_for_step(self, obj: Any, options: Options = NO_OPTIONS) -> ChildChange:
         """Apply a child without counting it as stated, so that the handler can state it otherwise later."""
         child, api = self.child_of_step(obj, options), self.site.api
-        if api and child.kind == SECRET and self._scene.operator.replaces:
-            child = self.child_of_step(obj, options, await fetch(api, SECRET, child.key))
+        # A predecessor's child lacks our label, and so may one of our own.
+        if api and options.update != "never" and not await self.cached(child.kind, child.key):
+            child = self.child_of_step(obj, options, await fetch(api, child.kind, child.key))
+        else:
+            child = self.child_of_step(obj, options)  # The cache may have been listed only just now.
         return await self._apply(child)
 
     async def cached(self, kind: Kind, key: Key) -> Snapshot | None:
@@ -96,6 +104,10 @@ class ClusterHome:
     def spare(self, kind: Kind, key: Key) -> None:
         """Keep a child that is not stated from being pruned by this pass."""
         self._spared.add((kind.resource, key))
+
+    def _as_marked(self, live: Snapshot) -> Snapshot:
+        """A child with the marks by which a step knows the handler's options. A stored one has them."""
+        return live
 
     async def _apply(self, child: Child) -> ChildChange:
         scene, journal = self._scene, self._scene.journal

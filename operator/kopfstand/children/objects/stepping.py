@@ -13,14 +13,15 @@ from kopfstand.children.objects.intent import Options, annotation_of, is_kept
 from kopfstand.model.data import ADOPTED, GENERATED, mark_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
-from kopfstand.model.names import OWNER_ANNOTATION, PATHS_ANNOTATION, SCALED_ANNOTATION
+from kopfstand.model.names import INTENT_ANNOTATION, PATHS_ANNOTATION, SCALED_ANNOTATION
 from kopfstand.model.secrets import fold_string_data
+from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
 _REPLICAS = "spec.replicas"
 
 
-def protected_as_before(body: Json, child: Snapshot, options: Options) -> Options:
+def protected_as_before(body: Json, child: Snapshot, options: Options, protect_data: bool) -> Options:
     """The options with which a step writes `body` onto a child.
 
     Initial values that it lacks are added to it.
@@ -30,33 +31,46 @@ def protected_as_before(body: Json, child: Snapshot, options: Options) -> Option
         options = options._replace(
             keep=True, orphan=child.placement.orphan if child.placement else not child.owner
         )
-    if not (noted := annotation_of(live, PATHS_ANNOTATION)):
-        if mark_of(live) == GENERATED:
-            return options._replace(update="never")
-        is_anothers = mark_of(live) == ADOPTED or not annotation_of(live, OWNER_ANNOTATION)
-        if body["kind"] != SECRET.name or not is_anothers:
-            return options
-        # Nothing shows how the handler states a Secret that another has made, so all its values stay.
+    noted = annotation_of(live, PATHS_ANNOTATION)
+    if not noted and mark_of(live) == GENERATED:
+        return options._replace(update="never")
+    if not noted and body["kind"] == SECRET.name and _is_of_unknown_origin(live, protect_data):
         noted = '{"initial":["data.*"],"shared":[]}'
-    initial, shared = _paths_in(noted)
+    initial, shared = _paths_in(noted or "")
+    marks = {PATHS_ANNOTATION: noted, SCALED_ANNOTATION: _replicas_before(body, live, _REPLICAS in initial)}
+    if marks := {name: value for name, value in marks.items() if value}:
+        metadata = body["metadata"] = body.get("metadata") or {}
+        metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
     if body["kind"] == SECRET.name:
         fold_string_data(body)
-    marks = {PATHS_ANNOTATION: noted}
     # Stopping a workload is what steps are for, so this one initial value gives way until the handler's turn.
-    is_scaling = any(resolved(body, _REPLICAS)) or annotation_of(live, SCALED_ANNOTATION)
-    if is_scaling and _REPLICAS in initial:
-        marks[SCALED_ANNOTATION] = "true"
-    metadata = body["metadata"] = body.get("metadata") or {}
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
+    kept = [path for path in initial if not (path == _REPLICAS and SCALED_ANNOTATION in marks)]
     for path in initial:
         for place in resolved(live, path):
             _fill_in(body, place, live)
     return options._replace(
-        initial=[
-            path for path in initial if any(resolved(body, path)) and not (is_scaling and path == _REPLICAS)
-        ],
+        initial=[path for path in kept if any(resolved(body, path))],
         shared=[path for path in shared if "." not in path or any(resolved(body, path.rpartition(".")[0]))],
     )
+
+
+def _is_of_unknown_origin(secret: Json, protect_data: bool) -> bool:
+    """Whether nothing shows that the handler states a Secret's values, so that all of them must stay."""
+    if mark := mark_of(secret):
+        return mark == ADOPTED
+    return protect_data or not annotation_of(secret, INTENT_ANNOTATION)
+
+
+def _replicas_before(body: Json, live: Json, is_initial: bool) -> str | None:
+    """The count that a workload had before the steps, unless the step's count is to outlast them.
+
+    That of a stop never is, since an autoscaler does not scale up from none.
+    """
+    stated, noted = value_at(body, ("spec", "replicas")), annotation_of(live, SCALED_ANNOTATION)
+    if stated is None:
+        return noted
+    count = value_at(live, ("spec", "replicas"))
+    return (noted or str(count)) if is_initial or (stated == 0 and (noted or count)) else None
 
 
 def _paths_in(annotation: str) -> tuple[list[str], list[str]]:
@@ -68,15 +82,21 @@ def _paths_in(annotation: str) -> tuple[list[str], list[str]]:
 
 
 def _fill_in(stated: Any, place: Place, live: Any) -> None:
-    """Give a stated value the live one at a place where it has none. An item of a list is not made up."""
+    """Give a stated value the live one at a place where it has none.
+
+    An item that holds the place, and that is left out, stays whole if it has a name.
+    """
     step, rest = place[0], place[1:]
-    if isinstance(step, int):
-        for at, item in enumerate(stated if isinstance(stated, list) and rest else ()):
-            name = item_name(item)
-            if name == item_name(live[step]) and (name or at == step):
-                _fill_in(item, rest, live[step])
-    elif isinstance(stated, dict):
-        if stated.get(step) is None and (not rest or isinstance(rest[0], str)):
-            stated[step] = {} if rest else live[step]
+    if isinstance(step, int) and isinstance(stated, list):
+        name = item_name(live[step])
+        same = [item for at, item in enumerate(stated) if item_name(item) == name and (name or at == step)]
+        if name and not same:
+            stated.append(live[step])
+        for item in same if rest else ():
+            _fill_in(item, rest, live[step])
+    elif isinstance(step, str) and isinstance(stated, dict):
+        if stated.get(step) is None:
+            is_in_list = bool(rest) and isinstance(rest[0], int)
+            stated[step] = {} if rest and not is_in_list else live[step]
         if rest:
             _fill_in(stated.get(step), rest, live[step])

@@ -12,14 +12,14 @@ from kopfstand.model.codec.recovery import ADVICE, lost_in
 from kopfstand.model.codec.salvage import salvage
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import without_secrets
-from kopfstand.model.json import Json, serialised
+from kopfstand.model.json import Json, same, serialised
 from kopfstand.status.record import MAX_VALUE, ExternalEntry
 
 
 def recorded_fields(external: External[Any]) -> str:
     """The fields as the record holds them. Raises `UsageError` if it cannot."""
     try:
-        text = serialised(dump(without_secrets(external), "status"), sort_keys=True)
+        text = serialised(dump(without_secrets(external), "recorded"), sort_keys=True)
     except (ValueError, TypeError):
         raise UsageError(
             f"the fields of {type(external).__name__} cannot be recorded, as one has no form as JSON: get "
@@ -39,6 +39,19 @@ def as_recorded(cls: type[External[Any]], entry: ExternalEntry) -> External[Any]
     except ValidationError:
         # The placeholder of a secret may fail its field's constraints, too.
         return cast(External[Any], _salvaged(cls, orjson.loads(entry.fields)))
+
+
+def has_only_gained_nulls(cls: type[External[Any]], entry: ExternalEntry, fields: str) -> bool:
+    """Whether all that `fields` has beyond the entry's are optional ones, which a release has added."""
+    return recorded_fields(as_recorded(cls, entry)) == fields and same(
+        _without_nulls(orjson.loads(entry.fields)), _without_nulls(orjson.loads(fields))
+    )
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
 def _salvaged(cls: type[BaseModel], data: Json) -> BaseModel:

@@ -7,7 +7,7 @@ from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.intent import Options
 from kopfstand.children.outside.earlier import Earlier, differs_for_recorded, set_aside
 from kopfstand.children.outside.external import ExternalResource
-from kopfstand.children.outside.fields import recorded_fields, require_recoverable
+from kopfstand.children.outside.fields import has_only_gained_nulls, recorded_fields, require_recoverable
 from kopfstand.children.outside.unknown import UNKNOWN
 from kopfstand.declarations.external import External, overrides
 from kopfstand.model.errors import UsageError
@@ -174,6 +174,10 @@ class OutsideHome:
             if candidate.is_orphan and not scene.journal.unknowns:
                 await scene.recorder.change(lambda record: record.without_external(entry))  # noqa: B023
                 scene.journal.announce("Orphaned", f"{entry} is no longer stated, and is left as it is.")
+            elif await self._is_unreachable(entry):
+                await scene.recorder.change(lambda record: record.without_external(entry))  # noqa: B023
+                message = f"{entry} was never found or created, and `find` fails for it. It is forgotten."
+                scene.journal.announce("ExternalForgotten", message, warning=True)
             elif scene.api and self._deletions.would(candidate, Motive.PRUNE).is_held:
                 resource = ExternalResource(scene, scene.handler.externals[entry.type], entry)
                 await resource.notice_cut_short()
@@ -184,6 +188,17 @@ class OutsideHome:
         # A handler that states them in no fixed order must not cause a write on each pass.
         if scene.recorder.has_changed and len(self._stated) > 1:
             await scene.recorder.change(self._in_stated_order)
+
+    async def _is_unreachable(self, entry: ExternalEntry) -> bool:
+        """Whether `find` has never answered for an entry, and still does not, as after a typo in its name."""
+        scene, cls = self._scene, self._scene.handler.externals.get(entry.type)
+        if not (cls and entry.unreached) or entry.attempted or scene.journal.unknowns:
+            return False
+        try:
+            await ExternalResource(scene, cls, entry).find()
+        except Exception as error:
+            return not isinstance(error, NotReady)
+        return False
 
     def _in_stated_order(self, record: Record) -> Record:
         stated = (entry for identity in self._stated if (entry := record.external(identity)))
@@ -222,6 +237,8 @@ class OutsideHome:
                 ExternalChange(wanted, None if entry.unreached else entry.fields, wanted.fields)
             )
             return UNKNOWN
+        if entry.fields != wanted.fields and has_only_gained_nulls(type(obj), entry, wanted.fields):
+            entry = entry.but(fields=wanted.fields)
         resource = ExternalResource(scene, type(obj), entry)
         await resource.notice_cut_short()
         # With other fields, the entry may turn out to be that of another resource, which keeps its own
@@ -253,7 +270,10 @@ class OutsideHome:
         if entry.deletion:
             # Nobody knows whether that call of `delete` arrived, so the resource may yet go.
             journal.run_after(max(obj.settles_in, 1))
-        await resource.store(deletion=None, failure=None, unreached=False)
+        # One that is found without a record was made for fields that nobody knows.
+        is_unknown = entry.unreached and overrides(obj, "update") and options.update != "never"
+        calling = "update" if is_unknown else entry.calling
+        await resource.store(deletion=None, failure=None, unreached=False, calling=calling)
         if options.update == "never":
             return found
         if not await resource.differs(obj, found):

@@ -20,7 +20,8 @@ from kopfstand.model.markers import ListMap
 
 # "whole" sends defaults too, "stated" only what the author set, "status" is whole but hides secrets.
 # "set" is stated, less defaults that were changed in place or came from a factory.
-Mode = Literal["whole", "stated", "set", "status"]
+# "recorded" hides secrets too, and keeps each null, as a later release may read it with other defaults.
+Mode = Literal["whole", "stated", "set", "status", "recorded"]
 
 # On a built-in model that was read: the JSON that it came from, and what the model made of it.
 EMBEDDED_SOURCE = "_kopfstand_embedded"
@@ -115,7 +116,7 @@ def _refine(value: Any, dumped: Any, mode: Mode) -> Any:
             dumped = [_refine(item, form, mode) for item, form in zip(value, dumped, strict=True)]
         # A set's order differs between processes, which would make every restart a write.
         return sorted(dumped, key=orjson.dumps) if isinstance(value, set | frozenset) else dumped
-    if isinstance(value, SecretStr | SecretBytes | Secret) and mode != "status":
+    if isinstance(value, SecretStr | SecretBytes | Secret) and mode not in ("status", "recorded"):
         return dump(value.get_secret_value())
     return dumped
 
@@ -128,7 +129,7 @@ def _refine_model(model: BaseModel, dumped: Json, mode: Mode) -> Json:
         value = values.get(field.name)
         if (
             # Null is sent only where leaving it out would mean something else.
-            (value is None and field.info.default is None)
+            (value is None and field.info.default is None and mode != "recorded")
             # An empty keyed list is stored unowned, and would outlive its omission.
             or (field.is_list_map and not value and mode == "status")
             or (mode == "stated" and not field.is_tag and not is_stated(model, field))
