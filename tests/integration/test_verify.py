@@ -14,6 +14,7 @@ from kopfstand.testing import Cluster, Sandbox, call
 from tests.support.planted import Site, operator, site
 from tests.support.process import BIN, ROOT, kopfstand, script
 from tests.support.spokes import spreading
+from tests.support.verifying import verify_first
 from tests.support.widgets import Widget, WidgetStatus, widget
 from tests.support.workloads import claim, job, workload
 
@@ -202,9 +203,7 @@ async def test_strict_fails_when_the_budget_leaves_runs_unmade(sandbox):
 
 
 async def test_children_in_other_clusters_go_to_throwaway_ones(box, spoke):
-    with pytest.warns(UserWarning, match="No finding"):
-        result = await box.verify(spreading(), widget(names=["spoke/a"]), widget(names=["spoke/b"]), budget=8)
-    assert len(result.explored) >= 5 and not result.remark
+    await verify_first(5, box, spreading(), widget(names=["spoke/a"]), widget(names=["spoke/b"]), budget=8)
 
 
 async def test_plan_shows_a_write_through_the_client(box, tmp_path):

@@ -18,6 +18,7 @@ from tests.support import databases
 from tests.support.audit import events, writes
 from tests.support.databases import database, provide
 from tests.support.process import QUICK, kopfstand
+from tests.support.verifying import verify_first
 from tests.support.widgets import (
     Widget,
     WidgetSpec,
@@ -165,9 +166,7 @@ async def test_call_starts_at_any_step():
 
 
 async def test_verify_finds_nothing_in_the_upgrade(sandbox):
-    with pytest.warns(UserWarning, match="No finding"):
-        result = await sandbox.verify(databases.app, database("1"), database("2"), budget=15)
-    assert len(result.explored) >= 6 and not result.remark
+    await verify_first(6, sandbox, databases.app, database("1"), database("2"), budget=15)
 
 
 async def test_a_handler_without_a_workflow_writes_no_record(box):

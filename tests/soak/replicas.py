@@ -96,8 +96,11 @@ class Replicas:
             shares = [Counter(holders)[replica] for replica in self.living]
             return all(holders) and max(shares) - min(shares) <= 1 and holders
 
+        def why_not():
+            return "\n\n".join([f"the shares are {shares}", *(each.log[-2000:] for each in self.living)])
+
         await until(lambda: all("the Lease" in replica.log for replica in self.living), timeout=60)
-        return await until(even, lambda: f"the shares are {shares}", 60)
+        return await until(even, why_not, 60)
 
     async def replace(self, how, old=None):
         """Send a replica a signal, and wait for the takeover. One that was only paused then comes back."""

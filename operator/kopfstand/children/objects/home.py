@@ -74,12 +74,8 @@ class ClusterHome:
         child = child_for(obj, scene, self.site, options)
         if live := self.site.reads.peek_at_child(child.kind, child.key) or uncached:
             body = body_of(obj, "stated")
-            child = child_for(
-                body,
-                scene,
-                self.site,
-                protected_as_before(body, self._as_marked(live), options, scene.protect_data),
-            )
+            options = protected_as_before(body, self._as_marked(live), options, scene.protect_data)
+            child = child_for(body, scene, self.site, options)
         if self._stated.get((child.kind.resource, child.key), child.digest) != child.digest:
             raise UsageError(
                 f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "
@@ -91,11 +87,9 @@ class ClusterHome:
         """Apply a child without counting it as stated, so that the handler can state it otherwise later."""
         child, api = self.child_of_step(obj, options), self.site.api
         # A predecessor's child lacks our label, and so may one of our own.
-        if api and options.update != "never" and not await self.cached(child.kind, child.key):
-            child = self.child_of_step(obj, options, await fetch(api, child.kind, child.key))
-        else:
-            child = self.child_of_step(obj, options)  # The cache may have been listed only just now.
-        return await self._apply(child)
+        may_exist = options.update != "never" and not await self.cached(child.kind, child.key)
+        uncached = await fetch(api, child.kind, child.key) if api and may_exist else None
+        return await self._apply(self.child_of_step(obj, options, uncached))
 
     async def cached(self, kind: Kind, key: Key) -> Snapshot | None:
         """One of the operator's children, as the cache has it."""
