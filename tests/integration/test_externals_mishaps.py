@@ -194,12 +194,13 @@ async def test_a_let_go_annotation_that_was_left_behind_is_warned_of(box):
     assert [reason for _, reason, _ in await events(box)].count("LetGoAllowed") == 1
 
 
-async def test_a_hold_that_a_restore_has_brought_back_goes_when_it_is_not_true(box):
+@pytest.mark.parametrize("reason", ["NoLongerStated", "NoLongerSelected"])
+async def test_a_hold_that_a_restore_has_brought_back_goes_when_it_is_not_true(box, reason):
     hold = {
         "type": "DeletionHeld",
         "status": "True",
-        "reason": "NoLongerStated",
-        "message": "",
+        "reason": reason,
+        "message": "The filter of clouds no longer selects this object, so it is not reconciled.",
         "lastTransitionTime": "2020-01-01T00:00:00Z",
     }
     obj = await box.apply(widget(mode="eu"))

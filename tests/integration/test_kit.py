@@ -1,5 +1,6 @@
 """The test kit fails when it should, and says why."""
 
+import asyncio
 import itertools
 import uuid
 
@@ -50,13 +51,15 @@ async def test_a_child_that_is_not_stated_again_does_not_converge(box):
         await box.assert_converges(await box.apply(widget()), timeout=2)
 
 
-async def test_a_failure_names_its_phase(box):
+@pytest.mark.parametrize("delay", [0, 0.3], ids=["at once", "after the child is back"])
+async def test_a_failure_names_its_phase(box, delay):
     async def handler(obj, ctx):
         known = await ctx.get(V1ConfigMap, "w")
         await ctx.apply(V1ConfigMap())
         if obj.status and not known:
             broken.append(obj)
         if broken:
+            await asyncio.sleep(delay)
             ctx.not_ready("Broken")
 
     broken = []

@@ -120,6 +120,54 @@ async def test_an_object_that_moves_between_two_operators_keeps_its_password(box
     assert not cleaned and not audit.deleted(box) and "keeps changing" not in caplog.text
 
 
+async def test_the_next_operator_leaves_the_hold_of_the_last_one(box):
+    await box.run(operator([], "blue", labels={"side": "blue"}), protect_data=True)
+    await box.ready(await box.apply(labelled()))
+    obj = await box.wait(await box.apply(labelled("green")), is_held)
+    await box.run(operator([], "green", labels={"side": "green"}), protect_data=True)
+    assert is_held(await box.wait(obj, lambda live: live.status.text == "green"))
+
+
+async def test_two_operators_do_not_fight_over_whose_hold_is_shown(box, run_behind, caplog):
+    blue = await run_behind(operator([], "blue", password=False, labels={"side": "blue"}), protect_data=True)
+    await box.ready(await box.apply(labelled()))
+    await box.wait(await box.apply(labelled("green")), is_held)
+    app = Operator("green")
+
+    @app.reconcile(Widget, owns=[V1Secret], labels={"side": "green"})
+    async def reconcile(obj, ctx):
+        if obj.spec.size == 1:
+            await ctx.apply(V1Secret(string_data={"password": "once"}), update="never")
+        return WidgetStatus(size=obj.spec.size)
+
+    green = await run_behind(app, protect_data=True)
+    for size in (1, 2):
+        obj = await box.apply(labelled("green", size=size))
+        await box.wait(obj, lambda live, size=size: live.status.size == size)
+    for running in (blue, green) * 6:
+        await running.idle(30)
+    assert (await box.client.get(Widget, "w")).status.condition("DeletionHeld").reason == "NoLongerStated"
+    assert "keeps changing" not in caplog.text
+
+
+async def test_the_verdicts_of_another_operator_are_no_fight_for_one_that_does_not_select(
+    box, run_behind, caplog
+):
+    green = await run_behind(operator(None, "green", labels={"side": "green"}))
+    app = Operator("blue")
+
+    @app.reconcile(Widget, labels={"side": "blue"})
+    async def reconcile(obj, ctx):
+        if obj.spec.size % 2:
+            ctx.not_ready("Odd")
+
+    await box.run(app)
+    for size in range(1, 9):
+        await (box.not_ready if size % 2 else box.ready)(await box.apply(labelled(size=size)))
+        await green.idle(30)
+    assert "keeps changing" not in caplog.text
+
+
 async def test_two_installs_that_undo_each_other_are_slowed(box, run_behind, caplog):
     cleaned = []
     for side in ("blue", "green"):

@@ -237,6 +237,8 @@ async def test_kopfs_patterns_are_followed_at_run_time(box, kopf_run, tmp_path, 
 
     if plain_handler:
         await until(plain_ran, lambda: process.log, 60)
+    # Passes begin during kopf's login, and kopf warns if it is stopped in the middle of that.
+    await process.says("Initial authentication has finished")
     assert await process.stop() == 0
     assert (await box.client.get(Widget, "w", f"{box.namespace}-not")).status is None
     assert "[WARNING" not in process.log

@@ -34,7 +34,7 @@ from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.pass_state.filtering import is_surely_selected, selection_differs, was_unselected
 from kopfstand.pass_state.finalizer import release_command
-from kopfstand.pass_state.holds import is_held_unselected
+from kopfstand.pass_state.holds import is_held_unselected, stored_hold
 from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.status.conditions import is_verdict
@@ -304,12 +304,16 @@ class Wakeups:
         record = None if self._handler.is_report or is_foreign(self._handler.cls) else stored_record(obj)
         return [self._reconciler.our_part(obj), record, [c["type"] for c in conditions if is_verdict(c)]]
 
+    def _may_be_anothers(self, old: Snapshot, new: Snapshot) -> bool:
+        """Whether we have no part in the status, or only hold an object that another may have taken over."""
+        is_held = is_held_unselected(new) or (is_held_unselected(old) and stored_hold(new) is not None)
+        return is_held or not (self._reconciler.our_part(old) or self._reconciler.our_part(new))
+
     def _restore_if_lost(self, change: Change) -> None:
         key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
         if not old or not new or same(self._our_part(old), self._our_part(new)):
             return
-        # Another operator may have taken over an object that we only hold, and its status with it.
-        if is_held_unselected(new) and not is_surely_selected(self._handler, new):
+        if self._may_be_anothers(old, new) and not is_surely_selected(self._handler, new):
             return
         fight = self._status_fights[key] = fights.next_round(
             self._status_fights.get(key), fights.STATUS_STAKES, self._now(), self._timing

@@ -10,7 +10,7 @@ from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.shape import Shape
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.status.conditions import checked_condition, is_our_hold, is_verdict, stamped
+from kopfstand.status.conditions import checked_condition, is_hold_of, is_verdict, stamped
 from kopfstand.status.nested import with_nested_stamped
 from kopfstand.status.outcome import Outcome, State, conditions_for
 from kopfstand.status.shared import SharedLists, only_our_entries, with_all_entries, with_our_entries
@@ -144,7 +144,7 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
     return with_all_entries(status, stored.status, stored.node, shape.shared) if shape.shared else status
 
 
-def stray_verdicts(status: Json, stored: Stored) -> list[int]:
+def stray_verdicts(status: Json, stored: Stored, manager: str) -> list[int]:
     """The indexes of stored conditions that contradict our verdict, and that our apply would not remove.
 
     They are there when a restore has copied the status of a failing object, under its own field manager.
@@ -158,7 +158,7 @@ def stray_verdicts(status: Json, stored: Stored) -> list[int]:
     def is_stray(condition: Any) -> bool:
         if (
             not conditions_in({"conditions": [condition]})
-            or not (is_verdict(condition) or is_our_hold(condition))
+            or not (is_verdict(condition) or is_hold_of(condition, manager))
             or condition["type"] in stated
         ):
             return False

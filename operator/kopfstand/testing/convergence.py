@@ -79,6 +79,8 @@ class Convergence:
         __tracebackhide__ = True
         await self._sandbox.ready(obj, self._timeout)
         await self._sandbox.idle(self._timeout)
+        # What we saw may have been the verdict from before a pass that was still running.
+        await self._sandbox.ready(obj, self._timeout)
 
     async def _second_pass(self) -> None:
         self._running.wake(self._target.kind, self._target.key)
