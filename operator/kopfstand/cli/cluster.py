@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
+from kopfstand.cli.signals import end_in_order_on_signals
 from kopfstand.controlplane.binaries import DEFAULT_VERSION
 from kopfstand.controlplane.plane import ControlPlane
-from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.model.errors import UsageError
 
 # More than an operator takes to drain.

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from kopfstand.cli.rule_check import require_affordable
-from kopfstand.controlplane.processes import Signalled
+from kopfstand.cli.signals import Signalled
 from kopfstand.declarations.operator import Declarations
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of

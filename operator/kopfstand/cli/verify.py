@@ -1,6 +1,5 @@
 """`kopfstand verify`."""
 
-import asyncio
 import contextlib
 import json
 import logging
@@ -18,11 +17,11 @@ from rich.progress import Progress, TextColumn
 
 from kopfstand.cli.loading import load_source, module_named, module_option, refusing_exits
 from kopfstand.cli.samples import objects_in
+from kopfstand.cli.signals import end_in_order_on_signals, run_until_signal
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.binaries import ControlPlaneError
 from kopfstand.controlplane.plane import ControlPlane
-from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.crd.definition import crds_of, stored_only
 from kopfstand.model.errors import UsageError
@@ -157,8 +156,10 @@ class _Arguments(NamedTuple):
                 bar.update(task, completed=done, total=total)
 
             if operator:
-                return asyncio.run(_of_operator(operator, plane, Path(folder), setup, steps, options, report))
-            return asyncio.run(self._of_command(plane, Path(folder), setup, steps, options, report))
+                return run_until_signal(
+                    _of_operator(operator, plane, Path(folder), setup, steps, options, report)
+                )
+            return run_until_signal(self._of_command(plane, Path(folder), setup, steps, options, report))
 
     def replay(self, run: str) -> str:
         words = [*(f"--module={name}" for name in self.modules), *self.paths]

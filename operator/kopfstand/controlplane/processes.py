@@ -74,19 +74,3 @@ def kill_all_with(variable: str, value: str) -> None:
         with contextlib.suppress(OSError):
             if wanted in environment.read_bytes().split(b"\0"):
                 os.kill(int(environment.parent.name), signal.SIGKILL)
-
-
-class Signalled(SystemExit):
-    """A signal is ending the command."""
-
-
-def _unwind(number: int, _: object) -> None:
-    raise Signalled(128 + number)
-
-
-def end_in_order_on_signals() -> None:
-    """Make the signals that end a command unwind it, so that it stops what it has started."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _unwind)
-    # A shell starts background jobs with it ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)

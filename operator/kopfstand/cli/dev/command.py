@@ -17,10 +17,10 @@ from kopfstand.cli.dev.reloader import Reloader
 from kopfstand.cli.dev.screen import Screen
 from kopfstand.cli.loading import module_option
 from kopfstand.cli.samples import objects_in
+from kopfstand.cli.signals import end_in_order_on_signals, run_until_signal
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError, Unavailable
 from kopfstand.controlplane.plane import ControlPlane
-from kopfstand.controlplane.processes import end_in_order_on_signals
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.staging import apply_all
@@ -58,7 +58,7 @@ def dev(paths: tuple[str, ...], modules: tuple[str, ...]) -> None:
                 [Path(each).resolve() for each in samples],
                 screen,
             )
-            asyncio.run(loop.run(folders))
+            run_until_signal(loop.run(folders))
 
 
 class _Loop:
