@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.process import BIN, ROOT, Process
+from tests.support.process import BIN, ROOT
 
 GREETER, SAMPLE = ROOT / "examples/greeter.py", ROOT / "examples/greeting.yaml"
 
@@ -25,20 +25,12 @@ dev(sys.argv[3:])
 """
 
 
-async def ended(tmp_path, *command):
-    process = Process(list(map(str, command)), os.environ, tmp_path / "log")
-    try:
-        return await process.exit_code(), process.log
-    finally:
-        process.kill()
-
-
 # A terminal that closes and its shell each send a SIGHUP.
 @pytest.mark.parametrize(("number", "times"), [(signal.SIGTERM, 1), (signal.SIGHUP, 2)])
-async def test_dev_ends_on_a_signal_in_one_of_its_tasks(tmp_path, number, times):
-    code, log = await ended(
-        tmp_path, sys.executable, "-c", DEV_THAT_IS_SIGNALLED, int(number), times, GREETER, SAMPLE
-    )
+async def test_dev_ends_on_a_signal_in_one_of_its_tasks(spawn, number, times):
+    command = [sys.executable, "-c", DEV_THAT_IS_SIGNALLED, str(number), str(times), GREETER, SAMPLE]
+    dev = spawn(command, os.environ)
+    code, log = await dev.exit_code(), dev.log
     assert code == 128 + number and "Traceback" not in log and "is closed" not in log, log
     assert not Path(log.splitlines()[0]).exists()
 
@@ -52,8 +44,9 @@ async def test_dev_ends_on_a_signal_in_one_of_its_tasks(tmp_path, number, times)
     ],
     ids=["once", "again while the loop is blocked"],
 )
-async def test_verify_does_not_take_a_signal_for_a_fault_of_the_handler(tmp_path, in_handler):
+async def test_verify_does_not_take_a_signal_for_a_fault_of_the_handler(spawn, tmp_path, in_handler):
     source = GREETER.read_text().replace("    text = f", f"    {in_handler}\n    text = f")
     (path := tmp_path / "greeter.py").write_text(f"import signal, time\n{source}")
-    code, log = await ended(tmp_path, BIN / "kopfstand", "verify", path, SAMPLE)
+    verify = spawn([BIN / "kopfstand", "verify", path, SAMPLE], os.environ)
+    code, log = await verify.exit_code(), verify.log
     assert code == 128 + signal.SIGTERM and "Traceback" not in log, log

@@ -64,5 +64,6 @@ def run_until_signal(work: Coroutine[Any, Any, _Result]) -> _Result:
             if not first:
                 for number, handler in earlier.items():
                     signal.signal(number, handler)
+            # This is no `else`, since a signal may come while the handlers are put back.
             if first:
                 raise Signalled(128 + first[0]) from None
