@@ -16,6 +16,11 @@ from tests.support.workloads import workload
 QUICK = "--wait=5"
 
 
+def told(report):
+    """A report as text, since pytest cuts any other message short."""
+    return json.dumps(report, indent=2)
+
+
 @pytest.mark.parametrize(
     ("name", "run"),
     [
@@ -27,13 +32,13 @@ QUICK = "--wait=5"
 def test_a_planted_bug_is_found_and_named_by_what_is_written(name, run):
     operator, words = BUGS[name]
     code, report = verified(operator, f"--only={run}", QUICK)
-    assert code == 1 and re.search(words, report["finding"]), report
+    assert code == 1 and re.search(words, report["finding"]), told(report)
     assert report["failed"] in (run, "crash:POST:Secret/memo:1.1") and report["failed"] in report["replay"]
 
 
 def test_a_sound_operator_with_a_timer_and_a_finalizer_is_not_accused():
     code, report = verified(SOUND["kopf that cleans up"], "--only=crash-delete-1")
-    assert (code, report["explored"]) == (0, ["crash-delete-1"]), report
+    assert (code, report["explored"]) == (0, ["crash-delete-1"]), told(report)
 
 
 def test_an_operator_on_client_go_is_served(tmp_path):
@@ -46,7 +51,7 @@ def test_an_operator_on_client_go_is_served(tmp_path):
         tmp_path / "sample.json",
     ]
     code, report = verified(("", words), "--only=crash:POST:Pod/*:1.1")
-    assert (code, len(report["explored"])) == (0, 1), report
+    assert (code, len(report["explored"])) == (0, 1), told(report)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def test_an_operator_on_client_go_is_served(tmp_path):
 )
 def test_a_command_that_does_nothing_is_no_pass(command, words):
     code, report = verified(("", [f"--command={command}", *NOTES]), "--wait=3", "--quiet=1")
-    assert code == 2 and words in report["problem"]
+    assert code == 2 and words in report["problem"], told(report)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

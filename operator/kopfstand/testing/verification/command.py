@@ -43,6 +43,8 @@ _TICK = 0.1
 # A view lags for this long after each step and each start. If it lagged for ever, even a sound operator with
 # a heartbeat could never write under a current resourceVersion.
 _LAG_LASTS = 4.0
+# An operator's retry delay says nothing about its start, so a short wait does not shorten this.
+_LEAST_TIME_TO_START = 30.0
 
 
 class Waits(NamedTuple):
@@ -71,7 +73,7 @@ class Command:
         self._environment = environment | {_MARK: secrets.token_hex()}
         self._log = Path(environment["KUBECONFIG"]).with_name("operator.log")
         self._process: Server | None = None
-        self._is_lagging, self._started = False, 0.0
+        self._is_lagging, self._started, self._longest_start = False, 0.0, 0.0
 
     def rank(self, kind: Kind) -> int:
         """A custom kind is likelier than one that is built in."""
@@ -96,15 +98,21 @@ class Command:
         self._proxy.expect(tap, view)
         self._log.unlink(missing_ok=True)
         self._process = process = Server(["sh", "-c", self._command], self._log, self._environment)
-        self._is_lagging, deadline = bool(view.lags), time.monotonic() + min(self._waits.wait, LONGEST_STEP)
-        while subject.kind.resource not in self._proxy.kinds_used and not tap.crashed.is_set():
-            if process.exited or time.monotonic() > deadline:
-                ending = "has exited without a" if process.exited else "has not made any"
+        self._is_lagging, resource = bool(view.lags), subject.kind.resource
+        began, limit = time.monotonic(), max(self._waits.wait, _LEAST_TIME_TO_START)
+        while resource not in self._proxy.kinds_used and not tap.crashed.is_set():
+            if process.exited:
                 raise UsageError(
-                    f"the command {ending} request for {subject.kind.resource}. {self.errors_of(subject)}"
+                    f"the command has exited without a request for {resource}. {self.errors_of(subject)}"
+                )
+            if time.monotonic() > began + limit:
+                raise UsageError(
+                    f"the command has not made any request for {resource} within {limit:g} s. If it needs "
+                    f"longer to start, set --wait above that time. {self.errors_of(subject)}"
                 )
             await asyncio.sleep(_TICK / 4)
         self._started = time.monotonic()
+        self._longest_start = max(self._longest_start, self._started - began)
 
     async def stop(self) -> None:
         """Kill it, and end its Leases as their time would."""
@@ -139,7 +147,8 @@ class Command:
                 stirred = time.monotonic()
             proxy.lags_until = max(began, self._started) + _LAG_LASTS
             last = max(stirred, tap.last_news, proxy.last_new)
-            if last > began + LONGEST_STEP + (wait if expected else 0):
+            # A step may include one start. The starts of an operator that keeps crashing count against it.
+            if last > began + self._longest_start + LONGEST_STEP + (wait if expected else 0):
                 raise Restless
             if tap.in_flight:
                 continue

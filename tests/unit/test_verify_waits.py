@@ -1,0 +1,93 @@
+"""How long `kopfstand verify --command` waits for a process that is slow to start."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import SECRET, Key
+from kopfstand.testing.verification import command
+from kopfstand.testing.verification.driver import Restless, View
+from kopfstand.testing.verification.world import Identity
+from tests.support.virtual_time import on_virtual_time
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+class Run:
+    """Plays the proxy and the trial, around a process whose first request comes after `start_takes`."""
+
+    def __init__(self, folder, start_takes, wait, crashes=0):
+        self.start_takes, self.crashes = start_takes, crashes
+        self.kinds_used, self.leases, self.last_new = set(), set(), 0.0
+        self.tap = SimpleNamespace(crashed=asyncio.Event(), in_flight=set(), last_news=0.0)
+        environment = {"KUBECONFIG": str(folder / "kubeconfig")}
+        self.driver = command.Command("operator", command.Waits(wait=wait), [], None, self, environment)
+
+    def expect(self, tap, view):
+        self.kinds_used = set()
+        asyncio.get_running_loop().call_later(self.start_takes, self.kinds_used.add, SECRET.resource)
+
+    async def start(self):
+        await self.driver.start(self.tap, Identity(SECRET, Key("default", "sample")), View())
+
+    async def settle(self):
+        await self.driver.settle(self.tap, self, None, is_patient=True)
+
+    async def revive(self):
+        if not self.crashes:
+            return False
+        self.crashes -= 1
+        await self.start()
+        return True
+
+    async def stand_in(self):
+        return False
+
+
+@pytest.fixture(autouse=True)
+def no_real_process_or_clock(monkeypatch):
+    def server(words, log, environment):
+        log.touch()
+        return SimpleNamespace(exited=False)
+
+    monkeypatch.setattr(command, "Server", server)
+    monkeypatch.setattr(command, "time", SimpleNamespace(monotonic=now))
+
+
+@pytest.mark.parametrize(("start_takes", "wait"), [(20, 5), (50, 65), (200, 240)])
+def test_a_slow_start_is_waited_for_and_a_slow_restart_is_not_restless(tmp_path, start_takes, wait):
+    @on_virtual_time
+    async def check():
+        run = Run(tmp_path, start_takes, wait, crashes=1)
+        await run.start()
+        await run.settle()
+        assert now() == pytest.approx(2 * start_takes + command.Waits().quiet, abs=1)
+
+    check()
+
+
+@pytest.mark.parametrize(("wait", "limit"), [(5, 30), (65, 65)])
+def test_a_start_that_never_ends_is_refused_with_the_limit_and_its_option(tmp_path, wait, limit):
+    @on_virtual_time
+    async def check():
+        with pytest.raises(UsageError, match=f"within {limit} s.*--wait"):
+            await Run(tmp_path, 1000, wait).start()
+        assert now() == pytest.approx(limit, abs=1)
+
+    check()
+
+
+def test_a_process_that_keeps_crashing_is_restless(tmp_path):
+    @on_virtual_time
+    async def check():
+        run = Run(tmp_path, 20, 65, crashes=100)
+        await run.start()
+        with pytest.raises(Restless):
+            await run.settle()
+        assert run.crashes == 97
+
+    check()
