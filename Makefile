@@ -15,8 +15,9 @@ demo: $(DEMO)/.installed
 
 # Most tests wait on a server, so three workers suit two cores. Each has its own control plane.
 # Tests start many processes, and keeping the bytecode spares each of them about a second.
+# The servers, helm and kubectl outnumber the cores, so each is cheaper on one thread, collecting garbage seldom.
 test: lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Questions to the API server's audit log."""
 
+from kopfstand.controlplane.plane import audit_entries
+
 WRITES = ("create", "update", "patch", "delete")
 
 
@@ -7,7 +9,7 @@ def requests(cluster, namespace, agent="kopfstand/"):
     """What operators asked about one namespace."""
     return [
         entry
-        for entry in cluster.audit()
+        for entry in audit_entries(cluster, namespace or "")
         if entry.get("objectRef", {}).get("namespace") == namespace
         and entry.get("userAgent", "").startswith(agent)
     ]
@@ -26,7 +28,7 @@ def writes(cluster, namespace, resource, agent="kopfstand/"):
 def refusals(cluster, user):
     return [
         f"{entry['verb']} {entry['requestURI']}"
-        for entry in cluster.audit()
+        for entry in audit_entries(cluster, user)
         if entry["user"].get("username") == user and entry.get("responseStatus", {}).get("code") == 403
     ]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import secrets
 import shutil
@@ -94,9 +95,7 @@ class ControlPlane(Cluster):
 
     def audit(self) -> list[Json]:
         """Return every request so far, as the entries of the audit log."""
-        # What follows the last line break is still being written.
-        lines = (self._folder / "audit.log").read_bytes().split(b"\n")[:-1]
-        return [json.loads(line) for line in lines]
+        return audit_entries(self)
 
     def _start(self) -> None:
         folder = self._folder
@@ -186,6 +185,15 @@ class ControlPlane(Cluster):
             if response.status != 200:
                 raise ControlPlaneError(f"the API server answered {method} {path} with {response.status}")
             return response.read()
+
+
+def audit_entries(plane: ControlPlane, containing: str = "") -> list[Json]:
+    """The entries of its audit log that have this text somewhere. The others are not even parsed."""
+    wanted = containing.encode()
+    with (plane._folder / "audit.log").open("rb") as log:
+        # A line without its line break is still being written, so the log ends there for now.
+        lines = itertools.takewhile(lambda line: line.endswith(b"\n"), log)
+        return [json.loads(line) for line in lines if wanted in line]
 
 
 def serving_certificate(plane: ControlPlane) -> tuple[Path, Path]:
