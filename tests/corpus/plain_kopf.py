@@ -41,6 +41,8 @@ def owned(body, metadata, **content):
 @kopf.on.startup()
 def configure(settings, **_):
     settings.execution.default_backoff = 0.5
+    # If a deletion meets a timer at work, kopf looks again only after this long. Its default is 60 s.
+    settings.background.cancellation_polling = 0.5
 
 
 async def publish(body, name, namespace, spec, patch, **_):

@@ -18,6 +18,11 @@ async def put(owner, child, **options):
         except AlreadyExists:
             await client.patch(child, child, manager="shop-client")
 
+@kopf.on.startup()
+def configure(settings, **_):
+    # If a deletion meets a timer at work, kopf looks again only after this long. Its default is 60 s.
+    settings.background.cancellation_polling = 0.2
+
 @kopf.on.create("widgets")
 @kopf.on.update("widgets")
 async def provide(body, name, spec, **_):
