@@ -49,34 +49,39 @@ async def test_the_example_takes_over_from_its_plain_kopf_self(sandbox, kopf_run
 EVERY_KIND_OF_HANDLER = """
 app = Operator("mixed")
 
-@kopf.on.create("backups")
+@kopf.on.startup()
+def configure(settings, **_):
+    # If a deletion meets a timer at work, kopf looks again only after this long. Its default is 60 s.
+    settings.background.cancellation_polling = 0.2
+
+@kopf.on.create("backups.adoption.example.com")
 @app.reporting(manager="on-create")
 async def created(retry, **_):
     if not retry:
         raise kopf.TemporaryError("again", delay=0.1)
     return {"created": retry}
 
-@kopf.on.update("backups")
+@kopf.on.update("backups.adoption.example.com")
 @app.reporting(manager="on-update")
 def updated(spec, **_):
     return {"updated": spec["schedule"]}
 
-@kopf.on.field("backups", field="spec.schedule")
+@kopf.on.field("backups.adoption.example.com", field="spec.schedule")
 @app.reporting(manager="on-field")
 async def changed(new, **_):
     return {"changed": new}
 
-@kopf.timer("backups", interval=0.05)
+@kopf.timer("backups.adoption.example.com", interval=0.05)
 @app.reporting(manager="timer")
 def ticked(**_):
     return {"ticked": True}
 
-@kopf.daemon("backups")
+@kopf.daemon("backups.adoption.example.com")
 @app.reporting(manager="daemon")
 async def finished(**_):
     return {"finished": True}
 
-@kopf.on.create("backups")
+@kopf.on.create("backups.adoption.example.com")
 @app.reporting(manager="silent")
 async def silent(**_):
     return None
@@ -106,7 +111,7 @@ async def test_each_kind_of_kopf_handler_reports_and_kopf_itself_writes_no_statu
 SUBHANDLER = """
 app = Operator("nested")
 
-@kopf.on.create("backups")
+@kopf.on.create("backups.adoption.example.com")
 async def created(**_):
     @kopf.subhandler(id="inner")
     @app.reporting()
@@ -132,7 +137,7 @@ async def test_credentials_from_a_login_handler_alone_are_refused_with_the_reaso
 THROUGH_THE_MAIN_OBJECT = """
 from kubernetes_asyncio import client, config
 
-@kopf.on.create("backups")
+@kopf.on.create("backups.adoption.example.com")
 async def created(name, namespace, patch, **_):
     await config.load_kube_config()
     async with client.ApiClient() as connection:

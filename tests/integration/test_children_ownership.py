@@ -54,7 +54,7 @@ async def restore(box, saved, namespace):
 
 
 async def test_restored_children_are_taken_back_with_their_data_and_behave_as_before(collected):
-    box, kinds = collected, ("pvc", "secrets", "configmaps", "widgets")
+    box, kinds = collected, ("pvc", "secrets", "configmaps", "widgets.test.example.com")
     await box.apply(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": (other := f"{box.namespace}-2")}}
     )

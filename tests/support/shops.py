@@ -23,8 +23,8 @@ def configure(settings, **_):
     # If a deletion meets a timer at work, kopf looks again only after this long. Its default is 60 s.
     settings.background.cancellation_polling = 0.2
 
-@kopf.on.create("widgets")
-@kopf.on.update("widgets")
+@kopf.on.create("widgets.test.example.com")
+@kopf.on.update("widgets.test.example.com")
 async def provide(body, name, spec, **_):
     await put(body, server(spec["size"]) | {"metadata": {"name": name}})
     for suffix in ("", "-surplus"):
@@ -32,11 +32,11 @@ async def provide(body, name, spec, **_):
         head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name + suffix}}
         await put(body, head | {"data": data})
 
-@kopf.timer("widgets", interval=0.3)
+@kopf.timer("widgets.test.example.com", interval=0.3)
 async def tick(patch, **_):
     patch.status["phase"] = "Ticking"
 
-@kopf.on.delete("widgets")
+@kopf.on.delete("widgets.test.example.com")
 async def leave(name, **_):
     (pathlib.Path(__file__).parent / f"{name}.cleaned").touch()
 """
