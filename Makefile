@@ -51,11 +51,11 @@ bench: $(INSTALLED)
 corpus: $(INSTALLED)
 	$(BIN)/python -m tests.corpus.run $(ARGS)
 
-# Every run of every example. The tests make only some of them.
+# Every run of every example, and each tutorial from each origin. The tests make only some of them.
 verify: $(INSTALLED)
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/greeter.py examples/greeting.yaml
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/fleet.py examples/fleet.yaml
-	$(BIN)/pytest -m thorough examples
+	$(BIN)/pytest -m thorough
 
 test-node: $(INSTALLED)
 	$(BIN)/pytest tests/node $(ARGS)

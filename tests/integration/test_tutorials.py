@@ -24,8 +24,15 @@ def typed(page):
     )
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-@pytest.mark.parametrize("page", SHOWN)
+@pytest.mark.parametrize(
+    ("page", "origin"),
+    [
+        ("tutorial", "git"),
+        ("tutorial-database", "wheel"),
+        pytest.param("tutorial", "wheel", marks=pytest.mark.thorough),
+        pytest.param("tutorial-database", "git", marks=pytest.mark.thorough),
+    ],
+)
 def test_a_tutorial_runs_to_its_end(tmp_path, page, origin):
     install(python := environment_in(tmp_path / "venv"), requirement_from(origin, tmp_path))
     for tool in ("pytest", "kopf"):

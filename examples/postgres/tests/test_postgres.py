@@ -195,7 +195,8 @@ async def test_a_backup_runs_once_and_names_stay_text(box, admin, run_step, tmp_
     assert await box.client.list(V1Job, box.namespace) == []
 
 
-async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox, admin, dsn):
+@pytest.mark.parametrize("run", ["crash-2", pytest.param(None, id="all", marks=pytest.mark.thorough)])
+async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox, admin, dsn, run):
     owner = role(sandbox, deletion_policy="Delete")
 
     async def observe():
@@ -208,7 +209,7 @@ async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox,
         role(sandbox, deletion_policy="Delete", rotate_every=9999),
     )
     result = await sandbox.verify(
-        app, *steps, observe=observe, budget=600, seed=int(os.environ.get("SEED", 0))
+        app, *steps, observe=observe, budget=600, seed=int(os.environ.get("SEED", 0)), only=run
     )
     assert result.explored and not result.remark
 
