@@ -51,7 +51,7 @@ bench: $(INSTALLED)
 corpus: $(INSTALLED)
 	$(BIN)/python -m tests.corpus.run $(ARGS)
 
-# Every run of every example, and each tutorial from each origin. The tests make only some of them.
+# Every run of every example, of which the tests make only some, and the other tests that take minutes.
 verify: $(INSTALLED)
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/greeter.py examples/greeting.yaml
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/fleet.py examples/fleet.yaml
