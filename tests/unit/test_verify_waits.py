@@ -1,4 +1,4 @@
-"""How long `kopfstand verify --command` waits for a process that is slow to start."""
+"""How long `kopfstand verify --command` waits for a process to start, and to go quiet."""
 
 import asyncio
 from types import SimpleNamespace
@@ -20,12 +20,12 @@ def now():
 class Run:
     """Plays the proxy and the trial, around a process whose first request comes after `start_takes`."""
 
-    def __init__(self, folder, start_takes, wait, crashes=0):
+    def __init__(self, folder, start_takes, wait, crashes=0, quiet=2.5):
         self.start_takes, self.crashes = start_takes, crashes
         self.kinds_used, self.leases, self.last_new = set(), set(), 0.0
         self.tap = SimpleNamespace(crashed=asyncio.Event(), in_flight=set(), last_news=0.0)
         environment = {"KUBECONFIG": str(folder / "kubeconfig")}
-        self.driver = command.Command("operator", command.Waits(wait=wait), [], None, self, environment)
+        self.driver = command.Command("operator", command.Waits(quiet, wait), [], None, self, environment)
 
     def expect(self, tap, view):
         self.kinds_used = set()
@@ -34,8 +34,8 @@ class Run:
     async def start(self):
         await self.driver.start(self.tap, Identity(SECRET, Key("default", "sample")), View())
 
-    async def settle(self):
-        await self.driver.settle(self.tap, self, None, is_patient=True)
+    async def settle(self, expected=None):
+        await self.driver.settle(self.tap, self, expected, is_patient=True)
 
     async def revive(self):
         if not self.crashes:
@@ -89,5 +89,40 @@ def test_a_process_that_keeps_crashing_is_restless(tmp_path):
         with pytest.raises(Restless):
             await run.settle()
         assert run.crashes == 97
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("is_as_expected", "crashes", "takes"),
+    [(None, 0, 2.55), (True, 0, 0.85), (None, 1, 1 + 2.55), (True, 1, 1 + 2.55)],
+)
+def test_a_wait_lasts_as_long_as_its_silence_and_no_longer(tmp_path, is_as_expected, crashes, takes):
+    async def expected():
+        return is_as_expected
+
+    @on_virtual_time
+    async def check():
+        run = Run(tmp_path, 1, 65, crashes, quiet=2.55)
+        await run.start()
+        await asyncio.sleep(1)
+        began = now()
+        await run.settle(expected if is_as_expected else None)
+        assert takes - 1e-6 <= now() - began < takes + 0.04
+
+    check()
+
+
+def test_an_operator_that_does_not_reach_the_expected_state_gets_the_whole_wait(tmp_path):
+    async def expected():
+        return False
+
+    @on_virtual_time
+    async def check():
+        run = Run(tmp_path, 1, 65)
+        await run.start()
+        began = now()
+        await run.settle(expected)
+        assert 65 <= now() - began < 66
 
     check()

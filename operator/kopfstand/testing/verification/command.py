@@ -140,7 +140,6 @@ class Command:
         began = stirred = time.monotonic()
         wait = max(wait, quiet) if is_patient else 2 * quiet
         while True:
-            await asyncio.sleep(_TICK)
             if self._process and self._process.exited:
                 tap.crashed.set()  # A pod would be started again too.
             if await tending.revive() or await tending.stand_in():
@@ -150,15 +149,13 @@ class Command:
             # A step may include one start. The starts of an operator that keeps crashing count against it.
             if last > began + self._longest_start + LONGEST_STEP + (wait if expected else 0):
                 raise Restless
-            if tap.in_flight:
-                continue
             silence = time.monotonic() - last - LAG * self._is_lagging
             # What a new process will do to a state that looks right is just what a crash is to find out.
             is_warm = self._started < began and not self._is_lagging
-            if expected and silence >= (quiet / 3 if is_warm else quiet) and await expected():
+            missing = (quiet / 3 if expected and is_warm else quiet) - silence
+            if missing <= 0 and not tap.in_flight and (not expected or silence >= wait or await expected()):
                 return
-            if silence >= (wait if expected else quiet):
-                return
+            await asyncio.sleep(missing + _TICK / 100 if 0 < missing < _TICK else _TICK)
 
     def has_handled(self, subject: Identity, tap: Tap) -> bool:
         """Only a write can show that."""
