@@ -20,12 +20,13 @@ def now():
 class Run:
     """Plays the proxy and the trial, around a process whose first request comes after `start_takes`."""
 
-    def __init__(self, folder, start_takes, wait, crashes=0, quiet=2.5):
+    def __init__(self, folder, start_takes, wait, crashes=0, **other_waits):
         self.start_takes, self.crashes = start_takes, crashes
         self.kinds_used, self.leases, self.last_new = set(), set(), 0.0
         self.tap = SimpleNamespace(crashed=asyncio.Event(), in_flight=set(), last_news=0.0)
         environment = {"KUBECONFIG": str(folder / "kubeconfig")}
-        self.driver = command.Command("operator", command.Waits(quiet, wait), [], None, self, environment)
+        waits = command.Waits(wait=wait, **other_waits)
+        self.driver = command.Command("operator", waits, [], None, self, environment)
 
     def expect(self, tap, view):
         self.kinds_used = set()
@@ -105,7 +106,7 @@ def test_a_wait_lasts_as_long_as_its_silence_and_no_longer(tmp_path, is_as_expec
     async def check():
         run = Run(tmp_path, 1, 65, crashes, quiet=2.55)
         await run.start()
-        await asyncio.sleep(1)
+        await asyncio.sleep(1)  # Only a process that started before the wait began counts as warm.
         began = now()
         await run.settle(expected if is_as_expected else None)
         assert takes - 1e-6 <= now() - began < takes + 0.04

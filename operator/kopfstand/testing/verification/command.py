@@ -152,10 +152,13 @@ class Command:
             silence = time.monotonic() - last - LAG * self._is_lagging
             # What a new process will do to a state that looks right is just what a crash is to find out.
             is_warm = self._started < began and not self._is_lagging
-            missing = (quiet / 3 if expected and is_warm else quiet) - silence
-            if missing <= 0 and not tap.in_flight and (not expected or silence >= wait or await expected()):
+            needed = quiet / 3 if expected and is_warm else quiet
+            is_quiet = silence >= needed and not tap.in_flight
+            if is_quiet and (not expected or silence >= wait or await expected()):
                 return
-            await asyncio.sleep(missing + _TICK / 100 if 0 < missing < _TICK else _TICK)
+            # Wake just after the silence is complete, so that neither a tick nor rounding delays the end.
+            left = needed - silence
+            await asyncio.sleep(left + _TICK / 100 if 0 < left < _TICK else _TICK)
 
     def has_handled(self, subject: Identity, tap: Tap) -> bool:
         """Only a write can show that."""
