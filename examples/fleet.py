@@ -2,7 +2,7 @@
 
 from kubernetes_asyncio import client as k8s
 
-from kopfstand import Anywhere, Context, Model, NotReady, Operator, Remote, Resource, Settings, Status
+from kopfstand import Anywhere, Context, Model, NotReady, Operator, Remote, Resource, Status
 
 
 class AppSpec(Model):
@@ -18,7 +18,7 @@ class AppStatus(Status):
 class App(Resource[AppSpec, AppStatus], api="fleet.example.com/v1"): ...
 
 
-app = Operator("fleet", settings=Settings(protect_data=True))
+app = Operator("fleet")
 
 
 @app.reconcile(App, owns=[Remote(k8s.V1Deployment), Anywhere(k8s.V1ConfigMap, namespaces=["catalogue"])])

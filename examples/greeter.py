@@ -1,6 +1,6 @@
 from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import Context, Model, Operator, Resource, Settings, Status
+from kopfstand import Context, Model, Operator, Resource, Status
 
 
 class GreetingSpec(Model):
@@ -15,7 +15,7 @@ class Greeting(Resource[GreetingSpec, GreetingStatus], api="demo.example.com/v1"
     """Publishes a greeting in a ConfigMap."""
 
 
-app = Operator("greeter", settings=Settings(protect_data=True))
+app = Operator("greeter")
 
 
 @app.reconcile(Greeting, owns=[V1ConfigMap])

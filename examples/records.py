@@ -17,7 +17,6 @@ from kopfstand import (
     NotReady,
     Operator,
     Resource,
-    Settings,
     Stalled,
     Status,
 )
@@ -39,7 +38,7 @@ class Record(Resource[RecordSpec, RecordStatus], api="dns.example.com/v1"):
     """A record in the DNS service."""
 
 
-app = Operator("records", settings=Settings(protect_data=True))
+app = Operator("records")
 app.allow(V1Namespace, "get")
 
 

@@ -4,7 +4,7 @@ import secrets
 
 from kubernetes_asyncio.client import V1Secret
 
-from kopfstand import Context, Operator, Resource, Settings, Status
+from kopfstand import Context, Operator, Resource, Status
 
 
 class VaultStatus(Status):
@@ -15,7 +15,7 @@ class Vault(Resource[dict[str, str], VaultStatus], api="demo.example.com/v1"):
     """Keeps a random key in a Secret."""
 
 
-app = Operator("vault", settings=Settings(protect_data=True))
+app = Operator("vault")
 
 
 @app.reconcile(Vault, owns=[V1Secret])

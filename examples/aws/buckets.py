@@ -17,7 +17,6 @@ from kopfstand import (
     NotReady,
     Operator,
     Resource,
-    Settings,
     Stalled,
     Status,
 )
@@ -37,7 +36,7 @@ class Bucket(Resource[BucketSpec, BucketStatus], api="aws.example.com/v1"):
     """A bucket, which is deleted with this object once it is empty."""
 
 
-app = Operator("buckets", settings=Settings(protect_data=True))
+app = Operator("buckets")
 
 
 class Aws(NamedTuple):

@@ -1,11 +1,11 @@
 """The operator, and the indexes that its handlers search."""
 
-from kopfstand import Operator, Settings
+from kopfstand import Operator
 from kopfstand_ingress.certificates import wildcard_of
 from kopfstand_ingress.models import HTTPProxy
 from kopfstand_ingress.rules import followed, host_of, secret_of
 
-app = Operator("kopfstand-ingress", settings=Settings(protect_data=True))
+app = Operator("kopfstand-ingress")
 
 
 @app.index(HTTPProxy)

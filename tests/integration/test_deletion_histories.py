@@ -134,7 +134,7 @@ class History:
         )
 
 
-@pytest.mark.parametrize("protect_data", [True, None])
+@pytest.mark.parametrize("protect_data", [True, False])
 @pytest.mark.parametrize("seed", range(3))
 async def test_nothing_stated_and_no_data_is_ever_deleted(box, proxy, run_behind, seed, protect_data):
     history = History(box, proxy, run_behind, seed * 2 + bool(protect_data), protect_data)

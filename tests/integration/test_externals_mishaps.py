@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pytest
 from pydantic import Field, SecretStr, field_validator
 
-from kopfstand import External, Model, NotReady, Operator, Predecessor, Settings, UsageError
+from kopfstand import External, Model, NotReady, Operator, Predecessor, UsageError
 from kopfstand.testing import call, until
 from tests.support.audit import events
 from tests.support.cloud import Cloud, stating
@@ -40,7 +40,7 @@ def regional(regions):
 
 def moving(regions, waits=False, **options):
     """An operator that deletes the bucket in each of `names`, and states one in `mode`."""
-    app, bucket = Operator("clouds", settings=Settings(protect_data=True), **options), regional(regions)
+    app, bucket = Operator("clouds", **options), regional(regions)
 
     @app.reconcile(Widget, owns=[bucket])
     async def reconcile(obj, ctx):

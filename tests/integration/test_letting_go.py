@@ -48,17 +48,17 @@ async def test_a_slip_in_a_filter_deletes_nothing(box, slip, has_cleanup, passwo
     cleaned = [] if has_cleanup else None
     await box.run(operator(cleaned, password=password, labels="side=blue"))
     obj = await box.ready(await box.apply(labelled()))
-    await box.run(operator(cleaned, password=password, **slip), protect_data=True)
+    await box.run(operator(cleaned, password=password, **slip))
     assert "let-go=databases" in (await box.wait(obj, is_held)).status.condition("DeletionHeld").message
     await box.restart()
     assert len(box.writes) == 1
-    await box.run(operator(cleaned, password=password, labels="side=blue"), protect_data=True)
+    await box.run(operator(cleaned, password=password, labels="side=blue"))
     await box.wait(obj, lambda live: not is_held(live))
     assert not cleaned and not audit.deleted(box)
 
 
 async def test_a_held_object_is_cleaned_up_when_it_is_deleted_or_let_go_on_purpose(box):
-    await box.run(operator(cleaned := [], labels="side=blue"), protect_data=True)
+    await box.run(operator(cleaned := [], labels="side=blue"))
     for name in ("deleted", "freed"):
         await box.ready(await box.apply(labelled(name=name)))
         await box.wait(await box.apply(labelled("none", name)), is_held)
@@ -75,7 +75,7 @@ async def test_a_held_object_is_cleaned_up_when_it_is_deleted_or_let_go_on_purpo
 
 
 async def test_an_object_with_nothing_to_lose_is_let_go(box):
-    await box.run(operator(None, password=False, labels="side=blue"), protect_data=True)
+    await box.run(operator(None, password=False, labels="side=blue"))
     await box.ready(await box.apply(labelled()))
     await box.wait(await box.apply(labelled("none")), lambda live: not live.status)
     assert audit.deleted(box) == ["w"]
@@ -93,7 +93,7 @@ async def test_a_paused_object_is_left_alone_without_protect_data_too(box):
 
 async def test_a_filter_on_our_own_status_gets_a_warning_and_costs_nothing(box):
     app = operator(cleaned := [], when=lambda obj: not (obj.status and obj.status.text))
-    await box.run(app, protect_data=True)
+    await box.run(app)
     await box.ready(await box.apply(labelled()))
     await box.wait(await box.apply(labelled("green")), is_held)
     await box.restart()
@@ -104,7 +104,7 @@ async def test_a_filter_on_our_own_status_gets_a_warning_and_costs_nothing(box):
 async def test_an_object_that_moves_between_two_operators_keeps_its_password(box, run_behind, caplog):
     cleaned = []
     blue, green = [
-        await run_behind(operator(cleaned, side, labels={"side": side}), protect_data=True)
+        await run_behind(operator(cleaned, side, labels={"side": side}))
         for side in ("blue", "green")
     ]
     await box.ready(await box.apply(labelled()))
@@ -121,15 +121,15 @@ async def test_an_object_that_moves_between_two_operators_keeps_its_password(box
 
 
 async def test_the_next_operator_leaves_the_hold_of_the_last_one(box):
-    await box.run(operator([], "blue", labels={"side": "blue"}), protect_data=True)
+    await box.run(operator([], "blue", labels={"side": "blue"}))
     await box.ready(await box.apply(labelled()))
     obj = await box.wait(await box.apply(labelled("green")), is_held)
-    await box.run(operator([], "green", labels={"side": "green"}), protect_data=True)
+    await box.run(operator([], "green", labels={"side": "green"}))
     assert is_held(await box.wait(obj, lambda live: live.status.text == "green"))
 
 
 async def test_two_operators_do_not_fight_over_whose_hold_is_shown(box, run_behind, caplog):
-    blue = await run_behind(operator([], "blue", password=False, labels={"side": "blue"}), protect_data=True)
+    blue = await run_behind(operator([], "blue", password=False, labels={"side": "blue"}))
     await box.ready(await box.apply(labelled()))
     await box.wait(await box.apply(labelled("green")), is_held)
     app = Operator("green")
@@ -140,7 +140,7 @@ async def test_two_operators_do_not_fight_over_whose_hold_is_shown(box, run_behi
             await ctx.apply(V1Secret(string_data={"password": "once"}), update="never")
         return WidgetStatus(size=obj.spec.size)
 
-    green = await run_behind(app, protect_data=True)
+    green = await run_behind(app)
     for size in (1, 2):
         obj = await box.apply(labelled("green", size=size))
         await box.wait(obj, lambda live, size=size: live.status.size == size)

@@ -57,9 +57,9 @@ async def start(box, **settings):
     return await box.ready(await box.apply(widget()))
 
 
-async def test_what_may_hold_data_stays_and_is_named_until_it_is_stated_again(box, caplog):
-    obj = await start(box, protect_data=True, http_port=(port := free_ports(1)[0]))
-    assert not held(obj) and "could lose data" not in caplog.text
+async def test_what_may_hold_data_stays_and_is_named_until_it_is_stated_again(box):
+    obj = await start(box, http_port=(port := free_ports(1)[0]))
+    assert not held(obj)
     assert held(await box.ready(await box.apply(widget(mode="slip")))) == DATA
     assert sorted(audit.deleted(box)) == ["made", "plain"]
     await box.idle()
@@ -79,31 +79,29 @@ async def test_what_may_hold_data_stays_and_is_named_until_it_is_stated_again(bo
     assert ("Warning", "DeletionHeld") in [event[:2] for event in await audit.events(box)]
 
 
-@pytest.mark.parametrize("setting", [None, False])
-async def test_without_it_all_is_pruned_unmarked_and_only_an_open_choice_warns(box, caplog, setting):
-    await start(box, protect_data=setting)
+async def test_without_it_all_is_pruned_and_nothing_is_marked(box):
+    await start(box, protect_data=False)
     assert "kopfstand.dev/data" not in json.dumps(await box.client.list("v1/Secret", box.namespace))
     assert not (await box.ready(await box.apply(widget(mode="slip")))).status.condition("DeletionHeld")
     assert sorted(audit.deleted(box)) == sorted([*DATA, "made", "plain"])
-    assert caplog.text.count("could lose data") == (setting is None)
 
 
 @pytest.mark.parametrize(("slips_at_once", "doubtful"), [(True, ["plain"]), (False, ["made"])])
 async def test_children_from_before_it_was_set_are_protected_too(box, slips_at_once, doubtful):
-    await start(box)
+    await start(box, protect_data=False)
     await box.stop()
     if slips_at_once:
         await box.apply(widget(mode="slip"))
-    await box.run(operator(everything), protect_data=True)
+    await box.run(operator(everything))
     await box.idle()
     assert held(await box.ready(await box.apply(widget(mode="slip")))) == DATA + doubtful
 
 
 async def test_plan_shows_what_is_held_and_what_is_deleted(box, tmp_path):
-    await start(box, protect_data=True)
+    await start(box)
     await box.stop()
     source = """
-        app = Operator("careful", settings=Settings(protect_data=True))
+        app = Operator("careful")
 
         @app.reconcile(Widget, owns=[V1Secret])
         async def reconcile(obj, ctx):
@@ -128,7 +126,7 @@ async def test_delete_removes_whatever_protects_a_child(box):
         ):
             await (ctx.delete(child) if obj.spec.mode else ctx.apply(child, **options))
 
-    await box.run(operator(reconcile), protect_data=True)
+    await box.run(operator(reconcile))
     await box.ready(await box.apply(widget()))
     obj = await box.ready(await box.apply(widget(mode="delete")))
     await box.restart()

@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import Model, Operator, Resource, Settings, UsageError
+from kopfstand import Model, Operator, Resource, UsageError
 from kopfstand.testing import Cluster, Sandbox, call
 from tests.support.planted import Site, operator, site
 from tests.support.process import BIN, ROOT, kopfstand, script
@@ -192,7 +192,7 @@ async def test_what_is_kept_or_held_from_earlier_steps_is_no_finding(box, run):
         await ctx.apply(job() | {"metadata": {"name": name}}, keep=True)
         await ctx.apply(claim(name))
 
-    app = Operator("verified", settings=Settings(protect_data=True))
+    app = Operator("verified")
     app.reconcile(Widget, owns=["jobs.batch", "persistentvolumeclaims"])(reconcile)
     assert (await box.verify(app, *(widget(size=size) for size in (1, 2, 3)), only=run)).explored == (run,)
 

@@ -98,9 +98,7 @@ async def test_a_step_keeps_the_password_of_a_secret_that_another_has_made(box, 
         reference = {"apiVersion": obj.api_version, "kind": obj.kind, "name": "w", "uid": obj.metadata.uid}
         metadata["ownerReferences"] = [reference | {"controller": True}]
     await box.client.apply(V1Secret(metadata=metadata, data={"password": "b2xk"}), manager=origin)
-    app = Operator(
-        "stepping", settings=Settings(protect_data=True), replaces=Predecessor(managers=["predecessor"])
-    )
+    app = Operator("stepping", replaces=Predecessor(managers=["predecessor"]))
 
     async def upgrade(run, ctx):
         if run.previous or origin == "predecessor":

@@ -2,7 +2,7 @@
 
 from kubernetes_asyncio.client import V1Deployment, V1Job, V1PersistentVolumeClaim
 
-from kopfstand import Context, Model, Operator, Resource, Run, Settings, StepFailed
+from kopfstand import Context, Model, Operator, Resource, Run, StepFailed
 from tests.support import workloads
 
 
@@ -13,7 +13,7 @@ class DatabaseSpec(Model):
 class Database(Resource[DatabaseSpec], api="workflows.example.com/v1"): ...
 
 
-app = Operator("databases", settings=Settings(protect_data=True))
+app = Operator("databases")
 
 
 async def upgrade(run: Run[str], ctx: Context) -> None:

@@ -2,7 +2,7 @@
 
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1PersistentVolumeClaim
 
-from kopfstand import Operator, Settings
+from kopfstand import Operator
 from tests.support.widgets import Widget, WidgetStatus
 from tests.support.workloads import workload
 
@@ -49,7 +49,7 @@ def server(size):
 
 
 def port(folder=None, **options):
-    app = Operator("shops", settings=Settings(protect_data=True), **options)
+    app = Operator("shops", **options)
 
     @app.reconcile(Widget, owns=[V1ConfigMap, V1Deployment, V1PersistentVolumeClaim])
     async def provide(obj, ctx):

@@ -3,7 +3,7 @@
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim, V1Secret, V1Service
 
-from kopfstand import ChildNotOwned, Operator, Settings, UsageError, checksum
+from kopfstand import ChildNotOwned, Operator, UsageError, checksum
 from kopfstand.children.objects.initial import places_of, with_live_values
 from kopfstand.model.data import data_in, was_made_by_another
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
@@ -116,7 +116,7 @@ def test_a_child_was_adopted_if_someone_created_it_without_our_label(time, label
 
 
 def operator(handler):
-    app = Operator("offline", settings=Settings(protect_data=True))
+    app = Operator("offline")
     app.reconcile(Widget, owns=[V1ConfigMap, V1PersistentVolumeClaim, V1Secret])(handler)
     return app
 

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 
 import asyncpg
 
-from kopfstand import Operator, Settings
+from kopfstand import Operator
 from postgres_operator.models import Database, Role
 from postgres_operator.server import Server
 
-app = Operator("postgres", settings=Settings(protect_data=True))
+app = Operator("postgres")
 
 
 @app.lifespan

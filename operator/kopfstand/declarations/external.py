@@ -50,7 +50,7 @@ class External(Model, Generic[Found]):
         name: What tells it from the owner's others of this class.
         settles_in: A class variable. For this many seconds after an attempt to create it, `find` is not
             believed if it finds nothing. The default is 30.
-        holds_data: A class variable, which says whether `protect_data` protects it. The default is True.
+        holds_data: A class variable. If it is True, the default, the resource stays when it is left out.
 
     Example:
         class Note(External[str]):

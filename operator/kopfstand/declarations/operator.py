@@ -14,7 +14,6 @@ from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wake_calls import WakeListener
 from kopfstand.model.codec.convert import kind_of
-from kopfstand.model.data import can_hold_data
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of, slug
@@ -206,15 +205,3 @@ class Declarations:
         for handler in self.handlers:
             yield from (handler.cls, *handler.owns.values(), *handler.reads.values())
         yield from (webhook.cls for webhook in self.webhooks)
-
-
-def data_at_risk(operator: Declarations) -> str | None:
-    """How the operator could lose data without `protect_data`, as far as its declarations show."""
-    for handler in operator.handlers:
-        if kinds := [kind.name for kind in handler.owns | handler.remote.owns if can_hold_data(kind)] + [
-            name for name, cls in handler.externals.items() if cls.holds_data
-        ]:
-            return f"a {kinds[0]} is deleted when the handler of {handler.kind.name} leaves it out"
-        if handler.cleanup and (handler.when or handler.labels.requirements):
-            return f"a {handler.kind.name} is cleaned up when it stops matching the handler's filter"
-    return None

@@ -51,10 +51,10 @@ class Settings(BaseModel):
     namespace_selector: str = Field(default="", description="Serve only the namespaces whose labels match.")
     label_selector: str = Field(default="", description="Handle only the objects that match.")
     events: bool = Field(default=True, description="Whether to post Kubernetes Events.")
-    protect_data: bool | None = Field(
-        default=None,
-        description="Delete nothing that may hold data just because it was left out. Unset, it counts as "
-        "false, and an operator that could lose data warns at start-up.",
+    protect_data: bool = Field(
+        default=True,
+        description="Delete nothing that may hold data just because it was left out. With false, data is a "
+        "child like any other.",
     )
 
     leader_election: bool = Field(default=False, description="Run handlers only while holding a Lease.")

@@ -26,11 +26,6 @@ _ALWAYS = frozenset(
 WAS_ADOPTED = "it was adopted"
 
 
-def can_hold_data(kind: Kind) -> bool:
-    """Whether a child of this kind may hold data even if it was not adopted."""
-    return kind.resource in _ALWAYS or kind.resource in (STATEFUL_SETS, SECRET.resource)
-
-
 def mark_of(live: Json) -> str | None:
     """An object's mark, or None if it was written without `protect_data`."""
     mark: str | None = (live["metadata"].get("annotations") or {}).get(DATA_ANNOTATION)

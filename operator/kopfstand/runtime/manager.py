@@ -22,7 +22,7 @@ from kopfstand.controller.schedule import NextRun
 from kopfstand.controller.share import Everything
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
-from kopfstand.declarations.operator import Declarations, data_at_risk
+from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.leases.election import Election
 from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
@@ -124,13 +124,6 @@ class Manager:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
         self._operator.versions()  # A missing converter fails here, and not at a request.
-        if settings.protect_data is None and (risk := data_at_risk(self._operator)):
-            log.warning(
-                "%s could lose data by a slip, since %s. Choose with Settings(protect_data=True), which "
-                "holds such deletions back, or with False, which makes them and silences this.",
-                self._operator.name,
-                risk,
-            )
         contain_exits()
         provide_threads(sum(handler.workers or settings.workers for handler in self._operator.handlers))
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
