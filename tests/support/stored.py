@@ -14,7 +14,7 @@ from tests.support.workloads import deployment
 
 
 def stored(format):
-    """The objects by their paths in etcd. 0181fac wrote format 1, and fb1812c format 2."""
+    """The objects by their paths in etcd. 0181fac wrote format 1, fb1812c format 2, and 86d0ecd format 3."""
     return json.loads(Path(__file__).with_name(f"stored_format_{format}.json").read_text())
 
 
