@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shutil
 import subprocess
 import sys
 
@@ -69,12 +68,7 @@ async def test_with_no_replica_up_the_cluster_and_the_operator_can_still_start(t
         assert "created" in plane.run("kubectl", "create", *kubelet, "-f", "-", input="---\n" + node)
 
 
-@pytest.mark.parametrize("states_its_strategy", [True, False])
-def test_an_upgrade_can_turn_leader_election_off_and_on(tmp_path, states_its_strategy):
-    first = shutil.copytree(CHART, tmp_path / "chart")
-    if not states_its_strategy:
-        template = first / "templates" / "deployment.yaml"
-        template.write_text(re.sub(r"(?s)  strategy:.*?(  selector:)", r"\1", template.read_text(), count=1))
+def test_an_upgrade_can_turn_leader_election_off_and_on():
     with ControlPlane() as plane:
 
         def upgrade(*values):
@@ -83,10 +77,8 @@ def test_an_upgrade_can_turn_leader_election_off_and_on(tmp_path, states_its_str
                 "strategy"
             ]
 
-        plane.run("helm", "install", "x", first)
+        plane.run("helm", "install", "x", CHART)
         alone = "--set=replicas=1,settings.leaderElection=false"
-        if not states_its_strategy:
-            assert upgrade(alone)["rollingUpdate"]["maxSurge"] == 0
         assert upgrade(alone) == {"type": "Recreate"}
         assert upgrade()["type"] == "RollingUpdate"
 

@@ -82,10 +82,10 @@ async def test_an_object_with_nothing_to_lose_is_let_go(box):
 
 
 async def test_a_paused_object_is_left_alone_without_protect_data_too(box):
-    await box.run(operator(cleaned := [], labels="side=blue"))
+    await box.run(operator(cleaned := [], labels="side=blue"), protect_data=False)
     await box.ready(await box.apply(labelled()))
     await box.wait(await box.apply(labelled(mode="paused")), lambda live: "Paused" in conditions(live))
-    await box.run(operator(cleaned, labels="sdie=blue"))
+    await box.run(operator(cleaned, labels="sdie=blue"), protect_data=False)
     await box.idle()
     assert not cleaned and not box.writes
     assert any("the object is paused" in message for _, _, message in await audit.events(box))
@@ -104,8 +104,7 @@ async def test_a_filter_on_our_own_status_gets_a_warning_and_costs_nothing(box):
 async def test_an_object_that_moves_between_two_operators_keeps_its_password(box, run_behind, caplog):
     cleaned = []
     blue, green = [
-        await run_behind(operator(cleaned, side, labels={"side": side}))
-        for side in ("blue", "green")
+        await run_behind(operator(cleaned, side, labels={"side": side})) for side in ("blue", "green")
     ]
     await box.ready(await box.apply(labelled()))
     before = await box.client.get(V1Secret, "w")

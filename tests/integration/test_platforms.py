@@ -9,7 +9,7 @@ import pytest
 from kopfstand.testing import until
 from tests.support.certificates import certificate_for
 from tests.support.charts import CHART, chart_of, rendered
-from tests.support.process import ROOT, SIZER
+from tests.support.process import ROOT
 
 pytestmark = pytest.mark.usefixtures("helm_version")
 DEPLOYING = (ROOT / "docs" / "deploying.md").read_text()
@@ -167,16 +167,3 @@ def test_the_webhook_can_have_the_port_that_a_private_gke_cluster_reaches(cluste
     assert "9443" not in str([obj for obj in objects if obj["kind"] in ("Deployment", "Service")])
     [configuration] = of_kind(objects, "ValidatingWebhookConfiguration")
     assert configuration["webhooks"][0]["clientConfig"]["service"]["port"] == 10250
-
-
-def test_what_a_chart_had_of_its_own_before_we_took_those_names_goes_on_working(cluster, tmp_path):
-    (templates := tmp_path / "chart" / "templates").mkdir(parents=True)
-    (templates.parent / "values.yaml").write_text("networkPolicy: {enabled: true, peer: monitoring}\n")
-    own = "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}"
-    (templates / "policy.yaml").write_text(own % "{{ .Values.networkPolicy.peer }} ")
-    (templates / "alerts.yaml").write_text(own % "alerts")
-    for _ in range(2):
-        chart = chart_of(cluster, tmp_path, SIZER)
-        objects = rendered(cluster, "--set=prometheusRule.enabled=true", chart=chart)
-        assert {"monitoring", "alerts"} <= {obj["metadata"]["name"] for obj in of_kind(objects, "ConfigMap")}
-        assert (len(of_kind(objects, "NetworkPolicy")), len(of_kind(objects, "PrometheusRule"))) == (0, 1)

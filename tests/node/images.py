@@ -8,7 +8,7 @@ from pathlib import Path
 from kopfstand.controlplane.binaries import cache_folder, fetched
 from tests.support.process import BIN, ROOT
 
-LAST_RELEASE = "fb1812c"
+LAST_RELEASE = "86d0ecd"
 _TRUSTED = Path("/etc/ssl/certs/ca-certificates.crt")
 
 

@@ -50,7 +50,6 @@ class Replicas:
         self._plane, self._client, self._token, self._folder = plane, client, token, folder
         self._environment = plane.environment() | variables
         # The folder with the Kopfstand that new replicas run.
-        self.source = ROOT / "operator"
         self.started, self.shards = [], shards
         # By signal, the seconds until all the Leases were taken, and until each had had a pass.
         self.takeovers, self.served_again = defaultdict(list), defaultdict(list)
@@ -60,7 +59,7 @@ class Replicas:
         stem = self._folder / str(len(self.started))
         kubeconfig = proxy.kubeconfig(stem.with_suffix(".config"), "default", {"token": self._token})
         variables = {"KUBECONFIG": str(kubeconfig), "KOPFSTAND_SHARDS": str(self.shards)}
-        variables["PYTHONPATH"] = f"{self.source}:{ROOT}"
+        variables["PYTHONPATH"] = str(ROOT)
         self.started.append(Replica(proxy, self._environment | variables, stem))
 
     async def close(self):
@@ -152,15 +151,6 @@ class Replicas:
             await self.add()
             await self.living[-1].says("the Lease")
             assert await old.stop() == 0, old.log
-        await self.settled_holders()
-
-    async def roll_out_release(self, source):
-        """Replace the replicas by another release. While both run, replicas of each are paused."""
-        old, self.source = self.living, source
-        for replica in old:
-            await self.add()
-            await self.replace("SIGSTOP", self.living[-1] if replica is old[0] else replica)
-            assert await replica.stop() == 0, replica.log
         await self.settled_holders()
 
     def lines_about(self, names):

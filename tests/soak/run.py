@@ -19,7 +19,7 @@ from kopfstand.testing.install import install_account
 from tests.soak.churned import app
 from tests.soak.replicas import NAMESPACES, Replicas
 from tests.soak.world import World
-from tests.support.process import as_variables, in_batches, source_at
+from tests.support.process import as_variables, in_batches
 from tests.support.usage import megabytes
 from tests.support.widgets import Widget
 
@@ -30,12 +30,8 @@ DOOMED = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "doomed"
 MEMORY_GROWTH = 1.05
 
 
-async def soak(count, seconds, seed, replica_count, shards, earlier=None, **settings):
-    """Raises unless all ends well.
-
-    With the source of an `earlier` release, the only disturbance is a rollout from that and back again.
-    Returns the replicas, with their takeover times, and the growth in memory.
-    """
+async def soak(count, seconds, seed, replica_count, shards, **settings):
+    """Return the replicas, with their takeover times, and the growth in memory. Raises on a fault."""
     with ControlPlane() as plane, tempfile.TemporaryDirectory() as name:
         async with Client(plane.kubeconfig) as client:
             await Sandbox(plane, client, "default", folder := Path(name)).install(Widget)
@@ -52,14 +48,9 @@ async def soak(count, seconds, seed, replica_count, shards, earlier=None, **sett
                 asyncio.create_task(work) for work in (world.watch_statuses(), world.watch_children())
             ]
             try:
-                ours, replicas.source, growth = replicas.source, earlier or replicas.source, 1
                 for _ in range(replica_count):
                     await replicas.add()
-                if earlier:
-                    await replicas.roll_out_release(ours)
-                    await replicas.roll_out_release(earlier)
-                else:
-                    growth = await disturb(plane, client, replicas, random.Random(seed), seconds)
+                growth = await disturb(plane, client, replicas, random.Random(seed), seconds)
                 world.is_churning = False
                 await churn
                 await settle(world)
@@ -138,18 +129,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--replicas", type=int, default=3)
     parser.add_argument("--shards", type=int, default=12)
-    parser.add_argument(
-        "--rollout-from", metavar="REVISION", help="only roll out from this git revision and back"
-    )
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        earlier = options.rollout_from and source_at(options.rollout_from, Path(folder))
-        replicas, growth = asyncio.run(
-            soak(options.objects, options.seconds, options.seed, options.replicas, options.shards, earlier)
-        )
+    replicas, growth = asyncio.run(
+        soak(options.objects, options.seconds, options.seed, options.replicas, options.shards)
+    )
     print("Every status, child and finalizer is right, and no object had two passes at once.")
-    if earlier:
-        return
     print(f"Takeovers in s: {dict(replicas.takeovers)}\nServed again in s: {dict(replicas.served_again)}")
     print(f"Memory: x{growth:.3f}")
     is_slow = any(

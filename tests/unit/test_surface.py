@@ -135,28 +135,6 @@ def test_links_in_the_docs_lead_somewhere():
             ]
 
 
-def signature_in(line):
-    """The name and the signature in a line of the surface. A line that has none is all name."""
-    name, parenthesis, rest = line.partition("(")
-    return name, parenthesis and inspect.signature(
-        eval(f"lambda {rest[:-1]}: None".replace("<factory>", "..."))
-    )
-
-
-@pytest.mark.parametrize("release", ["0181fac", "fb1812c"])
-def test_every_call_that_an_earlier_release_took_still_works(release):
-    present = dict(map(signature_in, surface()))
-    released = (Path(__file__).with_name("released") / f"{release}.txt").read_text().splitlines()
-    for name, before in map(signature_in, released):
-        assert name in present
-        if before:
-            old, new = before.parameters, present[name].parameters
-            positional = [key for key, each in old.items() if each.kind < each.KEYWORD_ONLY]
-            assert list(new)[: len(positional)] == positional, name
-            assert all(new.get(key) == each for key, each in old.items()), name
-            assert all(each.default is not each.empty for key, each in new.items() if key not in old), name
-
-
 @pytest.mark.parametrize(
     "entry", [each for each in ENTRIES if "Args" in each.parts], ids=lambda each: each.name
 )

@@ -16,9 +16,7 @@
 {{- if and .Values.hostNetwork $webhook (eq (int $settings.webhookPort) 10250) }}
 {{- fail "on the node's network, port 10250 is the kubelet's: choose another settings.webhookPort" }}
 {{- end }}
-{{- /* Defaults stand here too, since `helm upgrade --reuse-values` does not see newer ones in values.yaml. */}}
-{{- $stopDelay := empty $webhook | ternary 0 (dig "shutdownDelaySeconds" 5 .Values.webhook | int) }}
-{{- $probeTimes := dict "startup" (dict "periodSeconds" 2 "failureThreshold" 60) "liveness" (dict "timeoutSeconds" 5) "readiness" (dict "periodSeconds" 5 "timeoutSeconds" 5) }}
+{{- $stopDelay := empty $webhook | ternary 0 (int .Values.webhook.shutdownDelaySeconds) }}
 {{- /* The server refuses a repeated name, so ours give way. */}}
 {{- $given := list }}
 {{- range .Values.env }}{{ $given = append $given .name }}{{ end }}
@@ -30,8 +28,7 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   {{- /* Helm 4 removes only fields that it has stated, and Recreate is refused beside the server's default of 25%.
-  So we state our own numbers. A Deployment that still has the default gets the nearest thing to Recreate, once. */}}
-  {{- $live := lookup "apps/v1" "Deployment" .Release.Namespace $fullname }}
+  So we state our own numbers. */}}
   strategy:
     {{- if and $settings.leaderElection .Values.hostNetwork }}
     # A further pod would need a further node, since it has the same ports.
@@ -40,9 +37,6 @@ spec:
     {{- else if $settings.leaderElection }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-    {{- else if eq (dig "spec" "strategy" "rollingUpdate" "maxSurge" "" $live | toString) "25%" }}
-    type: RollingUpdate
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
     {{- else }}
     type: Recreate
     {{- end }}
@@ -139,7 +133,9 @@ spec:
           {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
           {{ $probe }}Probe:
             httpGet: {path: {{ $path }}, port: http}
-            {{- mergeOverwrite (get $probeTimes $probe) (dig $probe dict ($.Values.probes | default dict)) | toYaml | nindent 12 }}
+            {{- with get $.Values.probes $probe }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           {{- end }}
           {{- if $stopDelay }}
           # The API server goes on calling a pod until it hears that the pod has left the Service.

@@ -23,7 +23,6 @@ from kopfstand.model.names import (
     PLACED_LABEL,
     SHARD_ANNOTATION,
     operator_of_finalizer,
-    slug,
 )
 from kopfstand.model.placement import is_copy, label_for, owner_name, placement_of
 from kopfstand.model.shards import shard_lease_name, shard_of, shards_of_holder
@@ -164,16 +163,13 @@ class _Diagnosis:
         return sorted(events, key=lambda event: event["time"])[-_RECENT_EVENTS:]
 
     async def _leases(self, kind: Kind, obj: Json) -> list[Json]:
-        """Those that name this kind. The Lease of an earlier release is known only by its name."""
-        writers = {slug(entry.get("manager", "")) for entry in obj["metadata"].get("managedFields", ())}
+        """The Leases that name this kind."""
         leases = await self._list(Scope(LEASE)) or await self._list(Scope(LEASE, key_of(obj).namespace))
         found, by_key = [], {key_of(lease): lease for lease in leases}
         for key, lease in by_key.items():
             annotations = lease["metadata"].get("annotations", {})
-            if SHARD_ANNOTATION not in annotations and (
-                kind.resource in annotations.get(KINDS_ANNOTATION, "").split(",")
-                or any(f"-{key.name}".endswith(f"-{writer}") for writer in writers)
-            ):
+            kinds = annotations.get(KINDS_ANNOTATION, "").split(",")
+            if SHARD_ANNOTATION not in annotations and kind.resource in kinds:
                 found.append(self._lease(key, lease))
                 # Of a sharded install, the Lease that matters is that of this object's shard.
                 if shards := shards_of_holder(found[-1]["holder"] or ""):

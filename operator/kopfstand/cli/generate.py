@@ -10,7 +10,7 @@ import yaml
 
 from kopfstand.cli.loading import Loaded, load_source, source_arguments
 from kopfstand.controlplane.binaries import helm
-from kopfstand.manifests.chart.contents import authors_values, chart_files
+from kopfstand.manifests.chart.contents import chart_files
 from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.chart.disowned import warnings_of_disowned
 from kopfstand.manifests.crd.definition import stored_only
@@ -107,10 +107,6 @@ def generate(
     if chart:
         for warning in warnings_of_disowned(loaded.operator(), chart):
             click.echo(f"Warning: {warning}", err=True)
-        for value in authors_values(chart):
-            click.echo(
-                f"Note: your own templates use the value {value}, so ours for it is left out.", err=True
-            )
     _finish(wanted, check)
 
 

@@ -2,8 +2,8 @@
 
 Membership is renewed every few seconds, and no replica works without it. A claim can therefore be long,
 which keeps idle replicas quiet however many shards they hold. It ends early when its holder is no longer a
-member, and an annotation says so. To a reader that knows nothing of this, such as an older release, it is a
-plain Lease with a long duration, and the holder keeps to that duration too.
+member, and an annotation says so. To a reader that knows nothing of this, it is a plain Lease with a long
+duration, and the holder keeps to that duration too.
 """
 
 import math

@@ -3,7 +3,7 @@
 Each member has an entry in an annotation of the main Lease, in order of joining:
 
 - `renewTime` changes with each renewal, and `leaseDurationSeconds` is how long the others wait for that.
-- `shards` are those that it holds, so that nobody has to read their Leases. Older releases leave it out.
+- `shards` are those that it holds, so that nobody has to read their Leases.
 - `blindSpots` counts what it cannot follow.
 - `leaving` says that it wants no shards. With `standsAside`, that is only because others see more.
 """
@@ -42,7 +42,7 @@ class Roster:
         elif own in before:
             for name in missing:
                 until = now + before[name]["leaseDurationSeconds"]
-                self._reserved |= dict.fromkeys(before[name].get("shards", ()) if name != own else (), until)
+                self._reserved |= dict.fromkeys(before[name]["shards"] if name != own else (), until)
         self._seen = {
             name: self._seen[name] if before.get(name) == entry else now for name, entry in members.items()
         }
@@ -66,7 +66,7 @@ class Roster:
     def shards_of_others(self, own: str, now: float) -> set[int]:
         """The shards on which another replica says that it works, or may still be working."""
         shards = {shard for shard, until in self._reserved.items() if now < until}
-        return shards.union(*(entry.get("shards", ()) for name, entry in self.members.items() if name != own))
+        return shards.union(*(entry["shards"] for name, entry in self.members.items() if name != own))
 
 
 def parse_members(annotation: str) -> dict[str, Json]:
@@ -76,7 +76,7 @@ def parse_members(annotation: str) -> dict[str, Json]:
         is_sound = all(
             0 < entry["leaseDurationSeconds"] < math.inf
             and entry.get("blindSpots", 0) >= 0
-            and min(entry.get("shards", ()), default=0) >= 0
+            and min(entry["shards"], default=0) >= 0
             for entry in members.values()
         )
     except (KeyError, TypeError, AttributeError, orjson.JSONDecodeError):

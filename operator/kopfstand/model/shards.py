@@ -55,6 +55,6 @@ def claim_text(member: str, grace: int) -> str:
 
 
 def grace_of_claim(annotation: str, holder: str) -> int | None:
-    """The seconds in a `claim_text`. None if `holder` did not write it, as an older release does not."""
+    """The seconds in a `claim_text`. None if `holder` did not write it."""
     match = re.fullmatch(r"(.+) (\d{1,9})", annotation)
     return int(match[2]) if match and match[1] == holder else None

@@ -89,6 +89,8 @@ properties:
   webhook:
     type: object
     additionalProperties: false
+    # A value that is missing would silently count as false or as zero.
+    required: [exemptSystem, shutdownDelaySeconds]
     properties:
       enabled: *flag
       failurePolicy: {enum: [Fail, Ignore]}

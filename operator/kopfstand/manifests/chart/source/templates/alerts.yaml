@@ -1,4 +1,4 @@
-{{- $values := .Values.prometheusRule | default dict }}
+{{- $values := .Values.prometheusRule }}
 {{- if $values.enabled }}
 {{- $ours := include "OPERATOR.series" . }}
 {{- $lease := .Values.settings.leaseName | default (include "OPERATOR.fullname" .) }}

@@ -1,5 +1,5 @@
-{{- $values := .Values.grafanaDashboard | default dict }}
-{{- if dig "enabled" true $values }}
+{{- $values := .Values.grafanaDashboard }}
+{{- if $values.enabled }}
 {{- $uses := (.Files.Get "operator.yaml" | fromYaml).uses }}
 {{- $has := merge (dict "leases" .Values.settings.leaderElection "webhooks" (include "OPERATOR.hasWebhook" .)) $uses }}
 {{- $source := dict "type" "prometheus" "uid" "${datasource}" }}

@@ -1,4 +1,4 @@
-{{- if dig "enabled" false (.Values.userRoles | default dict) }}
+{{- if .Values.userRoles.enabled }}
 {{- range $role, $rules := (.Files.Get "operator.yaml" | fromYaml).userRules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

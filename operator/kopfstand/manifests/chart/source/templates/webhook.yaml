@@ -112,7 +112,7 @@ webhooks:
     {{- with include "OPERATOR.hasPatterns" $ | empty | ternary $.Values.namespaces list }}
     {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .) }}
     {{- end }}
-    {{- $exempt := and .foreign (dig "exemptSystem" true $.Values.webhook) }}
+    {{- $exempt := and .foreign $.Values.webhook.exemptSystem }}
     {{- if $exempt }}
     {{- $system := list "kube-system" "kube-node-lease" $.Release.Namespace | uniq }}
     {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $system) }}
