@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 
+from kopfstand.client.clock import ServerClock
 from kopfstand.client.errors import AlreadyExists, Conflict, NotFound, Unavailable
 from tests.support.virtual_time import VirtualLoop
 
@@ -38,6 +39,7 @@ class Connection:
 
     def __init__(self, server, chance):
         self._server, self._chance = server, chance
+        self.now = ServerClock().now
         self.heal()
 
     def heal(self):

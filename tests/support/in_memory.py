@@ -12,6 +12,7 @@ from kopfstand import Settings
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.client.api import Api
+from kopfstand.client.clock import ServerClock
 from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.controller import Controller
 from kopfstand.controller.share import Everything
@@ -31,7 +32,7 @@ class InMemory:
         for store in self.cache:
             store.set_sync(store.add_partition(""), Sync.CURRENT)
         self.passes, self.events, self._versions = [], [], itertools.count(1)
-        api = Api(SimpleNamespace(credentials=CREDENTIALS, send=None))
+        api = Api(SimpleNamespace(credentials=CREDENTIALS, send=None, clock=ServerClock()))
         self.controller = Controller(
             Reconciler(operator, handler, api, self.cache, self.events.append, settings, {}),
             self.cache,

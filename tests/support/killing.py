@@ -8,9 +8,9 @@ import multiprocessing
 import os
 import signal
 
+from kopfstand.effects.calls import CallOptions
 from kopfstand.host.operator import declarations_of
 from kopfstand.model.kinds import EVENT
-from kopfstand.pass_state.calls import CallOptions
 from kopfstand.testing.running import Running
 
 

@@ -4,7 +4,7 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim, V1Secret, V1Service
 
 from kopfstand import ChildNotOwned, Operator, UsageError, checksum
-from kopfstand.children.objects.initial import places_of, with_live_values
+from kopfstand.decide.objects.initial import places_of, with_live_values
 from kopfstand.model.data import data_in, was_made_by_another
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
 from kopfstand.testing import call

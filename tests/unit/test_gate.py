@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from kopfstand.pass_state import gate
-from kopfstand.pass_state.gate import Action, Candidate, Knowledge, Motive
+from kopfstand.decide import gate
+from kopfstand.decide.gate import Action, Candidate, Knowledge, Motive
 from tests.support.process import ROOT
 
 FACTS = (

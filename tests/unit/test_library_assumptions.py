@@ -14,7 +14,7 @@ from kubernetes_asyncio import client as generated
 from kubernetes_asyncio.client import V1Deployment, V1EnvVar, V1Namespace
 
 from kopfstand import Model, UsageError, from_dict, to_dict
-from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stop_kopf
+from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stopper_of_this_kopf
 from kopfstand.manifests.crd.factories import is_constant
 from kopfstand.model.codec import builtin
 from kopfstand.model.codec.convert import kind_of
@@ -50,16 +50,17 @@ def test_kopfs_registry_shows_an_authors_login_handler_apart_from_its_own():
 
 
 async def test_kopf_stops_in_order_when_one_root_task_ends_and_runs_its_hooks_in_one_task():
-    registry, calls = kopf.OperatorRegistry(), []
+    registry, calls, stoppers = kopf.OperatorRegistry(), [], []
 
     @kopf.on.startup(registry=registry)
     async def start(**_):
         calls.append("start")
+        stoppers.append(stopper_of_this_kopf())
 
     @kopf.on.login(registry=registry)
     async def login(**_):
         calls.append("login")
-        stop_kopf()
+        stoppers.pop().cancel()
         await asyncio.Event().wait()
 
     @kopf.on.cleanup(registry=registry)

@@ -2,10 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from kopfstand.client.api import Api
-from kopfstand.client.errors import NotFound
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
 
@@ -21,14 +19,16 @@ class Bodies:
         self._kept: OrderedDict[tuple[Kind, Key], Snapshot] = OrderedDict()
         self._size = 0
 
-    async def complete(self, api: Api, kind: Kind, known: Sequence[Snapshot]) -> list[Snapshot]:
+    async def complete(
+        self, fetch: Callable[[Key], Awaitable[Snapshot | None]], kind: Kind, known: Sequence[Snapshot]
+    ) -> list[Snapshot]:
         """The whole of some cached objects, at those versions or later ones, without any that has gone."""
         # All that is kept is taken first, since a list that is larger than the budget would push it out.
         whole = {obj.key: self._recall(kind, obj) for obj in known}
         missing = [key for key, kept in whole.items() if not kept]
         for start in range(0, len(missing), _FETCHES_AT_ONCE):
             keys = missing[start : start + _FETCHES_AT_ONCE]
-            answers = await asyncio.gather(*(fetch(api, kind, key) for key in keys), return_exceptions=True)
+            answers = await asyncio.gather(*map(fetch, keys), return_exceptions=True)
             for key, fetched in zip(keys, answers, strict=True):
                 if isinstance(fetched, BaseException):
                     raise fetched
@@ -52,11 +52,3 @@ class Bodies:
         while self._size > _BUDGET:
             _, oldest = self._kept.popitem(last=False)
             self._size -= len(oldest.body)
-
-
-async def fetch(api: Api, kind: Kind, key: Key) -> Snapshot | None:
-    """An object as the server has it now, or None if there is none."""
-    try:
-        return Snapshot(await api.get(kind, key))
-    except NotFound:
-        return None

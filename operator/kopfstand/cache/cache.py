@@ -8,6 +8,7 @@ from kopfstand.cache.departures import Departures
 from kopfstand.cache.facets import By
 from kopfstand.cache.queries import Tracker
 from kopfstand.cache.store import Store
+from kopfstand.cache.unlabelled import Unlabelled
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.operator import Declarations, Handler
@@ -65,7 +66,7 @@ class Cache:
         self.namespaces = (
             self._store(NAMESPACE, Narrowing(), fetches_bodies=True) if follows_namespaces else None
         )
-        self.bodies, self.departures = Bodies(), Departures()
+        self.bodies, self.departures, self.unlabelled = Bodies(), Departures(), Unlabelled()
         for kind, tracker in self.owned.items():
             tracker.store.facets.prepare(By.OWNER)
             reaches = [handler.reach[kind] for handler in handlers if kind in handler.reach]

@@ -8,9 +8,10 @@ costs a few lists, and not one for each child.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.scope import Scope
+from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind, key_of
 
 
@@ -22,7 +23,12 @@ class Departures:
         self._locks: dict[Kind, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def find(
-        self, api: Api, kind: Kind, namespace: str, uid: str, also: Callable[[], Iterable[str]]
+        self,
+        listed: Callable[[Scope], AsyncIterator[Json]],
+        kind: Kind,
+        namespace: str,
+        uid: str,
+        also: Callable[[], Iterable[str]],
     ) -> Key | None:
         """The key of the object with this uid, or None if it is gone. `also` gives more uids to settle."""
         scope = Scope(kind, namespace, metadata_only=True)
@@ -32,8 +38,7 @@ class Departures:
             asked = {uid, *also()}
             living = {
                 item["metadata"]["uid"]: key_of(item)
-                async for items, _ in api.pages(scope)
-                for item in items
+                async for item in listed(scope)
                 if item["metadata"]["uid"] in asked
             }
             self._gone[scope] = asked - living.keys()

@@ -18,9 +18,10 @@ import time
 from kopfstand.cache.allowance import Allowance
 from kopfstand.cache.partition import Partition, Sync
 from kopfstand.cache.store import Store
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
 from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError, Expired, Forbidden, NoSuchKind, TooMuch, Unavailable, is_outage
+from kopfstand.client.scope import Scope
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.kinds import Key, key_of

@@ -156,7 +156,10 @@ class Connections:
         connection, wanted = use.connection, use.wanted
         assert wanted and connection.identity in self._open, "the pass that opened this cluster has ended"
         if wanted not in connection.watches:
-            store, cluster = self._store_for(wanted), f"the cluster of the Secret {'/'.join(use.secret)}"
+            store, cluster = (
+                store_for(self._operator, wanted),
+                f"the cluster of the Secret {'/'.join(use.secret)}",
+            )
             partition = store.add_partition(wanted.namespace)
             informer = Informer(
                 connection.watch_api,
@@ -216,19 +219,21 @@ class Connections:
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 
-    def _store_for(self, wanted: Wanted) -> Store:
-        operator, kind = self._operator, wanted.kind
-        store = Store(
-            kind,
-            wanted.narrowing,
-            field_managers=operator.child_managers if wanted.is_owned else (),
-            fetches_bodies=not wanted.is_owned and is_bulky(operator, kind, wanted.narrowing),
-            indexes=[index for index in operator.indexes if kind_of(index.cls) == kind],
-            is_optional=True,
-            is_guessed=wanted.is_guessed,
-        )
-        store.facets.prepare(By.OWNER)
-        return store
+
+def store_for(operator: Declarations, wanted: Wanted) -> Store:
+    """The empty store that a watch fills."""
+    kind = wanted.kind
+    store = Store(
+        kind,
+        wanted.narrowing,
+        field_managers=operator.child_managers if wanted.is_owned else (),
+        fetches_bodies=not wanted.is_owned and is_bulky(operator, kind, wanted.narrowing),
+        indexes=[index for index in operator.indexes if kind_of(index.cls) == kind],
+        is_optional=True,
+        is_guessed=wanted.is_guessed,
+    )
+    store.facets.prepare(By.OWNER)
+    return store
 
 
 def _naming(cluster: str) -> Link:

@@ -97,8 +97,8 @@ class Store:
         # Whether this is a custom kind with the status subresource. It is asked only if someone reads the
         # store.
         self.has_status, self.is_read = False, False
-        # What passes have learnt about an object, for as long as it exists.
-        self.notes: dict[Key, Any] = {}
+        # For each child that admission keeps from being as it is stated, the outline that it has instead.
+        self.admitted: dict[Key, int] = {}
         self._field_managers = field_managers
         # The objects whose cached version came from an echo that the watch has not reached yet.
         self._ahead: set[Key] = set()
@@ -243,7 +243,7 @@ class Store:
             self.objects[key] = new
         else:
             del self.objects[key]
-            self.notes.pop(key, None)
+            self.admitted.pop(key, None)
         change = Change(key, old, new, self.facets.update(key, old, new), relisted)
         if old and new and old.found_current and change.is_status_only and self._is_owned_alike(old, new):
             new.found_current = old.found_current

@@ -7,13 +7,15 @@ from collections import defaultdict
 from kopfstand.cli.finalizers import holders_of_finalizers
 from kopfstand.cli.objects import chosen_client, named_object
 from kopfstand.cli.recorded import report_on_record
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
 from kopfstand.client.client import api_of
 from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import ApiError, NotFound
+from kopfstand.client.scope import Scope
+from kopfstand.decide.marks import Marks
 from kopfstand.leases.roster import parse_members
 from kopfstand.model.codec.builtin import is_custom
-from kopfstand.model.data import NO_DATA, data_in, mark_of
+from kopfstand.model.data import NO_DATA, data_in
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, EVENT, LEASE, SECRET, Key, Kind, key_of
 from kopfstand.model.names import (
@@ -42,7 +44,7 @@ async def diagnose(spelled: str, name: str, namespace: str | None) -> Json:
 
 class _Diagnosis:
     def __init__(self, api: Api) -> None:
-        self._api, self._now = api, datetime.datetime.now(datetime.UTC)
+        self._api = api
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._dependents: dict[str, list[tuple[Kind, Json]]] = defaultdict(list)
         self._unreadable: set[str] = set()
@@ -61,7 +63,7 @@ class _Diagnosis:
                 {**condition, "stale": condition.get("observedGeneration", generation) != generation}
                 for condition in conditions_in(obj.get("status"))
             ],
-            **report_on_record(obj, self._now),
+            **report_on_record(obj, self._api.now()),
             "finalizers": metadata.get("finalizers", []),
             "finalizerHolders": holders_of_finalizers(kind, obj),
             "events": await self._events(key, metadata["uid"]),
@@ -115,7 +117,7 @@ class _Diagnosis:
         key, uid = key_of(obj), obj["metadata"]["uid"]
         served = await self._api.discovery.find(kind.api_version, kind.name)
         has_status = is_custom(kind) and "status" in served.subresources
-        unready = unreadiness(obj, self._now, [(kind.api_version, kind.name)] * has_status)
+        unready = unreadiness(obj, self._api.now(), [(kind.api_version, kind.name)] * has_status)
         below = [
             (k, item) for k, item in self._dependents[uid] if item["metadata"]["uid"] not in above | {uid}
         ]
@@ -133,7 +135,7 @@ class _Diagnosis:
 
     def _data_in(self, kind: Kind, child: Json) -> str | None:
         """Why a child may hold data. A Secret without a mark gives no sign either way."""
-        return data_in(kind, child, mark_of(child) or NO_DATA)
+        return data_in(kind, child, Marks.of(child).data or NO_DATA)
 
     async def _child(self, kind: Kind, listed: Json, above: frozenset[str]) -> Json | None:
         try:
@@ -198,5 +200,5 @@ class _Diagnosis:
         """Whether the time of a Lease's spec, or of a member's entry, has yet to run out."""
         if not (renewed := times.get("renewTime")):
             return False
-        age = self._now - datetime.datetime.fromisoformat(renewed)
+        age = self._api.now() - datetime.datetime.fromisoformat(renewed)
         return bool(age.total_seconds() <= times.get("leaseDurationSeconds", 0))

@@ -3,10 +3,10 @@
 import json
 import shlex
 
+from kopfstand.decide.finalizers import release_command
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind, key_of
 from kopfstand.model.names import operator_of_finalizer
-from kopfstand.pass_state.finalizer import release_command
 
 # What Kubernetes waits for, under each of its own finalizers.
 _OF_KUBERNETES = {

@@ -10,10 +10,11 @@ from rich.progress import Progress
 
 from kopfstand.cli.objects import chosen_client, cluster_options
 from kopfstand.cli.ownership import restated
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
 from kopfstand.client.client import api_of
 from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import ApiError, Conflict, NoSuchKind, NotFound
+from kopfstand.client.scope import Scope
 from kopfstand.client.target import resolve
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json

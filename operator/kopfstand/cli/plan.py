@@ -7,22 +7,24 @@ import traceback
 import click
 import orjson
 
-from kopfstand.children.objects.site import cluster_called
 from kopfstand.cli.diff import diff_lines
 from kopfstand.cli.loading import load_source, module_option
 from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
 from kopfstand.client.client import api_of
 from kopfstand.client.target import key_in, resolve
+from kopfstand.decide.gate import Motive
+from kopfstand.decide.objects.parent import cluster_called
+from kopfstand.decide.problems import held_among
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.names import KOPF_PREFIX
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.gate import Motive
 from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime import plan as planning
 from kopfstand.status.outcome import State
 from kopfstand.status.record import body_without_record
+from kopfstand.telemetry.events import Event
 
 
 @click.command()
@@ -45,14 +47,14 @@ def plan(
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     plans = asyncio.run(_plan(operator, kind, name, namespace, all_namespaces))
     for each in plans:
-        _show(each)
-    if any(each.outcome and each.outcome.state is State.FAILED for each in plans):
+        _show(*each)
+    if any(result.outcome and result.outcome.state is State.FAILED for result, _, _ in plans):
         raise click.ClickException("the pass failed")
 
 
 async def _plan(
     operator: Declarations, spelled: str, name: str, namespace: str | None, everywhere: bool
-) -> list[PassResult]:
+) -> list[planning.Plan]:
     async with chosen_client() as client:
         api = api_of(client)
         served = await resolve(api, spelled)
@@ -65,19 +67,13 @@ async def _plan(
         )
 
 
-def _show(plan: PassResult) -> None:
+def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
     outcome = plan.outcome
     ending = ": ".join(filter(None, (outcome.reason, outcome.message))) if outcome else "no status to report"
     click.secho(f"{plan.handler.field_manager}: {ending}", bold=True)
     if outcome and outcome.raised:
         click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
-    sections = [
-        (
-            f"~ {plan.handler.kind.describe(plan.first.key)}",
-            _own(plan.first, plan.first),
-            _own(plan.refinalized or plan.first, plan.latest),
-        )
-    ]
+    sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
     for change in plan.children:
         kind, key, before, after = change[:4]
         removal = _removal(change.motive)
@@ -93,21 +89,21 @@ def _show(plan: PassResult) -> None:
         old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
         # An update that repairs a resource changes no field.
         sections.append((action.format(entry), None if old == new else old, new))
-    changed = bool(plan.step or plan.own_writes)
+    changed = bool(plan.step or own_writes)
     for title, old, new in sections:
         if lines := list(diff_lines(old, new)):
             changed = True
             click.secho(title, bold=True)
             click.echo("\n".join(f"    {line}" for line in lines[1:]))
-    for write in plan.own_writes:
+    for write in own_writes:
         click.secho(f"> {write} (through a client)", bold=True)
     if plan.step:
         workflow, _, step = plan.step.rpartition("/")
         click.secho(f"> Next step of {workflow}: {step} (not taken)", bold=True)
     deleted = {change.before.uid for change in plan.children if change.before and not change.after}
-    for decision in (each for each in plan.held if each.candidate.uid not in deleted):
+    for decision in (each for each in held_among(plan.problems) if each.candidate.uid not in deleted):
         click.secho(f"= {decision.candidate.name} (held, since {decision.reason})", bold=True)
-    for event in plan.events:
+    for event in events:
         click.echo(f"Event {event.reason}: {event.message}")
     if plan.run_again is not None:
         click.echo(f"Runs again in {plan.run_again:.0f} s.")
@@ -119,13 +115,13 @@ def _removal(motive: Motive | None) -> str:
     return "- {} (delete)" if motive in (Motive.ASKED, Motive.OWNER_DELETED) else "- {} (prune)"
 
 
-def _own(obj: Snapshot, reported: Snapshot) -> Json | None:
-    """The parts of an object that a pass writes, with the status of the `reported` version."""
+def _own(obj: Snapshot) -> Json | None:
+    """The parts of an object that a pass writes."""
     parts = {
         "annotations": [
             name for name in obj.parse()["metadata"].get("annotations", ()) if name.startswith(KOPF_PREFIX)
         ],
         "finalizers": list(obj.finalizers),
-        "status": orjson.loads(body_without_record(reported)).get("status"),
+        "status": orjson.loads(body_without_record(obj)).get("status"),
     }
     return {name: part for name, part in parts.items() if part} or None

@@ -6,14 +6,16 @@ import contextlib
 import click
 
 from kopfstand.cli.objects import as_stored, chosen_client, cluster_options, kind_and_name, namespace_option
-from kopfstand.client.api import Scope
+from kopfstand.client.api import Api
 from kopfstand.client.client import api_of
+from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import NotFound
+from kopfstand.client.scope import Scope
 from kopfstand.client.target import key_in, resolve
+from kopfstand.decide.finalizers import finalizer_patch
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import finalizer_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.finalizer import set_finalizer
 
 
 @click.command()
@@ -60,4 +62,15 @@ async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:
     async with chosen_client() as client:
         for obj in held:
             with contextlib.suppress(NotFound):
-                await set_finalizer(api_of(client), kind, obj, finalizer, False, "kopfstand-release")
+                await _remove(api_of(client), kind, obj, finalizer)
+
+
+async def _remove(api: Api, kind: Kind, obj: Snapshot, finalizer: str) -> None:
+    async def attempt(seen: Snapshot) -> None:
+        if patch := finalizer_patch(seen, finalizer, present=False):
+            await api.write("merge", kind, obj.key, patch, manager="kopfstand-release")
+
+    async def reread() -> Snapshot:
+        return Snapshot(await api.get_same(kind, obj.key, obj.uid))
+
+    await retry_on_conflict(attempt, obj, reread)

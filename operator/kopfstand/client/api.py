@@ -1,8 +1,9 @@
 """The API's verbs on plain JSON. The typed client, the reporter and the runtime are all built on these."""
 
 import contextlib
+import datetime
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import orjson
 
@@ -21,6 +22,7 @@ from kopfstand.client.errors import (
 )
 from kopfstand.client.redaction import redacted
 from kopfstand.client.retry import Retry
+from kopfstand.client.scope import Scope
 from kopfstand.client.transport import Transport
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, Key, Kind
@@ -35,25 +37,6 @@ _METHODS = {"create": "POST", "update": "PUT"}
 
 _PAGE_BYTES = 1 << 20
 _FIRST_PAGE, _SMALLEST_PAGE, _LARGEST_PAGE = 25, 10, 500
-
-
-class Scope(NamedTuple):
-    """Which objects a list or watch is about."""
-
-    kind: Kind
-    namespace: str = ""
-    labels: str = ""
-    fields: str = ""
-    metadata_only: bool = False
-
-    def params(self) -> dict[str, str | int]:
-        """The query parameters that select these objects."""
-        selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
-        return {name: text for name, text in selectors.items() if text}
-
-    def accept(self, form: str) -> str:
-        """The Accept header. `form` is the kind that stands for metadata alone."""
-        return f"{JSON};as={form};g=meta.k8s.io;v=v1" if self.metadata_only else JSON
 
 
 class Api:
@@ -85,6 +68,10 @@ class Api:
     def dry_run(self) -> bool:
         """Whether every write of this view is a dry run."""
         return dry_run in self._links
+
+    def now(self) -> datetime.datetime:
+        """The present on the server's clock. Any time that another replica may read comes from here."""
+        return self.transport.clock.now()
 
     async def get(self, kind: Kind, key: Key, subresource: str | None = None) -> Json:
         """One object, or one of its subresources."""

@@ -9,10 +9,11 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 import orjson
 
 from kopfstand.client import chain, deleting
-from kopfstand.client.api import PATCH_TYPES, Api, Scope
+from kopfstand.client.api import PATCH_TYPES, Api
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource
 from kopfstand.client.errors import NotFound
+from kopfstand.client.scope import Scope
 from kopfstand.client.target import KindName, Target, class_for, key_in, resolve, target_of, typed
 from kopfstand.client.watch import Watch
 from kopfstand.model.codec.convert import body_of, is_metadata_only, source_of

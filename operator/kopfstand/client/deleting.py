@@ -1,7 +1,7 @@
 """The request that deletes an object.
 
 It is no method of `Api`, so that import-linter can limit who sends it: a user's `Client`, the test kit, and
-the one module of the runtime that carries out the gate's decisions.
+the effects of a pass, which only the gate's decisions reach.
 """
 
 from kopfstand.client.api import Api

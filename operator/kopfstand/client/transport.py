@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -14,6 +15,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from kopfstand.client.chain import Request, Response
+from kopfstand.client.clock import ServerClock
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.deadlines import Deadlines
 from kopfstand.client.errors import TooMuch, Unavailable, error_for
@@ -65,6 +67,7 @@ class Transport:
     ) -> None:
         """An answer or an event of more than `largest_answer` bytes raises `TooMuch`."""
         self.credentials, self._largest = credentials, largest_answer
+        self.clock = ServerClock()
         self._timeout, self._deadlines, self._twins = timeout, Deadlines(timeout), Twins()
         # By Accept and Content-Type, for as long as the credentials' own headers stay the same.
         self._headers: dict[tuple[str, str | None], CIMultiDict[str]] = {}
@@ -148,6 +151,7 @@ class Transport:
         url = URL.build(
             scheme=scheme, authority=authority, path=prefix + request.path, query_string=query, encoded=True
         )
+        sent = time.monotonic()
         for _ in range(_MOST_REDIRECTS + 1):
             response = await session.request(
                 request.method,
@@ -163,6 +167,7 @@ class Transport:
             if not (target := _redirected(request, response)):
                 break
             url = target
+        self.clock.observe(response.headers.get("Date", ""), sent, time.monotonic())
         for warning in response.headers.getall("Warning", ()):
             _warn_once(warning)
         if response.status >= 300:

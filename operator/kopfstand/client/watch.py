@@ -7,7 +7,8 @@ from typing import Any, Generic, Literal, Self, TypeVar
 
 import orjson
 
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
+from kopfstand.client.scope import Scope
 from kopfstand.model.codec.convert import load
 
 T = TypeVar("T")

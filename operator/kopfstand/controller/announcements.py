@@ -46,7 +46,7 @@ class Announcer:
             elif result.statuses_sent and waiting < _CROWD:
                 self._log(obj).info("Reconciled.")
         elif outcome.state is State.OVERTAKEN:
-            if retry and retry.state is State.OVERTAKEN and retry.failures >= QUICK_RERUNS:
+            if retry and retry.state is State.OVERTAKEN and retry.streaks.get(retry.state, 0) >= QUICK_RERUNS:
                 self.warn(obj, outcome.reason, outcome.message)
         elif not outcome.state.is_failure:
             if is_news and result.statuses_sent:
@@ -68,7 +68,7 @@ class Announcer:
                 cause,
                 result.seconds * 1000,
                 result.outcome.reason if result.outcome else "with nothing to report",
-                ", ".join(f"{write.method} {write.path}" for write in result.writes) or "none",
+                ", ".join(result.writes) or "none",
                 f"in {upcoming.delay:.1f} s, for {upcoming.trigger.value}" if upcoming else "when woken",
             )
 

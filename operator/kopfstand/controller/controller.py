@@ -26,11 +26,12 @@ from kopfstand.controller.wakeups import Wakeups
 from kopfstand.controller.workers import Workers
 from kopfstand.declarations.operator import Handler
 from kopfstand.declarations.settings import Settings, uses_leases
+from kopfstand.effects.live import Live
 from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
 from kopfstand.pass_state.result import PassResult
+from kopfstand.pass_state.scene import Supervision
 from kopfstand.reconcile.reconciler import Reconciler
-from kopfstand.status.outcome import State
 from kopfstand.telemetry.blocking import PASS_PREFIX
 from kopfstand.telemetry.metrics import Metrics, PassMetrics
 from kopfstand.telemetry.traces import Tracing
@@ -219,15 +220,16 @@ class Controller:
         # Another object that has taken the name meanwhile is queued by itself, if it is ours.
         if not (obj := self._store.objects.get(key)) or obj.uid != uid:
             return
-        running = self._reconciler.run(
-            obj,
+        effects = Live(
+            self._reconciler.wiring, uid, self._share.fences(uid), lambda: self._share.may_work(uid)
+        )
+        supervision = Supervision(
             prompted=work.cause.prompted,
             track=self._wakeups.begin_pass(key),
             is_ending=lambda: self.workers.was_cancelled(key),
-            fences=self._share.fences(uid),
-            may_work=lambda: self._share.may_work(uid),
             step_aside=lambda: self.workers.step_aside(key),
         )
+        running = self._reconciler.run(obj, effects=effects, supervision=supervision)
         result = await (
             traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running
         )
@@ -248,18 +250,15 @@ class Controller:
             self._retries.forget(key)
             return None
         self._announcer.outcome(result, outcome, self._retries.state_of(key), len(self.queue))
-        failures = self._retries.note(
-            key,
-            outcome,
-            counts=outcome.state.is_failure or result.child_failed or outcome.state is State.OVERTAKEN,
-        )
+        child_failed = result.child_failed
+        failures = self._retries.note(key, outcome, child_failed)
         upcoming = next_run(
             outcome,
             failures,
             self._timing,
             random.random(),
             asked=result.run_again,
-            child_failed=result.child_failed,
+            child_failed=child_failed,
         )
         if upcoming:
             self.queue.add(key, Cause(upcoming.trigger), upcoming.delay)

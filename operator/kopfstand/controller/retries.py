@@ -13,6 +13,7 @@ from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError, is_outage
 from kopfstand.controller.cause import Cause, Trigger
 from kopfstand.controller.queue import Queue
+from kopfstand.controller.schedule import Streaks, streaks_after
 from kopfstand.model.kinds import Key
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import Outcome, State
@@ -25,7 +26,7 @@ class RetryState(NamedTuple):
     """What is kept of a pass that did not succeed. It is text, so that it holds on to nothing of the pass."""
 
     state: State
-    failures: int
+    streaks: Streaks
     reason: str
     message: str
     failed_on_request: bool
@@ -47,8 +48,8 @@ class Retries:
         """How an object's last pass ended, unless it succeeded."""
         return self._states.get(key)
 
-    def note(self, key: Key, outcome: Outcome, counts: bool) -> int:
-        """Record how a pass ended. Return how many have failed in a row, if this one `counts` as failed."""
+    def note(self, key: Key, outcome: Outcome, child_failed: bool) -> int:
+        """Record how a pass ended. Return how many have ended that way since one last went well."""
         before, was_cut_off = self._states.get(key), key in self._cut_off
         self.forget(key)
         error = outcome.error
@@ -59,16 +60,16 @@ class Retries:
             self._end_outage()
         if outcome.state is State.READY:
             return 0
-        failures = (before.failures if before else 0) + 1 if counts else 0
+        streaks = streaks_after(before.streaks if before else {}, outcome, child_failed)
         self._states[key] = RetryState(
-            outcome.state, failures, outcome.reason, cut(outcome.message), isinstance(error, ApiError)
+            outcome.state, streaks, outcome.reason, cut(outcome.message), isinstance(error, ApiError)
         )
-        return failures
+        return streaks.get(outcome.state, 0)
 
     def reset_backoff(self, key: Key) -> None:
         """Start an object's backoff over, because its spec has changed."""
         if state := self._states.get(key):
-            self._states[key] = state._replace(failures=0)
+            self._states[key] = state._replace(streaks={})
 
     def retry_failed_requests(self, namespace: str) -> None:
         """Wake the objects of a namespace, or of all, that failed on a request.

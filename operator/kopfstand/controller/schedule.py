@@ -1,5 +1,6 @@
 """When an object runs next, if nothing wakes it sooner. Pure: chance and time are arguments."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kopfstand.client.backoff import backoff
@@ -27,6 +28,20 @@ class NextRun(NamedTuple):
     trigger: Trigger
 
 
+# For each way in which a pass can fall short, how many have ended that way since one last went well.
+Streaks = Mapping[State, int]
+
+
+def streaks_after(before: Streaks, outcome: Outcome, child_failed: bool) -> Streaks:
+    """The streaks after another pass. Each way has its own, so no wait makes the retry of an error later."""
+    if not (outcome.state.is_failure or child_failed or outcome.state is State.OVERTAKEN):
+        return {}
+    # A pass that has named its own delay has not backed off.
+    return (
+        before if outcome.after is not None else {**before, outcome.state: before.get(outcome.state, 0) + 1}
+    )
+
+
 def next_run(
     outcome: Outcome,
     failures: int,
@@ -38,7 +53,7 @@ def next_run(
 ) -> NextRun | None:
     """When an object is due after a pass, or None if only a change can wake it.
 
-    `failures` counts the passes in a row that did not succeed, this one included. `luck`, from 0 to 1,
+    `failures` is the streak of passes that have ended as this one has. `luck`, from 0 to 1,
     spreads out objects that would otherwise all be due together. `asked` is the delay from
     `ctx.run_again`, and `child_failed` says that the handler went on past a child that was not applied.
     """

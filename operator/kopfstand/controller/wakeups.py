@@ -27,14 +27,14 @@ from kopfstand.controller.queue import Queue
 from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import Timing
 from kopfstand.controller.share import Share
+from kopfstand.decide.finalizers import release_command
+from kopfstand.decide.holds import is_held_unselected, stored_hold
+from kopfstand.decide.selection import Selection, judge, selection_differs
 from kopfstand.model.json import same
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.pass_state.filtering import is_surely_selected, selection_differs, was_unselected
-from kopfstand.pass_state.finalizer import release_command
-from kopfstand.pass_state.holds import is_held_unselected, stored_hold
 from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.status.conditions import is_verdict
@@ -75,7 +75,7 @@ class Wakeups:
         self._status_fights: dict[Key, fights.Fight] = {}
         self._child_fights: dict[Key, fights.Fight] = {}
         self._let_go_fights: dict[Key, fights.Fight] = {}
-        self.holds = Holds(reconciler.operator.name, announcer)
+        self.holds = Holds(announcer)
         self._subscriptions = contextlib.ExitStack()
 
     @property
@@ -266,7 +266,8 @@ class Wakeups:
         if (
             first.inputs == latest.inputs
             and not first.deleting
-            and was_unselected(self._handler, first, latest)
+            and judge(self._handler, latest)[0] is Selection.UNSELECTED
+            and judge(self._handler, first)[0] is Selection.SELECTED
         ):
             message = (
                 "The status that the handler has just written makes its own when= false, so the next pass "
@@ -313,7 +314,7 @@ class Wakeups:
         key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
         if not old or not new or same(self._our_part(old), self._our_part(new)):
             return
-        if self._may_be_anothers(old, new) and not is_surely_selected(self._handler, new):
+        if self._may_be_anothers(old, new) and judge(self._handler, new)[0] is not Selection.SELECTED:
             return
         fight = self._status_fights[key] = fights.next_round(
             self._status_fights.get(key), fights.STATUS_STAKES, self._now(), self._timing

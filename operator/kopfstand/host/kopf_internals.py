@@ -6,6 +6,8 @@ Nothing else in Kopfstand relies on kopf's internals. Each function here has a t
 
 import asyncio
 import importlib.metadata
+import inspect
+from typing import Any
 
 import kopf
 
@@ -29,22 +31,23 @@ def has_own_login(registry: kopf.OperatorRegistry) -> bool:
     )
 
 
-def require_known_kopf() -> None:
-    """Raise unless `stop_kopf` will work. Otherwise an operator that has failed could run on in silence."""
-    if not any(task.get_name() == _STOPPER for task in asyncio.all_tasks()):
+def stopper_of_this_kopf() -> asyncio.Task[object]:
+    """In a start-up hook, the task whose cancellation makes that kopf, and no other, shut down in order.
+
+    kopf stops, and runs its cleanup handlers, as soon as any of its root tasks ends. This is the one that
+    does nothing but wait for a signal. Without it, an operator that has failed could run on in silence.
+    """
+    # One loop may run several of kopf's operators, and only the task of the hooks knows which tasks are its
+    # own.
+    hooks: Any = asyncio.current_task()
+    root_tasks = inspect.getcoroutinelocals(hooks.get_coro()).get("root_tasks", ())
+    stopper: asyncio.Task[object] | None = next(
+        (each for each in root_tasks if each.get_name() == _STOPPER), None
+    )
+    if not stopper:
         raise kopf.PermanentError(
             f"Kopfstand could not stop kopf {importlib.metadata.version('kopf')} after a failure, as that "
             f"has no task called {_STOPPER!r}. Install a release of kopf within the bounds that Kopfstand "
             "declares."
         )
-
-
-def stop_kopf() -> None:
-    """Make the kopf operator on this loop shut down in order, with no signal to the process.
-
-    kopf stops, and runs its cleanup handlers, as soon as any of its root tasks ends. This ends the one
-    that does nothing but wait for a signal.
-    """
-    for task in asyncio.all_tasks():
-        if task.get_name() == _STOPPER:
-            task.cancel()
+    return stopper

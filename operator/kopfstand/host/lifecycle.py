@@ -27,12 +27,13 @@ from kopfstand.host.collector import spare_what_is_imported
 from kopfstand.host.command import own_process
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served
-from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, require_known_kopf, stop_kopf
+from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stopper_of_this_kopf
 from kopfstand.host.peering import configure_kopf, warn_if_unguarded
 from kopfstand.host.session import kopf_session
 from kopfstand.model.errors import UsageError
 from kopfstand.runtime.manager import Manager
 from kopfstand.runtime.supervisor import Failure
+from kopfstand.runtime.threads import provide_threads
 from kopfstand.status.reporter import StatusReporter
 
 log = logging.getLogger("kopfstand")
@@ -68,7 +69,6 @@ class Host:
         return self._run
 
     async def _start(self, settings: kopf.OperatorSettings, **_: Any) -> None:
-        require_known_kopf()
         self._run = Lifecycle(self._operator, settings, self._registry)
         await self._run.start()
 
@@ -88,7 +88,7 @@ class Lifecycle:
         self.loop = asyncio.get_running_loop()
         self._operator, self._theirs, self._plain_handlers = operator, theirs, has_plain_handlers(registry)
         self._own_login = has_own_login(registry)
-        self._command = own_process()
+        self._command, self._stopper = own_process(), stopper_of_this_kopf()
         self._manager: Manager | None = None
         self._reporters: dict[str, StatusReporter] = {}
         self._failure: str | None = None
@@ -141,6 +141,7 @@ class Lifecycle:
         )
         if self._command:
             spare_what_is_imported()
+            provide_threads(operator, ours)
         log.info(
             "%s serves %s at %s.",
             operator.name,
@@ -152,7 +153,7 @@ class Lifecycle:
         """Let passes run, and give kopf its connection once this replica leads."""
         first, self._begun = not self._begun, True
         if self._failure or not (manager := self._manager):
-            stop_kopf()
+            self._stopper.cancel()
             await asyncio.Event().wait()
             raise AssertionError("kopf cancels its login hook when it stops")
         if first and not self._alone:
@@ -193,4 +194,4 @@ class Lifecycle:
                 self._command.call_on_close(lambda: sys.exit(1))
             # During start-up this is left to the login hook, as kopf would skip its cleanup handlers.
             if self._begun:
-                stop_kopf()
+                self._stopper.cancel()

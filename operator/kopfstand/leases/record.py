@@ -5,7 +5,6 @@ on our own clock, so clocks need not agree.
 """
 
 import asyncio
-import datetime
 import math
 import random
 import socket
@@ -94,7 +93,7 @@ class SeenLease:
 
     def renewal(self, holder: str, duration: float) -> Json:
         """The spec that says that the Lease is `holder`'s from now on."""
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        now = self._replica.api.now().isoformat(timespec="microseconds").replace("+00:00", "Z")
         spec = self.spec | {
             "holderIdentity": holder,
             "leaseDurationSeconds": math.ceil(duration),

@@ -7,7 +7,7 @@ which is still there when a later pass leaves the child out. The mark is no part
 
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, Kind
-from kopfstand.model.names import DATA_ANNOTATION, OPERATOR_LABEL
+from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.shape import value_at
 
 # The values of the mark. They are a stored format.
@@ -24,12 +24,6 @@ _ALWAYS = frozenset(
     }
 )
 WAS_ADOPTED = "it was adopted"
-
-
-def mark_of(live: Json) -> str | None:
-    """An object's mark, or None if it was written without `protect_data`."""
-    mark: str | None = (live["metadata"].get("annotations") or {}).get(DATA_ANNOTATION)
-    return mark
 
 
 def data_in(kind: Kind, live: Json, mark: str | None) -> str | None:

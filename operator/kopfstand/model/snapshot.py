@@ -111,6 +111,10 @@ class Snapshot:
         """The entries of `managedFields` that were kept."""
         return [ManagedFields(*entry) for entry in orjson.loads(self.managers)]
 
+    def is_written_by(self, manager: str) -> bool:
+        """Whether a manager has one of the entries that were kept."""
+        return any(entry.manager == manager for entry in self.entries())
+
     def applied_by(self, manager: str, subresource: str = "") -> Json:
         """The field set that a manager has applied to the object, or to one of its subresources."""
         entries: list[tuple[str, str, str, Json]] = orjson.loads(self.managers)

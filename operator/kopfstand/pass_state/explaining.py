@@ -1,7 +1,10 @@
-"""From an error that has ended a pass to its outcome, with what `@app.explain` and the journal can add."""
+"""From an error to an outcome or a problem, with what `@app.explain` and the journal can add."""
 
+import contextlib
 import traceback
+from collections.abc import Callable, Hashable, Iterator
 
+from kopfstand.decide.problems import Problem, Trouble, problem_of
 from kopfstand.model.errors import UsageError, text_of
 from kopfstand.model.hiding import scrubbed
 from kopfstand.pass_state.scene import Scene
@@ -31,6 +34,33 @@ def explained(error: BaseException, scene: Scene) -> Outcome:
         if (safe := scrubbed(trace, journal.secrets)) != trace:
             outcome = outcome._replace(error=(stand_in := ErrorWithSecret(safe)), raised=stand_in)
     return outcome._replace(message=scrubbed(outcome.message, journal.secrets))
+
+
+def note_failure(
+    scene: Scene, error: BaseException, reason: str, what: str, subject: Hashable = None
+) -> None:
+    """Note `what` an error has caused, since the handler may catch it."""
+    why = explained(error, scene)
+    told = why._replace(reason=reason, message=f"{what}. {why.message or why.reason}")
+    scene.journal.problems.append(problem_of(told, subject))
+
+
+@contextlib.contextmanager
+def applying(scene: Scene, child: Hashable, name: Callable[[], str]) -> Iterator[None]:
+    """Goes around an attempt to apply a child. One that succeeds resolves what an earlier one has met."""
+    if problems := scene.journal.problems:
+        problems[:] = [each for each in problems if each.subject != child]
+    try:
+        yield
+    except BaseException as error:
+        note_failure(scene, error, "ChildNotApplied", f"{name()} could not be applied", child)
+        raise
+
+
+def note_unstatable(scene: Scene, error: UsageError) -> None:
+    """If the handler catches this error, it lacks a child, and we cannot tell which one it wants."""
+    gap = f"a child could not be stated: {error}"
+    scene.journal.problems.append(Problem(Trouble.FAILED, "ChildNotApplied", f"A{gap[1:]}", gap=gap))
 
 
 def _verdict_on(error: BaseException, scene: Scene) -> BaseException | None:

@@ -1,20 +1,32 @@
 """The object that a pass is about."""
 
+import datetime
+from typing import NamedTuple
+
 from kopfstand.cache.store import Store
-from kopfstand.client.api import Api
 from kopfstand.client.errors import NotFound
+from kopfstand.decide.gate import Decision
+from kopfstand.effects.protocol import Effects
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.outcome import NotReady
+
+
+class Memory(NamedTuple):
+    """What earlier passes in this term have learnt about an object, and what it does not show itself."""
+
+    # Whether it was deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that.
+    is_orphaning: bool = False
+    # The children that the last complete pass has held, or None if there has been no such pass.
+    held: tuple[Decision, ...] | None = None
+    # When we last removed the marks of the operator that we replace.
+    took_over: datetime.datetime | None = None
 
 
 class Owner:
     """One object's versions during a pass. They differ because the object can change meanwhile."""
 
-    def __init__(self, store: Store, obj: Snapshot, was_orphaning: bool = False) -> None:
-        self.kind, self.store = store.kind, store
-        # Whether it was deleted with `--cascade=orphan`. The garbage collector soon removes the sign of that,
-        # so the reconciler remembers having seen it.
-        self.is_orphaning = was_orphaning or is_orphaning(obj)
+    def __init__(self, store: Store, obj: Snapshot, effects: Effects) -> None:
+        self.kind, self._store, self._effects = store.kind, store, effects
         # The version that the handler is given, and on which its status reports.
         self.seen = obj
         # The newest version that this pass has written, or compared its status with.
@@ -28,18 +40,26 @@ class Owner:
 
         Raises `NotFound` if the object was deleted or replaced, or its labels gave it to another install.
         """
-        cached = self.store.objects.get(self.seen.key)
+        cached = self._store.objects.get(self.seen.key)
         if not cached or cached.uid != self.seen.uid:
             raise NotFound(f"{self} is gone", code=404)
         return cached if cached.version > self.latest.version else self.latest
 
-    async def require_living(self, ask: Api | None = None) -> Snapshot:
-        """The object as the cache has it now, or as the server does if there is one to `ask`.
+    async def reread(self) -> Snapshot:
+        """The object as the server has it now. Raises `NotFound` if it was deleted or replaced."""
+        return Snapshot(await self._effects.get(self.kind, self.seen.key, self.seen.uid))
+
+    async def require_living(self, ask_server: bool = False) -> Snapshot:
+        """The object as the cache has it now, or as the server does.
 
         Raises `NotReady` if it was deleted during this pass, which may have orphaned its children on purpose.
         """
         seen = self.seen
-        now = Snapshot(await ask.get(self.kind, seen.key)) if ask else self.store.objects.get(seen.key)
+        now = (
+            Snapshot(await self._effects.get(self.kind, seen.key))
+            if ask_server
+            else self._store.objects.get(seen.key)
+        )
         if not now or now.uid != seen.uid or (now.deleting and not seen.deleting):
             raise NotReady("Deleting", f"{self} is being deleted")
         return now

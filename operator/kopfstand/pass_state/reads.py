@@ -6,26 +6,25 @@ may be behind or in part, that is noted in the journal, and the pass will not pr
 """
 
 import builtins
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import orjson
 
-from kopfstand.cache.bodies import fetch
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.facets import By, Facet
 from kopfstand.cache.partition import Sync
 from kopfstand.cache.queries import Dependency, Interest, Query, StateQuery, Tracker
 from kopfstand.cache.store import Store
-from kopfstand.client.api import Api
 from kopfstand.client.target import class_for
+from kopfstand.decide.marks import Marks
 from kopfstand.declarations.checks import spelling_of
 from kopfstand.declarations.operator import Handler, Index
+from kopfstand.effects.protocol import Effects, fetch
 from kopfstand.model.codec.convert import kind_and_class, kind_of, load, load_metadata
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.kinds import Key, Kind
-from kopfstand.model.names import OWNER_ANNOTATION
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
@@ -35,7 +34,7 @@ T = TypeVar("T")
 
 
 class Reads:
-    """Reads on behalf of the object `reader`. `api` is None in a unit test, which has no server."""
+    """Reads on behalf of the object `reader`."""
 
     def __init__(
         self,
@@ -43,11 +42,11 @@ class Reads:
         reader: Key,
         journal: Journal,
         cache: Cache,
-        api: Api | None,
+        effects: Effects,
         track: Callable[[Dependency], None],
     ) -> None:
         self._handler, self._reader, self._journal = handler, reader, journal
-        self._cache, self._api, self._track = cache, api, track
+        self._cache, self._effects, self._track = cache, effects, track
         self._kinds, self._bodies = handler.here, cache.bodies
         self.dependencies: set[Dependency] = set()
         self._closed = False
@@ -70,9 +69,9 @@ class Reads:
             self._depend(tracker, StateQuery(key.namespace or None, Interest.PRESENCE))
         return found
 
-    def peek_at_child(self, kind: Kind, key: Key) -> Snapshot | None:
-        """What the cache has of a child just now, whether or not it has been listed."""
-        return self._owned(kind, key.namespace).store.objects.get(key)
+    def store_of(self, kind: Kind, namespace: str) -> Store:
+        """What the cache has of the operator's children just now, whether or not they have been listed."""
+        return self._owned(kind, namespace).store
 
     async def require_children(self, kind: Kind) -> None:
         """Raise `NotReady` unless a kind of child has been listed wherever the reader can have any."""
@@ -93,10 +92,6 @@ class Reads:
             return []
         self._depend(tracker, query := Query(None, indexed=Facet(By.OWNER, uid), status=False))
         return tracker.answer(query)
-
-    def notes_on_children(self, kind: Kind, namespace: str) -> dict[Key, Any]:
-        """What passes have learnt about each of the operator's children of a kind."""
-        return self._owned(kind, namespace).store.notes
 
     def placed_by(self, kind: Kind, namespace: str, owner: str) -> builtins.list[Snapshot]:
         """The cached children whose placement names this owner.
@@ -128,7 +123,7 @@ class Reads:
         problem = (
             f"the operator cannot tell whether the cluster has {store.kind.resource}, as it cannot list them"
         )
-        self._journal.unknowns.append(problem)
+        self._journal.note_gap(problem)
         raise NotReady("CacheNotSynced", problem)
 
     async def get(self, declared: type | str, name: str, namespace: str | None, status: bool) -> Any:
@@ -141,17 +136,15 @@ class Reads:
             )
         tracker = self._tracker_for(kind, where)
         found = await self._ask(tracker, Query(where, name, status=status))
-        if not found and kind not in self._kinds.reads and self._api and name:
+        if not found and kind not in self._kinds.reads and name:
             # A child that has lost our label is not in the cache, and a handler would take it for gone.
-            with self._noting_failure(kind):
-                fetched = await fetch(self._api, kind, Key(where, name))
-            found = self._if_child(declared, kind, fetched)
+            found = self._if_child(declared, kind, await self._fetch(kind, Key(where, name)))
         if not found:
             return None
         try:
             return _typed(cls, found[0], status, tracker.store)
         except InvalidObject as error:
-            self._journal.unknowns.append(problem := self._why_invalid(kind, error))
+            self._journal.note_gap(problem := self._why_invalid(kind, error))
             raise NotReady("InvalidReference", problem) from None
 
     async def list(
@@ -197,26 +190,25 @@ class Reads:
     def _leave_out(self, problem: str) -> None:
         """One object's bad data must not hold up the others, nor be taken for its absence."""
         self._journal.log.warning("Left out of a list: %s", problem)
-        self._journal.unknowns.append(problem)
+        self._journal.note_gap(problem)
 
-    @contextlib.contextmanager
-    def _noting_failure(self, kind: Kind) -> Iterator[None]:
-        """A handler may catch the failure of a request, and then leave out the children that depend on it."""
+    async def _fetch(self, kind: Kind, key: Key) -> Snapshot | None:
         try:
-            yield
+            found = await fetch(self._effects, kind, key)
         except BaseException:
-            self._journal.unknowns.append(f"a {kind.name} could not be read from the server")
+            # A handler may catch this, and then leave out the children that depend on the object.
+            self._journal.note_gap(f"a {kind.name} could not be read from the server")
             raise
+        return Snapshot(found) if found else None
 
     async def _ask(self, tracker: Tracker, query: Query) -> builtins.list[Snapshot]:
         await self._require_list(tracker, query.namespace)
         self._depend(tracker, query)
         found, store = tracker.answer(query), tracker.store
         self._note_status(store)
-        if not store.fetches_bodies or not self._api:
+        if not store.fetches_bodies:
             return found
-        with self._noting_failure(store.kind):
-            whole = await self._bodies.complete(self._api, store.kind, found)
+        whole = await self._bodies.complete(functools.partial(self._fetch, store.kind), store.kind, found)
         # A fetched version can be newer than the cached one, and may no longer match.
         return [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
 
@@ -244,7 +236,7 @@ class Reads:
                 raise NotReady("KindNotInstalled", f"{store.kind.name} is not available: {partition.problem}")
             where = f" in {partition.namespace}" if partition.namespace else ""
             problem = f"the operator cannot watch {store.kind.resource}{where}: {partition.problem}"
-            self._journal.unknowns.append(problem)
+            self._journal.note_gap(problem)
             # A namespace that is denied, or was deleted with our Role in it, must not stop all the others.
             if partition.sync is Sync.FAILED or not any(p.last_known.has_list for p in partitions):
                 raise NotReady("CacheNotSynced", problem)
@@ -269,7 +261,7 @@ class Reads:
 
     def _if_child(self, declared: type | str, kind: Kind, found: Snapshot | None) -> builtins.list[Snapshot]:
         """With `owns=` alone only our children are cached, so None would be a lie about any other object."""
-        if found and OWNER_ANNOTATION not in found.parse()["metadata"].get("annotations", {}):
+        if found and not Marks.of(found.parse()).owner:
             raise UsageError(
                 f"{kind.describe(found.key)} is not our child, so to read it {self._fix(declared)}"
             )

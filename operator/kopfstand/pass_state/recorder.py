@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 import orjson
 
-from kopfstand.client.api import Api
+from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict, Invalid, NoSuchSubresource
+from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
@@ -22,20 +23,17 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
 from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.status import RECHECK
-from kopfstand.status.applying import Destination
 from kopfstand.status.outcome import Outdated, Stalled
 from kopfstand.status.record import MAX_RECORD, VERSION, Record, UnreadableRecord, record_of, stored_record
-from kopfstand.status.reporter import report_record
 
-_ATTEMPTS = 30
 _BLANK = Record(version=VERSION, owner="")
 
 
 class Recorder:
-    """The record of one pass's object. Without an `api`, and in a dry run, changes last only for the pass."""
+    """The record of one pass's object."""
 
-    def __init__(self, owner: Owner, journal: Journal, api: Api | None, finalizer: str) -> None:
-        self._owner, self._journal, self._api = owner, journal, api
+    def __init__(self, owner: Owner, journal: Journal, effects: Effects, finalizer: str) -> None:
+        self._owner, self._journal, self._effects = owner, journal, effects
         handler, self._first = journal.handler, owner.seen
         # The record on another project's kind is that of its own operator, and a report has none.
         self._may_record = not handler.is_report and not is_foreign(handler.cls)
@@ -89,8 +87,8 @@ class Recorder:
         async with self._turn:
             before = self._blank() if self.current is _BLANK else self.current
             if (after := edit(before)) == before:
-                if before_acting and self._api and not self._api.dry_run:
-                    self._require_same(await self._reread(self._api), before_acting)
+                if before_acting:
+                    self._require_same(await self._owner.reread(), before_acting)
                 return
             wire = after.wire()
             if (size := len(orjson.dumps(wire))) > max(MAX_RECORD, len(orjson.dumps(self._stored))):
@@ -98,9 +96,8 @@ class Recorder:
                     f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
                     "in a ConfigMap or a volume, and divide many outside resources among several objects"
                 )
-            if self._api:
-                await self._write(self._api, wire, before_acting)
-            self._current, self.has_changed = after, True
+            await self._write(wire, before_acting)
+            self._stored, self._current, self.has_changed = wire, after, True
 
     def _blank(self) -> Record:
         created = self._first.parse()["metadata"].get("creationTimestamp")
@@ -119,32 +116,25 @@ class Recorder:
             if self.exists:
                 raise
 
-    async def _write(self, api: Api, wire: Json, before_acting: bool) -> None:
+    async def _write(self, wire: Json, before_acting: bool) -> None:
         owner = self._owner
-        to = Destination(api, owner.kind, Snapshot if api.dry_run else owner.store.snapshot_of)
-        onto = owner.newest()
-        for _ in range(_ATTEMPTS):
-            self._require_same(onto, before_acting and not api.dry_run)
-            try:
-                written = await report_record(to, onto, wire)
-            except Conflict:
-                onto = await self._reread(api)
-                continue
-            except (Invalid, NoSuchSubresource) as error:
-                is_missing = "field not declared in schema" in str(error)
-                raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
-            if not api.dry_run:
-                owner.latest = written
-                self._journal.echoes.add((written.uid, written.version))
-            if stored_record(written) != wire:
-                raise self._not_stored("the server has dropped or changed a part of it")
-            if not api.dry_run:
-                self._stored = wire
-            return
-        raise Outdated("RecordOvertaken", f"{owner} changes so often that its record cannot be written.")
 
-    async def _reread(self, api: Api) -> Snapshot:
-        return Snapshot(await api.get_same(self._owner.kind, self._first.key, self._first.uid))
+        async def attempt(onto: Snapshot) -> Snapshot:
+            self._require_same(onto, before_acting)
+            return await self._effects.record(onto, wire)
+
+        try:
+            owner.latest = await retry_on_conflict(attempt, owner.newest(), owner.reread)
+        except Conflict:
+            raise Outdated(
+                "RecordOvertaken", f"{owner} changes so often that its record cannot be written."
+            ) from None
+        except (Invalid, NoSuchSubresource) as error:
+            is_missing = "field not declared in schema" in str(error)
+            raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
+        self._journal.note_echo(owner.latest)
+        if stored_record(owner.latest) != wire:
+            raise self._not_stored("the server has dropped or changed a part of it")
 
     def _require_same(self, newest: Snapshot, with_spec: bool) -> None:
         if stored_record(newest) != self._stored:

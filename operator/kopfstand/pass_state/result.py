@@ -1,22 +1,17 @@
 """What a pass leaves behind. Scheduling, telemetry, `plan` and the test kit all read this, and only this."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kopfstand.cache.queries import Dependency
+from kopfstand.decide.gate import Motive
+from kopfstand.decide.holds import Hold
+from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.gate import Decision, Motive
 from kopfstand.status.outcome import Outcome
 from kopfstand.status.record import ExternalEntry
-from kopfstand.telemetry.events import Event
-
-
-class Write(NamedTuple):
-    """A write that the server took, through `ctx` or `ctx.client`."""
-
-    method: str
-    path: str
 
 
 class Rival(NamedTuple):
@@ -43,6 +38,12 @@ class ChildChange(NamedTuple):
     # For a child in another cluster: the name of the Secret that has its kubeconfig.
     cluster: str = ""
 
+    @property
+    def stored(self) -> Snapshot:
+        """The object that an apply has left."""
+        assert self.after
+        return self.after
+
 
 class ExternalChange(NamedTuple):
     """An outside resource that the pass set out to change, with its fields before and after."""
@@ -65,27 +66,27 @@ class PassResult(NamedTuple):
     outcome: Outcome | None
     # In how many seconds the handler asked to run again.
     run_again: float | None
-    # Whether the apply of some child failed, even if the handler went on.
-    child_failed: bool
-    seconds: float
-    writes: tuple[Write, ...]
+    problems: Sequence[Problem]
     children: tuple[ChildChange, ...]
-    events: tuple[Event, ...]
     reads: frozenset[Dependency]
     # The uid and version that each of the framework's own writes left. A version of None is a deletion.
     echoes: frozenset[tuple[str, int | None]]
     statuses_sent: int
     statuses_skipped: int
-    # The deletions that the gate keeps back until a person decides.
-    held: tuple[Decision, ...]
+    # What the object shows of the deletions that the gate keeps back until a person decides.
+    hold: Hold | None
     # Whether the object was no longer selected, and the pass began to let it go.
     let_go: bool
-    externals: tuple[ExternalChange, ...] = ()
+    externals: tuple[ExternalChange, ...]
     # The workflow and the step at which the pass ended, like "upgrade/migrate".
-    step: str | None = None
+    step: str | None
     # Whether it waits for an outside resource to show or to go, of which no watch will tell.
-    awaits_outside: bool = False
-    # The object as the write of its finalizers left it, which the later writes of a plan do not show.
-    refinalized: Snapshot | None = None
-    # In a plan: what the handler has written through `ctx.client`, like "POST ConfigMap default/note".
-    own_writes: tuple[str, ...] = ()
+    awaits_outside: bool
+    # What a live pass has cost. The writes are those that the server took, like "PATCH /apis/...".
+    seconds: float = 0
+    writes: Sequence[str] = ()
+
+    @property
+    def child_failed(self) -> bool:
+        """Whether only a retry can put some child right, even if the handler went on."""
+        return any(each.trouble is Trouble.FAILED for each in self.problems)

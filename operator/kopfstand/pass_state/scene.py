@@ -1,32 +1,67 @@
 """What all parts of one pass work with."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from kopfstand.client.api import Api
+from kopfstand.cache.cache import Cache
+from kopfstand.cache.queries import Dependency
+from kopfstand.decide.finalizers import release_command
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
-from kopfstand.pass_state.calls import Calls
+from kopfstand.declarations.settings import Settings
+from kopfstand.effects.protocol import Effects
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
-from kopfstand.pass_state.owner import Owner
+from kopfstand.pass_state.owner import Memory, Owner
+from kopfstand.pass_state.reads import Reads
 from kopfstand.pass_state.recorder import Recorder
+from kopfstand.pass_state.status import PassStatus
+from kopfstand.status.intent import Writer
 
 
-class Scene(NamedTuple):
-    """The object of a pass, its handler and its journal."""
+class Setup(NamedTuple):
+    """What all passes of one handler have in common. `values` are those of the open lifespans."""
 
     operator: Declarations
     handler: Handler
-    owner: Owner
-    journal: Journal
-    # The owner's cluster. It is None in a unit test, which has no server.
-    api: Api | None
-    protect_data: bool
-    recorder: Recorder
-    calls: Calls
-    # The open lifespans.
+    writer: Writer
+    cache: Cache
+    settings: Settings
     values: Values
 
+
+class Supervision(NamedTuple):
+    """How the controller follows one pass. The defaults are for a pass that has no controller."""
+
+    # Whether a change has woken the pass, and not a timer.
+    prompted: bool = False
+    # Hears of each read before it is answered.
+    track: Callable[[Dependency], None] = lambda _: None
+    # Whether the runtime is cancelling the pass.
+    is_ending: Callable[[], bool] = lambda: False
+    # Gives the pass's worker to the next object, while the pass waits for another cluster.
+    step_aside: Callable[[], None] = lambda: None
+
+
+class Scene:
+    """The object of one pass, its handler, its effects, and what it has noted so far."""
+
+    def __init__(
+        self, setup: Setup, effects: Effects, obj: Snapshot, memory: Memory, supervision: Supervision
+    ) -> None:
+        self.operator, self.handler, _, self.cache, self.settings, self.values = setup
+        self.effects, self.memory, self.supervision = effects, memory, supervision
+        self.owner = Owner(setup.cache.handled[self.handler.kind], obj, effects)
+        self.journal = Journal(self.handler, obj, effects)
+        self.reads = Reads(self.handler, obj.key, self.journal, setup.cache, effects, supervision.track)
+        self.recorder = Recorder(self.owner, self.journal, effects, self.operator.finalizer)
+        self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
+
     @property
-    def is_dry_run(self) -> bool:
-        """Whether this pass is a plan, which must change nothing."""
-        return bool(self.api and self.api.dry_run)
+    def holds_finalizer(self) -> bool:
+        """Whether the object has our finalizer. Without it, what the record lists is not ours to delete."""
+        return not self.handler.is_report and self.operator.finalizer in self.owner.latest.finalizers
+
+    def release_command(self) -> str:
+        """The shell command that frees this object without its cleanup."""
+        return release_command(self.operator.name, self.owner.kind, *self.owner.seen.key)

@@ -1,51 +1,33 @@
 """The status writes of one pass: progress on the way, and the outcome at the end."""
 
 import contextlib
-from typing import Protocol
 
-from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError, Invalid, NotFound
+from kopfstand.decide.holds import stored_hold
+from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.holds import stored_hold
 from kopfstand.pass_state.journal import Journal
 from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.progress import DeferredProgress
-from kopfstand.status.applying import Destination
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.intent import Intent, Writer, intent_for
 from kopfstand.status.outcome import Outcome, State, outcome_of_error
 from kopfstand.status.refusals import AtomicConditions, Overtaken
-from kopfstand.status.reporter import StatusReporter, report_intent
 
 # No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
 RECHECK = 60.0
 
 
-class ShowsProgress(Protocol):
-    """Where `ctx.progress` goes."""
-
-    async def progress(self, outcome: Outcome, always: bool) -> None:
-        """Show that work is under way."""
-
-
 class PassStatus:
-    """Hands outcomes to the reporter. `prompted` says that a change woke the pass, and not a timer."""
+    """Turns outcomes into statuses. `prompted` says that a change woke the pass, and not a timer."""
 
     def __init__(
-        self,
-        writer: Writer,
-        owner: Owner,
-        journal: Journal,
-        reporter: StatusReporter,
-        api: Api,
-        prompted: bool,
+        self, writer: Writer, owner: Owner, journal: Journal, effects: Effects, prompted: bool
     ) -> None:
         self._writer, self._owner, self._journal = writer, owner, journal
-        self._reporter, self._prompted = reporter, prompted
-        # A dry run answers with the old version, for which the store would hand back what it has.
-        self._destination = Destination(api, owner.kind, Snapshot if api.dry_run else owner.store.snapshot_of)
+        self._effects, self._prompted = effects, prompted
+        self.sent = self.skipped = 0
         self._deferred: DeferredProgress | None = None
 
     @property
@@ -127,10 +109,9 @@ class PassStatus:
         await self._send(intent if conditions else intent._replace(conditions=[], gives_verdict=False))
 
     async def _send(self, intent: Intent) -> None:
-        owner, journal = self._owner, self._journal
-        owner.latest, sent = await report_intent(self._reporter, self._destination, owner.newest(), intent)
-        if sent:
-            journal.statuses_sent += 1
-            journal.echoes.add((owner.latest.uid, owner.latest.version))
+        self._owner.latest, was_sent = await self._effects.report(self._owner.newest(), intent)
+        if was_sent:
+            self.sent += 1
+            self._journal.note_echo(self._owner.latest)
         else:
-            journal.statuses_skipped += 1
+            self.skipped += 1

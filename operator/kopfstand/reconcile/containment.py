@@ -6,8 +6,9 @@ who awaits that task. A pass can catch them in its own task, but not in one that
 """
 
 import asyncio
+import contextlib
 import contextvars
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
 # The name of the pass to which the running code belongs.
@@ -20,13 +21,13 @@ class HandlerExit(Exception):
 
 class _TaskFactory:
     def __init__(self, earlier: Any) -> None:
-        self._earlier = earlier
+        self.earlier, self.users = earlier, 0
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> Any:
         name = current_pass.get()
         coroutine = _contained(work) if name else work
-        if self._earlier:
-            task = self._earlier(loop, coroutine, **options)
+        if self.earlier:
+            task = self.earlier(loop, coroutine, **options)
         else:
             task = asyncio.Task(coroutine, loop=loop, **options)
         if name:
@@ -45,8 +46,17 @@ async def _contained(work: Coroutine[Any, Any, Any]) -> Any:
         raise HandlerExit(f"a task of the handler raised {type(error).__name__}") from error
 
 
-def contain_exits() -> None:
-    """Install the task factory on the running loop, around any that is there."""
+@contextlib.contextmanager
+def containing_exits() -> Iterator[None]:
+    """Have our task factory on the running loop, around any that is there, while an operator runs."""
     loop = asyncio.get_running_loop()
-    if not isinstance(earlier := loop.get_task_factory(), _TaskFactory):
-        loop.set_task_factory(_TaskFactory(earlier))
+    present = loop.get_task_factory()
+    factory = present if isinstance(present, _TaskFactory) else _TaskFactory(present)
+    loop.set_task_factory(factory)
+    factory.users += 1
+    try:
+        yield
+    finally:
+        factory.users -= 1
+        if not factory.users and loop.get_task_factory() is factory:
+            loop.set_task_factory(factory.earlier)

@@ -8,12 +8,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from kopfstand.children.children import Children
-from kopfstand.children.objects.intent import Options, Update
 from kopfstand.children.remote.cluster import RemoteCluster
-from kopfstand.client.api import Api
-from kopfstand.client.client import Client, client_on
+from kopfstand.client.client import Client
+from kopfstand.decide.objects.intent import Options, Update
 from kopfstand.declarations.external import External
-from kopfstand.declarations.lifespans import Lifespan, Values, value_of
+from kopfstand.declarations.lifespans import Lifespan, value_of
 from kopfstand.declarations.operator import Index
 from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
@@ -22,12 +21,11 @@ from kopfstand.model.resource import is_foreign
 from kopfstand.model.selector import Labels
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
-from kopfstand.pass_state.journal import Journal
-from kopfstand.pass_state.reads import Reads
-from kopfstand.pass_state.status import ShowsProgress
+from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
 from kopfstand.status.readiness import unreadiness
+from kopfstand.telemetry.events import Event
 from kopfstand.workflows.run import Run
 from kopfstand.workflows.workflows import Workflows
 
@@ -37,19 +35,9 @@ T = TypeVar("T")
 class Context:
     """What a handler is given beside its object. The framework makes one for each pass."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        reads: Reads,
-        children: Children,
-        status: ShowsProgress,
-        api: Api | None,
-        values: Values,
-        workflows: Workflows,
-    ) -> None:
-        self._workflows = workflows
-        self._journal, self._reads, self._children = journal, reads, children
-        self._status, self._api, self._values = status, api, values
+    def __init__(self, scene: Scene, children: Children, workflows: Workflows) -> None:
+        self._scene, self._children, self._workflows = scene, children, workflows
+        self._journal, self._reads = scene.journal, scene.reads
 
     @property
     def client(self) -> Client:
@@ -60,9 +48,7 @@ class Context:
         Example:
             license = await ctx.client.get(V1Secret, "token", greeting.metadata.namespace)
         """
-        if not self._api:
-            raise UsageError("ctx.client needs a server: test this handler with the `sandbox` fixture")
-        return client_on(self._api.through(self._journal.record_own_write))
+        return self._scene.effects.client()
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
@@ -81,7 +67,7 @@ class Context:
             if not ctx.dry_run:
                 ctx.log.info("Sending the greeting by mail.")
         """
-        return bool(self._api and self._api.dry_run)
+        return self._scene.effects.dry_run
 
     @overload
     async def apply(
@@ -244,9 +230,7 @@ class Context:
             self.not_ready("DependencyMissing", "An object that is required does not exist.")
             return False
         body = to_dict(obj)
-        if not (
-            unready := unreadiness(body, datetime.datetime.now(datetime.UTC), self._journal.kinds_with_status)
-        ):
+        if not (unready := unreadiness(body, self._scene.effects.now(), self._journal.kinds_with_status)):
             return True
         kind, metadata = body.get("kind", "Object"), body.get("metadata", {})
         subject = f"{kind} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"
@@ -276,7 +260,8 @@ class Context:
                 )
             self._journal.run_after(seconds(after))
         elif isinstance(at, datetime.datetime) and at.tzinfo:
-            self._journal.run_at(at.timestamp())
+            # The handler will compare this time with its own clock, so that is the one that counts here.
+            self._journal.run_in((at - datetime.datetime.now(datetime.UTC)).total_seconds())
         else:
             raise UsageError(f"at={at!r} must be a datetime with a time zone, like datetime.now(UTC) + delay")
 
@@ -372,7 +357,7 @@ class Context:
         Example:
             http = ctx.use(session)
         """
-        return value_of(lifespan, self._values)
+        return value_of(lifespan, self._scene.values)
 
     def set_condition(
         self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""
@@ -412,7 +397,7 @@ class Context:
         outcome = Outcome(
             State.WAITING, checked_reason(reason), message, stated(status), shape=shape_of(type(status))
         )
-        await self._status.progress(outcome, always)
+        await self._scene.status.progress(outcome, always)
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Post a Kubernetes Event about the object. It is sent in the background, so this never waits.
@@ -424,4 +409,7 @@ class Context:
         Example:
             ctx.event("Greeted", f"Said hello to {greeting.spec.who}.")
         """
-        self._journal.event(checked_reason(reason), message, warning)
+        owner = self._scene.owner
+        self._scene.effects.post(
+            Event.about(owner.kind, owner.seen, checked_reason(reason), message, warning)
+        )

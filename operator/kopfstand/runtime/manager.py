@@ -24,14 +24,14 @@ from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
+from kopfstand.effects.calls import CallOptions
 from kopfstand.leases.election import Election
 from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
 from kopfstand.leases.shards import Shards
 from kopfstand.leases.tenure import Tenure
 from kopfstand.model.errors import UsageError
-from kopfstand.pass_state.calls import CallOptions, provide_threads
 from kopfstand.pass_state.result import PassResult
-from kopfstand.reconcile.containment import contain_exits
+from kopfstand.reconcile.containment import containing_exits
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.runtime.background import BackgroundTask
 from kopfstand.runtime.census import Census
@@ -124,8 +124,7 @@ class Manager:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
         self._operator.versions()  # A missing converter fails here, and not at a request.
-        contain_exits()
-        provide_threads(sum(handler.workers or settings.workers for handler in self._operator.handlers))
+        self._servers.enter_context(containing_exits())
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
         self._operator.wake_listeners.append(self.inbox.post)
         self._servers.callback(self._operator.wake_listeners.remove, self.inbox.post)

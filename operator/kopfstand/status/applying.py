@@ -78,7 +78,7 @@ class Attempt:
         memory, stored = self._memory, self._stored
         if intent.shape.shared or memory.shared:
             intent = self._with_our_lists(intent)
-        status = compose(intent, stored, timestamp())
+        status = compose(intent, stored, timestamp(self._to.api.now()))
         await memory.gaps.look_up(self._to.api, status, intent, stored.status)
         status = memory.gaps.trim(status, intent)
         strays = stray_verdicts(status, stored, self._field_manager) if intent.gives_verdict else []

@@ -1,8 +1,7 @@
 """Conditions: their limits, their timestamps and their order."""
 
-import functools
+import datetime
 import re
-import time
 from collections.abc import Iterable
 
 from kopfstand.model.errors import UsageError
@@ -69,14 +68,9 @@ def checked_condition(condition: Json, any_reason: bool = False) -> Json:
     return {**condition, "status": status, "message": cut(str(condition.get("message", "")))}
 
 
-def timestamp() -> str:
-    """The present time, as Kubernetes writes it."""
-    return _spelled(int(time.time()))
-
-
-@functools.lru_cache(maxsize=1)
-def _spelled(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+def timestamp(moment: datetime.datetime) -> str:
+    """A time in UTC, as Kubernetes writes it."""
+    return f"{moment.isoformat()[:19]}Z"
 
 
 def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[Json]:

@@ -230,11 +230,6 @@ class Record(_Part):
         return lists | self.model_dump(mode="json", exclude_defaults=True)
 
 
-def now() -> datetime.datetime:
-    """The present, as the record counts time. It is the wall clock, since another process goes on from it."""
-    return datetime.datetime.now(datetime.UTC)
-
-
 def stored_record(obj: Snapshot) -> Any:
     """An object's record as it is stored, or None if it has none."""
     status = obj.parse().get("status") if _MEMBER in obj.body else None

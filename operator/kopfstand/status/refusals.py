@@ -14,6 +14,8 @@ class AtomicConditions(Invalid):
 class Overtaken(Conflict):
     """An atomic list has changed since the author read it, so only the author can say what it should be."""
 
+    permanent = True
+
 
 def atomic_advice(kind: Kind) -> str:
     """What to do about a CRD whose conditions are an atomic list."""

@@ -8,11 +8,9 @@ A script calls `report` with an object and a status. A pass has already turned i
 `Intent`, and holds a cached snapshot, so it enters one step later, through `report_intent`.
 """
 
-import asyncio
 import contextlib
 import logging
 import math
-import random
 import time
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -20,6 +18,7 @@ from typing import Any, TypeVar
 import orjson
 
 from kopfstand.client.client import Client, api_of
+from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict, Invalid, NotFound
 from kopfstand.client.target import target_of
 from kopfstand.model.codec.convert import load, source_of
@@ -36,7 +35,6 @@ from kopfstand.status.intent import Intent, Stored, intent_of
 from kopfstand.status.migration import has_legacy_status, migrated
 from kopfstand.status.recent import RecentWrites
 from kopfstand.status.refusals import (
-    Overtaken,
     with_advice,
 )
 
@@ -44,9 +42,10 @@ log = logging.getLogger("kopfstand.status")
 
 T = TypeVar("T")
 
-_ATTEMPTS = 30
 # A status that has met nothing but conflicts for this many seconds gets a warning.
 _PATIENCE = 5.0
+# The server names one field that the schema lacks in each refusal.
+_MOST_GAPS = 30
 
 
 def checked_legacy(migrate_from: Collection[str]) -> tuple[str, ...]:
@@ -125,26 +124,33 @@ class StatusReporter:
             memory.normalised.pop(uid, None)
 
     async def _write(self, to: Destination, snapshot: Snapshot, intent: Intent) -> Reported:
-        memory, attempts, warn_at = self._memory_of(to.kind), 0, time.monotonic() + _PATIENCE
-        while True:
-            attempts += 1
-            try:
-                if self._must_migrate(snapshot):
-                    snapshot = await self._migrate(to, snapshot)
-                return await Attempt(to, snapshot, self._manager, self._force, memory).run(intent)
-            except Overtaken:
+        memory, conflicts, warn_at = self._memory_of(to.kind), 0, time.monotonic() + _PATIENCE
+
+        async def attempt(onto: Snapshot) -> Reported:
+            if self._must_migrate(onto):
+                onto = await self._migrate(to, onto)
+            for _ in range(_MOST_GAPS):
+                try:
+                    return await Attempt(to, onto, self._manager, self._force, memory).run(intent)
+                except Invalid as error:
+                    if not memory.gaps.learn(refusal := error, intent):
+                        break
+            raise with_advice(refusal, onto)
+
+        async def reread() -> Snapshot:
+            nonlocal snapshot, conflicts, warn_at
+            if (conflicts := conflicts + 1) >= 3 and time.monotonic() > warn_at:
+                warn_at = math.inf
+                log.warning("Still trying: %s.", _starved(to.kind, snapshot, self._manager, conflicts))
+            snapshot = Snapshot(await to.api.get_same(to.kind, snapshot.key, snapshot.uid))
+            return snapshot
+
+        try:
+            return await retry_on_conflict(attempt, snapshot, reread)
+        except Conflict as conflict:
+            if conflict.permanent:
                 raise
-            except Conflict:
-                if attempts >= _ATTEMPTS:
-                    raise Conflict(_starved(to.kind, snapshot, self._manager, attempts), code=409) from None
-                if attempts >= 3 and time.monotonic() > warn_at:
-                    warn_at = math.inf
-                    log.warning("Still trying: %s.", _starved(to.kind, snapshot, self._manager, attempts))
-                await asyncio.sleep(random.uniform(0, 0.005 * (attempts - 1)))
-                snapshot = Snapshot(await to.api.get_same(to.kind, snapshot.key, snapshot.uid))
-            except Invalid as error:
-                if attempts >= _ATTEMPTS or not memory.gaps.learn(error, intent):
-                    raise with_advice(error, snapshot) from None
+            raise Conflict(_starved(to.kind, snapshot, self._manager, conflicts + 1), code=409) from None
 
     def _must_migrate(self, snapshot: Snapshot) -> bool:
         return (

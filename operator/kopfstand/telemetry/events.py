@@ -1,8 +1,8 @@
 """Kubernetes Events, sent in the background so that a slow server never holds up a pass.
 
-An Event that repeats is counted on the one that was already sent. Each object has an allowance for
-each type of Event, as in client-go, and the sender as a whole keeps to a rate. Events that cannot be sent are
-dropped.
+An Event that repeats is counted on the one that was already sent. Each object has an allowance for each
+reason, so no repeats can crowd out a new cause, and the sender as a whole keeps to a rate. A deletion needs
+no allowance, and never loses its place in the queue. Events that the server does not take are dropped.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ log = logging.getLogger("kopfstand.events")
 K = TypeVar("K")
 V = TypeVar("V")
 
-# For each object and type, as in client-go: a burst, then one every five minutes.
+# For each object and reason: a burst, then one every five minutes.
 _BURST, _REFILL = 25, 300.0
 _PER_SECOND = 50
 _REMEMBERED = 4096
@@ -40,12 +40,15 @@ class Event(NamedTuple):
     type: str
     reason: str
     message: str
+    is_deletion: bool = False
 
     @classmethod
-    def about(cls, kind: Kind, obj: Snapshot, reason: str, message: str, warning: bool) -> "Event":
+    def about(
+        cls, kind: Kind, obj: Snapshot, reason: str, message: str, warning: bool, is_deletion: bool = False
+    ) -> "Event":
         """An Event about `obj`, cut to the lengths that the server takes."""
         type = "Warning" if warning else "Normal"
-        return cls(kind, obj.key, obj.uid, type, reason[:128], cut(message, 1024))
+        return cls(kind, obj.key, obj.uid, type, reason[:128], cut(message, 1024), is_deletion)
 
 
 def _remember(memory: OrderedDict[K, V], key: K, value: V) -> None:
@@ -62,6 +65,7 @@ class Events:
         self._api, self._component, self._enabled = api, component, enabled
         # Each Event that waits to be sent, with how often it has happened since it was last sent.
         self._pending: OrderedDict[Event, int] = OrderedDict()
+        self._deletions: OrderedDict[Event, int] = OrderedDict()
         self._sent: OrderedDict[Event, tuple[Key, int]] = OrderedDict()
         self._allowances: OrderedDict[tuple[str, str], tuple[float, float]] = OrderedDict()
         self._work = asyncio.Event()
@@ -70,19 +74,22 @@ class Events:
 
     def record(self, event: Event) -> None:
         """Queue an Event, unless its object has used up its allowance."""
-        if event in self._pending:
-            self._pending[event] += 1
-        elif self._enabled and self._allow((event.uid, event.type)):
-            _remember(self._pending, event, 1)
+        queue = self._deletions if event.is_deletion else self._pending
+        if event in queue:
+            queue[event] += 1
+        elif self._enabled and (event.is_deletion or self._allow((event.uid, event.reason))):
+            queue[event] = 1
+            if len(self._pending) > _REMEMBERED:
+                self._pending.popitem(last=False)
             self._idle.clear()
             self._work.set()
 
     async def run(self) -> None:
         """Send Events as they are recorded, until cancelled."""
         while True:
-            while self._pending:
+            while queue := self._deletions or self._pending:
                 try:
-                    await self._send(*self._pending.popitem(last=False))
+                    await self._send(*queue.popitem(last=False))
                     self._failing = False
                 except ApiError as error:
                     log.log(
@@ -109,7 +116,7 @@ class Events:
 
     async def _send(self, event: Event, times: int) -> None:
         key, count = self._sent.get(event, (None, 0))
-        news = {"count": count + times, "lastTimestamp": timestamp()}
+        news = {"count": count + times, "lastTimestamp": timestamp(self._api.now())}
         if key:
             try:
                 await self._api.write("merge", EVENT, key, news, manager=self._component)
@@ -129,7 +136,7 @@ class Events:
             "type": event.type,
             "reason": event.reason,
             "message": event.message,
-            "firstTimestamp": timestamp(),
+            "firstTimestamp": timestamp(self._api.now()),
             "source": {"component": self._component},
             "reportingComponent": self._component,
         }

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from kopfstand.cache.queries import Query
-from kopfstand.children.objects.intent import is_kept
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import Target
-from kopfstand.model.data import ADOPTED, mark_of
+from kopfstand.decide.marks import Marks
+from kopfstand.model.data import ADOPTED
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
 from kopfstand.model.snapshot import conditions_in
@@ -100,7 +100,7 @@ class Convergence:
         ours = [
             r for r in results if self._is_about_target(r) or r.first.key.namespace == self._sandbox.namespace
         ]
-        if writes := [f"{write.method} {write.path}" for result in ours for write in result.writes]:
+        if writes := [write for result in ours for write in result.writes]:
             raise AssertionError(f"{what} wrote: {writes}")
         return list({(result.handler, result.first.key): result for result in ours}.values())
 
@@ -137,6 +137,6 @@ def _is_disposable(change: ChildChange, result: PassResult) -> bool:
         tracker.store.kind == SECRET and isinstance(query, Query) and query.name in (None, change.key.name)
         for tracker, query in result.reads
     )
-    live = change.after.parse()
+    marks = Marks.of(change.after.parse())
     lingers = change.kind.name == "Namespace" or change.after.finalizers
-    return not (change.created_once or reads_secret or lingers or is_kept(live) or mark_of(live) == ADOPTED)
+    return not (change.created_once or reads_secret or lingers or marks.is_kept or marks.data == ADOPTED)

@@ -1,45 +1,44 @@
 """Calling a handler with no server. Nothing here imitates one: objects come back as they were given."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import orjson
+
+from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
-from kopfstand.children.objects.site import Site
-from kopfstand.children.outside.fields import as_recorded
+from kopfstand.decide.external_fields import as_recorded, entry_for
+from kopfstand.decide.objects.intent import Options
+from kopfstand.decide.objects.parent import Parent
+from kopfstand.decide.runs import TTL
+from kopfstand.decide.selection import Selection, judge
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Function, Handler
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.model.codec.convert import kind_and_class, load, to_dict
 from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key, key_of
+from kopfstand.model.names import TTL_ANNOTATION, UNRECORDED_ANNOTATION
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import Condition
-from kopfstand.pass_state.calls import CallOptions, Calls
-from kopfstand.pass_state.filtering import is_selected
-from kopfstand.pass_state.journal import Journal
-from kopfstand.pass_state.owner import Owner
-from kopfstand.pass_state.reads import Reads
-from kopfstand.pass_state.recorder import Recorder
-from kopfstand.pass_state.scene import Scene
+from kopfstand.pass_state.journal import Applied
+from kopfstand.pass_state.owner import Memory
+from kopfstand.pass_state.result import PassResult
+from kopfstand.pass_state.scene import Scene, Setup, Supervision
 from kopfstand.reconcile.passes import Pass
 from kopfstand.status.outcome import (
     NotReady,
     Stalled,
     State,
 )
-from kopfstand.status.record import WorkflowEntry
-from kopfstand.testing.given import (
-    GivenClusters,
-    GivenHome,
-    GivenOutside,
-    NotedStatus,
-    Presumptions,
-    as_text,
-    cache_of,
-    completed,
-)
+from kopfstand.status.record import WorkflowEntry, record_of
+from kopfstand.testing.given import Assumptions, Given, as_text
+from kopfstand.testing.given_objects import as_owner, completed, recorded_cluster
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,57 +114,73 @@ async def call(
     operator = declarations_of(app)
     operator.versions()  # A missing converter fails wherever the declarations are first used.
     declared, function = _declared(operator, handler)
-    snapshot = Snapshot(completed(to_dict(obj), declared.kind.namespaced, "default"))
-    given = [*given]
-    objects = [to_dict(each) for each in given if not isinstance(each, External)]
-    cache = cache_of(operator, [snapshot.parse(), *objects], snapshot.key.namespace or "default")
-    absent = {kind_and_class(kind)[0] for kind in without}
+    given, kinds = (
+        [*given],
+        [declared.kind, *declared.owns, *declared.reads, *declared.remote.owns, *declared.remote.reads],
+    )
+    body = to_dict(obj)
+    body = completed(body | {"metadata": {"uid": "uid"} | body.get("metadata", {})}, kinds, "default")
+    namespace = key_of(body).namespace or "default"
+
+    def listed(objects: Iterable[Any]) -> list[Json]:
+        return [
+            completed(to_dict(each), kinds, namespace) for each in objects if not isinstance(each, External)
+        ]
+
+    externals = [each for each in given if isinstance(each, External)]
+    assumed = Assumptions(
+        externals,
+        found or {},
+        results or {},
+        {name: listed(objects) for name, objects in (clusters or {}).items()},
+    )
+    record = record_of(Snapshot(body)).but(
+        externals=tuple(entry_for(each, declared, Options()) for each in externals),
+        clusters=tuple(
+            recorded_cluster(Key(namespace, name), objects, declared)
+            for name, objects in assumed.clusters.items()
+        ),
+    )
+    for name, value in (reached or {}).items():
+        record = record.with_workflow(WorkflowEntry(name=name, reached=as_text(value)))
+    owner, cache = Snapshot(body := as_owner(body, operator, declared, record)), Cache(operator)
+    effects = Given(Parent(operator, declared, owner), [*listed(given), body], assumed, step)
     for store in cache:
-        if store.kind in absent:
+        effects.fill(store, is_owned=any(store is tracker.store for tracker in cache.owned.values()))
+    setup = Setup(operator, declared, operator.writer_of(declared), cache, operator.settings, using or {})
+    scene = Scene(setup, effects, owner, Memory(), Supervision())
+    for store in scene.cache:
+        if store.kind in {kind_and_class(kind)[0] for kind in without}:
             store.partitions[""].problem = "the test says that the cluster lacks it"
             store.set_sync(store.partitions[""], Sync.ABSENT)
-    if function is declared.function and not is_selected(declared, snapshot):
-        return Result("skipped", "", "", None, None, {}, [], [])
-    journal = Journal(declared, snapshot, lambda _: None)
-    reads = Reads(declared, snapshot.key, journal, cache, None, lambda _: None)
-    owner = Owner(cache.handled[declared.kind], snapshot)
-    recorder, values = Recorder(owner, journal, None, operator.finalizer), using or {}
-    calls, protect_data = Calls(CallOptions(), lambda: True), bool(operator.settings.protect_data)
-    scene = Scene(operator, declared, owner, journal, None, protect_data, recorder, calls, values)
-    stated: list[tuple[str, Any]] = []
-    status, presumptions = NotedStatus(scene), Presumptions(step, results or {})
-    outside = GivenOutside(scene, found or {}, stated)
-    await outside.record([each for each in given if isinstance(each, External)])
-    current = Pass(
-        scene,
-        home=GivenHome(scene, Site(None, reads, declared.here), cache, stated),
-        outside=outside,
-        remote=GivenClusters(scene, clusters or {}, stated),
-        status=status,
-        timeout=None,
-        presume=presumptions,
-    )
-    if entries := tuple(
-        WorkflowEntry(name=name, reached=as_text(value)) for name, value in (reached or {}).items()
-    ):
-        await recorder.change(lambda record: record.but(workflows=entries))
-    outcome = await current.run_one(observed := _Observed(function, journal), function is declared.cleanup)
+    if function is declared.function:
+        selection, error = judge(declared, scene.owner.seen)
+        if error:
+            raise error
+        if selection is Selection.UNSELECTED:
+            return Result("skipped", "", "", None, None, {}, [], [])
+    current, observed = Pass(scene), _Observed(function, effects)
+    ending = await current.invocation.call(observed, current.invocation.load(), function is declared.cleanup)
+    outcome = (result := await current.finish(ending)).outcome or ending
+    if outcome is not ending and not outcome.error:
+        raise UsageError(outcome.message)  # A status that cannot be written is an error of the test's own.
     if outcome.error:
         raise outcome.raised or outcome.error
-    if presumptions.awaited:
+    if effects.awaited:
         raise UsageError(f"the handler has ended without coming to the step {step!r}")
+    stated = [(each.cluster, _as_stated(each)) for each in scene.journal.applied]
     state: Any = (State.WAITING if outcome.state in (State.UNREADY, State.UNDER_WAY) else outcome.state).value
     return Result(
         state,
         outcome.reason,
         outcome.message,
-        min((delay for delay in (outcome.after, journal.run_again_in()) if delay is not None), default=None),
+        min((delay for delay in (outcome.after, result.run_again) if delay is not None), default=None),
         observed.status,
-        {each["type"]: Condition.model_validate(each) for each in status.intent.conditions},
+        {each["type"]: Condition.model_validate(each) for each in effects.intent.conditions},
         [child for _, child in stated],
         observed.events,
-        _deleted(journal),
-        journal.step and journal.step.rpartition("/")[2],
+        _deleted(result),
+        result.step and result.step.rpartition("/")[2],
         {name: [child for where, child in stated if where == name] for name, _ in stated if name},
     )
 
@@ -173,8 +188,8 @@ async def call(
 class _Observed:
     """A handler's function, which keeps what a pass does not: its own status and its own Events."""
 
-    def __init__(self, function: Function, journal: Journal) -> None:
-        self._function, self._journal = function, journal
+    def __init__(self, function: Function, effects: Given) -> None:
+        self._function, self._effects = function, effects
         self.status: Any = None
         self.events: list[tuple[str, str]] = []
 
@@ -185,21 +200,38 @@ class _Observed:
             self.status = verdict.status
             raise
         finally:
-            self.events = [(event.reason, event.message) for event in self._journal.events]
+            self.events = [(event.reason, event.message) for event in self._effects.events]
         return self.status
 
 
-def _deleted(journal: Journal) -> list[Any]:
-    handler = journal.handler
+def _as_stated(applied: Applied) -> Any:
+    """A child as it would have been sent. A Job is shown as it would have been resumed."""
+    if isinstance(applied.child, External):
+        return applied.child
+    body = copy.deepcopy(applied.child.onto(applied.onto.parse() if applied.onto else None, None).body)
+    annotations = body["metadata"]["annotations"]
+    if annotations.pop(UNRECORDED_ANNOTATION, None):
+        del body["spec"]["suspend"]
+    if ttl := annotations.pop(TTL_ANNOTATION, None):
+        body["spec"][TTL] = int(ttl)
+    return load(applied.cls, orjson.dumps(body), lenient=True)
+
+
+def _deleted(result: PassResult) -> list[Any]:
+    handler = result.handler
     return [
         load(
             (handler.remote if change.cluster else handler.here).owns[change.kind],
             change.before.body,
             lenient=True,
         )
-        for change in journal.children.values()
+        for change in result.children
         if change.before and not change.after
-    ] + [as_recorded(handler.externals[change.entry.type], change.entry) for change in journal.externals]
+    ] + [
+        as_recorded(handler.externals[change.entry.type], change.entry)
+        for change in result.externals
+        if not change.after
+    ]
 
 
 def _declared(operator: Declarations, handler: Function) -> tuple[Handler, Function]:

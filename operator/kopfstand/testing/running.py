@@ -17,8 +17,8 @@ from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
+from kopfstand.effects.calls import CallOptions
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
-from kopfstand.pass_state.calls import CallOptions
 from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime.manager import Manager
 from kopfstand.status.outcome import State

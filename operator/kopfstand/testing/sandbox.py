@@ -11,14 +11,14 @@ from typing import Any, TypeVar, cast
 
 import orjson
 
-from kopfstand.children.objects.intent import annotation_of
-from kopfstand.client.api import Scope
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import Conflict, NotFound, Unavailable
+from kopfstand.client.scope import Scope
 from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
 from kopfstand.controlplane.plane import ControlPlane, copy_serving_certificate, kubeconfig_for
 from kopfstand.controlplane.processes import free_ports
+from kopfstand.decide.marks import Marks
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
@@ -30,7 +30,7 @@ from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import JOB, NAMESPACE, SECRET, Key
-from kopfstand.model.names import OWNER_ANNOTATION, STEP_LABEL
+from kopfstand.model.names import STEP_LABEL
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
@@ -280,9 +280,7 @@ class Sandbox:
                 job
                 async for items, _ in api.pages(scope)
                 for job in items
-                if annotation_of(job, OWNER_ANNOTATION) == uid
-                and not job["spec"]["suspend"]
-                and not has_ended(job)
+                if Marks.of(job).owner == uid and not job["spec"]["suspend"] and not has_ended(job)
             ]
             return bool(jobs)
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.children.outside.unknown import UNKNOWN
+from kopfstand.effects.protocol import NotYet
+from kopfstand.effects.unknown import UNKNOWN
 from kopfstand.model.calls import Call
 from kopfstand.model.errors import UsageError
-from kopfstand.pass_state.status import ShowsProgress
 from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.readiness import unreadiness
-from kopfstand.status.record import StepEntry, now
-from kopfstand.workflows.steps import RUNNING, NotYet, StepFailed, Steps, Turn
+from kopfstand.status.record import StepEntry
+from kopfstand.workflows.steps import RUNNING, StepFailed, Steps, Turn
 from kopfstand.workflows.values import result_codec
 
 
@@ -56,11 +56,17 @@ class ApplyAction:
         """Why the child is not ready, if it is not."""
         scene = self._steps.scene
         change = await self._home.apply_for_step(obj)
-        assert change.after
         subject = change.kind.describe(change.key)
-        if change.written and scene.is_dry_run:
-            return f"{subject} would be applied"
-        if not (unready := unreadiness(change.after.parse(), now(), scene.journal.kinds_with_status)):
+        try:
+            if change.written:
+                scene.effects.rely_on_write(f"{subject} would be applied")
+        except NotYet as pretended:
+            return str(pretended)  # The step's other children belong in the plan too.
+        if not (
+            unready := unreadiness(
+                change.stored.parse(), scene.effects.now(), scene.journal.kinds_with_status
+            )
+        ):
             return None
         if unready.failed:
             raise StepFailed(f"{subject} has failed: {unready.why}")
@@ -74,8 +80,8 @@ class CallAction:
 
     name: Literal["call"] = "call"
 
-    def __init__(self, steps: Steps, status: ShowsProgress, step: str, function: Callable[[], Any]) -> None:
-        self._steps, self._status, self._function = steps, status, function
+    def __init__(self, steps: Steps, step: str, function: Callable[[], Any]) -> None:
+        self._steps, self._function = steps, function
         self._subject = f"the step {step} of {steps.workflow.name}"
         self._codec = result_codec(function, f"the result of {self._subject}")
 
@@ -92,23 +98,21 @@ class CallAction:
     async def advance(self, turn: Turn) -> str:
         """Call the function, and return the text of what it returns."""
         scene, workflow = self._steps.scene, self._steps.workflow.name
-        if scene.is_dry_run:
-            raise NotYet("its function would be called")
         call = Call(workflow, "call", self._subject, (scene.owner.seen.uid, workflow, turn.step.name))
         if turn.time_left > 0:
-            await scene.calls.wait_for_earlier(call.about, call.subject)
+            await scene.effects.wait_for_call(call.about, call.subject)
             progress = Outcome(State.UNDER_WAY, RUNNING, f"{workflow} is at the step {turn.step.name}.")
-            await self._status.progress(progress, False)
+            await scene.status.progress(progress, False)
             await self._steps.confirm(turn)
             timeout = asyncio.timeout(None if turn.time_left == math.inf else turn.time_left)
             try:
                 async with timeout:
-                    return self._codec.encode(await scene.calls.make(call, self._function))
+                    return self._codec.encode(await scene.effects.call_step(call, self._function))
             except TimeoutError:
                 if not timeout.expired():
                     raise
         # A thread cannot be cancelled, and a rollback must not run beside it.
-        await scene.calls.wait_for_earlier(call.about, call.subject)
+        await scene.effects.wait_for_call(call.about, call.subject)
         raise StepFailed("its timeout has passed")
 
     def result_of(self, step: StepEntry) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar, overload
 
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.pass_state.status import ShowsProgress
 from kopfstand.status.outcome import Seconds
 from kopfstand.workflows.actions import ApplyAction, CallAction
 from kopfstand.workflows.jobs import JobAction
@@ -27,11 +26,9 @@ class Run(Generic[T]):
         previous: The input that was last reached, or None if there is none.
     """
 
-    def __init__(
-        self, input: T, previous: T | None, steps: Steps, home: ClusterHome, status: ShowsProgress
-    ) -> None:
+    def __init__(self, input: T, previous: T | None, steps: Steps, home: ClusterHome) -> None:
         self.input, self.previous = input, previous
-        self._steps, self._home, self._status = steps, home, status
+        self._steps, self._home = steps, home
 
     async def job(self, step: str, job: Any, *, timeout: Seconds | None = None) -> None:
         """Run a Job at most once, and return when it has completed. `V1Job` must be in `owns=`.
@@ -91,4 +88,4 @@ class Run(Generic[T]):
         Example:
             length = await run.call("measure", lambda: len(run.input))
         """
-        return await self._steps.take(step, CallAction(self._steps, self._status, step, function), timeout)
+        return await self._steps.take(step, CallAction(self._steps, step, function), timeout)

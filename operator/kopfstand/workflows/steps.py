@@ -18,12 +18,13 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 from kopfstand.client.errors import is_outage
+from kopfstand.effects.protocol import NotYet
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import scrubbed
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import NotReady, Seconds, UnderWay, seconds
-from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry, now
+from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry
 
 RUNNING = "WorkflowRunning"
 # A step's name becomes the value of a label.
@@ -56,10 +57,6 @@ class Interrupted(BaseException):
     """Unwinds the author's function. `Steps.interruption` has the cause."""
 
 
-class NotYet(Exception):
-    """An action has done what it can for now. The text says what it is waiting for."""
-
-
 class Turn(NamedTuple):
     """What an action is given to take its step."""
 
@@ -87,11 +84,6 @@ class StepAction(Protocol):
         """What a step that is done gives to the author's function."""
 
 
-# The test kit's hook. Given a step that is not recorded, it returns a finished entry, or None to take the
-# step.
-Presume = Callable[[StepEntry], StepEntry | None]
-
-
 class Steps:
     """One run. Its first step is what puts it into the record, so a run without steps costs one write."""
 
@@ -101,7 +93,6 @@ class Steps:
         workflow: WorkflowEntry,
         run: RunEntry,
         follow: Callable[["Steps"], StepAction],
-        presume: Presume,
         retry: str | None,
         is_outdated: bool,
     ) -> None:
@@ -111,7 +102,7 @@ class Steps:
         """
         self._retry, self._is_outdated, self._has_failed = retry, is_outdated, False
         self.scene, self.workflow, self.run = scene, workflow, run
-        self._follow, self._presume = follow, presume
+        self._follow, self._now = follow, scene.effects.now
         self._asked: set[str] = set()
         # Steps are taken one at a time, even if the function asks for several at once.
         self._turn = asyncio.Lock()
@@ -184,17 +175,17 @@ class Steps:
                     f"run.{action.name}: give the new step another name"
                 )
             return step if step.ended else await self._advance(step, action, limit, is_new=False)
-        step = action.prepare(StepEntry(name=name, action=action.name, started=now()))
-        if presumed := self._presume(step):
+        step = action.prepare(StepEntry(name=name, action=action.name, started=self._now()))
+        if presumed := self.scene.effects.presume(step):
             return presumed
         await self._end_abandoned(name)
-        await self.record(step := step.but(started=now()), before_acting=True)
+        await self.record(step := step.but(started=self._now()), before_acting=True)
         self.scene.journal.announce("StepStarted", f"{self.workflow.name} has started the step {name}.")
         return await self._advance(step, action, limit, is_new=True)
 
     async def _advance(self, step: StepEntry, action: StepAction, limit: float, is_new: bool) -> StepEntry:
         journal, workflow = self.scene.journal, self.workflow.name
-        time_left = limit - (now() - step.started).total_seconds()
+        time_left = limit - (self._now() - step.started).total_seconds()
         journal.step = f"{workflow}/{step.name}"
         result = failure = None
         try:
@@ -208,7 +199,7 @@ class Steps:
                 failure = f"it was given up on request, as it fails with {type(error).__name__}"
             else:
                 if 0 < time_left < math.inf:
-                    journal.run_at(step.started.timestamp() + limit)
+                    journal.run_in(limit - (self._now() - step.started).total_seconds())
                 if isinstance(error, NotYet):
                     raise UnderWay(RUNNING, f"{workflow} is at the step {step.name}: {error}.") from None
                 raise
@@ -216,7 +207,7 @@ class Steps:
         # The request is used up, so that it does not give up the rollback too.
         self.run = self.run.but(retry=self._retry)
         await self.record(
-            step := (self._entry(step.name) or step).but(ended=now(), result=result, failure=failure)
+            step := (self._entry(step.name) or step).but(ended=self._now(), result=result, failure=failure)
         )
         if failure is None:
             journal.announce("StepDone", f"{workflow} has done the step {step.name}.")

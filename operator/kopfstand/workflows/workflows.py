@@ -1,64 +1,35 @@
 """`ctx.workflow`: whether a run is due, and what its end means for the pass."""
 
 import asyncio
-import enum
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.children.objects.intent import annotation_of
+from kopfstand.decide.gate import Candidate
+from kopfstand.decide.marks import annotation_of
+from kopfstand.decide.problems import problem_of
+from kopfstand.decide.runs import Due, due
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import JOB
 from kopfstand.model.names import RETRY_ANNOTATION, digest
-from kopfstand.pass_state.gate import Candidate
+from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
-from kopfstand.pass_state.status import ShowsProgress
-from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of, outcome_of_error
-from kopfstand.status.record import RunEntry, WorkflowEntry, now
+from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of
+from kopfstand.status.record import RunEntry, WorkflowEntry
 from kopfstand.workflows.jobs import JobAction, give_ttl, key_of_job
 from kopfstand.workflows.run import Run
-from kopfstand.workflows.steps import NAME, RUNNING, Presume, StepFailed, Steps, can_be_given_up
+from kopfstand.workflows.steps import NAME, RUNNING, StepFailed, Steps, can_be_given_up
 from kopfstand.workflows.values import Codec, input_codec
 
 Procedure = Callable[[Run[Any]], Awaitable[object]]
 
 
-class Due(enum.Enum):
-    """What a workflow needs, when its handler asks for an input."""
-
-    # That input was reached.
-    NOTHING = enum.auto()
-    # A run has not ended. It goes on with its own input.
-    RESUMING = enum.auto()
-    # The last run failed on that input, and nobody has asked for another.
-    A_PERSON = enum.auto()
-    # A run is needed, but first the handler must state its children for what the last one reached.
-    SETTLING = enum.auto()
-    STARTING = enum.auto()
-
-
-def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | None) -> Due:
-    """`is_wanted` says whether a recorded input is the one that is asked for. `retry` is the annotation."""
-    run = workflow.run
-    if run and not run.ended:
-        return Due.RESUMING
-    if workflow.reached is not None and is_wanted(workflow.reached):
-        return Due.NOTHING
-    is_failed = run and run.failure is not None and not run.dismissed
-    is_asked = run and run.is_asked_anew(retry)
-    if run and is_failed and is_wanted(run.input) and not is_asked:
-        return Due.A_PERSON
-    return Due.STARTING if workflow.settled or is_asked else Due.SETTLING
-
-
 class Workflows:
     """The workflows of one pass."""
 
-    def __init__(
-        self, scene: Scene, home: ClusterHome, status: ShowsProgress, presume: Presume = lambda _: None
-    ) -> None:
-        self._scene, self._home, self._status, self._presume = scene, home, status, presume
+    def __init__(self, scene: Scene, home: ClusterHome) -> None:
+        self._scene, self._home = scene, home
         self._asked: set[str] = set()
         # Those that have given the handler what they reached.
         self._answered: set[str] = set()
@@ -80,9 +51,9 @@ class Workflows:
             reached = await self._take(lambda run: function(run, context), name, codec, codec.encode(input))
         except BaseException as error:
             # A handler that catches this has not got what it asked for, and may be leaving children out.
-            why = outcome_of_error(error)
-            journal.unknowns.append(f"the workflow {name} has not ended")
-            journal.unsettled[name] = why.reason, why.message
+            journal.problems.append(
+                problem_of(explained(error, self._scene), gap=f"the workflow {name} has not ended")
+            )
             ended.set_result(error)
             raise
         finally:
@@ -163,7 +134,9 @@ class Workflows:
         need = due(workflow, is_wanted, retry)
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
-            workflow = workflow.but(run=RunEntry(number=number, input=wanted, started=now(), retry=retry))
+            workflow = workflow.but(
+                run=RunEntry(number=number, input=wanted, started=self._scene.effects.now(), retry=retry)
+            )
             if scene.journal.is_letting_go and workflow.reached is None:
                 workflow = workflow.but(of_cleanup=True)
         if need in (Due.STARTING, Due.RESUMING):
@@ -219,14 +192,13 @@ class Workflows:
             workflow,
             workflow.run.but(left=False),
             lambda steps: JobAction(steps, self._home, None),
-            self._presume,
             self._retry_annotation(),
             is_outdated,
         )
         failure = await _failure_of(
-            procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home, self._status), steps
+            procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home), steps
         )
-        run = steps.run.but(ended=now(), retry=self._retry_annotation())
+        run = steps.run.but(ended=self._scene.effects.now(), retry=self._retry_annotation())
         if failure is None:
             ended = workflow.but(run=run, reached=run.input, settled=False)
         else:
@@ -250,7 +222,7 @@ class Workflows:
         )
 
     def _retry_annotation(self) -> str | None:
-        value = annotation_of(self._scene.owner.seen.parse(), RETRY_ANNOTATION)
+        value = annotation_of(self._scene.owner.seen, RETRY_ANNOTATION)
         return None if value is None else digest(value.encode())
 
     async def _store(self, workflow: WorkflowEntry) -> None:

@@ -18,11 +18,11 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from kopfstand.children.objects.intent import Child
-from kopfstand.children.objects.merge import Departure, Merge, Part, is_apply_of
-from kopfstand.client.api import Api
 from kopfstand.client.errors import Invalid
-from kopfstand.model.fields import Path, node_at, with_path, without_path
+from kopfstand.decide.objects.intent import Child
+from kopfstand.decide.objects.merge import Departure, Merge, Part
+from kopfstand.effects.protocol import Effects
+from kopfstand.model.fields import Path
 from kopfstand.model.json import Json, difference
 
 # The most parts that are tried for one refusal, starting with those nearest to the refused fields.
@@ -35,16 +35,13 @@ _Complaints = Counter[tuple[str, str]]
 class Obstacles:
     """The search for what is in the way of one apply. It sends only dry runs."""
 
-    def __init__(self, api: Api, child: Child, merge: Merge, field_manager: str) -> None:
-        self._api, self._child, self._merge, self._field_manager = api, child, merge, field_manager
+    def __init__(self, effects: Effects, child: Child, merge: Merge) -> None:
+        self._effects, self._child, self._merge = effects, child, merge
 
     async def preview(self, without: Collection[Part]) -> Json:
         """What the server would store if these parts went. Raises `Invalid` if it would refuse."""
         patch = difference(self._merge.live, self._merge.result({part.path for part in without}))
-        child = self._child
-        return await self._api.write(
-            "merge", child.kind, child.key, patch, manager=self._field_manager, dry_run=True
-        )
+        return await self._effects.preview("merge", self._child.kind, self._child.key, patch)
 
     async def aliases(self, leaving: Sequence[Departure], gone: Sequence[Part] = ()) -> list[Part]:
         """The fields from which the server would copy back a value that we drop or change, once `gone` is."""
@@ -133,39 +130,3 @@ def _value_at(obj: Json, sibling: Part, path: Path) -> object:
         else:
             value = value.get(step) if isinstance(value, dict) else None
     return value
-
-
-def claimed(
-    live: Json, field_manager: str, obstacles: Collection[Path], dropped: Collection[Path]
-) -> list[Json]:
-    """The object's `managedFields`, changed so that our next apply removes these fields.
-
-    `obstacles` are taken from everyone. Fields that we have `dropped` are taken only from managers that
-    share them by an update, such as the tool that restored the object. One that applied them wants them.
-    """
-    entries = list(live["metadata"].get("managedFields", ()))
-    if obstacles and not any(is_apply_of(entry, field_manager) for entry in entries):
-        entries.append(
-            {
-                "manager": field_manager,
-                "operation": "Apply",
-                "apiVersion": live["apiVersion"],
-                "fieldsType": "FieldsV1",
-            }
-        )
-    result = []
-    for entry in entries:
-        node = entry.get("fieldsV1", {})
-        if is_apply_of(entry, field_manager):
-            for path in obstacles:
-                node = with_path(node, path)
-        else:
-            for path in obstacles:
-                node = without_path(node, path)
-            for path in dropped if entry["operation"] == "Update" else ():
-                # A map that we owned as an empty value can be full of this manager's own fields.
-                if not path[-1].startswith("f:") or not node_at(node, path):
-                    node = without_path(node, path)
-        if node:
-            result.append({**entry, "fieldsV1": node})
-    return result

@@ -4,32 +4,26 @@ import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kopfstand.client.api import Api
-from kopfstand.declarations.operator import Kinds
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.decide.objects.parent import Parent
+from kopfstand.effects.protocol import Effects
 from kopfstand.pass_state.reads import Reads
+from kopfstand.pass_state.scene import Scene
 
 
 class Site(NamedTuple):
-    """The owner's own cluster, or another. The defaults are those of its own."""
+    """The owner's own cluster, or another. The defaults are those of its own, and `Parent` explains them."""
 
-    # It is None in a unit test, which has no server.
-    api: Api | None
+    scene: Scene
+    effects: Effects
     reads: Reads
-    kinds: Kinds
-    # The name of the Secret that has its kubeconfig.
     name: str = ""
-    # What placements there say of the owner's cluster, and of the way to this one.
     hub: str = ""
     via: str = ""
     # Goes around all that waits for its server.
     guard: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
-    def describe(self, kind: Kind, key: Key) -> str:
-        """How messages name an object there."""
-        return kind.describe(key) + (f" in {cluster_called(self.name)}" if self.name else "")
-
-
-def cluster_called(secret: str) -> str:
-    """How messages name another cluster. Its address is a Secret's data."""
-    return f"the cluster of the Secret {secret}"
+    @property
+    def parent(self) -> Parent:
+        """The owner, as the decisions about children there need it."""
+        scene = self.scene
+        return Parent(scene.operator, scene.handler, scene.owner.seen, self.name, self.hub, self.via)

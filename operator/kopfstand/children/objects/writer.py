@@ -1,244 +1,114 @@
-"""Making the server have one child as it was stated.
-
-Most calls end at the first check, with no request: the cached child is current. A new child, or a plain
-change of one, takes one apply. Only when something is amiss is the whole object read and examined: whose
-it is, what is in the way, and whether it has to be made anew.
+"""Making the server have one child as it was stated, by the writes that `decide/objects/write.py` names.
 
 Each write carries the version that it was decided on. So it cannot land on an object that has changed
 hands, and its answer cannot hide someone else's change from the owner.
 """
 
 import contextlib
-import functools
 
 from kopfstand.children.deletions import Deletions
-from kopfstand.children.objects import refusals
-from kopfstand.children.objects.admitted import outline_of, owns_all
-from kopfstand.children.objects.intent import Child, ownable
+from kopfstand.children.objects.claimants import first_living
 from kopfstand.children.objects.leftovers import Leftovers
-from kopfstand.children.objects.merge import Merge, Part, departures
-from kopfstand.children.objects.obstacles import Obstacles, claimed
-from kopfstand.children.objects.ownership import Ownership, lost_mark, marks_patch
-from kopfstand.children.objects.replicas import with_replicas_kept
+from kopfstand.children.objects.obstacles import Obstacles
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
-from kopfstand.children.objects.takeover import has_fields_of, taken_over
-from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, NotFound, is_outage
+from kopfstand.client.conflicts import retry_on_conflict
+from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, is_outage
 from kopfstand.client.redaction import redacted
-from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, data_in, mark_of, was_made_by_another
-from kopfstand.model.fields import Path, contested, without_emptied
+from kopfstand.decide.gate import Action, Motive
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects import refusals
+from kopfstand.decide.objects.admitted import outline_of
+from kopfstand.decide.objects.intent import Child, ownable
+from kopfstand.decide.objects.merge import Departure, Merge, Part, departures
+from kopfstand.decide.objects.ownership import claimants_of, marks_patch, why_not_free
+from kopfstand.decide.objects.replicas import with_replicas_kept
+from kopfstand.decide.objects.takeover import claimed, taken_over
+from kopfstand.decide.objects.write import Seen, Write, as_written, is_unchanged_on, next_write
+from kopfstand.effects.protocol import fetch
+from kopfstand.model.data import data_in
+from kopfstand.model.fields import contested, without_emptied
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET, Key
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.gate import Action, Motive
 from kopfstand.pass_state.result import ChildChange, Rival
-from kopfstand.pass_state.scene import Scene
-from kopfstand.status.outcome import NotReady
+from kopfstand.status.outcome import ChildNotOwned, NotReady
 
 # No object has this version. An apply that states it can create an object, but never change one.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
-_ATTEMPTS = 10
 
 
 class ChildWriter:
     """One call of `ctx.apply`."""
 
-    def __init__(
-        self, child: Child, scene: Scene, site: Site, ownership: Ownership, leftovers: Leftovers
-    ) -> None:
-        assert site.api
-        self._child, self._scene, self._site, self._api = child, scene, site, site.api
-        self._ownership, self._leftovers = ownership, leftovers
-        self._owner, self._journal = scene.owner, scene.journal
-        self._field_manager = scene.handler.field_manager
-        self._live: Json | None = None
+    def __init__(self, stated: Child, site: Site, leftovers: Leftovers) -> None:
+        self._stated, self._site, self._leftovers, self._parent = stated, site, leftovers, site.parent
+        self._scene, self._effects, self._manager = site.scene, site.effects, site.scene.handler.field_manager
+        self._store = site.reads.store_of(stated.kind, stated.key.namespace)
+        # The object as it was last read or written, whose values no error may quote.
+        self._live: Json = {}
         # Why the gate has refused to make the child anew, as a sentence for the end of the server's refusal.
         self._not_recreated = ""
 
     async def converge(self, cached: Snapshot | None) -> ChildChange:
         """Raises `ChildNotOwned`, or an `ApiError` that names the refused fields and none of their values."""
+        scene, subject = self._scene, self._stated.kind.describe(self._stated.key)
         try:
-            if change := await self._from_cache(cached):
-                return change
-            for _ in range(_ATTEMPTS - 1):
-                with contextlib.suppress(Conflict):
-                    return await self._from_server()
-            return await self._from_server()
+            return await retry_on_conflict(
+                self._write_onto, self._seen(cached, cached.parse(), False) if cached else None, self._fetch
+            )
         except ApiError as error:
             if is_outage(error):
                 raise
-            child = self._child
-            safe = redacted(error, child.kind.describe(child.key), child.body, self._live or {})
-            safe.args = (
-                (f"{str(safe).rstrip('.')}.{self._not_recreated}",) if self._not_recreated else safe.args
-            )
+            if refusals.is_namespace_terminating(error):
+                message = f"{subject} cannot be created, since its namespace is terminating."
+                if scene.owner.seen.deleting:
+                    command = scene.release_command()
+                    message += f" So cleanup cannot finish. Do its work by hand, and then run `{command}`."
+                raise NotReady("NamespaceTerminating", message) from None
+            safe = redacted(error, subject, self._stated.body, self._live)
+            if self._not_recreated:
+                safe.args = (f"{str(safe).rstrip('.')}.{self._not_recreated}",)
             raise safe from None
 
-    async def _from_cache(self, cached: Snapshot | None) -> ChildChange | None:
-        """The change, if the cache shows all that is needed to make it."""
-        if not cached:
-            with contextlib.suppress(Conflict):
-                return await self._create()
+    def _seen(self, snapshot: Snapshot, live: Json, is_whole: bool) -> Seen:
+        self._live = live
+        return Seen.by(self._parent, snapshot, live, is_whole, self._store.admitted.get(snapshot.key))
+
+    async def _fetch(self) -> Seen | None:
+        """The whole object. Raises `ChildNotOwned` unless this owner may have it."""
+        child, parent = self._stated, self._parent
+        if not (live := await fetch(self._effects, child.kind, child.key)):
             return None
-        # For a child without options, the digest covers all that we compare. A snapshot is of one version,
-        # so it can remember that it has matched this digest.
-        is_memorable = self._child.is_plain and not self._owner.seen.deleting
-        if is_memorable and cached.found_current == self._child.digest:
-            return self._change(cached, cached)
-        live = self._live = cached.parse()
-        if not self._ownership.is_ours(live):
-            return None
-        child, owned = self._as_stated_of(cached, live), cached.applied_by(self._field_manager)
-        if self._needs_nothing(child, cached, live, owned):
-            cached.found_current = child.digest if is_memorable else None
-            return self._change(cached, cached)
-        has_new_intent = (
-            cached.owner and child.options.update != "never" and not child.was_last_stated_of(live)
-        )
-        if (
-            has_new_intent
-            and not self._is_inherited(cached)
-            and mark_of(live) == mark_of(child.body)
-            and not any(departures(live, child.body, owned))
-        ):
-            await self._owner.require_living()
-            with contextlib.suppress(Conflict, Invalid):
-                return self._change(cached, await self._apply(child.body, cached), child.digest)
-        return None
+        seen = self._seen(Snapshot(live, *parent.operator.child_managers), live, True)
+        if not seen.is_ours:
+            living = await first_living(self._scene, claimants_of(child, live, parent))
+            if refusal := why_not_free(child, live, parent, living):
+                raise ChildNotOwned(refusal)
+        return seen
 
-    async def _from_server(self) -> ChildChange:
-        try:
-            live = self._live = await self._api.get(self._child.kind, self._child.key)
-        except NotFound:
-            return await self._create()
-        before, is_ours = Snapshot(live, *self._scene.operator.child_managers), self._ownership.is_ours(live)
-        child, owned = self._as_stated_of(before, live), before.applied_by(self._field_manager)
-        if not is_ours:
-            await self._ownership.require_free(child, live)
-        if (is_ours or before.deleting) and self._needs_nothing(child, before, live, owned):
-            return self._change(before, before)
-        is_unchanged = is_ours and self._is_marked(child, before, live) and child.was_last_stated_of(live)
-        if (
-            is_unchanged
-            and child.options.update != "never"
-            and await self._is_as_admitted(child, before, live)
-        ):
-            self._admitted[child.key] = outline_of(child, live, owned)
-            return self._change(before, before)
-        # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
-        await self._owner.require_living(None if before.owner else self._scene.api)
-        if child.options.update == "never" or (
-            is_ours and child.is_current(live, owned) and not self._is_inherited(before)
-        ):
-            metadata = {
-                **marks_patch(child, live, self._owner.seen.uid),
-                "resourceVersion": str(before.version),
-            }
-            after = await self._write("merge", {"metadata": metadata})
-        else:
-            await self._leftovers.look_at(child, live)
-            after = await self._update(child, before, live)
-        if is_unchanged and not self._api.dry_run:
-            self._note_if_short(child, after)
-        if not is_ours:
-            self._journal.announce(
-                "Adopted", f"Took over {self._site.describe(child.kind, child.key)}, which had no owner."
+    async def _write_onto(self, seen: Seen | None) -> ChildChange:
+        child = as_written(self._stated, seen, self._parent, self._scene.settings.protect_data)
+        write = next_write(child, seen, self._parent)
+        if not seen:
+            return self._change(None, await self._create(child), child.digest)
+        if write is Write.PROBE:
+            write = next_write(
+                child, seen._replace(is_as_admitted=await self._probe(child, seen)), self._parent
             )
-        rivals = tuple(
-            Rival(entry.get("manager", ""), field)
-            for entry in live["metadata"].get("managedFields", ())
-            for field in contested(ownable(child.body), entry.get("fieldsV1", {}), owned)
-        )
-        return self._change(before, after, child.digest, rivals)
+        if write is Write.APPLY:
+            await self._scene.owner.require_living()
+            with contextlib.suppress(Invalid):  # The whole object will show what is in the way.
+                return self._change(seen.snapshot, await self._apply(child.body, seen.snapshot), child.digest)
+        if write in (Write.FETCH, Write.APPLY):
+            return await self._write_onto(await self._fetch())
+        if write in (Write.MARK, Write.REPAIR):
+            return await self._rewrite(child, seen, write)
+        if write is Write.ACCEPT:
+            self._store.admitted[child.key] = outline_of(child, seen.live, seen.owned)
+        return self._change(seen.snapshot, seen.snapshot)
 
-    def _as_stated_of(self, existing: Snapshot, live: Json) -> Child:
-        child = self._child
-        # Cleanup may change a child that the user has chosen to orphan, but must not claim it again.
-        if self._owner.seen.deleting and not existing.owner:
-            child = child.disowned(self._owner.seen.uid)
-        return child.onto(live, self._mark_for(live))
-
-    def _mark_for(self, live: Json | None) -> str | None:
-        """What the child's mark should say about its data. A child that has a mark keeps it up to date."""
-        child, present = self._child, mark_of(live) if live else None
-        if present == ADOPTED or not (present or self._scene.protect_data):
-            return present
-        if live and not (self._ownership.is_ours(live) or self._ownership.earlier_owner(live)):
-            return ADOPTED
-        if live and not present:
-            # It was written without `protect_data`, and nothing has noted whether it was adopted then.
-            if child.options.adopt or (child.kind == SECRET and was_made_by_another(live)):
-                return ADOPTED
-            if child.kind != SECRET:
-                return None
-        is_generated = child.kind == SECRET and (child.places or child.options.update == "never")
-        return GENERATED if is_generated else NO_DATA
-
-    def _needs_nothing(self, child: Child, existing: Snapshot, live: Json, owned: Json) -> bool:
-        if existing.deleting and not self._owner.seen.deleting:
-            return True  # It is made anew once it has gone.
-        if child.options.update == "never":
-            return not marks_patch(child, live, self._owner.seen.uid)
-        return self._is_marked(child, existing, live) and (
-            child.is_current(live, owned)
-            or (
-                child.key in self._admitted
-                and child.was_last_stated_of(live)
-                and self._admitted[child.key] == outline_of(child, live, owned)
-            )
-        )
-
-    def _is_marked(self, child: Child, existing: Snapshot, live: Json) -> bool:
-        # What a webhook rewrites counts as stated, except for our marks.
-        return (
-            not lost_mark(child, existing, self._owner.seen.deleting, live)
-            and mark_of(live) == mark_of(child.body)
-            and not self._is_inherited(existing)
-        )
-
-    def _is_inherited(self, existing: Snapshot) -> bool:
-        managers = self._scene.operator.earlier_managers
-        return has_fields_of(existing, managers, self._field_manager, self._owner.seen.uid)
-
-    @property
-    def _admitted(self) -> dict[Key, int]:
-        """For each child that admission keeps from being as it is stated, the outline that it has instead."""
-        return self._site.reads.notes_on_children(self._child.kind, self._child.key.namespace)
-
-    def _note_if_short(self, child: Child, after: Snapshot) -> None:
-        """If our write has left the child unlike the intent, a webhook did that, so it is not repeated."""
-        live, owned = after.parse(), after.applied_by(self._field_manager)
-        if not child.is_current(live, owned):
-            self._admitted[child.key] = outline_of(child, live, owned)
-
-    async def _is_as_admitted(self, child: Child, before: Snapshot, live: Json) -> bool:
-        """Whether a child differs from an unchanged intent only by what admission has made of our write."""
-        intent, owned = ownable(child.required or child.body), before.applied_by(self._field_manager)
-        # Admission comes after the server has noted who owns what, so it never takes a field from us.
-        if not owns_all(intent, owned):
-            return False
-        if before.generation == 1:
-            return True  # Nobody has changed it since it was created.
-        try:
-            preview = await self._api.write(
-                "apply",
-                child.kind,
-                child.key,
-                self._guarded(child.body, before),
-                manager=self._field_manager,
-                force=True,
-                dry_run=True,
-            )
-        except Invalid:
-            return False
-        would_own = Snapshot(preview, self._field_manager).applied_by(self._field_manager)
-        return outline_of(child, preview, would_own) == outline_of(child, live, owned)
-
-    async def _create(self, child: Child | None = None) -> ChildChange:
-        owner, child = (
-            await self._owner.require_living(),
-            child or self._child.onto(None, self._mark_for(None)),
-        )
+    async def _create(self, child: Child) -> Snapshot:
+        owner = await self._scene.owner.require_living()
         if (
             "foregroundDeletion" in owner.finalizers
             and owner.deleting
@@ -246,24 +116,64 @@ class ChildWriter:
         ):
             waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
             raise NotReady("Deleting", waiting, after=1)
-        body = {**child.body, "metadata": {**child.body["metadata"], **_ONLY_IF_ABSENT}}
-        return self._change(None, await self._write("apply", body), child.digest)
+        return await self._write(
+            "apply", {**child.body, "metadata": child.body["metadata"] | _ONLY_IF_ABSENT}
+        )
 
-    async def _update(self, child: Child, before: Snapshot, live: Json) -> Snapshot:
-        is_inherited = self._is_inherited(before)
-        if is_inherited:
-            live = await self._take_over(live)
-            before = Snapshot(live, self._field_manager)
-        owned = before.applied_by(self._field_manager)
-        body = await with_replicas_kept(self._api, child, self._site.kinds.owns[child.kind], live, owned)
-        obstacles = Obstacles(self._api, child, Merge(live, body, self._field_manager), self._field_manager)
-        leaving = list(departures(live, body, owned))
-        dropped = [departure.path for departure in leaving if departure.dropped]
-        apply_without = functools.partial(self._apply_without, obstacles, body, dropped)
+    async def _probe(self, child: Child, seen: Seen) -> bool:
+        """Whether a dry run of our apply falls short of the intent in just the way that the object does."""
         try:
-            if is_inherited and self._api.dry_run:
-                return Snapshot(await obstacles.preview(()))
-            return await apply_without(await obstacles.aliases(leaving), live)
+            preview = await self._effects.preview(
+                "apply", child.kind, child.key, self._guarded(child.body, seen.snapshot)
+            )
+        except Invalid:
+            return False
+        would_own = Snapshot(preview, self._manager).applied_by(self._manager)
+        return outline_of(child, preview, would_own) == outline_of(child, seen.live, seen.owned)
+
+    async def _rewrite(self, child: Child, seen: Seen, write: Write) -> ChildChange:
+        before, live, parent = seen.snapshot, seen.live, self._parent
+        # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
+        await self._scene.owner.require_living(ask_server=not before.owner)
+        if write is Write.MARK:
+            metadata = marks_patch(child, live, parent.owner.uid) | {"resourceVersion": str(before.version)}
+            after = await self._write("merge", {"metadata": metadata})
+        else:
+            await self._leftovers.look_at(child, live)
+            after = await self._repair(child, seen)
+        if not seen.is_ours:
+            self._scene.journal.announce(
+                "Adopted", f"Took over {parent.describe(child.kind, child.key)}, which had no owner."
+            )
+        stored, owned = after.parse(), after.applied_by(self._manager)
+        # If our write has left an unchanged child unlike the intent, a webhook did that, so it is not
+        # repeated.
+        if seen.is_ours and is_unchanged_on(child, seen, parent) and not child.is_current(stored, owned):
+            self._store.admitted[child.key] = outline_of(child, stored, owned)
+        rivals = tuple(
+            Rival(entry.get("manager", ""), field)
+            for entry in live["metadata"].get("managedFields", ())
+            for field in contested(ownable(child.body), entry.get("fieldsV1", {}), seen.owned)
+        )
+        return self._change(before, after, child.digest, rivals)
+
+    async def _repair(self, child: Child, seen: Seen) -> Snapshot:
+        live, parent = seen.live, self._parent
+        if seen.is_inherited:
+            taken = taken_over(live, parent.operator.earlier_managers, self._manager, parent.owner.uid)
+            live = await self._reassign(live, taken["metadata"]["managedFields"])
+            self._scene.journal.announce(
+                "TakenOver", f"Took over {parent.describe(child.kind, child.key)} from the earlier operator."
+            )
+        owned = Snapshot(live, self._manager).applied_by(self._manager)
+        kept = with_replicas_kept(child, parent.kinds.owns[child.kind], live, owned)
+        body = kept if kept and await self._effects.can_scale(child.kind) else child.body
+        obstacles, leaving = (
+            Obstacles(self._effects, child, Merge(live, body, self._manager)),
+            [*departures(live, body, owned)],
+        )
+        try:
+            return await self._apply_without(await obstacles.aliases(leaving), body, leaving, live)
         except Invalid as error:
             if refusals.is_about_size(error):
                 raise
@@ -273,37 +183,26 @@ class ChildWriter:
                 if self._live is not live:
                     raise Conflict("its managedFields have changed", code=409) from None
                 if parts := await obstacles.behind_refusal():
-                    return await apply_without(parts + await obstacles.aliases(leaving, parts), live)
+                    return await self._apply_without(
+                        parts + await obstacles.aliases(leaving, parts), body, leaving, live
+                    )
             if is_valid_as_new and child.options.update == "recreate":
-                return await self._recreate(child, before, live, error)
+                return await self._recreate(child, live, error)
             raise
 
-    async def _take_over(self, live: Json) -> Json:
-        """Make the predecessor's fields ours. A plan only pretends to."""
-        managers = self._scene.operator.earlier_managers
-        live = taken_over(live, managers, self._field_manager, self._owner.seen.uid)
-        if not self._api.dry_run:
-            metadata = {name: live["metadata"][name] for name in ("resourceVersion", "managedFields")}
-            live = await self._send("merge", {"metadata": metadata})
-            subject = self._site.describe(self._child.kind, self._child.key)
-            self._journal.announce("TakenOver", f"Took over {subject} from the earlier operator.")
-        self._live = live
-        return live
-
     async def _apply_without(
-        self, obstacles: Obstacles, body: Json, dropped: list[Path], parts: list[Part], live: Json
+        self, parts: list[Part], body: Json, leaving: list[Departure], live: Json
     ) -> Snapshot:
-        entries = claimed(live, self._field_manager, [part.path for part in parts], dropped)
+        dropped = [departure.path for departure in leaving if departure.dropped]
+        entries = claimed(live, self._manager, [part.path for part in parts], dropped)
         if entries != live["metadata"].get("managedFields", []):
-            if self._api.dry_run:
-                return Snapshot(await obstacles.preview(parts))
-            metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
-            live = self._live = await self._send("merge", {"metadata": metadata})
-        after = await self._apply(body, Snapshot(live, self._field_manager))
+            live = await self._reassign(live, entries)
+        after = await self._apply(body, Snapshot(live, self._manager))
         if parts:
-            fields, child = ", ".join(part.field for part in parts), self._child
-            message = f"Removed {fields} from {child.kind.describe(child.key)}, as that was in the way."
-            self._journal.announce("FieldsCleared", message)
+            fields, subject = ", ".join(part.field for part in parts), self._stated.kind.describe(after.key)
+            self._scene.journal.announce(
+                "FieldsCleared", f"Removed {fields} from {subject}, as that was in the way."
+            )
         return after
 
     async def _try_as_new(self, child: Child, refusal: Invalid) -> bool:
@@ -312,9 +211,7 @@ class ChildWriter:
         Raises if it shows a fault of the child.
         """
         try:
-            await self._api.write(
-                "create", child.kind, child.key, child.body, manager=self._field_manager, dry_run=True
-            )
+            await self._effects.preview("create", child.kind, child.key, child.body)
         except (AlreadyExists, Invalid) as error:
             if not refusals.is_name_taken(error):
                 raise
@@ -325,62 +222,53 @@ class ChildWriter:
             return False
         return True
 
-    async def _recreate(self, child: Child, before: Snapshot, live: Json, refusal: Invalid) -> Snapshot:
-        stored = StoredChild.of(self._scene, self._site, child.kind, before, live)
+    async def _recreate(self, child: Child, live: Json, refusal: Invalid) -> Snapshot:
+        stored = StoredChild.of(self._site, child.kind, live)
         candidate = stored.candidate._replace(
             is_stated=True,
             is_kept=child.options.keep,
             is_orphan=stored.candidate.is_orphan or child.options.orphan,
-            data=stored.candidate.data or data_in(child.kind, child.body, mark_of(child.body)),
+            data=stored.candidate.data or data_in(child.kind, child.body, Marks.of(child.body).data),
             intent_changed=child.has_changed_since(live),
             is_immutable=refusals.says_immutable(refusal),
         )
-        [decision] = await Deletions(self._scene).delete(
-            [stored._replace(candidate=candidate)], Motive.RECREATE
+        [decision] = await Deletions(self._scene, Motive.RECREATE).delete(
+            [stored._replace(candidate=candidate)]
         )
         if decision.candidate != candidate:
             raise Conflict("it has changed since the server refused it", code=409)
         if decision.action is not Action.DELETE:
             self._not_recreated = f" It is not made anew, since {decision.reason}."
             raise refusal
-        if self._api.dry_run:
-            return Snapshot(child.body)
         # If finalizers still hold the old object, this is a conflict. Its going then wakes the owner.
         created = await self._create(child)
-        self._journal.echoes.add((before.uid, None))
-        assert created.after
-        return created.after
+        self._scene.journal.echoes.add((candidate.uid, None))
+        return created
+
+    async def _reassign(self, live: Json, entries: list[Json]) -> Json:
+        """Change who owns which fields, and no value."""
+        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
+        await self._write("merge", {"metadata": metadata})
+        return self._live
 
     async def _apply(self, body: Json, onto: Snapshot) -> Snapshot:
         return await self._write("apply", self._guarded(body, onto))
 
     def _guarded(self, body: Json, onto: Snapshot) -> Json:
-        if self._child.is_custom:
-            body = without_emptied(body, onto.applied_by(self._field_manager))
-        guard = {"uid": onto.uid, "resourceVersion": str(onto.version)}
-        return {**body, "metadata": {**body["metadata"], **guard}}
+        if self._stated.is_custom:
+            body = without_emptied(body, onto.applied_by(self._manager))
+        return {
+            **body,
+            "metadata": {**body["metadata"], "uid": onto.uid, "resourceVersion": str(onto.version)},
+        }
 
     async def _write(self, how: str, body: Json) -> Snapshot:
-        child, answer = self._child, await self._send(how, body)
-        # The echo has made a snapshot of this answer already. A dry run answers with the old version.
-        cached = None if self._api.dry_run else self._site.reads.peek_at_child(child.kind, child.key)
-        metadata = answer["metadata"]
-        if cached and (cached.uid, str(cached.version)) == (metadata["uid"], metadata.get("resourceVersion")):
-            return cached
-        return Snapshot(answer, self._field_manager)
-
-    async def _send(self, how: str, body: Json) -> Json:
-        child = self._child
-        answer = await self._api.write(
-            how, child.kind, child.key, body, manager=self._field_manager, force=how == "apply"
-        )
+        self._live = await self._effects.write(how, self._stated.kind, self._stated.key, body)
+        written = self._effects.snapshot_of(self._live, self._store)
         # A write that changed nothing answers with the version that it was given, which is not ours.
-        if (version := answer["metadata"].get("resourceVersion")) not in (
-            None,
-            body["metadata"]["resourceVersion"],
-        ):
-            self._journal.echoes.add((answer["metadata"]["uid"], int(version)))
-        return answer
+        if str(written.version) != body["metadata"]["resourceVersion"]:
+            self._scene.journal.note_echo(written)
+        return written
 
     def _change(
         self,
@@ -389,7 +277,7 @@ class ChildWriter:
         written: str | None = None,
         rivals: tuple[Rival, ...] = (),
     ) -> ChildChange:
-        child = self._child
+        child = self._stated
         return ChildChange(
             child.kind,
             child.key,
@@ -397,6 +285,7 @@ class ChildWriter:
             after,
             written,
             rivals,
-            child.options.update == "never" or bool(child.places),
-            cluster=self._site.name,
+            child.is_created_once,
+            None,
+            self._site.name,
         )

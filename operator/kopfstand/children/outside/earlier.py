@@ -8,7 +8,7 @@ of the stated one when their owner goes.
 
 from typing import Any
 
-from kopfstand.children.outside.external import ExternalResource
+from kopfstand.children.outside.resource import ExternalResource
 from kopfstand.declarations.external import External
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import NotReady
@@ -39,7 +39,7 @@ class Earlier:
         recorded = ExternalResource(self._scene, resource.cls, aside)
         if aside.unreached and not aside.attempted:
             # Nothing was found or made under the recorded fields, which may have had a typo.
-            await resource.store(fields=wanted.fields)
+            await resource.store(resource.entry.but(fields=wanted.fields))
         elif found is None:
             # The second `find` is for a resource that has shown only between the first two.
             if await recorded.find() is None or (found := await resource.find(stated)) is not None:

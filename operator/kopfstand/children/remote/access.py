@@ -8,19 +8,20 @@ import asyncio
 import base64
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.cache.queries import Interest, Query, StateQuery, Tracker
-from kopfstand.cache.remote import Connections, RemoteWatch, Use, User, Wanted
-from kopfstand.children.objects.site import Site, cluster_called
-from kopfstand.client import chain
-from kopfstand.client.api import Api
-from kopfstand.client.chain import Link, Request, Response, Send
+from kopfstand.cache.remote import RemoteWatch, Wanted
+from kopfstand.children.objects.site import Site
+from kopfstand.client.chain import Request, Response, Send
+from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError, Conflict, Forbidden, LoginError, NotFound, TooMuch, is_outage
 from kopfstand.client.redaction import withheld
+from kopfstand.decide.objects.parent import cluster_called
+from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.only import Narrowing
+from kopfstand.effects.protocol import Connected
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import DNS_LABEL, OPERATOR_LABEL
@@ -41,63 +42,37 @@ class NoKubeconfig(NotReady):
 
 
 class Access:
-    """The connections of one pass. `step_aside` gives its worker to the next object."""
+    """The way from one pass to other clusters."""
 
-    def __init__(
-        self,
-        scene: Scene,
-        reads: Reads,
-        cache: Cache,
-        connections: Connections,
-        links: Sequence[Link],
-        step_aside: Callable[[], None],
-    ) -> None:
-        """Each request passes `links`."""
-        self._scene, self._reads, self._cache, self._connections = scene, reads, cache, connections
-        self._links, self._step_aside, self._patience = links, step_aside, _PATIENCE
-        self._user = User(scene.handler, scene.owner.seen.uid)
-        self._asked: set[Key] = set()
-        self._uses: set[Use] = set()
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._patience = scene, _PATIENCE
 
     async def site_of(self, secret: Key, key: str | None) -> Site:
         """The cluster that a Secret leads to. Raises `NoKubeconfig`."""
         scene = self._scene
-        assert scene.api
-        self._asked.add(secret)
+        has_children = bool(scene.handler.remote.owns or scene.recorder.current.clusters)
         try:
-            use = await self._connections.connect(self._user, secret, await self._kubeconfig(secret, key))
+            there = await scene.effects.connect(secret, lambda: self._kubeconfig(secret, key), has_children)
         except LoginError as error:
             message = f"The kubeconfig in the Secret {secret.name} cannot be used: {error}."
             raise NoKubeconfig("KubeconfigInvalid", message) from None
-        self._uses.add(use)
-        api = use.connection.api.through(*self._links, self._fence, *[chain.dry_run] * scene.is_dry_run)
         guard = functools.partial(self._guard, secret.name)
-        reads = _RemoteReads(self._reads, api, use, functools.partial(self._watch, use), guard, scene)
-        has_children = scene.handler.remote.owns or scene.recorder.current.clusters
-        hub = await self._connections.hub(scene.api) if has_children else ""
-        return Site(api, reads, scene.handler.remote, secret.name, hub, use.connection.server, guard)
+        reads = _RemoteReads(scene, there, secret.name, guard)
+        return Site(scene, there.effects, reads, secret.name, there.hub, there.via, guard)
 
-    def for_client(self, site: Site) -> Api | None:
-        """The view on a cluster through which a handler makes requests of its own."""
+    def client_of(self, site: Site) -> Client:
+        """The client through which a handler makes requests of its own to a cluster."""
 
         async def link(request: Request, send: Send) -> Response:
             with self._guard(site.name, ends_pass=False):
                 return await send(request)
 
-        return site.api and site.api.through(link, self._scene.journal.record_own_write)
-
-    def finish(self, is_complete: bool) -> None:
-        """Let go of what this pass has not used. One that has ended early may not have come to all of it."""
-        earlier = () if is_complete else self._connections.uses_of(self._user)
-        kept = self._uses.union(use for use in earlier if use.secret not in self._asked)
-        self._connections.keep_only(self._user, kept)
+        return site.effects.client(link)
 
     async def _kubeconfig(self, secret: Key, key: str | None) -> bytes:
-        if stand_in := self._connections.stand_in:
-            return await stand_in(secret.name)
-        if not self._cache.kubeconfigs:
+        if not self._scene.cache.kubeconfigs:
             raise NoKubeconfig("KubeconfigMissing", "This release of the operator declares no Remote kind.")
-        if not (found := await self._reads.kubeconfig_secret(secret)):
+        if not (found := await self._scene.reads.kubeconfig_secret(secret)):
             raise NoKubeconfig("KubeconfigMissing", f"The Secret {secret.name} does not exist.")
         data, keys = found.parse().get("data") or {}, [key] if key else _USUAL_KEYS
         if not (text := next(filter(None, map(data.get, keys)), None)):
@@ -106,19 +81,13 @@ class Access:
             )
         return base64.b64decode(text)
 
-    def _watch(self, connected: Use, wanted: Wanted) -> RemoteWatch:
-        self._uses.add(use := connected._replace(wanted=wanted))
-        return self._connections.watch(self._user, use)
-
-    async def _fence(self, request: Request, send: Send) -> Response:
-        if request.is_write:
-            self._scene.calls.require_lease("Another cluster")
-        return await send(request)
-
     @contextlib.contextmanager
     def _guard(self, secret: str, ends_pass: bool = True) -> Iterator[None]:
         loop = asyncio.get_running_loop()
-        started, timer = loop.time(), loop.call_later(max(self._patience, 0), self._step_aside)
+        started, timer = (
+            loop.time(),
+            loop.call_later(max(self._patience, 0), self._scene.supervision.step_aside),
+        )
         try:
             yield
         except ApiError as error:
@@ -136,11 +105,13 @@ class Access:
 
 def _out_of_reach(error: ApiError, secret: str, journal: Journal) -> NotReady:
     """The verdict on a cluster that we cannot use. A handler that catches it may be leaving children out."""
-    reason = _REASONS.get(type(error), "ClusterUnreachable")
-    text = str(withheld(error, cluster_called(secret)))
-    journal.unknowns.append(f"{cluster_called(secret)} is out of reach")
-    journal.unsettled[secret, None] = reason, text[0].upper() + text[1:]
-    return NotReady(*journal.unsettled[secret, None])
+    reason, text = (
+        _REASONS.get(type(error), "ClusterUnreachable"),
+        str(withheld(error, cluster_called(secret))),
+    )
+    message, gap = text[0].upper() + text[1:], f"{cluster_called(secret)} is out of reach"
+    journal.problems.append(Problem(Trouble.FAILED, reason, message, gap=gap))
+    return NotReady(reason, message)
 
 
 class _RemoteReads(Reads):
@@ -148,18 +119,16 @@ class _RemoteReads(Reads):
 
     def __init__(
         self,
-        at_home: Reads,
-        api: Api,
-        use: Use,
-        watch: Callable[[Wanted], RemoteWatch],
-        guard: Callable[[], contextlib.AbstractContextManager[None]],
         scene: Scene,
+        there: Connected,
+        name: str,
+        guard: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
         super().__init__(
-            scene.handler, scene.owner.seen.key, scene.journal, at_home._cache, api, at_home._track
+            scene.handler, scene.owner.seen.key, scene.journal, scene.cache, there.effects, lambda _: None
         )
-        self._kinds, self._bodies, self._name = scene.handler.remote, use.connection.bodies, use.secret.name
-        self._at_home, self._watch, self._guard = at_home, watch, guard
+        self._kinds, self._bodies, self._name = scene.handler.remote, there.bodies, name
+        self._at_home, self._watch, self._guard = scene.reads, there.watch, guard
         self._ours = Narrowing(selector_of({OPERATOR_LABEL: scene.operator.slug}))
         self._watches: dict[Tracker, RemoteWatch] = {}
 

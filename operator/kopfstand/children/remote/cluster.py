@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from kopfstand.children.children import Children
-from kopfstand.children.objects.intent import Options, Update
-from kopfstand.children.remote.homes import Opened
-from kopfstand.client.client import Client, client_on
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.client.client import Client
+from kopfstand.decide.objects.intent import Options, Update
 from kopfstand.declarations.external import External
 from kopfstand.declarations.operator import Index
 from kopfstand.model.errors import UsageError
@@ -24,8 +24,8 @@ class RemoteCluster:
     credentials, each method raises `NotReady`. No error quotes what its server has answered.
     """
 
-    def __init__(self, opened: Opened, children: Children) -> None:
-        (self._site, self._home, self._client_api), self._children = opened, children
+    def __init__(self, home: ClusterHome, children: Children) -> None:
+        self._site, self._home, self._children = home.site, home, children
 
     @property
     def client(self) -> Client:
@@ -33,11 +33,7 @@ class RemoteCluster:
 
         It is not cached, and its reads wake nothing.
         """
-        if not self._client_api:
-            raise UsageError(
-                "a cluster's client needs a server: test this handler with the `sandbox` fixture"
-            )
-        return client_on(self._client_api)
+        return self._children.remote.access.client_of(self._site)
 
     async def apply(
         self,

@@ -7,31 +7,33 @@ to be gone, or to be another's. An orphan is never in it, since nothing is owed 
 import contextlib
 from collections.abc import Callable, Iterable
 
-from kopfstand.cache.cache import Cache
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.children.objects.intent import Child
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.client.errors import NoSuchKind
+from kopfstand.decide.objects.intent import Child
 from kopfstand.model.kinds import Kind
 from kopfstand.pass_state.result import ChildChange
-from kopfstand.pass_state.scene import Scene
 from kopfstand.status.record import ClusterEntry, RemoteChild
 
 
 class RemoteHome(ClusterHome):
     """`entry` says under which identity the record has this cluster."""
 
-    def __init__(self, scene: Scene, site: Site, cache: Cache, entry: ClusterEntry) -> None:
-        super().__init__(scene, site, cache)
+    def __init__(self, site: Site, entry: ClusterEntry) -> None:
+        super().__init__(site)
         self.entry = entry
-        # The children that this pass has brought up to date.
-        self.applied: set[RemoteChild] = set()
+        self._converged: set[RemoteChild] = set()
+
+    @property
+    def applied(self) -> set[RemoteChild]:
+        """The children that this pass has stated, and brought up to date."""
+        return set(filter(self._is_stated, self._converged))
 
     async def unstated(self) -> list[StoredChild]:
         """Those that the record has, and those that the watches show, as after a restore without status."""
-        reads, owns = self.site.reads, self.site.kinds.owns
-        unstated = [each for each in self._recorded if not self._stated.get((each.kind.resource, each.key))]
+        reads, owns = self.site.reads, self._scene.handler.remote.owns
+        unstated = [each for each in self._recorded if not self._is_stated(each)]
         found = {}
         for each in unstated:
             cached = await reads.cached_child(each.kind, each.key) if each.kind in owns else None
@@ -41,7 +43,7 @@ class RemoteHome(ClusterHome):
             (kind, child)
             for kind, namespace in self._places()
             if kind in owns
-            for child in reads.placed_by(kind, namespace, self._owner_name)
+            for child in reads.placed_by(kind, namespace, self.site.parent.name)
             if RemoteChild(kind=kind, key=child.key) not in found
         ]
         return await self._take_stock(unstated, [*found.values(), *await self._left_out(placed)])
@@ -54,8 +56,8 @@ class RemoteHome(ClusterHome):
             found += await self._placed_on_server(kind, namespace)
         if staying := await self._take_stock(recorded, found):
             for kind, namespace in self._places():
-                if kind in self.site.kinds.owns:
-                    self.site.reads.placed_by(kind, namespace, self._owner_name)
+                if kind in self._scene.handler.remote.owns:
+                    self.site.reads.placed_by(kind, namespace, self.site.parent.name)
         return staying
 
     async def is_same_cluster_as(self, earlier: ClusterEntry) -> bool:
@@ -70,12 +72,15 @@ class RemoteHome(ClusterHome):
     def _recorded(self) -> tuple[RemoteChild, ...]:
         return self._scene.recorder.current.children_in(self.entry)
 
+    def _is_stated(self, child: RemoteChild) -> bool:
+        return bool(self._stated.get(self._identity(child.kind, child.key)))
+
     def _places(self) -> Iterable[tuple[Kind, str]]:
         return dict.fromkeys((each.kind, each.key.namespace) for each in self._recorded)
 
     async def _find(self, child: RemoteChild) -> StoredChild | None:
         with contextlib.suppress(NoSuchKind):
-            return await self._read(child.kind, child.key, "")
+            return await StoredChild.read(self.site, child.kind, child.key)
         return None
 
     async def _take_stock(
@@ -105,7 +110,7 @@ class RemoteHome(ClusterHome):
             change = await super()._converge(child)
         if child.options.orphan:
             await self._record(lambda recorded: [each for each in recorded if each != listed])
-        self.applied.add(listed)
+        self._converged.add(listed)
         return change
 
     async def _record(self, edit: Callable[[tuple[RemoteChild, ...]], Iterable[RemoteChild]]) -> None:

@@ -2,19 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
-from kopfstand.cache.cache import Cache
-from kopfstand.children.objects.home import ClusterHome
-from kopfstand.children.objects.intent import annotation_of
-from kopfstand.children.objects.site import Site, cluster_called
+from kopfstand.children.deletions import Resident
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.remote.access import Access, NoKubeconfig
 from kopfstand.children.remote.home import RemoteHome
-from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError
+from kopfstand.decide.marks import annotation_of
+from kopfstand.decide.objects.parent import cluster_called
 from kopfstand.model.errors import UsageError
-from kopfstand.model.kinds import Key
+from kopfstand.model.kinds import SECRET, Key
 from kopfstand.model.names import ABANDON_ANNOTATION
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import NotReady, Outdated
@@ -24,37 +21,25 @@ _MOST_NAMED = 20
 _Look = Callable[[RemoteHome], Awaitable[list[StoredChild]]]
 
 
-class Opened(NamedTuple):
-    """One cluster that a handler has asked for."""
-
-    site: Site
-    home: ClusterHome
-    client_api: Api | None
-
-
 class RemoteHomes:
-    """One cluster's fault keeps no other from being tidied.
+    """One cluster's fault keeps no other from being tidied. `raise_problem` raises the first."""
 
-    `problem` has the first, for the end of the pass.
-    """
-
-    def __init__(self, scene: Scene, access: Access, cache: Cache) -> None:
-        self._scene, self._access, self._cache = scene, access, cache
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self.access = scene, Access(scene)
         # A pass keeps to its first answer for each Secret, so it cannot prune where it could not state.
         self._homes: dict[tuple[Key, str | None], RemoteHome | NoKubeconfig] = {}
         self._turn = asyncio.Lock()
-        self.problem: Exception | None = None
+        self._problem: Exception | None = None
 
-    async def open(self, name: str, key: str | None, namespace: str | None) -> Opened:
+    async def open(self, name: str, key: str | None, namespace: str | None) -> RemoteHome:
         """What stands behind `ctx.cluster`."""
         try:
-            home = await self._home(secret_for(self._scene, name, namespace), key)
+            return await self._home(secret_for(self._scene, name, namespace), key)
         except NoKubeconfig as error:
             entries = [each for each in self._scene.recorder.current.clusters if each.secret.name == name]
             if entries and not self._is_abandoned(entries[0]):
                 raise self._stranded(entries[0], error.message) from None
             raise
-        return Opened(home.site, home, self._access.for_client(home.site))
 
     async def unstated(self) -> list[StoredChild]:
         """The children that this pass has not stated, in each cluster that can be reached."""
@@ -64,34 +49,33 @@ class RemoteHomes:
         """All children, since Kubernetes deletes none with an owner in another cluster."""
         return await self._in_each(RemoteHome.outliving)
 
-    async def conclude(self) -> None:
-        """There is nothing to tidy up before pruning."""
-
     async def require_known(self) -> None:
         """Note in the journal if a cluster with children cannot be reached."""
         await self.unstated()
-        if self.problem:
-            self._scene.journal.unknowns.append("a cluster that has children cannot be reached")
+        if self._problem:
+            self._scene.journal.note_gap("a cluster that has children cannot be reached")
 
-    def forget_stated(self) -> None:
-        """Count no child as stated any more."""
-        for home in self._open_homes():
-            home.forget_stated()
-            home.applied.clear()
+    def raise_problem(self) -> None:
+        """Raise what has kept the last listing from one of the clusters, if anything has."""
+        if self._problem:
+            raise self._problem
 
-    def _open_homes(self) -> list[RemoteHome]:
-        return [home for home in self._homes.values() if isinstance(home, RemoteHome)]
+    def depend_on(self, resident: Resident) -> bool:
+        """Whether a child is the Secret that leads to a cluster in which the owner still has children."""
+        if not isinstance(resident, StoredChild) or resident.kind != SECRET or resident.site.name:
+            return False
+        return any(each.secret == resident.snapshot.key for each in self._scene.recorder.current.clusters)
 
     async def _home(self, secret: Key, key: str | None) -> RemoteHome:
         async with self._turn:
             if (secret, key) not in self._homes:
                 try:
-                    site = await self._access.site_of(secret, key)
+                    site = await self.access.site_of(secret, key)
                 except NoKubeconfig as error:
                     self._homes[secret, key] = error
                     raise
                 entry = ClusterEntry(secret=secret, key=key, server=site.via)
-                home = RemoteHome(self._scene, site, self._cache, entry)
+                home = RemoteHome(site, entry)
                 await self._follow_new_address(home)
                 self._homes[secret, key] = home
         if isinstance(found := self._homes[secret, key], NoKubeconfig):
@@ -106,9 +90,7 @@ class RemoteHomes:
                 try:
                     is_same = await home.is_same_cluster_as(earlier)
                 except (NotReady, ApiError):
-                    self._scene.journal.unknowns.append(
-                        f"{cluster_called(entry.secret.name)} cannot be reached"
-                    )
+                    self._scene.journal.note_gap(f"{cluster_called(entry.secret.name)} cannot be reached")
                     raise
                 if is_same:
                     break
@@ -119,11 +101,9 @@ class RemoteHomes:
         )
 
     async def _in_each(self, look: _Look) -> list[StoredChild]:
-        scene, found, self.problem = self._scene, list[StoredChild](), None
-        # Without our finalizer they are another operator's, or were given up with `kopfstand release`.
-        if not scene.handler.is_report and scene.operator.finalizer in scene.owner.latest.finalizers:
-            for entry in scene.recorder.current.clusters:
-                found += await self._in_one(entry, look)
+        scene, found, self._problem = self._scene, list[StoredChild](), None
+        for entry in scene.recorder.current.clusters if scene.holds_finalizer else ():
+            found += await self._in_one(entry, look)
         return list({child.snapshot.uid: child for child in found}.values())
 
     async def _in_one(self, entry: ClusterEntry, look: _Look) -> list[StoredChild]:
@@ -153,14 +133,13 @@ class RemoteHomes:
             )
             self._scene.journal.announce("Abandoned", message, warning=True)
         else:
-            self.problem = self.problem or problem
+            self._problem = self._problem or problem
         return []
 
     async def _without_moved(self, entry: ClusterEntry) -> ClusterEntry:
         """Take out of an entry the children that are now stated through another Secret for its server."""
-        homes = {
-            home.entry.identity: home for home in self._open_homes() if home.entry.server == entry.server
-        }
+        opened = (home for home in self._homes.values() if isinstance(home, RemoteHome))
+        homes = {home.entry.identity: home for home in opened if home.entry.server == entry.server}
         own = homes.pop(entry.identity, None)
         moved = {each for home in homes.values() for each in home.applied} - (own.applied if own else set())
         recorded = self._scene.recorder.current.children_in(entry)
@@ -169,7 +148,7 @@ class RemoteHomes:
         return entry
 
     def _is_abandoned(self, entry: ClusterEntry) -> bool:
-        names = annotation_of(self._scene.owner.seen.parse(), ABANDON_ANNOTATION) or ""
+        names = annotation_of(self._scene.owner.seen, ABANDON_ANNOTATION) or ""
         return entry.secret.name in map(str.strip, names.split(","))
 
     def _stranded(self, entry: ClusterEntry, cause: str, reason: str = "ChildrenStranded") -> NotReady:

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 
 from kopfstand.cli.dev.screen import Row, Screen
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError
+from kopfstand.client.scope import Scope
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import NAMESPACE, Kind
 from kopfstand.model.names import RECORD_FIELD

@@ -8,9 +8,9 @@ from typing import Any
 from kopfstand.client.chain import EventStream, Request, Response, Send
 from kopfstand.client.errors import ApiError, Unavailable
 from kopfstand.client.target import Target
+from kopfstand.effects.calls import CallOptions
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
-from kopfstand.pass_state.calls import CallOptions
 from kopfstand.testing.running import Running
 from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_model

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kopfstand.client.api import Api, Scope
+from kopfstand.client.api import Api
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import NotFound
+from kopfstand.client.scope import Scope
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CRD, JOB, NAMESPACE, Key, Kind
 from kopfstand.testing.install import MANAGER

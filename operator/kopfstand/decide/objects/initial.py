@@ -1,4 +1,4 @@
-"""`initial=`: the values of a child that count only while the live object has none. Pure.
+"""`initial=`: the values of a child that count only while the live object has none.
 
 A path that the author wrote is first resolved against the stated body, into the places that it names. The
 intent's digest is taken without the values at those places, so a password that is generated anew on each pass

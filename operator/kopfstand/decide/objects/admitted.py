@@ -1,4 +1,4 @@
-"""What admission has made of a child that we wrote. Pure.
+"""What admission has made of a child that we wrote.
 
 A webhook may remove or reorder what we state. The child then looks as if someone had edited it, but writing
 it again would change nothing, or would only let the webhook stamp it anew. The server can tell the two apart:
@@ -10,7 +10,7 @@ takes it from us.
 from collections.abc import Hashable
 from typing import Any
 
-from kopfstand.children.objects.intent import Child, ownable
+from kopfstand.decide.objects.intent import Child, ownable
 from kopfstand.model.fields import ItemIndex
 from kopfstand.model.json import Json, canonical
 

@@ -1,11 +1,12 @@
-"""The condition DeletionHeld, which names what the gate keeps until a person decides. Pure."""
+"""The condition DeletionHeld, which names what the gate keeps until a person decides."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from kopfstand.decide.gate import Candidate, Decision, Knowledge, Motive, decide
 from kopfstand.model.json import Json
 from kopfstand.model.names import LET_GO_ANNOTATION
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.pass_state.gate import Candidate, Decision, Motive
 from kopfstand.status.conditions import (
     DELETION_HELD,
     NO_LONGER_SELECTED,
@@ -23,6 +24,13 @@ _REASONS = {
     Motive.RECREATE: NOT_RECREATED,
     Motive.LET_GO: NO_LONGER_SELECTED,
 }
+
+
+class Hold(NamedTuple):
+    """The condition of an object whose deletions are held, and how many those are."""
+
+    condition: Json
+    deletions: int
 
 
 def condition_for(held: Sequence[Decision], operator: str) -> Json:
@@ -58,7 +66,22 @@ def is_held_unselected(obj: Snapshot) -> bool:
     return (stored_hold(obj) or {}).get("reason") == _REASONS[Motive.LET_GO]
 
 
-def is_named_as_held(obj: Snapshot, candidate: Candidate) -> bool:
-    """Whether an object shows that this child of it is held because it was left out."""
-    message = (stored_hold(obj) or {}).get("message", "")
-    return f" {candidate.name} (" in message and not is_held_unselected(obj)
+def still_held(
+    known: Sequence[Decision] | None, unstated: Sequence[Candidate] | None, protect_data: bool
+) -> tuple[Sequence[Decision], int | None]:
+    """After a pass that has ended early: what is still held, and how many more children may be.
+
+    Such a pass cannot tell a child that is left out from one that it has not come to. So it goes by what the
+    last complete pass has held, if that is `known`. `unstated` is None if the children could not be listed.
+    """
+    if unstated is None:
+        return known or (), None
+    data = {each.uid for each in unstated if decide(each, Motive.PRUNE, Knowledge(protect_data)).is_held}
+    return ((), len(data)) if known is None else ([each for each in known if each.candidate.uid in data], 0)
+
+
+def hold_after(obj: Snapshot, held: Sequence[Decision], unsure: int | None, operator: str) -> Hold | None:
+    """What an object shows as held. While more children may be, they count too, and its condition stays."""
+    if unsure != 0 and (stored := stored_hold(obj)):
+        return Hold(stored, max(len(held) + (unsure or 0), 1))
+    return Hold(condition_for(held, operator), len(held)) if held else None

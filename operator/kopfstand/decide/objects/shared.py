@@ -1,4 +1,4 @@
-"""`shared=`: lists that the server treats as one value, and that others add to. Pure.
+"""`shared=`: lists that the server treats as one value, and that others add to.
 
 `managedFields` cannot say whose an item of such a list is. So an annotation holds the items that we last
 stated, and each write sends the live list, less those that we have dropped, and with those that it lacks.
@@ -12,11 +12,11 @@ from typing import Any
 
 import orjson
 
-from kopfstand.children.objects.initial import Place, item_name, live_members, resolved
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.initial import Place, item_name, live_members, resolved
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same, serialised
 from kopfstand.model.kinds import Kind
-from kopfstand.model.names import INTENT_ANNOTATION, SHARED_ANNOTATION
 
 _UNITS = {
     **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
@@ -25,10 +25,10 @@ _UNITS = {
 _QUANTITY = re.compile(rf"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{{1,2}})?)({'|'.join(_UNITS)})")
 
 
-def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> list[Place]:
-    """Note the stated items in the body's annotation, and return the places.
+def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> tuple[list[Place], str]:
+    """The places of the lists, and the mark with their stated items.
 
-    A list that is left out is empty.
+    A list that is left out is made empty.
     """
     if isinstance(paths, str) or not all(isinstance(path, str) and path for path in paths):
         raise UsageError("shared= takes a list of paths, like shared=['imagePullSecrets']")
@@ -47,11 +47,7 @@ def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> list[Place]:
                 raise UsageError(f"shared= names {path!r}, which is not a list in this {kind.name}")
             places[*parent, last] = items
     stated = serialised({_label(body, place): items for place, items in places.items()}, sort_keys=True)
-    body["metadata"]["annotations"] = {
-        **(body["metadata"].get("annotations") or {}),
-        SHARED_ANNOTATION: stated.decode(),
-    }
-    return list(places)
+    return list(places), stated.decode()
 
 
 def with_others_items(sent: Json, required: Json, places: Sequence[Place], live: Json) -> tuple[Json, Json]:
@@ -62,7 +58,7 @@ def with_others_items(sent: Json, required: Json, places: Sequence[Place], live:
         present = _live_at(sent, place, live)
         present = present if isinstance(present, list) else []
         # A child that we wrote before it had `shared=` has our items, with whatever the server made of them.
-        unnoted = holder[last] if INTENT_ANNOTATION in live["metadata"].get("annotations", {}) else []
+        unnoted = holder[last] if Marks.of(live).intent else []
         holder[last] = list(_merged(holder[last], before.get(_label(sent, place), unnoted), present))
         if same(holder[last], present):
             (_at(required, place[:-1]) or {}).pop(last, None)
@@ -111,7 +107,7 @@ def _quantity(value: Any) -> Decimal | None:
 
 def _last_stated(live: Json) -> Json:
     try:
-        stated = orjson.loads(live["metadata"].get("annotations", {}).get(SHARED_ANNOTATION, "{}"))
+        stated = orjson.loads(Marks.of(live).shared or "{}")
     except orjson.JSONDecodeError:
         return {}
     return {k: v for k, v in stated.items() if isinstance(v, list)} if isinstance(stated, dict) else {}

@@ -1,4 +1,4 @@
-"""The gate: the one decision whether something may be deleted. Pure.
+"""The gate: the one decision whether something may be deleted.
 
 Pruning, recreating, letting go and `ctx.delete` all describe what would go as a `Candidate`, say why with a
 `Motive`, and add what the pass knows. The gate answers delete, keep or wait, with a reason. It does not know
@@ -8,7 +8,7 @@ not being deleted is a candidate too, since it deletes things that we cannot see
 The first rule in `RULES` that applies decides. A candidate is deleted only if none applies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -84,11 +84,6 @@ class Decision(NamedTuple):
     reason: str = ""
     is_held: bool = False
 
-    @property
-    def is_deferred(self) -> bool:
-        """Whether it has to wait for something other than the pass that a change of its owner has queued."""
-        return self.action is Action.WAIT and self.reason != _OWNER_CHANGED
-
 
 class GateRule(NamedTuple):
     """One reason not to delete. `reason` may name the candidate's `data` and the knowledge's `gap`."""
@@ -157,6 +152,16 @@ RULES = (
     GateRule("data", _is_protected, Action.KEEP, "{data}", holds=True),
     GateRule("owner changed", lambda _, __, known: known.owner_changed, Action.WAIT, _OWNER_CHANGED),
 )
+
+
+def why_deferred(decisions: Iterable[Decision]) -> str | None:
+    """What to say of the first decision that is to wait, if there is one.
+
+    If the owner has merely changed, there is nothing to say: another pass is on its way, and will know
+    better.
+    """
+    waiting = (each for each in decisions if each.action is Action.WAIT and each.reason != _OWNER_CHANGED)
+    return next((f"{each.candidate.name} is not pruned, since {each.reason}" for each in waiting), None)
 
 
 def decide(candidate: Candidate, motive: Motive, known: Knowledge) -> Decision:

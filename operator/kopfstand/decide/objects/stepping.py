@@ -1,4 +1,4 @@
-"""A step of a workflow has no options, and must not take away what the handler's options protect. Pure.
+"""A step of a workflow has no options, and must not take away what the handler's options protect.
 
 The handler states its children after the workflow, so its options are read from the marks on the live child.
 """
@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
-from kopfstand.children.objects.initial import Place, item_name, resolved
-from kopfstand.children.objects.intent import Options, annotation_of, is_kept
-from kopfstand.model.data import ADOPTED, GENERATED, mark_of
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.initial import Place, item_name, resolved
+from kopfstand.decide.objects.intent import Options
+from kopfstand.model.data import ADOPTED, GENERATED
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
-from kopfstand.model.names import INTENT_ANNOTATION, PATHS_ANNOTATION, SCALED_ANNOTATION
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
@@ -21,44 +21,38 @@ from kopfstand.model.snapshot import Snapshot
 _REPLICAS = "spec.replicas"
 
 
-def protected_as_before(body: Json, child: Snapshot, options: Options, protect_data: bool) -> Options:
-    """The options with which a step writes `body` onto a child.
-
-    Initial values that it lacks are added to it.
-    """
-    live = child.parse()
-    if is_kept(live):
+def protected_as_before(
+    body: Json, child: Snapshot, options: Options, protect_data: bool
+) -> tuple[Json, Options]:
+    """What a step writes onto a child, with the initial values that it lacks, and the options for that."""
+    marks = Marks.of(live := child.parse())
+    if marks.is_kept:
         options = options._replace(
             keep=True, orphan=child.placement.orphan if child.placement else not child.owner
         )
-    noted = annotation_of(live, PATHS_ANNOTATION)
-    if not noted and mark_of(live) == GENERATED:
-        return options._replace(update="never")
-    if not noted and body["kind"] == SECRET.name and _is_of_unknown_origin(live, protect_data):
+    if not (noted := marks.paths) and marks.data == GENERATED:
+        return body, options._replace(update="never")
+    if not noted and body["kind"] == SECRET.name and _is_of_unknown_origin(marks, protect_data):
         noted = '{"initial":["data.*"],"shared":[]}'
     initial, shared = _paths_in(noted or "")
-    marks = {PATHS_ANNOTATION: noted, SCALED_ANNOTATION: _replicas_before(body, live, _REPLICAS in initial)}
-    if marks := {name: value for name, value in marks.items() if value}:
-        metadata = body["metadata"] = body.get("metadata") or {}
-        metadata["annotations"] = {**(metadata.get("annotations") or {}), **marks}
+    scaled = _replicas_before(body, live, _REPLICAS in initial)
+    body = Marks(paths=noted or None, scaled=scaled or None).onto(body)
     if body["kind"] == SECRET.name:
         fold_string_data(body)
     # Stopping a workload is what steps are for, so this one initial value gives way until the handler's turn.
-    kept = [path for path in initial if not (path == _REPLICAS and SCALED_ANNOTATION in marks)]
+    kept = [path for path in initial if not (path == _REPLICAS and scaled)]
     for path in initial:
         for place in resolved(live, path):
             _fill_in(body, place, live)
-    return options._replace(
+    return body, options._replace(
         initial=[path for path in kept if any(resolved(body, path))],
         shared=[path for path in shared if "." not in path or any(resolved(body, path.rpartition(".")[0]))],
     )
 
 
-def _is_of_unknown_origin(secret: Json, protect_data: bool) -> bool:
+def _is_of_unknown_origin(secret: Marks, protect_data: bool) -> bool:
     """Whether nothing shows that the handler states a Secret's values, so that all of them must stay."""
-    if mark := mark_of(secret):
-        return mark == ADOPTED
-    return protect_data or not annotation_of(secret, INTENT_ANNOTATION)
+    return secret.data == ADOPTED if secret.data else protect_data or not secret.intent
 
 
 def _replicas_before(body: Json, live: Json, is_initial: bool) -> str | None:
@@ -66,7 +60,7 @@ def _replicas_before(body: Json, live: Json, is_initial: bool) -> str | None:
 
     That of a stop never is, since an autoscaler does not scale up from none.
     """
-    stated, noted = value_at(body, ("spec", "replicas")), annotation_of(live, SCALED_ANNOTATION)
+    stated, noted = value_at(body, ("spec", "replicas")), Marks.of(live).scaled
     if stated is None:
         return noted
     count = value_at(live, ("spec", "replicas"))

@@ -8,13 +8,15 @@ passes a chain of links, which is how metrics, traces and `verify` see it.
 
 import asyncio
 import concurrent.futures
+import contextvars
 import functools
 import inspect
 import math
-import weakref
+import sys
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from kopfstand.client.chain import Request, Response, Send
 from kopfstand.model.calls import Call, CallLink
 from kopfstand.status.outcome import NotReady
 
@@ -22,7 +24,8 @@ from kopfstand.status.outcome import NotReady
 _PATIENCE = 5.0
 # The calls that are running, by what they are about. They outlive terms, and even runtimes.
 _running: dict[Hashable, concurrent.futures.Future[None]] = {}
-_thread_limits: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int] = weakref.WeakKeyDictionary()
+# The loop's default executor may be another program's. The workers limit how many threads are ever started.
+_threads = concurrent.futures.ThreadPoolExecutor(sys.maxsize, "kopfstand")
 
 
 class CallOptions(NamedTuple):
@@ -36,38 +39,31 @@ class Calls:
     """Makes the calls of one pass. `may_work` says whether the Leases that cover its object are held."""
 
     def __init__(self, options: CallOptions, may_work: Callable[[], bool]) -> None:
-        self.options, self._may_work = options, may_work
+        self._links, self._may_work = options.links, may_work
         # Set when the pass has ended. A task that it has left behind then starts no change.
         self.is_closed = False
 
     async def make(self, call: Call, function: Callable[[], Any]) -> Any:
         """Call a sync or an async function, and return its result."""
-        await self.wait_for_earlier(call.about, call.subject)
+        await wait_for_earlier(call.about, call.subject)
         proceed: Callable[[], Awaitable[Any]] = functools.partial(self._start, call, function)
-        for link in reversed(self.options.links):
+        for link in reversed(self._links):
             proceed = functools.partial(link, call, proceed)
         return await proceed()
 
-    async def wait_for_earlier(self, about: Hashable, subject: str) -> None:
-        """Wait for an earlier call about the same thing.
+    async def fence(self, request: Request, send: Send) -> Response:
+        """The link that checks the Leases before each write to another cluster."""
+        if request.is_write:
+            self._require_lease("Another cluster")
+        return await send(request)
 
-        Raises `NotReady` if that takes long.
-        """
-        if running := _running.get(about):
-            _, pending = await asyncio.wait([asyncio.wrap_future(running)], timeout=_PATIENCE)
-            if pending:
-                raise NotReady(
-                    "CallStillRunning", f"An earlier call for {subject} has not returned.", after=1
-                )
-
-    def require_lease(self, subject: str) -> None:
-        """Raise `NotReady` unless this replica may change something for the pass's object at this instant."""
+    def _require_lease(self, subject: str) -> None:
         if not self._may_work():
             raise NotReady("LeaseLost", f"{subject} is left alone, as this replica has lost its Lease.")
 
     async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
         if call.changes:
-            self.require_lease(call.subject)
+            self._require_lease(call.subject)
         if call.changes and self.is_closed:
             raise NotReady("PassEnded", f"{call.subject} is left alone, as the pass has ended.")
         result = (
@@ -80,6 +76,14 @@ class Calls:
             return await result
         finally:
             ended.set_result(None)
+
+
+async def wait_for_earlier(about: Hashable, subject: str) -> None:
+    """Wait for an earlier call about the same thing. Raises `NotReady` if that takes long."""
+    if running := _running.get(about):
+        _, pending = await asyncio.wait([asyncio.wrap_future(running)], timeout=_PATIENCE)
+        if pending:
+            raise NotReady("CallStillRunning", f"An earlier call for {subject} has not returned.", after=1)
 
 
 def _registered(about: Hashable) -> concurrent.futures.Future[None]:
@@ -104,18 +108,6 @@ async def _in_thread(about: Hashable, function: Callable[[], Any]) -> Any:
             ended.set_result(None)
 
     try:
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(_threads, contextvars.copy_context().run, run)
     finally:
         ended.cancel()  # This succeeds only if the thread has not started, and then it never will.
-
-
-def provide_threads(workers: int) -> None:
-    """Give `asyncio.to_thread` threads enough for this many workers.
-
-    Each is started only when it is needed.
-    """
-    # A pass may run several calls at once, and the loop itself looks up addresses in these threads.
-    loop, wanted = asyncio.get_running_loop(), 4 * workers + 32
-    if _thread_limits.get(loop, 0) < wanted:
-        _thread_limits[loop] = wanted
-        loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(wanted, "kopfstand"))

@@ -6,7 +6,9 @@ from typing import Any, cast, get_args
 import orjson
 from pydantic import BaseModel, ValidationError
 
+from kopfstand.decide.objects.intent import Options
 from kopfstand.declarations.external import External
+from kopfstand.declarations.operator import Handler
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.codec.recovery import ADVICE, lost_in
 from kopfstand.model.codec.salvage import salvage
@@ -14,6 +16,8 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import without_secrets
 from kopfstand.model.json import Json, same, serialised
 from kopfstand.status.record import MAX_VALUE, ExternalEntry
+
+_LONGEST_NAME = 253
 
 
 def recorded_fields(external: External[Any]) -> str:
@@ -30,6 +34,23 @@ def recorded_fields(external: External[Any]) -> str:
             f"the fields of {type(external).__name__} have {len(text)} bytes, and the limit is {MAX_VALUE}"
         )
     return text.decode()
+
+
+def entry_for(external: External[Any], handler: Handler, options: Options) -> ExternalEntry:
+    """The entry that a stated resource should have. Raises `UsageError` if it cannot be stated that way."""
+    name = type(external).__name__
+    if handler.externals.get(name) is not type(external):
+        raise UsageError(
+            f"{name} is not declared: add owns=[{name}] to @app.reconcile({handler.cls.__name__})"
+        )
+    if options.adopt or options.initial or options.shared or options.update not in ("apply", "never"):
+        raise UsageError(f"{name} is an External, so it takes only keep=, orphan= and update='never'")
+    if not isinstance(external.name, str) or len(external.name) > _LONGEST_NAME:
+        raise UsageError(f"the name of a {name} is text of at most {_LONGEST_NAME} characters")
+    fields = recorded_fields(external)
+    return ExternalEntry(
+        type=name, name=external.name, fields=fields, keep=options.keep, orphan=options.orphan
+    )
 
 
 def as_recorded(cls: type[External[Any]], entry: ExternalEntry) -> External[Any]:

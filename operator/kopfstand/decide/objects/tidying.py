@@ -1,9 +1,9 @@
-"""What is taken out of a stated child: our own marks that were copied into it, and placeholders. Pure."""
+"""What is taken out of a stated child: our own marks that were copied into it, and placeholders."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kopfstand.children.objects.initial import Place
+from kopfstand.decide.objects.initial import Place
 from kopfstand.model import names
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Kind

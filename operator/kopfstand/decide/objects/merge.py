@@ -1,4 +1,4 @@
-"""A forecast of what an apply makes of an object, and of which parts of the result are not ours. Pure.
+"""A forecast of what an apply makes of an object, and of which parts of the result are not ours.
 
 The server merges by a schema that we do not have. But `managedFields` shows what matters of it: which
 lists are keyed, and by what. That is enough to build trial objects for dry runs. The real change is always

@@ -1,4 +1,4 @@
-"""What the server's refusal of a child means. Pure."""
+"""What the server's refusal of a child means."""
 
 import re
 

@@ -1,6 +1,6 @@
-"""What an earlier operator has written of a child. Pure.
+"""Taking over fields of a child: those of an earlier operator, or those that are in the way.
 
-Its fields are moved into our own entry of `managedFields`, which changes no value. The next apply then
+They are moved into our own entry of `managedFields`, which changes no value. The next apply then
 removes those that we do not state, and the server fills its defaults in again.
 """
 
@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from kopfstand.children.objects.merge import is_apply_of
-from kopfstand.model.fields import ItemIndex, node_at, union, with_path, without_path
+from kopfstand.decide.objects.merge import is_apply_of
+from kopfstand.model.fields import ItemIndex, Path, node_at, union, with_path, without_path
 from kopfstand.model.json import Json
 from kopfstand.model.names import KOPF_PREFIX
 from kopfstand.model.snapshot import Snapshot
@@ -99,3 +99,39 @@ def surplus_of(live: Any, without: Any, node: Json, path: str = "") -> Iterator[
             if (step := index.step_for(item)) and step[0] == "k":
                 here = f"{path}[{','.join(map(str, orjson.loads(step[2:]).values()))}]"
                 yield from surplus_of(item, others[step], node[step], here) if step in others else [here]
+
+
+def claimed(
+    live: Json, field_manager: str, obstacles: Collection[Path], dropped: Collection[Path]
+) -> list[Json]:
+    """The object's `managedFields`, changed so that our next apply removes these fields.
+
+    `obstacles` are taken from everyone. Fields that we have `dropped` are taken only from managers that
+    share them by an update, such as the tool that restored the object. One that applied them wants them.
+    """
+    entries = list(live["metadata"].get("managedFields", ()))
+    if obstacles and not any(is_apply_of(entry, field_manager) for entry in entries):
+        entries.append(
+            {
+                "manager": field_manager,
+                "operation": "Apply",
+                "apiVersion": live["apiVersion"],
+                "fieldsType": "FieldsV1",
+            }
+        )
+    result = []
+    for entry in entries:
+        node = entry.get("fieldsV1", {})
+        if is_apply_of(entry, field_manager):
+            for path in obstacles:
+                node = with_path(node, path)
+        else:
+            for path in obstacles:
+                node = without_path(node, path)
+            for path in dropped if entry["operation"] == "Update" else ():
+                # A map that we owned as an empty value can be full of this manager's own fields.
+                if not path[-1].startswith("f:") or not node_at(node, path):
+                    node = without_path(node, path)
+        if node:
+            result.append({**entry, "fieldsV1": node})
+    return result

@@ -1,4 +1,4 @@
-"""What we ask for when we apply a child, and whether the server already has that. Pure.
+"""What we ask for when we apply a child, and whether the server already has that.
 
 The server normalises what it stores, so a child cannot be compared with what was stated. Instead it
 carries a digest of its intent, and `managedFields` shows whether anyone has touched a field since. The
@@ -8,7 +8,8 @@ digest is a stored format: the same handler must give the same one in every rele
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from kopfstand.children.objects.initial import (
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.initial import (
     Place,
     Places,
     blanked,
@@ -16,10 +17,9 @@ from kopfstand.children.objects.initial import (
     with_data_spelled,
     with_live_values,
 )
-from kopfstand.children.objects.shared import declare_shared, with_others_items
-from kopfstand.children.objects.site import Site
-from kopfstand.children.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
-from kopfstand.declarations.operator import Handler
+from kopfstand.decide.objects.parent import Parent
+from kopfstand.decide.objects.shared import declare_shared, with_others_items
+from kopfstand.decide.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
@@ -27,20 +27,11 @@ from kopfstand.model.fields import covers
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import SECRET, Key, Kind
 from kopfstand.model.names import (
-    DATA_ANNOTATION,
     INTENT_ANNOTATION,
-    KEEP_ANNOTATION,
-    OPERATOR_LABEL,
-    OWNER_ANNOTATION,
-    PATHS_ANNOTATION,
-    PLACED_LABEL,
-    PLACEMENT_ANNOTATION,
-    SCALED_ANNOTATION,
     digest,
 )
-from kopfstand.model.placement import Placement, label_for, owner_name
+from kopfstand.model.placement import Placement, label_for
 from kopfstand.model.secrets import fold_string_data
-from kopfstand.pass_state.scene import Scene
 
 Update = Literal["apply", "never", "recreate"]
 _UPDATES = get_args(Update)
@@ -67,6 +58,8 @@ class Child(NamedTuple):
     key: Key
     body: Json
     options: Options
+    # The hash of what is stated.
+    digest: str
     # Whether the kind is a custom resource, whose values the server stores as they were sent.
     is_custom: bool
     # The digest of the body before its nulls were left out, which children that are stored may still have.
@@ -82,9 +75,9 @@ class Child(NamedTuple):
     unmarked: Sequence[Place] = ()
 
     @property
-    def digest(self) -> str:
-        """The hash of what is stated."""
-        return str(self.body["metadata"]["annotations"][INTENT_ANNOTATION])
+    def is_created_once(self) -> bool:
+        """Whether it has `update="never"` or `initial=`, so that its content may exist nowhere else."""
+        return self.options.update == "never" or bool(self.places)
 
     @property
     def is_plain(self) -> bool:
@@ -97,9 +90,8 @@ class Child(NamedTuple):
         if others := [ref for ref in metadata.pop("ownerReferences", ()) if ref.get("uid") != owner_uid]:
             metadata["ownerReferences"] = others
         metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k != INTENT_ANNOTATION}
-        body = {**self.body, "metadata": metadata}
-        metadata["annotations"][INTENT_ANNOTATION] = _digest_of(body, self.places)
-        return self._replace(body=body, earlier_digest=None)
+        stated = _digest_of(body := {**self.body, "metadata": metadata}, self.places)
+        return self._replace(body=Marks(intent=stated).onto(body), digest=stated, earlier_digest=None)
 
     def onto(self, live: Json | None, mark: str | None) -> "Child":
         """The child as it is written onto `live`: with what is left as it is there, and with a mark."""
@@ -112,18 +104,15 @@ class Child(NamedTuple):
             body, required = with_others_items(body, required, self.shared, live)
         if self.unmarked and live:
             body = with_live_marks(body, self.unmarked, live)
-        if mark:
-            annotations = {**body["metadata"]["annotations"], DATA_ANNOTATION: mark}
-            body = {**body, "metadata": {**body["metadata"], "annotations": annotations}}
-        return self._replace(body=body, required=required)
+        return self._replace(body=Marks(data=mark).onto(body), required=required)
 
     def has_changed_since(self, live: Json) -> bool:
         """Whether the stored object shows that its last apply stated something else."""
-        return annotation_of(live, INTENT_ANNOTATION) is not None and not self.was_last_stated_of(live)
+        return Marks.of(live).intent not in (None, self.digest, self.earlier_digest)
 
     def was_last_stated_of(self, live: Json) -> bool:
         """Whether the last apply of the stored object stated the same."""
-        stored = annotation_of(live, INTENT_ANNOTATION)
+        stored = Marks.of(live).intent
         return stored is not None and stored in (self.digest, self.earlier_digest)
 
     def is_current(self, live: Json, owned: Json) -> bool:
@@ -137,7 +126,7 @@ class Child(NamedTuple):
 
 def _unless_scaled(live: Json) -> Json:
     """The live values that count as initial ones. A number of replicas that a step has set does not."""
-    if not annotation_of(live, SCALED_ANNOTATION):
+    if not Marks.of(live).scaled:
         return live
     return {**live, "spec": {**live.get("spec", {}), "replicas": None}}
 
@@ -149,15 +138,14 @@ def ownable(body: Json) -> Json:
     return intent
 
 
-def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
+def child_for(obj: Any, parent: Parent, options: Options) -> Child:
     """Turn what a handler passed to `ctx.apply` into a child of the pass's object, or raise `UsageError`."""
-    owner, handler = scene.owner.seen, scene.handler
     if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
     if (options.initial or options.shared) and options.update == "never":
         raise UsageError("update='never' would not fill in what initial= or shared= names: leave update= out")
     body = body_of(obj, "stated")
-    kind = declared_kind(obj, body, handler, site)
+    kind = declared_kind(obj, body, parent)
     metadata = body["metadata"] = body.get("metadata") or {}
     if not _is_blank(body.pop("status", None)) or any(
         map(metadata.get, ("uid", "resourceVersion", "generateName"))
@@ -168,60 +156,76 @@ def child_for(obj: Any, scene: Scene, site: Site, options: Options) -> Child:
         )
     for name in ("uid", "resourceVersion", "generateName", "creationTimestamp", "generation"):
         metadata.pop(name, None)
-    key = key_for(kind, metadata, scene, site)
-    is_placed = bool(site.hub) or owner.key.namespace not in ("", key.namespace)
+    key = key_for(kind, metadata, parent)
     if kind == SECRET:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
-    is_custom = not is_builtin(site.kinds.owns[kind])
-    unmarked, places, shared = drop_copied_marks(body, owner.labels or {}), None, []
+    is_custom = not is_builtin(parent.kinds.owns[kind])
+    unmarked, places, shared = drop_copied_marks(body, parent.owner.labels or {}), None, []
     if options.initial or options.shared:
         body = _without_nulls(body, everywhere=not is_custom)
-        shared = declare_shared(options.shared, body, kind) if options.shared else []
-        metadata, places = body["metadata"], places_of(options.initial, body, kind)
-        paths = {
-            "initial": sorted(with_data_spelled(path, kind) for path in options.initial),
-            "shared": sorted(options.shared),
-        }
+        shared, items = declare_shared(options.shared, body, kind) if options.shared else ([], None)
+        places = places_of(options.initial, body, kind)
+        initial = sorted(with_data_spelled(path, kind) for path in options.initial)
         # A step of a workflow reads these, and brings along those of the handler.
-        metadata["annotations"] = {
-            PATHS_ANNOTATION: serialised(paths).decode(),
-            **metadata.get("annotations", {}),
-        }
-
-    if is_placed:
-        _place(
-            metadata,
-            Placement(owner_name(handler.kind, owner.key), "/".join(key), site.hub, site.via, options.orphan),
+        paths = (
+            Marks.of(body).paths
+            or serialised({"initial": initial, "shared": sorted(options.shared)}).decode()
         )
-    elif not options.orphan:
-        reference = {
-            "apiVersion": handler.kind.api_version,
-            "kind": handler.kind.name,
-            "name": owner.key.name,
-        }
-        control = {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
-        metadata["ownerReferences"] = [*(metadata.get("ownerReferences") or ()), {**reference, **control}]
-    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR_LABEL: scene.operator.slug}
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), OWNER_ANNOTATION: owner.uid}
-    if options.keep or options.orphan:
-        metadata["annotations"][KEEP_ANNOTATION] = "true"
+        body = Marks(paths=paths, shared=items).onto(body)
+    body = claimed_by(parent, body, key, options)
 
     encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
     stated, earlier = digest(encoded, 32), None
     if not places and b":null" in encoded:
         body = _without_nulls(body, everywhere=not is_custom)
         stated, earlier = _digest_of(body), stated
-    body["metadata"]["annotations"][INTENT_ANNOTATION] = stated
-    drop_placeholders(body, kind)
-    return Child(kind, key, body, options, is_custom, earlier, places, None, is_placed, shared, unmarked)
+    drop_placeholders(body := Marks(intent=stated).onto(body), kind)
+    return Child(
+        kind,
+        key,
+        body,
+        options,
+        stated,
+        is_custom,
+        earlier,
+        places,
+        None,
+        _is_away(parent, key),
+        shared,
+        unmarked,
+    )
 
 
-def _place(metadata: Json, placement: Placement) -> None:
-    if any(reference.get("controller") for reference in metadata.get("ownerReferences") or ()):
-        raise UsageError(f"the child {metadata['name']} cannot have a controller other than its owner")
-    metadata["labels"] = {**(metadata.get("labels") or {}), PLACED_LABEL: label_for(placement.owner)}
-    metadata["annotations"] = {**(metadata.get("annotations") or {}), PLACEMENT_ANNOTATION: placement.text}
+def claimed_by(parent: Parent, body: Json, key: Key, options: Options) -> Json:
+    """A body with the marks and the reference that say whose child it is."""
+    owner, kind = parent.owner, parent.handler.kind
+    references = body["metadata"].get("ownerReferences") or ()
+    marks = Marks(
+        parent.operator.slug, owner=owner.uid, keep="true" if options.keep or options.orphan else None
+    )
+    if _is_away(parent, key):
+        if any(reference.get("controller") for reference in references):
+            raise UsageError(f"the child {key.name} cannot have a controller other than its owner")
+        placement = Placement(parent.name, "/".join(key), parent.hub, parent.via, options.orphan)
+        return marks._replace(placed_by=label_for(parent.name), placement=placement.text).onto(body)
+    body = marks.onto(body)
+    if not options.orphan:
+        reference = {
+            "apiVersion": kind.api_version,
+            "kind": kind.name,
+            "name": owner.key.name,
+            "uid": owner.uid,
+        }
+        body["metadata"]["ownerReferences"] = [
+            *references,
+            {**reference, "controller": True, "blockOwnerDeletion": True},
+        ]
+    return body
+
+
+def _is_away(parent: Parent, key: Key) -> bool:
+    return bool(parent.hub) or parent.owner.key.namespace not in ("", key.namespace)
 
 
 def _digest_of(body: Json, places: Places | None = None) -> str:
@@ -247,23 +251,23 @@ def _without_nulls(value: Any, everywhere: bool) -> Any:
     return [_without_nulls(item, everywhere) for item in value] if isinstance(value, list) else value
 
 
-def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
+def key_for(kind: Kind, metadata: Json, parent: Parent) -> Key:
     """A child's key. This fills in its name and its namespace, which default to the owner's."""
-    owner = scene.owner.seen.key
+    owner = parent.owner.key
     name = metadata["name"] = metadata.get("name") or owner.name
     if not kind.namespaced:
         return Key("", name)
     namespace = metadata["namespace"] = metadata.get("namespace") or owner.namespace
     if not namespace:
         raise UsageError(f"{kind.name} {name} has a cluster-scoped owner: set its metadata.namespace")
-    if site.hub:
+    if parent.hub:
         return Key(namespace, name)
-    reach = scene.handler.reach[kind]
+    reach = parent.handler.reach[kind]
     if (reach.beside and owner.namespace in ("", namespace)) or not reach.namespaces.isdisjoint(
         ("", namespace)
     ):
         return Key(namespace, name)
-    subject, cls = kind.describe(Key(namespace, name)), site.kinds.owns[kind]
+    subject, cls = kind.describe(Key(namespace, name)), parent.kinds.owns[kind]
     spelled = repr(f"{kind.api_version}/{kind.name}") if cls is dict else cls.__name__
     if not reach.namespaces:
         raise UsageError(
@@ -277,9 +281,9 @@ def key_for(kind: Kind, metadata: Json, scene: Scene, site: Site) -> Key:
     )
 
 
-def declared_kind(obj: Any, body: Json, handler: Handler, site: Site) -> Kind:
+def declared_kind(obj: Any, body: Json, parent: Parent) -> Kind:
     """The kind in `owns=` that an object is of. Raises `UsageError`, naming the fix, if there is none."""
-    for kind in site.kinds.owns:
+    for kind in parent.kinds.owns:
         if kind.name == body.get("kind") and kind.api_version == body.get("apiVersion"):
             return kind
     if not body.get("apiVersion") or not body.get("kind"):
@@ -287,18 +291,7 @@ def declared_kind(obj: Any, body: Json, handler: Handler, site: Site) -> Kind:
             "a child is a Resource, a kubernetes_asyncio kind, or a dict with apiVersion and kind"
         )
     cls = repr(f"{body['apiVersion']}/{body['kind']}") if isinstance(obj, dict) else type(obj).__name__
-    entry = f"Remote({cls})" if site.name else cls
+    entry = f"Remote({cls})" if parent.cluster else cls
     raise UsageError(
-        f"{body['kind']} is not declared: add owns=[{entry}] to @app.reconcile({handler.cls.__name__})"
+        f"{body['kind']} is not declared: add owns=[{entry}] to @app.reconcile({parent.handler.cls.__name__})"
     )
-
-
-def annotation_of(live: Json, name: str) -> str | None:
-    """One annotation of an object in its wire form."""
-    value: str | None = live["metadata"].get("annotations", {}).get(name)
-    return value
-
-
-def is_kept(live: Json) -> bool:
-    """Whether a child was applied with `keep=True` or `orphan=True`."""
-    return annotation_of(live, KEEP_ANNOTATION) == "true"

@@ -1,0 +1,73 @@
+"""Our labels and annotations on a child. `model/names.py` says what each of them is."""
+
+from typing import NamedTuple
+
+from kopfstand.model import names
+from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
+
+_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
+_ANNOTATIONS = (
+    names.OWNER_ANNOTATION,
+    names.INTENT_ANNOTATION,
+    names.KEEP_ANNOTATION,
+    names.DATA_ANNOTATION,
+    names.PLACEMENT_ANNOTATION,
+    names.PATHS_ANNOTATION,
+    names.SHARED_ANNOTATION,
+    names.SCALED_ANNOTATION,
+    names.UNRECORDED_ANNOTATION,
+    names.TTL_ANNOTATION,
+)
+_PLACES = [*(("labels", name) for name in _LABELS), *(("annotations", name) for name in _ANNOTATIONS)]
+
+
+class Marks(NamedTuple):
+    """The text of each mark, or None if it is absent. Nothing else in a pass reads or writes them."""
+
+    operator: str | None = None
+    placed_by: str | None = None
+    owner: str | None = None
+    intent: str | None = None
+    keep: str | None = None
+    data: str | None = None
+    placement: str | None = None
+    paths: str | None = None
+    shared: str | None = None
+    scaled: str | None = None
+    unrecorded: str | None = None
+    ttl: str | None = None
+
+    @classmethod
+    def of(cls, obj: Json) -> "Marks":
+        """The marks on an object in its wire form."""
+        metadata = obj.get("metadata") or {}
+        labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+        return cls._make([*map(labels.get, _LABELS), *map(annotations.get, _ANNOTATIONS)])
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the child was applied with `keep=True` or `orphan=True`."""
+        return self.keep == "true"
+
+    def onto(self, obj: Json) -> Json:
+        """A copy of an object that has these marks too."""
+        metadata = dict(obj.get("metadata") or {})
+        for (section, name), text in zip(_PLACES, self, strict=True):
+            if text is not None:
+                metadata[section] = {**(metadata.get(section) or {}), name: text}
+        return {**obj, "metadata": metadata}
+
+    def patch_to(self, wanted: "Marks") -> Json:
+        """The merge patch of `metadata` that turns these marks into the wanted ones."""
+        patch: Json = {}
+        for (section, name), present, text in zip(_PLACES, self, wanted, strict=True):
+            if text != present:
+                patch.setdefault(section, {})[name] = text
+        return patch
+
+
+def annotation_of(owner: Snapshot, name: str) -> str | None:
+    """An annotation by which a user speaks to the operator."""
+    text: str | None = owner.parse()["metadata"].get("annotations", {}).get(name)
+    return text

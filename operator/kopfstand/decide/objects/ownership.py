@@ -1,0 +1,180 @@
+"""Whose an object is, and whether a pass may take it for its child.
+
+An object with a controller belongs to that controller. One without belongs to the owner that our
+annotation names, for as long as that owner exists. A restore or an orphaning delete leaves children whose
+owner is gone, and those are free for the next owner that states them. Anything else needs `adopt=True`.
+
+A child away from its owner has a placement, which counts as a controller does. It passes to a later owner of
+the same name, and to no other while there is one of that name, or while we cannot tell.
+"""
+
+from typing import NamedTuple
+
+from kopfstand.decide.gate import Candidate
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.intent import Child
+from kopfstand.decide.objects.parent import Parent
+from kopfstand.decide.objects.takeover import makers_of
+from kopfstand.declarations.operator import Declarations
+from kopfstand.model.data import WAS_ADOPTED, data_in, was_made_by_another
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.names import (
+    INTENT_ANNOTATION,
+    KEEP_ANNOTATION,
+    OPERATOR_LABEL,
+    OWNER_ANNOTATION,
+    PLACEMENT_ANNOTATION,
+)
+from kopfstand.model.placement import is_copy, placement_of
+from kopfstand.model.snapshot import Snapshot, controller_of
+
+
+def earlier_owner(live: Json, operator: Declarations) -> str | None:
+    """The uid of the owner for which this operator made an object, if it made the object at all."""
+    marks = Marks.of(live)
+    return marks.owner if marks.operator == operator.slug and not is_copy(live["metadata"]) else None
+
+
+def is_ours(live: Json, owner_uid: str) -> bool:
+    """Whether an object already belongs to this owner."""
+    if controller := controller_of(live["metadata"]):
+        return controller.uid == owner_uid
+    return Marks.of(live).owner == owner_uid and not is_copy(live["metadata"])
+
+
+class Claimant(NamedTuple):
+    """Another owner, which keeps an object for as long as it exists.
+
+    It is known by its name or by its uid.
+    """
+
+    kind: Kind
+    key: Key
+    uid: str = ""
+
+
+def claimants_of(child: Child, live: Json, parent: Parent) -> list[Claimant]:
+    """The owners to look for, before `why_not_free` can judge an object that is not yet ours."""
+    handlers, earlier = parent.operator.handlers, earlier_owner(live, parent.operator)
+    if not earlier or controller_of(live["metadata"]) or Marks.of(live).placement == "":
+        return []
+    if placement := placement_of(live["metadata"]):
+        resource, namespace, name = placement.owner.split("/")
+        is_another = placement.hub == parent.hub and placement.owner != parent.name
+        kinds = [each.kind for each in handlers if each.kind.resource == resource and is_another]
+        return [Claimant(kind, Key(namespace, name)) for kind in kinds[:1]]
+    resource = child.kind.resource
+    owners = {each.kind for each in handlers if any(owned.resource == resource for owned in each.owns)}
+    # A restore into another namespace leaves the original owner alive, but it cannot own this copy.
+    return [
+        Claimant(kind, Key(child.key.namespace if kind.namespaced else "", ""), earlier)
+        for kind in owners
+        if not parent.hub
+    ]
+
+
+def why_not_free(child: Child, live: Json, parent: Parent, living: Claimant | None) -> str | None:
+    """Why this owner may not take an object that is not yet its own. `living` is a claimant that exists."""
+    subject, owner = f"{parent.describe(child.kind, child.key)} exists and", parent.owner
+    alone = "so it is left alone: give the child another name"
+    if controller := controller_of(live["metadata"]):
+        is_namesake = (controller.kind, controller.name) == (parent.handler.kind.name, owner.key.name)
+        whose = f"{'an earlier ' if is_namesake else ''}{controller.kind} {controller.name}"
+        return f"{subject} belongs to {'another controller' if parent.hub else whose}, {alone}"
+    earlier, placement = earlier_owner(live, parent.operator), placement_of(live["metadata"])
+    holder = living and (f"another {living.kind.name}" if parent.hub else living.kind.describe(living.key))
+    if placement:
+        resource, namespace, _ = placement.owner.split("/")
+        if not earlier or all(each.kind.resource != resource for each in parent.operator.handlers):
+            holder = "another operator"
+        elif placement.hub != parent.hub:
+            holder = "an owner in another cluster"
+        if holder:
+            way_out = (
+                f"If that owner is gone for good, make the child's annotation {PLACEMENT_ANNOTATION} empty."
+            )
+            return f"{subject} belongs to {holder}, {alone}. {way_out}"
+        # What one tenant has left behind does not pass to another by a mere name.
+        is_heir = namespace == owner.key.namespace
+    elif Marks.of(live).placement == "":
+        is_heir = bool(earlier)
+    elif holder:
+        return f"{subject} belongs to {holder}, {alone}"
+    else:
+        # A predecessor may have referred to the owner without calling it the controller.
+        is_inherited = makers_of(live, owner.uid).intersection(parent.operator.earlier_managers)
+        is_heir = bool(earlier or is_inherited) and not child.is_placed
+    if is_heir or child.options.adopt:
+        return None
+    origin = "was left by an owner elsewhere" if earlier else "was not made by this operator"
+    return f"{subject} {origin}, {alone}, or take it over with ctx.apply(..., adopt=True)"
+
+
+def candidate_of(parent: Parent, kind: Kind, snapshot: Snapshot, live: Json) -> Candidate:
+    """What the gate needs to know of a stored object.
+
+    `live` is that object, with or without managedFields.
+    """
+    marks, placement, uid = Marks.of(live), snapshot.placement, parent.owner.uid
+    # A user's copy of a child has all our marks, but no entry of ours in its `managedFields`.
+    is_written_by_us = snapshot.is_written_by(parent.handler.field_manager)
+    is_inherited = not makers_of(live, uid).isdisjoint(parent.operator.earlier_managers)
+    if placement:
+        # A placement shows a copy, unless that has the same name in another cluster.
+        is_placed_by_us = (placement.owner, placement.hub, marks.operator) == (
+            parent.name,
+            parent.hub,
+            parent.operator.slug,
+        )
+        is_child = is_placed_by_us and (is_written_by_us or not parent.hub)
+    else:
+        is_child = is_ours(live, uid) and (is_written_by_us or is_inherited) and not parent.hub
+    was_adopted = not marks.data and not is_inherited and was_made_by_another(live)
+    return Candidate(
+        snapshot.uid,
+        parent.describe(kind, snapshot.key),
+        is_ours=is_child,
+        is_leaving=snapshot.deleting,
+        is_kept=marks.is_kept,
+        is_orphan=placement.orphan if placement else not snapshot.owner,
+        data=data_in(kind, live, marks.data) or (WAS_ADOPTED if was_adopted else None),
+    )
+
+
+def marks_patch(child: Child, live: Json, owner_uid: str) -> Json:
+    """The merge patch of `metadata` that says whose an object is, and changes nothing else."""
+    wanted, present = Marks.of(child.body), Marks.of(live)
+    # These describe the object's content, which stays as it is.
+    of_content = {
+        name: getattr(present, name) for name in ("intent", "paths", "shared", "scaled", "unrecorded", "ttl")
+    }
+    patch = present.patch_to(wanted._replace(**of_content))
+    ours = [ref for ref in child.body["metadata"].get("ownerReferences", ()) if ref.get("uid") == owner_uid]
+    references = live["metadata"].get("ownerReferences", [])
+    if ours != [ref for ref in references if ref["uid"] == owner_uid]:
+        patch["ownerReferences"] = [ref for ref in references if ref["uid"] != owner_uid] + ours
+    return patch
+
+
+def lost_mark(
+    child: Child, stored: Snapshot, is_owner_deleting: bool, live: Json | None = None
+) -> str | None:
+    """The first of the marks that we rely on which a child lacks after our write, if there is one.
+
+    `live` is the stored object, if that has been parsed already.
+    """
+    if stored.found_current == child.digest:
+        return None  # That spares the parsing.
+    wanted, present = Marks.of(child.body), Marks.of(live or stored.parse())
+    if present.operator != wanted.operator:
+        return f"the label {OPERATOR_LABEL}={wanted.operator}"
+    if not (stored.owner or child.options.orphan or child.is_placed or is_owner_deleting):
+        return "its owner reference"
+    lacks = {
+        PLACEMENT_ANNOTATION: wanted.placement and present.placement is None,
+        KEEP_ANNOTATION: wanted.keep and present.keep is None,
+        OWNER_ANNOTATION: not stored.owner and present.owner is None,
+        INTENT_ANNOTATION: child.options.update != "never" and present.intent is None,
+    }
+    return next((f"the annotation {name}" for name, is_lacking in lacks.items() if is_lacking), None)

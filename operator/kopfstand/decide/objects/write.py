@@ -1,0 +1,154 @@
+"""The next write for one child.
+
+Most calls end at the first look, with no request: the cached child is current. A new child, or a plain change
+of one, takes one apply. Only when something is amiss is the whole object read and examined: whose it is, what
+is in the way, and whether it has to be made anew.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.admitted import outline_of, owns_all
+from kopfstand.decide.objects.intent import Child, ownable
+from kopfstand.decide.objects.merge import departures
+from kopfstand.decide.objects.ownership import earlier_owner, is_ours, lost_mark, marks_patch
+from kopfstand.decide.objects.parent import Parent
+from kopfstand.decide.objects.takeover import has_fields_of
+from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, was_made_by_another
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import SECRET
+from kopfstand.model.snapshot import Snapshot
+
+
+class Write(Enum):
+    """What a child needs."""
+
+    NOTHING = auto()
+    # The cache does not show enough, so the whole object is read from the server.
+    FETCH = auto()
+    CREATE = auto()
+    # Its intent has changed, and nothing can be in the way of that.
+    APPLY = auto()
+    # It falls short of an unchanged intent. A dry run must show whether admission or an edit has done that.
+    PROBE = auto()
+    # Admission has done it, so no write can help. This is remembered.
+    ACCEPT = auto()
+    # It needs our marks, and nothing else.
+    MARK = auto()
+    # It needs an apply, with whatever that takes: a takeover, clearing the way, or making it anew.
+    REPAIR = auto()
+
+
+class Seen(NamedTuple):
+    """What is known of the object that has a child's name."""
+
+    snapshot: Snapshot
+    live: Json
+    # The fields that we have applied.
+    owned: Json
+    # Whether it comes from the server, with all its `managedFields`, and not from the cache.
+    is_whole: bool
+    is_ours: bool
+    # Whether a predecessor owns fields of it that we would take.
+    is_inherited: bool
+    # The outline that admission is known to give it, and what a probe has just shown.
+    admitted: int | None = None
+    is_as_admitted: bool | None = None
+
+    @classmethod
+    def by(
+        cls, parent: Parent, snapshot: Snapshot, live: Json, is_whole: bool, admitted: int | None
+    ) -> "Seen":
+        """An object, from the point of view of the owner that states a child of its name."""
+        manager, uid = parent.handler.field_manager, parent.owner.uid
+        is_inherited = has_fields_of(snapshot, parent.operator.earlier_managers, manager, uid)
+        return cls(
+            snapshot, live, snapshot.applied_by(manager), is_whole, is_ours(live, uid), is_inherited, admitted
+        )
+
+
+def as_written(child: Child, seen: Seen | None, parent: Parent, protect_data: bool) -> Child:
+    """A child as it is written onto what is there, with the mark that says whether it holds data."""
+    # Cleanup may change a child that the user has chosen to orphan, but must not claim it again.
+    if seen and parent.owner.deleting and not seen.snapshot.owner:
+        child = child.disowned(parent.owner.uid)
+    return child.onto(seen.live if seen else None, _data_mark(child, seen, parent, protect_data))
+
+
+def _data_mark(child: Child, seen: Seen | None, parent: Parent, protect_data: bool) -> str | None:
+    present = Marks.of(seen.live).data if seen else None
+    # A child that has a mark keeps it up to date, even without `protect_data`.
+    if present == ADOPTED or not (present or protect_data):
+        return present
+    if seen and not (seen.is_ours or earlier_owner(seen.live, parent.operator)):
+        return ADOPTED
+    if seen and not present:
+        # It was written without `protect_data`, and nothing has noted whether it was adopted then.
+        if child.options.adopt or (child.kind == SECRET and was_made_by_another(seen.live)):
+            return ADOPTED
+        if child.kind != SECRET:
+            return None
+    return GENERATED if child.kind == SECRET and child.is_created_once else NO_DATA
+
+
+def next_write(child: Child, seen: Seen | None, parent: Parent) -> Write:
+    """What a child needs, as `as_written` gives it. If `seen` is whole, the owner may have that object."""
+    if not seen:
+        return Write.CREATE
+    if not (seen.is_ours or seen.is_whole):
+        return Write.FETCH
+    existing, live, owned = seen.snapshot, seen.live, seen.owned
+    if existing.deleting and not parent.owner.deleting:
+        return Write.NOTHING  # It is made anew once it has gone.
+    may_stay = seen.is_ours or existing.deleting
+    if child.options.update == "never":
+        if may_stay and not marks_patch(child, live, parent.owner.uid):
+            return Write.NOTHING
+        return Write.MARK if seen.is_whole else Write.FETCH
+    is_unchanged = is_unchanged_on(child, seen, parent)
+    if may_stay and is_unchanged and (child.is_current(live, owned) or _has_admitted_outline(child, seen)):
+        return Write.NOTHING
+    if not seen.is_whole:
+        return Write.APPLY if _is_plain_change(child, seen) else Write.FETCH
+    if seen.is_ours and not seen.is_inherited and child.is_current(live, owned):
+        return Write.MARK
+    # Admission comes after the server has noted who owns what, so it never takes a field from us.
+    if seen.is_ours and is_unchanged and owns_all(ownable(child.required or child.body), owned):
+        # In its first generation, nobody has changed it since it was created.
+        if existing.generation == 1 or seen.is_as_admitted:
+            return Write.ACCEPT
+        return Write.PROBE if seen.is_as_admitted is None else Write.REPAIR
+    return Write.REPAIR
+
+
+def is_unchanged_on(child: Child, seen: Seen, parent: Parent) -> bool:
+    """Whether the object's last apply stated the same, and it has all our marks.
+
+    A webhook may change the rest.
+    """
+    return (
+        child.was_last_stated_of(seen.live)
+        and not lost_mark(child, seen.snapshot, parent.owner.deleting, seen.live)
+        and _has_data_mark(child, seen)
+        and not seen.is_inherited
+    )
+
+
+def _has_data_mark(child: Child, seen: Seen) -> bool:
+    return Marks.of(seen.live).data == Marks.of(child.body).data
+
+
+def _has_admitted_outline(child: Child, seen: Seen) -> bool:
+    return seen.admitted is not None and seen.admitted == outline_of(child, seen.live, seen.owned)
+
+
+def _is_plain_change(child: Child, seen: Seen) -> bool:
+    """Whether a child with our reference has a new intent that takes nothing away."""
+    return (
+        bool(seen.snapshot.owner)
+        and not child.was_last_stated_of(seen.live)
+        and not seen.is_inherited
+        and _has_data_mark(child, seen)
+        and not any(departures(seen.live, child.body, seen.owned))
+    )
