@@ -71,3 +71,39 @@ async def test_it_serves_the_namespaces_in_its_settings_and_a_later_failure_is_a
 async def test_counting_on_kopfs_peering_to_pause_reconcilers_gets_a_warning(box, kopf_run, tmp_path, flag):
     process = kopf_run(flag, "-n", box.namespace, script(tmp_path, SIZER))
     await process.says("does not pause Kopfstand's reconcilers", timeout=30)
+
+
+NEIGHBOURS = """
+import concurrent.futures, threading
+
+async def main():
+    loop, registry = asyncio.get_running_loop(), kopf.OperatorRegistry()
+    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(4, "the-hosts"))
+    started, factory = asyncio.Event(), loop.get_task_factory()
+
+    @kopf.on.login(registry=registry)
+    async def never(**_):
+        await asyncio.Event().wait()
+
+    options = {"namespaces": [os.environ["NAMESPACE"]], "standalone": True}
+    other = asyncio.create_task(kopf.operator(registry=registry, ready_flag=started, **options))
+    await started.wait()
+    try:
+        await kopf.operator(**options)
+    except Exception:
+        print("the other one runs:", not other.done())
+    print("the thread is", await asyncio.to_thread(lambda: threading.current_thread().name))
+    print("the task factory is the host's:", loop.get_task_factory() is factory, flush=True)
+    os._exit(0)
+
+asyncio.run(main())
+"""
+
+
+async def test_the_hosts_executor_and_its_other_kopf_operators_are_left_alone(box, host):
+    process = host(SABOTAGE + NEIGHBOURS, KOPFSTAND_NAMESPACES=box.namespace)
+    await box.ready(await box.apply(widget()))
+    await box.apply(widget(mode="sabotage"))
+    assert await process.exit_code() == 0
+    for words in ("the other one runs: True", "the thread is the-hosts", "is the host's: True"):
+        assert words in process.log

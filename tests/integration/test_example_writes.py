@@ -14,13 +14,12 @@ import yaml
 import buckets
 import fleet
 import greeter
-import records
 from examples.postgres.tests.conftest import admin, dsn, programs  # noqa: F401
 from kopfstand.model.kinds import EVENT, LEASE
 from postgres_operator import main as postgres
 from postgres_operator.models import Database, Role, Schema
 from test_buckets import moto  # noqa: F401
-from test_records import service, shop, token  # noqa: F401
+from test_records import records, service, shop, token  # noqa: F401
 from tests.support import databases
 from tests.support.process import ROOT
 from tests.support.widgets import saying
@@ -94,7 +93,7 @@ async def test_the_greeter(sandbox, start):
     await sandbox.restart()
 
 
-async def test_the_records(sandbox, start, service):  # noqa: F811
+async def test_the_records(sandbox, start, records, service):  # noqa: F811
     await sandbox.apply(token("right"))
     await start(records.app)
     await removed(sandbox, await settled(sandbox, shop(records)))

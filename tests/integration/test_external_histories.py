@@ -62,7 +62,7 @@ class History:
 @pytest.fixture
 def begin(box, run_behind):
     async def start(cloud, is_fatal):
-        running = await run_behind(stating(cloud.external(SETTLES_IN)), events=False)
+        running = await run_behind(stating(cloud.external(SETTLES_IN)), events=False, protect_data=False)
         history = History(box, running, cloud, is_fatal)
         await history.crashes.stop()
         await running.start()

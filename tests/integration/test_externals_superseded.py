@@ -52,7 +52,7 @@ def storing(buckets):
     ],
 )
 async def test_none_leaks_and_none_that_may_be_the_stated_one_goes(box, edits, in_the_end, without_owner):
-    await box.run(storing(buckets := {"theirs"}))
+    await box.run(storing(buckets := {"theirs"}), protect_data=False)
     for mode, size in edits:
         obj = await box.ready(await box.apply(widget(mode=mode, size=size)))
     assert buckets == in_the_end

@@ -170,7 +170,7 @@ async def test_the_verdicts_of_another_operator_are_no_fight_for_one_that_does_n
 async def test_two_installs_that_undo_each_other_are_slowed(box, run_behind, caplog):
     cleaned = []
     for side in ("blue", "green"):
-        await run_behind(operator(cleaned, labels={"side": side}), backoff_min=300)
+        await run_behind(operator(cleaned, labels={"side": side}), backoff_min=300, protect_data=False)
     await box.apply(labelled())
     await until(lambda: "another install of this operator keeps taking it on" in caplog.text)
     assert len(cleaned) <= 4
@@ -206,7 +206,7 @@ async def test_a_cleanup_runs_once_for_each_time_that_the_object_was_selected(bo
         await ctx.apply(Database())
         await ctx.workflow(farewell)
 
-    await box.run(app)
+    await box.run(app, protect_data=False)
     obj = await box.ready(await box.apply(widget()))
     await box.wait(await box.apply(widget(mode="off")), lambda live: not live.metadata.finalizers, 10)
     assert (len(made), backups) == (1, [0])

@@ -8,6 +8,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Secret, V1Service
 from kopfstand import Only, Operator, UsageError, checksum, to_dict
 from kopfstand.model.field_selector import field_selector_of
 from kopfstand.testing import call
+from kopfstand.testing.waiting import until
 from tests.support.audit import requests
 from tests.support.process import SIZER, script
 from tests.support.widgets import Widget, WidgetStatus, verdict, widget
@@ -133,11 +134,13 @@ async def test_an_object_of_which_only_the_metadata_was_read_cannot_pass_for_the
 
     @app.reconcile(Widget, reads=[Only(cls, metadata=True)])
     async def reconcile(obj, ctx):
-        seen.append(await ctx.get(cls, "w"))
+        # The watch of the metadata may be behind that of the object itself.
+        seen.extend(filter(None, [await ctx.get(cls, "w")]))
 
     await box.client.create(secret("w"))
     await box.run(app)
     await box.ready(await box.apply(widget(size=7)))
+    await until(lambda: seen)
     if kind == "Widget":
         assert seen[0].spec is None and "spec" not in to_dict(seen[0])
     for partial in (seen[0], copy.deepcopy(seen[0])):

@@ -200,3 +200,23 @@ async def test_an_initial_replica_count_is_left_to_the_autoscaler(box):
     await box.ready(await box.apply(widget(size=3)))
     child = await box.client.get(V1Deployment, "w")
     assert (child.spec.replicas, child.spec.template.spec.containers[0].image) == (0, "image-3")
+
+
+async def test_all_holds_are_counted_while_the_handler_fails_and_after_a_restart(box):
+    async def reconcile(obj, ctx):
+        if obj.spec.mode:
+            raise NotReady("Waiting", after=300)
+        for name in obj.spec.names:
+            await ctx.apply(claim(name))
+
+    async def counted():
+        await box.idle()
+        return 'kopfstand_held_deletions{controller="widget"} 120.0' in (await http_get(port, "/metrics"))[1]
+
+    await box.run(operator(reconcile), http_port=(port := free_ports(1)[0]))
+    await box.ready(await box.apply(widget(names=[f"claim-{number}" for number in range(120)])))
+    await box.ready(await box.apply(widget(names=[])))
+    obj = await box.not_ready(await box.apply(widget(names=[], mode="wait")))
+    assert await counted() and "and 20 more" in obj.status.condition("DeletionHeld").message
+    await box.restart()
+    assert await counted() and (await box.not_ready(obj)).status == obj.status

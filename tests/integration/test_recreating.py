@@ -114,7 +114,7 @@ async def test_a_stateful_set_leaves_its_pods_and_claims_to_the_new_one(
         return len(owned) == 4 and {(each["uid"], each.get("deletionTimestamp")) for each in owned}
 
     start_controllers("statefulset,pvc-protection")
-    await box.run(operator(stateful_set))
+    await box.run(operator(stateful_set), protect_data=False)
     await box.ready(await box.apply(widget()))
     first = await box.client.get(V1StatefulSet, "w")
     before = await until(lambda: controlled_by(first.metadata.uid), timeout=60)

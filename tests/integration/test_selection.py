@@ -81,7 +81,7 @@ def filtered(cleaned, **selection):
     ids=["labels", "spec", "status"],
 )
 async def test_an_object_that_stops_matching_is_let_go(box, selection, patch, subresource, when):
-    await box.run(filtered(cleaned := [], **selection))
+    await box.run(filtered(cleaned := [], **selection), protect_data=False)
     obj = await box.ready(await box.apply(Widget(metadata={"name": "w", "labels": {"ours": "yes"}})))
     await (box.stop() if when == "down" else box.idle())
     await box.client.patch(obj, patch, subresource=subresource)
@@ -242,3 +242,16 @@ async def test_kopfs_patterns_are_followed_at_run_time(box, kopf_run, tmp_path, 
     assert await process.stop() == 0
     assert (await box.client.get(Widget, "w", f"{box.namespace}-not")).status is None
     assert "[WARNING" not in process.log
+
+
+@pytest.mark.parametrize(("size", "mode"), [(1, ""), (13, "a")], ids=["raises", "fails its model"])
+async def test_a_deleted_object_that_the_filter_cannot_judge_gets_no_status(box, size, mode):
+    @(app := Operator("choosy")).reconcile(Widget, when=lambda obj: obj.spec.mode[0])
+    async def reconcile(obj, ctx): ...
+
+    metadata = {"name": "w", "finalizers": ["kopf.zalando.org/KopfFinalizerMarker"]}
+    head = {"apiVersion": "test.example.com/v1", "kind": "Widget", "metadata": metadata}
+    await box.client.delete(await box.apply(head | {"spec": {"size": size, "mode": mode}}))
+    await box.run(app, backoff_min=300)
+    await box.idle()
+    assert box.writes == []

@@ -1,8 +1,9 @@
 """Metrics and Events."""
 
 import asyncio
+from collections import Counter
 
-from kubernetes_asyncio.client import CoreV1Event
+from kubernetes_asyncio.client import CoreV1Event, V1ConfigMap
 from prometheus_client.parser import text_string_to_metric_families
 
 from kopfstand import NotReady, Operator
@@ -92,3 +93,29 @@ async def test_a_hung_event_never_blocks_a_pass(box, proxy, run_behind):
     await box.not_ready(await box.apply(widget(mode="wait")))
     await until(lambda: any("/events" in path for _, _, path in proxy.seen), lambda: "no Event was sent")
     await box.ready(await box.apply(widget()))
+
+
+async def test_repeats_crowd_out_no_new_cause_and_no_deletion(box):
+    names = [f"child-{number}" for number in range(40)]
+
+    @(app := Operator("talkative")).reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        for number in range(40):
+            ctx.event("Chatter", str(number))
+            ctx.event("Complaint", str(number), warning=True)
+        for name in obj.spec.names:
+            await ctx.apply(V1ConfigMap(metadata={"name": name}))
+        if not obj.spec.names:
+            ctx.event("NewCause", warning=True)
+
+    async def reasons():
+        return Counter(event["reason"] for event in await box.client.list("v1/Event", box.namespace))
+
+    async def all_told():
+        return await reasons() >= Counter(NewCause=1, Pruned=40)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget(names=names)))
+    await box.ready(await box.apply(widget(names=[])))
+    await until(all_told, timeout=10)
+    assert (await reasons())["Chatter"] <= 25

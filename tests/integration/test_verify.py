@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap
 
-from kopfstand import Model, Operator, Resource, UsageError
+from kopfstand import Model, Operator, Resource, Settings, UsageError
 from kopfstand.testing import Cluster, Sandbox, call
 from tests.support.planted import Site, operator, site
 from tests.support.process import BIN, ROOT, kopfstand, script
@@ -146,8 +146,10 @@ async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):
             await ctx.apply(claim())
         return WidgetStatus(size=obj.spec.size)
 
+    app = Operator("verified", settings=Settings(protect_data=False))
+    app.reconcile(Widget, owns=["persistentvolumeclaims"])(forgetful)
     with pytest.raises(AssertionError, match="PersistentVolumeClaim/w: was deleted and made anew"):
-        await box.verify(handling(forgetful, owns=["persistentvolumeclaims"]), widget(size=1), widget(size=2))
+        await box.verify(app, widget(size=1), widget(size=2))
 
 
 @pytest.mark.parametrize("child", [job(), workload()], ids=["Job", "Deployment"])

@@ -9,7 +9,7 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Job
 from pydantic import SecretStr
 
-from kopfstand import Model, Operator, Resource, Run, StepFailed, to_dict
+from kopfstand import Model, NotReady, Operator, Resource, Run, StepFailed, to_dict
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.model.kinds import Key
 from kopfstand.testing import call, until
@@ -503,3 +503,26 @@ async def test_a_step_leaves_an_orphan_an_orphan(box):
     await box.ready(await box.apply(widget(size=1)))
     await box.ready(await box.apply(widget(size=2)))
     assert references and not any(references)
+
+
+@pytest.mark.parametrize("wait", ["step", "poll"])
+async def test_the_first_error_after_many_waits_is_not_put_off_by_them(box, wait):
+    passes = []
+
+    async def flow(run, ctx):
+        await run.job("long", job())
+
+    @(app := Operator("patient")).reconcile(Widget, owns=[V1Job])
+    async def reconcile(obj, ctx):
+        passes.append(obj)
+        if len(passes) == 13:
+            raise KeyError
+        if len(passes) < 13 and wait == "poll":
+            raise NotReady("Polling", after=0.01)
+        if len(passes) < 13:
+            ctx.run_again(after=0.01)
+            await ctx.workflow(flow)
+
+    await box.run(app)
+    # Thirteen failures in a row would put the next pass off for five minutes.
+    await box.ready(await box.apply(widget()))

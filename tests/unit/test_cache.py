@@ -93,17 +93,16 @@ async def test_the_bodies_of_secrets_are_kept_only_up_to_a_limit():
     def secret(number):
         return {"metadata": {"name": str(number), "resourceVersion": "1"}, "data": {"a": "x" * 1_000_000}}
 
-    class Counting:
-        async def get(self, kind, key):
-            fetched.append(int(key.name))
-            return secret(key.name)
+    async def fetch(key):
+        fetched.append(int(key.name))
+        return Snapshot(secret(key.name))
 
     bodies, fetched = Bodies(), []
     for number in (*range(20), 19, 10, 0):
-        await bodies.complete(Counting(), SECRET, [Snapshot(secret(number))])
+        await bodies.complete(fetch, SECRET, [Snapshot(secret(number))])
     assert fetched == [*range(20), 0]
 
     # A list that is larger than the limit does not push out what it is about to need.
     fetched.clear()
-    assert len(await bodies.complete(Counting(), SECRET, [Snapshot(secret(n)) for n in range(20)])) == 20
+    assert len(await bodies.complete(fetch, SECRET, [Snapshot(secret(n)) for n in range(20)])) == 20
     assert len(fetched) == 4

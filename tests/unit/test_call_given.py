@@ -3,7 +3,7 @@
 import pytest
 from kubernetes_asyncio.client import V1Deployment, V1Job, V1Secret
 
-from kopfstand import Operator
+from kopfstand import Operator, UsageError
 from kopfstand.testing import call
 from tests.support.cloud import Cloud
 from tests.support.widgets import Widget, widget
@@ -31,13 +31,16 @@ async def test_a_sidecar_of_a_given_workload_is_no_change(image, generation):
     assert seen[0]["metadata"]["generation"] == generation
 
 
-async def test_a_given_external_is_listed_when_it_is_deleted_or_pruned():
+@pytest.mark.parametrize(("holds_data", "deleted"), [(True, ["deleted"]), (False, ["deleted", "left out"])])
+async def test_a_given_external_is_listed_when_it_is_deleted_or_pruned(monkeypatch, holds_data, deleted):
+    monkeypatch.setattr(Thing, "holds_data", holds_data)
+
     async def reconcile(obj, ctx):
         await ctx.delete(Thing(name="deleted"))
         await ctx.apply(Thing(name="stated"))
 
     result = await called(reconcile, [Thing(name=name) for name in ("deleted", "stated", "left out")])
-    assert [each.name for each in result.deleted] == ["deleted", "left out"]
+    assert [each.name for each in result.deleted] == deleted
 
 
 async def test_a_given_secret_gains_the_initial_values_that_it_lacks():
@@ -72,3 +75,29 @@ async def test_a_skipped_call_needs_no_result_whatever_its_annotation():
         await ctx.workflow(upgrade)
 
     assert (await called(reconcile, step="migrate")).step == "migrate"
+
+
+@pytest.mark.parametrize("options", [{"adopt": True}, {"initial": ["mode"]}, {"update": "recreate"}])
+async def test_an_option_that_an_external_cannot_have_is_refused(options):
+    async def reconcile(obj, ctx):
+        await ctx.apply(Thing(), **options)
+
+    with pytest.raises(UsageError, match="takes only keep="):
+        await called(reconcile)
+
+
+async def test_a_job_is_shown_as_it_was_stated_and_a_left_out_secret_is_held():
+    async def migrate(run, ctx):
+        stated = job()
+        stated["spec"]["ttlSecondsAfterFinished"] = 5
+        await run.job("migrate", stated)
+
+    async def reconcile(obj, ctx):
+        await ctx.apply(Thing())
+        await ctx.workflow(migrate)
+
+    result = await called(reconcile)
+    assert (result.children[1].spec.suspend, result.children[1].spec.ttl_seconds_after_finished) == (None, 5)
+    assert (result.after, [reason for reason, _ in result.events]) == (None, ["StepStarted"])
+    result = await called(reconcile, [OLD], reached={"migrate": None})
+    assert not result.deleted and "Secret default/w" in result.conditions["DeletionHeld"].message

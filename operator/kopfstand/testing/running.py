@@ -21,6 +21,7 @@ from kopfstand.effects.calls import CallOptions
 from kopfstand.model.kinds import EVENT, LEASE, Key, Kind, key_of
 from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime.manager import Manager
+from kopfstand.runtime.threads import provide_threads
 from kopfstand.status.outcome import State
 from kopfstand.testing.waiting import until
 
@@ -83,6 +84,7 @@ class Running:
             calls=self.calls,
         )
         manager.connections.stand_in = self.kubeconfigs
+        provide_threads(self.declared, self._settings)
         await manager.start()
         manager.begin()
 

@@ -77,17 +77,19 @@ def as_written(child: Child, seen: Seen | None, parent: Parent, protect_data: bo
 
 
 def _data_mark(child: Child, seen: Seen | None, parent: Parent, protect_data: bool) -> str | None:
-    present = Marks.of(seen.live).data if seen else None
+    marks = Marks.of(seen.live) if seen else Marks()
     # A child that has a mark keeps it up to date, even without `protect_data`.
-    if present == ADOPTED or not (present or protect_data):
-        return present
+    if marks.data == ADOPTED or not (marks.data or protect_data):
+        return marks.data
     if seen and not (seen.is_ours or earlier_owner(seen.live, parent.operator)):
         return ADOPTED
-    if seen and not present:
-        # It was written without `protect_data`, and nothing has noted whether it was adopted then.
-        if child.options.adopt or (child.kind == SECRET and was_made_by_another(seen.live)):
+    if seen and not marks.data:
+        # Nothing has noted whether it was adopted. Only a Secret is worth a write of its own for the mark,
+        # but a child that has lost our annotations gets them all back.
+        is_due = child.kind == SECRET or (marks.operator and not marks.intent)
+        if child.options.adopt or (is_due and was_made_by_another(seen.live)):
             return ADOPTED
-        if child.kind != SECRET:
+        if not is_due:
             return None
     return GENERATED if child.kind == SECRET and child.is_created_once else NO_DATA
 
