@@ -12,6 +12,7 @@ from kopfstand.manifests.yaml import to_yaml
 from kopfstand.testing import Cluster, ControlPlane, Sandbox
 from kopfstand.testing.running import Running
 from kopfstand.testing.sandbox import opened
+from tests.support.effort import one_quick
 from tests.support.process import BIN, ROOT, Process
 from tests.support.proxy import Proxy
 from tests.support.widgets import Widget
@@ -122,7 +123,7 @@ async def own(tmp_path):
             yield Sandbox(plane, client, "default", tmp_path)
 
 
-@pytest.fixture(params=[3, 4], ids=["helm3", "helm4"])
+@pytest.fixture(params=one_quick(4, 3), ids=["helm4", "helm3"])
 def helm_version(request, monkeypatch):
     """Runs a test once with each major version of Helm."""
     if request.param == 3:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import random
 import secrets
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Job, V1PersistentVolumeClai
 from kopfstand import NotFound, Operator
 from kopfstand.testing import until
 from tests.support import audit
+from tests.support.effort import one_quick
 from tests.support.widgets import Widget
 from tests.support.workloads import autoscaler, claim, job
 
@@ -134,8 +136,7 @@ class History:
         )
 
 
-@pytest.mark.parametrize("protect_data", [True, False])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "protect_data"), one_quick(*itertools.product(range(3), [True, False])))
 async def test_nothing_stated_and_no_data_is_ever_deleted(box, proxy, run_behind, seed, protect_data):
     history = History(box, proxy, run_behind, seed * 2 + bool(protect_data), protect_data)
     await box.apply(V1ConfigMap(metadata={"name": "adopted"}, data={"files": "precious"}))

@@ -8,6 +8,7 @@ from kopfstand import NotFound
 from kopfstand.model.kinds import Key
 from kopfstand.testing import until
 from tests.support.cloud import Cloud, stating
+from tests.support.effort import one_quick
 from tests.support.killing import Crashes
 from tests.support.widgets import Widget, widget
 
@@ -90,7 +91,7 @@ async def test_a_crash_at_every_other_time_that_one_point_is_reached(begin, poin
     assert point in history.crashes.points
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", one_quick(*range(6)))
 async def test_a_seeded_history(begin, seed):
     chance, cloud = random.Random(seed), Cloud()
     cloud.delay = lambda: chance.uniform(0, SETTLES_IN * 0.75)

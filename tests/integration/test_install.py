@@ -8,11 +8,12 @@ import tomllib
 
 import pytest
 
+from tests.support.effort import one_quick
 from tests.support.installing import environment_in, install, requirement_from, run
 from tests.support.process import BIN, ROOT
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", one_quick("wheel", "git"))
 async def test_the_example_runs_and_a_new_project_passes_its_tests(sandbox, spawn, tmp_path, origin):
     install(python := environment_in(tmp_path / "venv"), requirement_from(origin, tmp_path))
 

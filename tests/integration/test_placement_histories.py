@@ -9,12 +9,13 @@ from kubernetes_asyncio.client import V1ConfigMap
 from kopfstand import Anywhere, NotFound, Operator, Remote, Settings
 from kopfstand.testing import until
 from kopfstand.testing.sandbox import opened
+from tests.support.effort import one_quick
 from tests.support.killing import Crashes
 from tests.support.spokes import contents
 from tests.support.widgets import Widget, widget
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", one_quick(*range(3)))
 async def test_a_seeded_history(box, spoke, tmp_path, seed):
     chance, stated = random.Random(seed), {}
     async with opened(box.cluster, tmp_path) as shared:

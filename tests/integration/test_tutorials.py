@@ -1,10 +1,12 @@
 """Both tutorials run as they are typed, outside the checkout, from a wheel and from a git URL."""
 
+import itertools
 import os
 import re
 
 import pytest
 
+from tests.support.effort import one_quick
 from tests.support.installing import environment_in, install, requirement_from, run
 from tests.support.process import BIN, ROOT
 
@@ -26,12 +28,7 @@ def typed(page):
 
 @pytest.mark.parametrize(
     ("page", "origin"),
-    [
-        ("tutorial", "git"),
-        ("tutorial-database", "wheel"),
-        pytest.param("tutorial", "wheel", marks=pytest.mark.thorough),
-        pytest.param("tutorial-database", "git", marks=pytest.mark.thorough),
-    ],
+    one_quick(*itertools.product(SHOWN, ["git", "wheel"])),
 )
 def test_a_tutorial_runs_to_its_end(tmp_path, page, origin):
     install(python := environment_in(tmp_path / "venv"), requirement_from(origin, tmp_path))

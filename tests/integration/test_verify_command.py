@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpus.run import BUGS, NOTES, SOUND, verified
+from tests.support.effort import one_quick
 from tests.support.process import BIN, ROOT
 from tests.support.workloads import workload
 
@@ -23,11 +24,11 @@ def told(report):
 
 @pytest.mark.parametrize(
     ("name", "run"),
-    [
+    one_quick(
         ("kopf regenerates", "crash-1"),
         ("shell marks", "crash:PATCH:Note/memo:status:2.1"),
         ("kopf trusts", "stale-2"),
-    ],
+    ),
 )
 def test_a_planted_bug_is_found_and_named_by_what_is_written(name, run):
     operator, words = BUGS[name]
@@ -36,11 +37,13 @@ def test_a_planted_bug_is_found_and_named_by_what_is_written(name, run):
     assert report["failed"] in (run, "crash:POST:Secret/memo:1.1") and report["failed"] in report["replay"]
 
 
+@pytest.mark.thorough
 def test_a_sound_operator_with_a_timer_and_a_finalizer_is_not_accused():
     code, report = verified(SOUND["kopf that cleans up"], "--only=crash-delete-1")
     assert (code, report["explored"]) == (0, ["crash-delete-1"]), told(report)
 
 
+@pytest.mark.thorough
 def test_an_operator_on_client_go_is_served(tmp_path):
     sample = workload("ReplicaSet", replicas=2) | {"metadata": {"name": "web"}}
     (tmp_path / "sample.json").write_text(json.dumps(sample))
@@ -58,7 +61,7 @@ def test_an_operator_on_client_go_is_served(tmp_path):
     ("command", "words"),
     [
         ("echo It is broken; exit 3", "It is broken"),
-        ("echo Idle; sleep 100", "Idle"),
+        pytest.param("echo Idle; sleep 100", "Idle", marks=pytest.mark.thorough),
         ("while :; do kubectl get notes; sleep 1; done", "changed nothing"),
     ],
 )

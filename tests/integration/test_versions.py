@@ -131,6 +131,7 @@ async def test_stored_objects_go_from_v1alpha1_to_v1_alone_by_helm_upgrade(helm)
         await box.gone({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}}, timeout=60)
 
 
+@pytest.mark.thorough
 async def test_a_release_can_be_rolled_back_before_the_storage_is_migrated(helm):
     box, client = helm.box, helm.box.client
     await helm.upgrade("old")

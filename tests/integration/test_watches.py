@@ -11,6 +11,7 @@ from kopfstand.host.operator import declarations_of
 from kopfstand.testing import ControlPlane, Sandbox, until
 from kopfstand.testing.running import Running
 from tests.support import etcd
+from tests.support.effort import one_quick
 from tests.support.process import http_get, in_batches, until_status
 from tests.support.proxy import Proxy
 from tests.support.widgets import Widget, WidgetStatus, widget
@@ -36,7 +37,7 @@ def watches(proxy, since=0):
     return [path for _, _, path in proxy.seen[since:] if "watch=true" in path]
 
 
-@pytest.mark.parametrize("noticed", ["outage", "break"])
+@pytest.mark.parametrize("noticed", one_quick("break", "outage"))
 async def test_after_etcd_is_restored_it_lists_again(tmp_path, noticed):
     with ControlPlane() as plane:
         await (proxy := Proxy(plane)).start()

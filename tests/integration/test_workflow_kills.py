@@ -13,6 +13,7 @@ from kopfstand.testing.stand_ins import WORKLOADS, has_ended, make_fail, make_re
 from tests.support import databases
 from tests.support.audit import deleted, writes
 from tests.support.databases import Database, database
+from tests.support.effort import one_quick
 from tests.support.killing import killed_at_every_write
 
 STORIES = {
@@ -21,7 +22,7 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("story", one_quick(*STORIES))
 async def test_it_ends_as_if_it_had_never_been_killed(sandbox, story):
     box, api, ran = sandbox, api_of(sandbox.client), []
     reason, image, jobs = STORIES[story]

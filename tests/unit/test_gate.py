@@ -89,3 +89,27 @@ def test_the_runtime_builds_no_delete_request_of_its_own():
         "client/client.py",
         "client/deleting.py",
     }
+
+
+def test_only_what_carries_out_the_gates_decisions_asks_for_a_deletion():
+    source = ROOT / "operator" / "kopfstand"
+    assert [path.name for path in source.rglob("*.py") if "effects.delete(" in path.read_text()] == [
+        "stored.py"
+    ]
+
+
+def test_no_part_of_a_pass_asks_whether_it_runs_under_plan_or_call():
+    source = ROOT / "operator" / "kopfstand"
+    parts = [
+        path
+        for name in ("decide", "pass_state", "children", "workflows", "reconcile")
+        for path in (source / name).rglob("*.py")
+    ]
+    asking = [
+        line.strip()
+        for path in parts
+        for line in path.read_text().splitlines()
+        if re.search(r"effects\.dry_run|DryRun|Given", line)
+    ]
+    # This is `ctx.dry_run`, which hands the answer to the handler.
+    assert asking == ["return self._scene.effects.dry_run"]

@@ -14,7 +14,6 @@ from kopfstand.status.conditions import (
     NOT_RECREATED,
     cut,
     is_our_hold,
-    no_longer_selected_by,
 )
 from kopfstand.status.intent import status_of
 
@@ -42,7 +41,7 @@ def condition_for(held: Sequence[Decision], operator: str) -> Json:
     motive = held[0].motive
     if motive is Motive.LET_GO:
         message = (
-            f"{no_longer_selected_by(operator)}, so it is not reconciled, and nothing "
+            f"The filter of {operator} no longer selects this object, so it is not reconciled, and nothing "
             f"is deleted. Held: {'; '.join(names)}. Mend the filter or the object. The annotation "
             f"{LET_GO_ANNOTATION}={operator} would run its cleanup and delete its children."
         )

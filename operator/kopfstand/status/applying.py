@@ -81,7 +81,7 @@ class Attempt:
         status = compose(intent, stored, timestamp(self._to.api.now()))
         await memory.gaps.look_up(self._to.api, status, intent, stored.status)
         status = memory.gaps.trim(status, intent)
-        strays = stray_verdicts(status, stored, self._field_manager) if intent.gives_verdict else []
+        strays = stray_verdicts(status, stored) if intent.gives_verdict else []
         if not strays and await self._is_stored(status):
             return Reported(self._snapshot, sent=False)
         self._refuse_stale_lists(intent, status)

@@ -90,16 +90,3 @@ def is_our_hold(condition: Json) -> bool:
     """Whether a condition is our DeletionHeld, and not an author's own of that type."""
     reasons = NO_LONGER_STATED, NOT_RECREATED, NO_LONGER_SELECTED
     return condition["type"] == DELETION_HELD and condition.get("reason") in reasons
-
-
-def no_longer_selected_by(operator: str) -> str:
-    """How the message of a hold begins if an operator's filter has dropped the object."""
-    return f"The filter of {operator} no longer selects this object"
-
-
-def is_hold_of(condition: Json, operator: str) -> bool:
-    """Whether a hold is this operator's to end. Another may be holding an object that has moved here."""
-    return is_our_hold(condition) and (
-        condition["reason"] != NO_LONGER_SELECTED
-        or str(condition.get("message")).startswith(no_longer_selected_by(operator))
-    )

@@ -10,7 +10,13 @@ from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.shape import Shape
 from kopfstand.model.snapshot import Snapshot, conditions_in
-from kopfstand.status.conditions import checked_condition, is_hold_of, is_verdict, stamped
+from kopfstand.status.conditions import (
+    NO_LONGER_SELECTED,
+    checked_condition,
+    is_our_hold,
+    is_verdict,
+    stamped,
+)
 from kopfstand.status.nested import with_nested_stamped
 from kopfstand.status.outcome import Outcome, State, conditions_for
 from kopfstand.status.shared import SharedLists, only_our_entries, with_all_entries, with_our_entries
@@ -56,13 +62,16 @@ class Stored(NamedTuple):
     status: Json
     node: Json
     others: tuple[Json, ...] = ()
+    # Those of the others that have applied theirs, as an operator does and a restore does not.
+    appliers: tuple[Json, ...] = ()
 
     @classmethod
     def of(cls, snapshot: Snapshot, manager: str) -> "Stored":
         """An object's status, from the point of view of one field manager."""
         nodes = {(name, how, to): fields.get("f:status", {}) for name, how, to, fields in snapshot.entries()}
         node = nodes.pop((manager, "Apply", "status"), {})
-        return cls(status_of(snapshot), node, tuple(nodes.values()))
+        appliers = tuple(fields for (_, how, _), fields in nodes.items() if how == "Apply")
+        return cls(status_of(snapshot), node, tuple(nodes.values()), appliers)
 
     def owned(self, shared: SharedLists | None = None) -> Json:
         """The part of the status that is the manager's. Of the `shared` lists, that is its own entries."""
@@ -144,7 +153,7 @@ def compose(intent: Intent, stored: Stored, now: str) -> Json:
     return with_all_entries(status, stored.status, stored.node, shape.shared) if shape.shared else status
 
 
-def stray_verdicts(status: Json, stored: Stored, manager: str) -> list[int]:
+def stray_verdicts(status: Json, stored: Stored) -> list[int]:
     """The indexes of stored conditions that contradict our verdict, and that our apply would not remove.
 
     They are there when a restore has copied the status of a failing object, under its own field manager.
@@ -158,11 +167,15 @@ def stray_verdicts(status: Json, stored: Stored, manager: str) -> list[int]:
     def is_stray(condition: Any) -> bool:
         if (
             not conditions_in({"conditions": [condition]})
-            or not (is_verdict(condition) or is_hold_of(condition, manager))
+            or not (is_verdict(condition) or is_our_hold(condition))
             or condition["type"] in stated
         ):
             return False
         step = f'k:{{"type":"{condition["type"]}"}}'
+        if condition.get("reason") == NO_LONGER_SELECTED and any(
+            step in node.get("f:conditions", ()) for node in stored.appliers
+        ):
+            return False  # Another operator is holding an object that has moved here.
         held = [step in node.get("f:conditions", ()) for node in (stored.node, *stored.others)]
         return not held[0] or any(held[1:])
 
