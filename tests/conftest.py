@@ -13,6 +13,7 @@ from kopfstand.testing import Cluster, ControlPlane, Sandbox
 from kopfstand.testing.running import Running
 from kopfstand.testing.sandbox import opened
 from tests.support.effort import one_quick
+from tests.support.pods import IMAGES
 from tests.support.process import BIN, ROOT, Process
 from tests.support.proxy import Proxy
 from tests.support.widgets import Widget
@@ -134,3 +135,16 @@ def helm_version(request, monkeypatch):
 
         monkeypatch.setattr(Cluster, "environment", environment)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def pods_plane():
+    with ControlPlane(images=IMAGES) as plane:
+        yield plane
+
+
+@pytest.fixture
+async def pods(pods_plane, tmp_path):
+    """A sandbox with Kubernetes' own controllers, in which pods run."""
+    async with opened(pods_plane, tmp_path) as box:
+        yield box

@@ -33,10 +33,10 @@ SECTIONS = {
     "Things outside Kubernetes": "External ExternalContext",
     "Models": "Resource Model Status Condition ObjectMeta to_dict from_dict merge_patch",
     "Markers": "Column Rule Immutable ListMap SharedList Atomic",
-    "Client and status reporter": "Client WatchEvent Scale ApiResource Subresource StatusReporter "
+    "Client and status reporter": "Client ExecResult WatchEvent Scale ApiResource Subresource StatusReporter "
     "field_owners FieldOwner",
     "Errors": "UsageError InvalidObject LoginError ApiError NotFound AlreadyExists Conflict "
-    "FieldConflict Invalid Forbidden Expired NoSuchKind NoSuchSubresource Unavailable",
+    "FieldConflict Invalid Forbidden EvictionRefused Expired NoSuchKind NoSuchSubresource Unavailable",
     "Test kit": "call Result Sandbox Verification assert_round_trips until Cluster ControlPlane",
 }
 # The framework makes these, so their constructors are not shown.

@@ -8,6 +8,7 @@ from kopfstand.client.errors import (
     AlreadyExists,
     ApiError,
     Conflict,
+    EvictionRefused,
     Expired,
     FieldConflict,
     Forbidden,
@@ -18,6 +19,7 @@ from kopfstand.client.errors import (
     NotFound,
     Unavailable,
 )
+from kopfstand.client.pods import ExecResult
 from kopfstand.client.watch import WatchEvent
 from kopfstand.declarations.external import External, ExternalContext
 from kopfstand.declarations.lifespans import Lifespan
@@ -57,6 +59,8 @@ __all__ = [
     "Condition",
     "Conflict",
     "Context",
+    "EvictionRefused",
+    "ExecResult",
     "Expired",
     "External",
     "ExternalContext",

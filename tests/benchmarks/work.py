@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import json
 import os
 import statistics
+import subprocess
 import tempfile
 import time
 from collections import Counter
@@ -14,6 +16,7 @@ from kopfstand.controlplane.plane import kubeconfig_for
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import until
 from tests.benchmarks.rig import KIND, rig_with, sample
+from tests.support.pods import IMAGES, container, stateful_set
 from tests.support.process import BIN, ROOT, Process, as_variables, http_get, in_batches
 from tests.support.usage import cpu_seconds, megabytes, open_files
 
@@ -148,6 +151,16 @@ async def save_to_effect():
         finally:
             await dev.stop()
     return {"median": statistics.median(times), "longest": max(times)}
+
+
+async def first_process():
+    """The seconds from `kopfstand cluster --pods` until a StatefulSet's process is ready."""
+    probed = container(readinessProbe={"exec": {"command": ["true"]}})
+    steps = "kubectl apply -f - && kubectl rollout status statefulset/db && date +%s.%N"
+    command = BIN / "kopfstand", "cluster", f"--image=python={IMAGES['python']}", "--", "sh", "-c", steps
+    started = time.time()
+    output = subprocess.check_output(command, input=json.dumps(stateful_set("db", probed)), text=True)
+    return {"wall": float(output.split()[-1]) - started}
 
 
 async def many():

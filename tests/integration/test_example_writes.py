@@ -14,7 +14,7 @@ import yaml
 import buckets
 import fleet
 import greeter
-from examples.postgres.tests.conftest import admin, dsn, programs  # noqa: F401
+from examples.postgres.tests.conftest import admin, dsn, plane, programs  # noqa: F401
 from kopfstand.model.kinds import EVENT, LEASE
 from postgres_operator import main as postgres
 from postgres_operator.models import Database, Role, Schema
@@ -31,6 +31,7 @@ VARYING = [
     (r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)", "TIME"),
     (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
     (r'(?<="resourceVersion": ")\d\d+', "VERSION"),
+    (r"\b127(\.\d+){3}", "127.0.0.1"),
     (r'(?<="PGPORT", "value": ")\d+', "PORT"),
     (r'(?<="password": ")[^"]+', "PASSWORD"),
     (r'(?<="keyId": ")[^"]+', "KEY"),

@@ -7,9 +7,9 @@ import pytest
 
 from kopfstand.client.client import api_of
 from kopfstand.manifests.crd.definition import crd_of
-from kopfstand.model.kinds import JOB
+from kopfstand.model.kinds import JOB, WORKLOADS
 from kopfstand.testing import until
-from kopfstand.testing.stand_ins import WORKLOADS, has_ended, make_fail, make_ready
+from kopfstand.testing.stand_ins import has_ended, make_fail, make_ready
 from tests.support import databases
 from tests.support.audit import deleted, writes
 from tests.support.databases import Database, database

@@ -10,6 +10,8 @@ from kopfstand import Invalid
 from kopfstand.testing import until
 from kopfstand_ingress import IngressGateway
 from tests.support.ingress import prefix, root, route
+from tests.support.pod_calls import FINAL, HARMLESS, PROBE, SERVER
+from tests.support.pods import container, is_ready, pod
 from tests.support.process import ROOT
 
 LONG = 540
@@ -138,3 +140,13 @@ async def test_a_new_project_runs_in_shards_and_outlives_a_deleted_pod(sandbox, 
     await until(is_even, lambda: "the new pod does not get its shards", LONG)
     await publish("third")
     assert not any(complaints(cluster, "page", name) for name in await pods_in(sandbox, "page"))
+
+
+@pytest.mark.parametrize("checks", [(*HARMLESS, FINAL[0]), FINAL[1:]], ids=["harmless", "dying"])
+async def test_the_calls_on_pods_work_with_a_real_kubelet(sandbox, checks):
+    main = container(SERVER, image="localhost/ingress:old", **PROBE)
+    live = await sandbox.wait(
+        await sandbox.apply(pod("p", main, terminationGracePeriodSeconds=2)), is_ready, LONG
+    )
+    for check in checks:
+        await check(sandbox, live)

@@ -1,21 +1,35 @@
 """The operator, and what its handlers share."""
 
+import base64
 import os
 from collections.abc import AsyncIterator
+from urllib.parse import quote, urlsplit
 
 import asyncpg
+from kubernetes_asyncio.client import V1Secret, V1Service
 
-from kopfstand import Operator
+from kopfstand import Client, Operator
 from postgres_operator.models import Database, Role
 from postgres_operator.server import Server
 
 app = Operator("postgres")
+app.allow(V1Secret, "get", names=["postgres"])
+app.allow(V1Service, "get", names=["postgres"])
 
 
 @app.lifespan
 async def server() -> AsyncIterator[Server]:
-    async with asyncpg.create_pool(os.environ["POSTGRES_DSN"], min_size=1, command_timeout=60) as pool:
-        yield Server(pool)
+    dsn = os.environ.get("POSTGRES_DSN") or await _dsn_of_own_server()
+    async with asyncpg.create_pool(dsn, min_size=1, command_timeout=60) as pool:
+        yield Server(pool, urlsplit(dsn))
+
+
+async def _dsn_of_own_server() -> str:
+    """The server of `server.yaml`, in the operator's own namespace."""
+    async with Client() as client:
+        secret, service = await client.get(V1Secret, "postgres"), await client.get(V1Service, "postgres")
+    password = quote(base64.b64decode(secret.data["password"]), safe="")
+    return f"postgresql://admin:{password}@{service.spec.cluster_ip}/postgres"
 
 
 @app.index(Role)

@@ -19,6 +19,6 @@ async def back_up(backup: Backup, ctx: Context) -> BackupStatus | None:
 
     async def dump(run: Run[str], ctx: Context) -> None:
         command = "pg_dump", "--format=custom", f"--file=/backups/{run.input}"
-        await run.job("dump", job(backup.spec, database, *command))
+        await run.job("dump", job(ctx, backup.spec, database, *command))
 
     return BackupStatus(file=await ctx.workflow(dump, f"{backup.metadata.name}.dump"))

@@ -1,18 +1,17 @@
 """Jobs that run one of PostgreSQL's own programs against a database."""
 
-import os
 from typing import Any
-from urllib.parse import urlsplit
 
+from kopfstand import Context
+from postgres_operator.app import server
 from postgres_operator.models import Database, JobSpec
 
 
-def job(spec: JobSpec, database: Database, *command: str, retries: int = 6) -> dict[str, Any]:
+def job(ctx: Context, spec: JobSpec, database: Database, *command: str, retries: int = 6) -> dict[str, Any]:
     """The command runs as the database's owner, with the claim at /backups."""
-    address = urlsplit(os.environ["POSTGRES_DSN"])
     texts = {
-        "PGHOST": address.hostname or "",
-        "PGPORT": str(address.port or 5432),
+        "PGHOST": ctx.use(server).host,
+        "PGPORT": str(ctx.use(server).port),
         "PGDATABASE": database.spec.name,
     }
     env: list[Any] = [{"name": name, "value": _literal(text)} for name, text in texts.items()]

@@ -22,12 +22,14 @@ async def provide_schema(schema: Schema, ctx: Context) -> SchemaStatus | None:
         # Each run has a file of its own, so a second try cannot overwrite the only good backup.
         started = await run.call("name", lambda: f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S-%f}")
         file = f"--file=/backups/{schema.metadata.name}-{started}.sql"
-        await run.job("backup", job(schema.spec, database, "pg_dump", file))
+        await run.job("backup", job(ctx, schema.spec, database, "pg_dump", file))
         try:
-            await run.job("migrate", job(schema.spec, database, *PSQL, "--command", run.input.sql, retries=0))
+            await run.job(
+                "migrate", job(ctx, schema.spec, database, *PSQL, "--command", run.input.sql, retries=0)
+            )
         except StepFailed:
             emptying = "--single-transaction", "--command=DROP OWNED BY CURRENT_USER"
-            await run.job("restore", job(schema.spec, database, *PSQL, *emptying, file))
+            await run.job("restore", job(ctx, schema.spec, database, *PSQL, *emptying, file))
             raise
 
     return SchemaStatus(revision=(await ctx.workflow(migrate, schema.spec.migration)).revision)

@@ -1,6 +1,7 @@
 """All the SQL. Names and passwords reach the server as parameters, and it quotes them itself."""
 
 from typing import NamedTuple
+from urllib.parse import SplitResult
 
 import asyncpg
 
@@ -13,8 +14,8 @@ class StoredDatabase(NamedTuple):
 class Server:
     """The PostgreSQL server. Each role and database of ours has a comment that names its object."""
 
-    def __init__(self, pool: asyncpg.Pool) -> None:
-        self._pool = pool
+    def __init__(self, pool: asyncpg.Pool, dsn: SplitResult) -> None:
+        self._pool, self.host, self.port = pool, dsn.hostname or "", dsn.port or 5432
         # What this replica has provided, and so expects to find.
         self.logins: set[str] = set()
         self.databases: set[str] = set()

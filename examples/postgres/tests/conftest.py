@@ -1,60 +1,36 @@
-"""A real PostgreSQL on loopback."""
+"""A control plane whose pods run conda-forge's PostgreSQL, with the server of `server.yaml` on it."""
 
-import os
-import pwd
-import secrets
-import signal
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
 import asyncpg
 import pytest
 
 from kopfstand.controlplane.binaries import fetched
-from kopfstand.controlplane.processes import free_ports
+from kopfstand.testing import ControlPlane
 
 
 @pytest.fixture(scope="session")
 def programs():
-    with pytest.MonkeyPatch.context() as patch:
-        if os.geteuid() == 0:
-            # PostgreSQL refuses to run as root, and nobody else can read root's own cache.
-            patch.setenv("XDG_CACHE_HOME", "/var/cache")
-        return fetched("postgresql-18", ["postgresql 18.*"])
+    return fetched("postgresql-18", ["postgresql 18.*"])
 
 
 @pytest.fixture(scope="session")
-def dsn(programs):
-    with tempfile.TemporaryDirectory(prefix="kopfstand-postgres-") as name:
-        folder, password, port = Path(name), secrets.token_hex(), free_ports(1)[0]
-        (folder / "password").write_text(password)
-        account = {"cwd": folder, "env": {"TZ": "GMT"}}
-        if os.geteuid() == 0:
-            nobody = pwd.getpwnam("nobody")
-            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-            account |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        options = [
-            "--username=admin",
-            "--pwfile=password",
-            "--auth=scram-sha-256",
-            "--encoding=UTF8",
-            "--no-sync",
-        ]
-        subprocess.run([programs / "initdb", *options, "data"], check=True, timeout=120, **account)
-        command = [programs / "postgres", "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with subprocess.Popen(command, **account) as server:
-            try:
-                deadline = time.monotonic() + 60
-                while subprocess.run(
-                    [programs / "pg_isready", "-qh", "127.0.0.1", "-p", str(port)], timeout=30
-                ).returncode:
-                    assert server.poll() is None and time.monotonic() < deadline, "PostgreSQL did not start"
-                    time.sleep(0.1)
-                yield f"postgresql://admin:{password}@127.0.0.1:{port}/postgres"
-            finally:
-                server.send_signal(signal.SIGQUIT)
+def plane(programs):
+    with ControlPlane(images={"postgres": programs}) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def cluster(plane):
+    return plane
+
+
+@pytest.fixture(scope="session")
+def dsn(plane):
+    plane.run("kubectl", "apply", "-f", Path(__file__).parents[1] / "server.yaml")
+    plane.run("kubectl", "rollout", "status", "statefulset/postgres", "--timeout=120s")
+    address = plane.run("kubectl", "get", "service/postgres", "--output=jsonpath={.spec.clusterIP}")
+    return f"postgresql://admin:only-for-trying@{address}/postgres"
 
 
 @pytest.fixture

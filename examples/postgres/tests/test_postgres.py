@@ -1,6 +1,7 @@
 import base64
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import asyncpg
@@ -8,14 +9,19 @@ import pytest
 import yaml
 from kubernetes_asyncio.client import V1Job, V1Secret
 
+from kopfstand import Client
 from kopfstand.testing import until
 from postgres_operator.main import app
 from postgres_operator.models import Backup, Database, Role, Schema
+
+EXAMPLE = Path(__file__).parents[1]
+*_, CLAIM = yaml.safe_load_all((EXAMPLE / "server.yaml").read_text())
 
 
 @pytest.fixture
 async def box(sandbox, admin):
     await sandbox.run(app)
+    await sandbox.apply(CLAIM)
     return sandbox
 
 
@@ -52,7 +58,7 @@ async def has_database(admin, obj):
 
 
 async def test_the_sample_converges_in_any_order_and_can_log_in(box, dsn):
-    role, database = yaml.safe_load_all((Path(__file__).parents[1] / "sample.yaml").read_text())
+    role, database = yaml.safe_load_all((EXAMPLE / "sample.yaml").read_text())
     await box.not_ready(await box.apply(database), "DependencyMissing")
     await box.assert_converges(await box.apply(role))
     await box.assert_converges(database)
@@ -141,54 +147,31 @@ async def test_a_role_or_database_that_is_not_ours_is_neither_changed_nor_droppe
     assert await can_log_in(dsn, {})
 
 
-@pytest.fixture
-def run_step(box, programs, tmp_path):
-    """No kubelet runs here, so this runs the command of a step's Job, and ends the Job likewise."""
-
-    async def run(obj, step):
-        async def started():
-            jobs = await box.client.list(V1Job, box.namespace, labels={"kopfstand.dev/step": step})
-            return [job for job in jobs if not job.status.conditions]
-
-        [job], login = await until(started), await credentials(box)
-        [container] = job.spec.template.spec.containers
-        variables = {item.name: item.value.replace("$$", "$") for item in container.env if item.value}
-        variables |= {"PGUSER": login["user"], "PGPASSWORD": login["password"], "PATH": str(programs)}
-        command = [word.replace("/backups", str(tmp_path)).replace("$$", "$") for word in container.command]
-        code = subprocess.run(command, env=variables, timeout=60).returncode
-        await box.finish_step(obj, step, failed=bool(code))
-
-    return run
-
-
-async def test_a_migration_that_fails_halfway_is_rolled_back(box, dsn, run_step):
-    async def migrate(revision, sql, *steps):
-        spec = {"database": "d", "claim": "c", "migration": {"revision": revision, "sql": sql}}
-        schema = await box.apply(Schema(metadata={"name": "s"}, spec=spec))
-        for step in steps:
-            await run_step(schema, step)
-        return schema
+async def test_a_migration_that_fails_halfway_is_rolled_back(box, dsn):
+    async def migrate(revision, sql):
+        spec = {"database": "d", "claim": "backups", "migration": {"revision": revision, "sql": sql}}
+        return await box.apply(Schema(metadata={"name": "s"}, spec=spec))
 
     await box.ready(await box.apply(role(box)))
     await box.ready(await box.apply(database(box)))
-    await box.ready(await migrate(1, "CREATE TABLE orders AS SELECT $$a$$ AS item", "backup", "migrate"))
+    await box.ready(await migrate(1, "CREATE TABLE orders AS SELECT $$a$$ AS item"))
     halfway = "DELETE FROM orders; CREATE TABLE stray (); COMMIT; SELECT 1/0"
-    failed = await box.not_ready(await migrate(2, halfway, "backup", "migrate", "restore"), "WorkflowFailed")
+    failed = await box.not_ready(await migrate(2, halfway), "WorkflowFailed")
     connection = await asyncpg.connect(dsn, database=box.namespace)
     rows = await connection.fetch("SELECT item, to_regclass('stray') FROM orders")
     await connection.close()
     assert (failed.status.revision, [tuple(row) for row in rows]) == (1, [("a", None)])
-    mended = await migrate(2, "ALTER TABLE orders ADD price int", "backup", "migrate")
+    mended = await migrate(2, "ALTER TABLE orders ADD price int")
     assert (await box.assert_converges(mended)).status.revision == 2
 
 
-async def test_a_backup_runs_once_and_names_stay_text(box, admin, run_step, tmp_path):
+async def test_a_backup_runs_once_and_names_stay_text(box):
     hostile = f"""{box.namespace[-6:]}"; DROP ROLE admin; --'%s$(A) é"""
     await box.ready(await box.apply(role(box, login=hostile)))
     await box.ready(await box.apply(database(box, name=hostile)))
-    backup = await box.apply(Backup(metadata={"name": "b"}, spec={"database": "d", "claim": "c"}))
-    await run_step(backup, "dump")
-    assert (tmp_path / (await box.ready(backup)).status.file).read_bytes().startswith(b"PGDMP")
+    backup = await box.apply(Backup(metadata={"name": "b"}, spec={"database": "d", "claim": "backups"}))
+    file = (await box.ready(backup)).status.file
+    assert (await box.claim_folder("backups") / file).read_bytes().startswith(b"PGDMP")
 
     await box.client.delete((await box.client.list(V1Job, box.namespace))[0])
     await box.restart()
@@ -217,8 +200,38 @@ async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox,
 @pytest.mark.thorough
 async def test_no_disturbance_changes_where_a_migration_ends(sandbox, admin):
     def schema(revision):
-        spec = {"database": "d", "claim": "c", "migration": {"revision": revision, "sql": "SELECT 1"}}
+        spec = {"database": "d", "claim": "backups", "migration": {"revision": revision, "sql": "SELECT 1"}}
         return Schema(metadata={"name": "s"}, spec=spec)
 
+    await sandbox.apply(CLAIM)
     others = [role(sandbox, deletion_policy="Delete"), database(sandbox, deletion_policy="Delete")]
     await sandbox.verify(app, [*others, schema(1)], schema(2), budget=1800, strict=True)
+
+
+async def test_the_server_and_a_migration_run_under_kopfstand_dev(programs, tmp_path):
+    samples = [EXAMPLE / name for name in ("server.yaml", "sample.yaml", "migration.yaml")]
+    command = [
+        Path(sys.executable).with_name("kopfstand"),
+        "dev",
+        "-m",
+        "postgres_operator.main",
+        f"--image=postgres={programs}",
+    ]
+    with (
+        (log := tmp_path / "log").open("w") as output,
+        subprocess.Popen([*command, *samples], cwd=EXAMPLE, stdout=output, stderr=output) as dev,
+    ):
+        try:
+            await until(
+                lambda: "Schema/default/shop: Ready (revision=1)" in log.read_text(), log.read_text, 150
+            )
+            async with Client(log.read_text().splitlines()[0]) as client:
+                query = [
+                    "psql",
+                    "postgresql://admin:only-for-trying@127.0.0.1/shop",
+                    "-Atc",
+                    "SELECT count(*) FROM orders",
+                ]
+                assert (await client.exec("postgres-0", query)).stdout == b"0\n"
+        finally:
+            dev.terminate()

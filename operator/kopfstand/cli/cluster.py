@@ -18,14 +18,38 @@ from kopfstand.model.errors import UsageError
 _GRACE = 30
 
 
+def _images_in(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise click.BadParameter(
+            f"write NAME=FOLDER, like postgres=/usr/lib/postgresql/18/bin, and not {wrong[0]!r}"
+        )
+    return dict(text.split("=", 1) for text in texts)
+
+
+image_option = click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="NAME=FOLDER",
+    callback=_images_in,
+    help="Run this image's containers as processes, with FOLDER first on their PATH.",
+)
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--kubernetes", "version", metavar="VERSION", help=f"By default, {DEFAULT_VERSION}.")
 @click.option("--controllers", is_flag=True, help="Also collect garbage and delete namespaces.")
+@click.option(
+    "--pods", is_flag=True, help="Run those, the controllers of workloads, the scheduler and a node."
+)
+@image_option
 @click.argument("command", nargs=-1, metavar="[-- COMMAND]")
-def cluster(version: str | None, controllers: bool, command: tuple[str, ...]) -> None:
+def cluster(
+    version: str | None, controllers: bool, pods: bool, images: dict[str, str], command: tuple[str, ...]
+) -> None:
     """Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."""
     end_in_order_on_signals()
-    with ControlPlane(version=version, controllers=controllers) as plane:
+    with ControlPlane(version=version, controllers=controllers, pods=pods, images=images) as plane:
         environment = plane.environment()
         if command:
             raise click.exceptions.Exit(_run(command, environment))

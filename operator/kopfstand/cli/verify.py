@@ -15,15 +15,17 @@ import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
+from kopfstand.cli.cluster import image_option
 from kopfstand.cli.loading import load_source, module_named, module_option, refusing_exits
 from kopfstand.cli.samples import objects_in
 from kopfstand.cli.signals import end_in_order_on_signals, run_until_signal
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.binaries import ControlPlaneError
-from kopfstand.controlplane.plane import ControlPlane
+from kopfstand.controlplane.plane import ControlPlane, note_kinds
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.crd.definition import crds_of, stored_only
+from kopfstand.manifests.rbac import makes_workloads
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.sandbox import opened, verified
@@ -41,6 +43,7 @@ Report = Callable[[int, int], None]
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="[FILE] SAMPLE...", type=_FILE)
 @module_option
+@image_option
 @click.option("--command", metavar="CMD", help="In place of FILE: a shell command that runs any operator.")
 @click.option("--setup", multiple=True, type=_FILE, help="Objects to apply once, such as CRDs.")
 @click.option(
@@ -105,6 +108,7 @@ def verify(strict: bool, output: str, **given: Any) -> None:
 class _Arguments(NamedTuple):
     paths: tuple[str, ...]
     modules: tuple[str, ...]
+    images: dict[str, str]
     command: str | None
     setup: tuple[str, ...]
     observe: str | None
@@ -138,7 +142,7 @@ class _Arguments(NamedTuple):
         logging.disable(logging.CRITICAL)
         columns = *Progress.get_default_columns(), TextColumn("left")
         with (
-            ControlPlane() as plane,
+            ControlPlane(pods=bool(operator and makes_workloads(operator)), images=self.images) as plane,
             tempfile.TemporaryDirectory() as folder,
             Progress(
                 *columns,
@@ -166,6 +170,7 @@ class _Arguments(NamedTuple):
         if self.command is not None:
             words += [f"--command={self.command}", f"--quiet={self.quiet:g}", f"--wait={self.wait:g}"]
         words += [f"--setup={path}" for path in self.setup] + [f"--accept={path}" for path in self.accept]
+        words += [f"--image={name}={folder}" for name, folder in self.images.items()]
         words += [f"--observe={self.observe}"] * bool(self.observe)
         return shlex.join(["kopfstand", "verify", *words, "--seed", str(self.seed), "--only", run])
 
@@ -182,8 +187,11 @@ class _Arguments(NamedTuple):
             await apply_all(client, setup)
             targets, admin = await staged(client, steps), api_of(client)
             waits, crds = Waits(self.quiet, self.wait), crds_among([setup, *steps])
+            note_kinds(plane, {crd["metadata"]["name"] for crd in crds})
             async with driving(self.command or "", waits, crds, plane, admin, folder) as driver:
-                return await Verifier(driver, {"": admin}, HOME, targets, options).run(report)
+                return await Verifier(driver, {"": admin}, HOME, targets, options, plane.runs_pods).run(
+                    report
+                )
 
 
 async def _of_operator(

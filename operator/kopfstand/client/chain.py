@@ -21,10 +21,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
+import aiohttp
+
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key, Kind
 
 JSON = "application/json"
+# The answer to a request that accepts this is not parsed, and comes as `{"text": ...}`.
+ANYTHING = "*/*"
+
+
+class Conversation(NamedTuple):
+    """Makes a request a WebSocket. It is answered once `talk` has returned."""
+
+    protocols: Sequence[str]
+    query: Sequence[tuple[str, str]]
+    talk: Callable[[aiohttp.ClientWebSocketResponse], Awaitable[None]]
 
 
 class Request(NamedTuple):
@@ -47,11 +59,17 @@ class Request(NamedTuple):
     max_silence: float | None = None
     # For a request to another cluster: the name of the Secret that has its kubeconfig.
     cluster: str = ""
+    conversation: Conversation | None = None
 
     @property
     def is_write(self) -> bool:
         """Whether the request asks for a change, be it only in a dry run."""
         return self.method != "GET"
+
+    @property
+    def changes_an_object(self) -> bool:
+        """Whether it is a real write to the API's storage, which a command in a pod is not."""
+        return self.is_write and not self.dry_run and not self.conversation
 
 
 class EventStream(Protocol):

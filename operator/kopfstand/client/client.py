@@ -1,18 +1,21 @@
 """The typed client."""
 
+import asyncio
 import builtins
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import orjson
 
-from kopfstand.client import chain, deleting
+from kopfstand.client import chain, deleting, pods
 from kopfstand.client.api import PATCH_TYPES, Api
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource
 from kopfstand.client.errors import NotFound
+from kopfstand.client.pods import ExecResult
 from kopfstand.client.scope import Scope
 from kopfstand.client.target import KindName, Target, class_for, key_in, resolve, target_of, typed
 from kopfstand.client.watch import Watch
@@ -20,6 +23,7 @@ from kopfstand.model.codec.convert import body_of, is_metadata_only, source_of
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same
+from kopfstand.model.kinds import POD, Key
 from kopfstand.model.names import checked_manager
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.model.status import UNOBSERVED
@@ -321,6 +325,7 @@ class Client:
         obj: Any,
         *,
         propagation: Literal["Background", "Foreground", "Orphan"] = "Background",
+        grace_period: int | None = None,
         manager: str | None = None,
         dry_run: bool = False,
     ) -> None:
@@ -328,6 +333,8 @@ class Client:
 
         Args:
             propagation: What becomes of its children, as for `kubectl delete --cascade`.
+            grace_period: How many seconds a pod gets to stop, in place of what its spec says. With 0, the
+                object goes at once, while its programs may still be running.
             manager: It is taken for symmetry. The server records no manager for a deletion.
 
         Example:
@@ -336,8 +343,80 @@ class Client:
         api = api_of(self)
         target = await target_of(api, obj)
         await deleting.delete(
-            api, target.kind, target.key, uid=target.uid, propagation=propagation, dry_run=dry_run
+            api,
+            target.kind,
+            target.key,
+            uid=target.uid,
+            propagation=propagation,
+            grace_period=grace_period,
+            dry_run=dry_run,
         )
+
+    async def exec(
+        self,
+        pod: Any,
+        command: Sequence[str],
+        *,
+        container: str | None = None,
+        stdin: bytes | str | None = None,
+        timeout: float | None = None,
+    ) -> ExecResult:
+        """Run a command in a pod, and return how it has ended. An exit code other than 0 is no error.
+
+        It counts as a write, so a dry run does not run it, and gives the code 0 and no output.
+
+        Args:
+            pod: The pod, or its name.
+            command: The program and its arguments. No shell reads them.
+            container: Where to run it. This is needed if the pod has several.
+            stdin: What the command reads. Text is sent as UTF-8.
+            timeout: The limit in seconds. By default there is none.
+
+        Raises:
+            TimeoutError: The limit has passed. Kubernetes lets the command run on.
+            Unavailable: There is no result, because the connection broke or the container is not running.
+        """
+        if (
+            isinstance(command, str | bytes)
+            or not command
+            or not all(isinstance(word, str) for word in command)
+        ):
+            raise UsageError("a command is a list of words, like ['psql', '-c', query]: no shell splits it")
+        key, data = (await self._pod(pod)).key, stdin.encode() if isinstance(stdin, str) else stdin
+        try:
+            async with asyncio.timeout(timeout):
+                return await pods.execute(api_of(self), key, command, container, data)
+        except TimeoutError:
+            raise TimeoutError(
+                f"{command[0]} has not ended in {POD.describe(key)} after {timeout} s"
+            ) from None
+
+    async def logs(self, pod: Any, *, container: str | None = None, tail: int | None = None) -> str:
+        """Return what a pod's container has printed. `pod` and `container` are as for `exec`.
+
+        Args:
+            tail: Return only this many of the last lines.
+        """
+        return await pods.read_log(api_of(self), (await self._pod(pod)).key, container, tail)
+
+    async def evict(self, pod: Any) -> None:
+        """Delete a pod, given as for `exec`, if its disruption budget allows that.
+
+        Raises:
+            EvictionRefused: The budget does not allow it now.
+            Conflict: `pod` has a uid, and another pod has taken its name.
+        """
+        target = await self._pod(pod)
+        await pods.evict(api_of(self), target.key, target.uid)
+
+    @contextlib.asynccontextmanager
+    async def forward(self, pod: Any, port: int) -> AsyncIterator[tuple[str, int]]:
+        """For an `async with` block, give a loopback host and port that lead to a pod's port.
+
+        So a handler reaches its pods from outside the cluster too. `pod` is as for `exec`.
+        """
+        async with pods.forwarding(api_of(self), (await self._pod(pod)).key, port) as address:
+            yield address
 
     async def scale(
         self, obj: Any, replicas: int | None = None, *, manager: str | None = None, dry_run: bool = False
@@ -380,6 +459,14 @@ class Client:
             return await api.discovery.refresh()
         where = await resolve(api, kind)
         return await api.discovery.find(where.api_version, where.name)
+
+    async def _pod(self, pod: Any) -> Target[Any]:
+        target = await target_of(api_of(self), POD.stub(Key("", pod)) if isinstance(pod, str) else pod)
+        if target.kind != POD:
+            raise UsageError(
+                f"this takes a Pod or its name, and {target.kind.describe(target.key)} is neither"
+            )
+        return target
 
     async def _scope(
         self, kind: type | KindName, namespace: str | None, labels: Labels, fields: str

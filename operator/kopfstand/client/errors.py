@@ -47,6 +47,10 @@ class TooMuch(Unavailable):
     """A server that a tenant has chosen sends more than we take from it."""
 
 
+class EvictionRefused(ApiError):
+    """A PodDisruptionBudget does not allow the pod to go now. It may later."""
+
+
 class Forbidden(ApiError):
     """The server refused our credentials (401) or their rights (403). Either may be put right."""
 
@@ -142,6 +146,8 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
         cls = FieldConflict if "FieldManagerConflict" in causes else Conflict
     elif "ResourceVersionTooLarge" in causes:
         cls = Expired
+    elif "DisruptionBudget" in causes:
+        cls = EvictionRefused
     elif code == 429 or code >= 500:
         cls = Invalid if code != 429 and _PERMANENT.search(message) else Unavailable
     else:

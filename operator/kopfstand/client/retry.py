@@ -48,9 +48,11 @@ class Retry:
 
     def _delay(self, error: ApiError, tries: int) -> float | None:
         """How long to wait before the next try, or None to give up."""
+        if not isinstance(error, Unavailable):
+            return None
         delay = 1 if error.retry_after is None else error.retry_after
         if self._patient:
-            invited = error.code == 429 or (isinstance(error, Unavailable) and error.retry_after is not None)
+            invited = error.code == 429 or error.retry_after is not None
             return delay if invited and tries < _PATIENT_TRIES and delay <= _LONGEST_PATIENCE else None
         return (
             delay if error.code == 429 and tries < _THROTTLED_TRIES and delay <= _LONGEST_THROTTLE else None

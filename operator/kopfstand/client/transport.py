@@ -14,7 +14,7 @@ import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
-from kopfstand.client.chain import Request, Response
+from kopfstand.client.chain import ANYTHING, Conversation, Request, Response
 from kopfstand.client.clock import ServerClock
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.deadlines import Deadlines
@@ -27,6 +27,8 @@ log = logging.getLogger("kopfstand.client")
 
 _CONNECT_TIMEOUT = 10.0
 _MOST_REDIRECTS = 10
+# A WebSocket can be silent for long, so it is asked for a sign of life after this many seconds.
+_HEARTBEAT = 60.0
 _NETWORK_ERRORS = aiohttp.ClientError, OSError, orjson.JSONDecodeError
 # The server parses an apply as YAML, which refuses or rewrites these when they are not escaped.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -81,16 +83,22 @@ class Transport:
         self._pool = session(connector=aiohttp.TCPConnector(limit=100))
         # Watches and the Lease: they never wait for a connection, and never make a write wait for one.
         self._reserved = session(connector=aiohttp.TCPConnector(limit=0))
+        self._websockets = session(
+            connector=self._reserved.connector, connector_owner=False, middlewares=[self._require_upgrade]
+        )
 
     async def close(self) -> None:
         """Close every connection."""
         await self._pool.close()
+        await self._websockets.close()
         await self._reserved.close()
         await self.credentials.close()
 
     async def send(self, request: Request) -> Response:
         """Send a request once. Raises the `ApiError` that fits any answer but a success."""
         try:
+            if request.conversation:
+                return await self._converse(request, request.conversation)
             if request.max_silence is None:
                 return await self._exchange(request)
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=request.max_silence)
@@ -104,6 +112,43 @@ class Transport:
         except _NETWORK_ERRORS as error:
             raise _unreachable(self.credentials.server, error) from None
 
+    def require_small(self, size: int) -> None:
+        """Raise `TooMuch` if we take no answer of this many bytes from this server."""
+        _require_at_most(self._largest, size)
+
+    async def _converse(self, request: Request, conversation: Conversation) -> Response:
+        # The server has no dry run of a command, so nothing is sent.
+        if not request.dry_run:
+            who = self.credentials
+            async with asyncio.timeout(self._timeout):
+                socket = await self._websockets.ws_connect(
+                    self._url(request.path, urlencode(conversation.query)),
+                    protocols=conversation.protocols,
+                    headers=self._headers_for(ANYTHING, None),
+                    ssl=who.tls,
+                    server_hostname=who.server_name,
+                    proxy=who.proxy,
+                    heartbeat=_HEARTBEAT,
+                    max_msg_size=self._largest or 0,
+                )
+            async with socket:
+                await conversation.talk(socket)
+        return Response(101, {})
+
+    async def _require_upgrade(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """aiohttp would drop the body of a refused WebSocket, which has the reason."""
+        if (response := await send(request)).status != 101:
+            raise error_for(response.status, await self._read(response), response.headers.get("Retry-After"))
+        return response
+
+    def _url(self, path: str, query: str) -> URL:
+        scheme, authority, prefix = _parts_of(self.credentials.server)
+        return URL.build(
+            scheme=scheme, authority=authority, path=prefix + path, query_string=query, encoded=True
+        )
+
     async def _exchange(self, request: Request) -> Response:
         session = self._reserved if request.reserved else self._pool
         twins, is_write = self._twins, request.is_write
@@ -116,6 +161,8 @@ class Transport:
             finally:
                 self._deadlines.remove(timeout)
                 twins.writes_in_flight -= is_write
+        if request.accept == ANYTHING:
+            return Response(response.status, {"text": data.decode(errors="replace")}, len(data))
         return Response(response.status, _decode(data, twins.answer if is_write else parse), len(data))
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
@@ -125,7 +172,7 @@ class Transport:
         async with response:
             async for chunk in response.content.iter_any():
                 data += chunk
-                _require_at_most(self._largest, len(data))
+                self.require_small(len(data))
         return bytes(data)
 
     def _headers_for(self, accept: str, content_type: str | None) -> CIMultiDict[str]:
@@ -146,11 +193,7 @@ class Transport:
                 # With a body, the server reads its options from there alone. The query is for the audit log.
                 body = {**body, "dryRun": ["All"]}
         headers = self._headers_for(request.accept, None if body is None else request.content_type)
-        scheme, authority, prefix = _parts_of(who.server)
-        query = _query(*params.items()) if params else ""
-        url = URL.build(
-            scheme=scheme, authority=authority, path=prefix + request.path, query_string=query, encoded=True
-        )
+        url = self._url(request.path, _query(*params.items()) if params else "")
         sent = time.monotonic()
         for _ in range(_MOST_REDIRECTS + 1):
             response = await session.request(

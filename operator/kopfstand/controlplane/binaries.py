@@ -21,7 +21,7 @@ class ControlPlaneError(Exception):
 
 
 def program(name: str, version: str | None = None) -> Path:
-    """One of etcd, kube-apiserver, kube-controller-manager, kubectl and helm."""
+    """One of etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl and helm."""
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
         if found := shutil.which(name, path=assets) or shutil.which(name):
             return Path(found)

@@ -4,19 +4,30 @@ import contextlib
 import http.client
 import itertools
 import json
+import os
 import secrets
 import shutil
+import socket
 import ssl
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from kopfstand.controlplane.binaries import ControlPlaneError, program
 from kopfstand.controlplane.cluster import Cluster
-from kopfstand.controlplane.processes import Server, free_ports
+from kopfstand.controlplane.pods import (
+    CONTROLLERS,
+    NODE_NAME,
+    NodeConfig,
+    checked_images,
+    node_command,
+    write_identity,
+)
+from kopfstand.controlplane.processes import Server, free_ports, remove_folder
 from kopfstand.controlplane.roles import aggregated
+from kopfstand.controlplane.subnet import claim_subnet
 from kopfstand.model.json import Json
 
 _START_TIMEOUT = 90.0
@@ -31,24 +42,40 @@ _AUDIT_POLICY = {
 class ControlPlane(Cluster):
     """A real kube-apiserver and etcd on loopback, which run for the length of a `with` block.
 
-    It enforces RBAC, keeps an audit log, and runs no pods. Its Services get loopback addresses, so a test can
-    listen on one in place of the pods.
+    It enforces RBAC, and keeps an audit log. Its Services get loopback addresses, so a test can listen on one
+    in place of the pods.
 
     Args:
         version: The Kubernetes version, like "1.34".
         controllers: Also run the controllers that collect garbage and finish deleting namespaces.
+        pods: Run those and the controllers of workloads, the scheduler, and a node.
+        images: For each image whose containers shall be real processes, the folder of its programs. A name
+            without a tag matches every tag. This implies `pods`.
         flags: Further flags for kube-apiserver.
+
+    Attributes:
+        runs_pods: Whether it has the node.
     """
 
     def __init__(
-        self, *, version: str | None = None, controllers: bool = False, flags: Sequence[str] = ()
+        self,
+        *,
+        version: str | None = None,
+        controllers: bool = False,
+        pods: bool = False,
+        images: Mapping[str, str | os.PathLike[str]] | None = None,
+        flags: Sequence[str] = (),
     ) -> None:
         self._version, self._controllers, self._flags = version, controllers, flags
+        self._images = checked_images(images or {})
+        self.runs_pods = pods or bool(images)
         self._servers: dict[str, Server] = {}
+        self._known_crds: set[str] = set()
 
     def __enter__(self) -> Self:
         program("kube-apiserver", self._version)
         self._folder = Path(tempfile.mkdtemp(prefix="kopfstand-"))
+        self._claim = socket.socket()
         try:
             self._start()
         except BaseException:
@@ -59,7 +86,8 @@ class ControlPlane(Cluster):
     def __exit__(self, *_: object) -> None:
         while self._servers:
             self._servers.popitem()[1].kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._claim.close()
+        remove_folder(self._folder)
 
     def stop(self) -> None:
         """Kill the API server, as in an outage. `restart` brings it back with its objects."""
@@ -74,8 +102,7 @@ class ControlPlane(Cluster):
         self.stop()
         self._start_api_server()
         # Left running, the collector would back off for minutes after a few restarts.
-        if controllers := self._servers.pop("kube-controller-manager", None):
-            controllers.kill()
+        if "kube-controller-manager" in self._servers:
             self.start_controllers()
 
     def start_controllers(self) -> None:
@@ -84,13 +111,11 @@ class ControlPlane(Cluster):
         The garbage collector looks for new kinds only every 30 s, so it is quicker to start it after your
         CRDs.
         """
-        self._launch(
-            "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig}",
-            "--controllers=garbagecollector,namespace",
-            "--leader-elect=false",
-            "--bind-address=127.0.0.1",
-            "--secure-port=0",
+        if earlier := self._servers.pop("kube-controller-manager", None):
+            earlier.kill()
+        controllers = CONTROLLERS if self.runs_pods else "garbagecollector,namespace"
+        self._launch_client(
+            "kube-controller-manager", f"--controllers={controllers}", "--pvclaimbinder-sync-period=1s"
         )
 
     def audit(self) -> list[Json]:
@@ -100,6 +125,7 @@ class ControlPlane(Cluster):
     def _start(self) -> None:
         folder = self._folder
         self._port, self._etcd_port, peer_port = free_ports(3)
+        self._subnet, self._identity = claim_subnet(self._claim), write_identity(node_folder(self))
         self._token = secrets.token_hex(16)
         self.kubeconfig = folder / "kubeconfig"
         # The server signs these itself, for 127.0.0.1.
@@ -125,7 +151,9 @@ class ControlPlane(Cluster):
         )
         self._start_api_server()
         self._fill_roles()
-        if self._controllers:
+        if self.runs_pods:
+            start_pods(self)
+        elif self._controllers:
             self.start_controllers()
 
     def _start_api_server(self) -> None:
@@ -138,11 +166,13 @@ class ControlPlane(Cluster):
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=127.77.0.0/24",
+            f"--service-cluster-ip-range={self._subnet.services}",
+            f"--kubelet-client-certificate={self._identity}",
+            f"--kubelet-client-key={self._identity}",
             f"--token-auth-file={folder / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            # No controller makes the `default` accounts that this plugin would demand of each pod.
+            # This plugin would demand an account of each pod, and give it a token that our node cannot mount.
             "--disable-admission-plugins=ServiceAccount",
             "--service-account-issuer=https://127.0.0.1",
             f"--service-account-key-file={self._key}",
@@ -152,13 +182,31 @@ class ControlPlane(Cluster):
             "--audit-log-maxsize=100000",
             *self._flags,
         )
+        self._await(
+            "kube-apiserver", lambda: self._answers("/readyz") and self._answers("/api/v1/namespaces/default")
+        )
+
+    def _await(self, name: str, has_started: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_TIMEOUT
-        while not (self._answers("/readyz") and self._answers("/api/v1/namespaces/default")):
-            failed = next((server for server in self._servers.values() if server.exited), None)
+        while not has_started():
+            failed = next((each for each, server in self._servers.items() if server.exited), None)
             if failed or time.monotonic() > deadline:
-                server = failed or self._servers["kube-apiserver"]
-                raise ControlPlaneError(f"{server.name} did not start. Its log ends:\n{server.last_words()}")
+                name = failed or name
+                raise ControlPlaneError(
+                    f"{name} did not start. Its log ends:\n{self._servers[name].last_words()}"
+                )
             time.sleep(0.1)
+
+    def _launch_client(self, name: str, *flags: str) -> None:
+        alone = "--leader-elect=false", "--bind-address=127.0.0.1", "--secure-port=0"
+        self._launch(
+            name,
+            f"--kubeconfig={self.kubeconfig}",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+            *alone,
+            *flags,
+        )
 
     def _launch(self, name: str, *flags: str) -> None:
         self._servers[name] = Server([program(name, self._version), *flags], self._folder / f"{name}.log")
@@ -185,6 +233,30 @@ class ControlPlane(Cluster):
             if response.status != 200:
                 raise ControlPlaneError(f"the API server answered {method} {path} with {response.status}")
             return response.read()
+
+
+def start_pods(plane: ControlPlane) -> None:
+    """Give a running control plane its controllers, its scheduler and its node, unless it has them."""
+    if "node" in plane._servers:
+        return
+    plane.runs_pods = True
+    config = NodeConfig(str(plane.kubeconfig), str(node_folder(plane)), plane._subnet.number, plane._images)
+    plane._servers["node"] = Server(node_command(config), plane._folder / "node.log")
+    plane.start_controllers()
+    plane._launch_client("kube-scheduler")
+    plane._await("node", lambda: plane._answers(f"/api/v1/nodes/{NODE_NAME}"))
+
+
+def note_kinds(plane: ControlPlane, crds: set[str]) -> None:
+    """Have the garbage collector beside its pods know these CRDs now. It would find them only after 30 s."""
+    if plane.runs_pods and not crds <= plane._known_crds:
+        plane._known_crds |= crds
+        plane.start_controllers()
+
+
+def node_folder(plane: ControlPlane) -> Path:
+    """Where its node has its files."""
+    return plane._folder / "node"
 
 
 def audit_entries(plane: ControlPlane, containing: str = "") -> list[Json]:

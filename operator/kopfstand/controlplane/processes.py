@@ -4,14 +4,17 @@ import concurrent.futures
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
+_LONGEST_DEATH = 10.0
 # Linux sends that signal when the starting thread ends, so every server is started by one that lasts.
 _starter = concurrent.futures.ThreadPoolExecutor(1, "kopfstand-servers")
 
@@ -30,7 +33,7 @@ class Server:
     def __init__(
         self, command: Sequence[str | Path], log: Path, environment: Mapping[str, str] | None = None
     ) -> None:
-        self.name, self._log = Path(command[0]).name, log
+        self._log = log
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
         with log.open("ab") as output:
             self._process = _starter.submit(
@@ -60,11 +63,33 @@ class Server:
 
         Its data is about to go, so a clean shutdown would only be slower.
         """
+        # The processes of a namespace are still dying when the one that has made it is gone.
+        children = Path(f"/proc/{self._process.pid}/task/{self._process.pid}/children")
+        last = children.read_text().split() if children.exists() else []
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
+        deadline = time.monotonic() + _LONGEST_DEATH
+        while any(map(_is_alive, last)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(pid: str) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove a folder, even if a pod has left parts of it that its owner may not write to."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def kill_all_with(variable: str, value: str) -> None:

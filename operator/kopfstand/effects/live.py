@@ -161,6 +161,6 @@ class Live(Effects):
     async def _note_write(self, request: Request, send: Send) -> Response:
         response = await send(request)
         # A handler may have kept its client, and use it long after the pass.
-        if request.is_write and not request.dry_run and not self._calls.is_closed:
+        if request.changes_an_object and not self._calls.is_closed:
             self.writes.append(f"{request.method} {request.path}")
         return response

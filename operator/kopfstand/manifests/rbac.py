@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kopfstand.declarations.operator import Declarations, Grant
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import EVENT, HUB_NAMESPACE, NAMESPACE, SECRET, Kind
+from kopfstand.model.kinds import EVENT, HUB_NAMESPACE, NAMESPACE, SECRET, WORKLOADS, Kind
 from kopfstand.model.resource import Resource, replicas_path
 
 _READ = ("get", "list", "watch")
@@ -77,6 +77,15 @@ def rules_of(operator: Declarations) -> Rules:
             rule | ({"resourceNames": list(grant.names)} if grant.names else {})
         )
     return rules
+
+
+def makes_workloads(operator: Declarations) -> bool:
+    """Whether an operator may create anything that needs Kubernetes' controllers or a node."""
+    workloads = {(kind.group, kind.plural) for kind in WORKLOADS} | {("batch", "cronjobs")}
+    return any(
+        (grant.group, grant.resource) in workloads and {"create", "*"} & {*grant.verbs}
+        for grant in _grants(operator)
+    )
 
 
 def user_rules_of(crds: Sequence[Json]) -> dict[str, list[Json]]:

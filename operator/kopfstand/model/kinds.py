@@ -58,9 +58,21 @@ SECRET = Kind("", "v1", "Secret", "secrets", True)
 CONFIG_MAP = Kind("", "v1", "ConfigMap", "configmaps", True)
 NAMESPACE = Kind("", "v1", "Namespace", "namespaces", False)
 EVENT = Kind("", "v1", "Event", "events", True)
+POD = Kind("", "v1", "Pod", "pods", True)
+SERVICE = Kind("", "v1", "Service", "services", True)
+CLAIM = Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
+VOLUME = Kind("", "v1", "PersistentVolume", "persistentvolumes", False)
+NODE = Kind("", "v1", "Node", "nodes", False)
+STORAGE_CLASS = Kind("storage.k8s.io", "v1", "StorageClass", "storageclasses", False)
+DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments", True)
+STATEFUL_SET = Kind("apps", "v1", "StatefulSet", "statefulsets", True)
+REPLICA_SET = Kind("apps", "v1", "ReplicaSet", "replicasets", True)
+DAEMON_SET = Kind("apps", "v1", "DaemonSet", "daemonsets", True)
 JOB = Kind("batch", "v1", "Job", "jobs", True)
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 LEASE = Kind("coordination.k8s.io", "v1", "Lease", "leases", True)
+# The kinds whose status only a cluster with controllers and a node writes.
+WORKLOADS = DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, JOB, POD, CLAIM
 # Every cluster has this namespace for life, so its uid serves as the cluster's.
 HUB_NAMESPACE = "kube-system"
 

@@ -7,10 +7,12 @@ from typing import Any, Protocol
 from kopfstand.cache.queries import Query
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import Target
+from kopfstand.controlplane.cluster import Cluster
+from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.decide.marks import Marks
 from kopfstand.model.data import ADOPTED
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET
+from kopfstand.model.kinds import SECRET, WORKLOADS
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.pass_state.result import ChildChange, PassResult
 from kopfstand.testing.conventions import violations
@@ -19,6 +21,7 @@ from kopfstand.testing.running import Running
 
 class _Sandbox(Protocol):
     client: Client
+    cluster: Cluster
     namespace: str
 
     async def ready(self, obj: Any, timeout: float) -> Any: ...
@@ -116,6 +119,12 @@ class Convergence:
             back = await place.wait(
                 saved, lambda live: live["metadata"]["uid"] != saved["metadata"]["uid"], self._timeout
             )
+        if (
+            isinstance(place.cluster, ControlPlane)
+            and place.cluster.runs_pods
+            and saved["kind"] in (kind.name for kind in WORKLOADS)
+        ):
+            return
         # No controller runs here, so a status that the test wrote, and that Ready may follow, is put back.
         is_reconciled = any(
             h.kind.name == saved["kind"] for h in self._running.declared.handlers if h.gives_verdict

@@ -144,7 +144,7 @@ class Running:
         return "\n".join(lines + (self.manager.problems() if self.manager else ["the operator is stopped"]))
 
     async def _record_write(self, request: Request, send: Send) -> Response:
-        if request.is_write and not request.dry_run and request.kind not in (EVENT, LEASE):
+        if request.changes_an_object and request.kind not in (EVENT, LEASE):
             self.writes.append(f"{request.method} {request.path}")
         return await send(request)
 

@@ -16,7 +16,7 @@ from kopfstand.client.errors import Conflict, NotFound, Unavailable
 from kopfstand.client.scope import Scope
 from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
-from kopfstand.controlplane.plane import ControlPlane, copy_serving_certificate, kubeconfig_for
+from kopfstand.controlplane.plane import ControlPlane, copy_serving_certificate, kubeconfig_for, note_kinds
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.decide.marks import Marks
 from kopfstand.declarations.lifespans import Values
@@ -29,15 +29,16 @@ from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import JOB, NAMESPACE, SECRET, Key
+from kopfstand.model.kinds import JOB, NAMESPACE, SECRET, WORKLOADS, Key
 from kopfstand.model.names import STEP_LABEL
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
+from kopfstand.testing.pods import folder_of_claim, plane_with_pods, signal_pod
 from kopfstand.testing.running import Running
 from kopfstand.testing.staging import crds_among, staged
-from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, has_ended, make_fail, make_ready
+from kopfstand.testing.stand_ins import finish_deleting, has_ended, make_fail, make_ready
 from kopfstand.testing.verification.in_process import InProcess
 from kopfstand.testing.verification.other_clusters import OtherClusters
 from kopfstand.testing.verification.verifier import Choices, Verification, Verifier, is_inconclusive
@@ -83,7 +84,10 @@ class Sandbox:
     async def install(self, *kinds: type | Json) -> None:
         """Install the CRDs of `Resource` classes, or CRDs given as dicts, and wait until they are served."""
         given = [kind for kind in kinds if isinstance(kind, dict)]
-        await install_crds(self.client, given + crds_of(kind for kind in kinds if isinstance(kind, type)))
+        crds = given + crds_of(kind for kind in kinds if isinstance(kind, type))
+        await install_crds(self.client, crds)
+        if isinstance(self.cluster, ControlPlane):
+            note_kinds(self.cluster, {crd["metadata"]["name"] for crd in crds})
 
     async def add_cluster(self, secret_name: str, cluster: Cluster | None = None) -> "Sandbox":
         """Start a second control plane for `ctx.cluster`, and return a sandbox on it.
@@ -248,6 +252,7 @@ class Sandbox:
         That covers Deployments, StatefulSets, DaemonSets, ReplicaSets, Jobs, Pods and volume claims. It also
         finishes the deletion of a StatefulSet that is being recreated, as the garbage collector would.
         """
+        self._refuse_real_pods()
         api = api_of(self.client)
         # All are listed first. A Job that the operator starts once a Deployment is ready is for a later call.
         present = [
@@ -270,6 +275,7 @@ class Sandbox:
             failed: Make it fail instead.
         """
         __tracebackhide__ = True
+        self._refuse_real_pods()
         api, jobs = api_of(self.client), list[Json]()
         target = await target_of(api, obj)
         scope = Scope(JOB, "", selector_of({STEP_LABEL: step}).text)
@@ -290,6 +296,24 @@ class Sandbox:
 
         await until(is_running, explain, timeout)
         await (make_fail if failed else make_ready)(api, JOB, jobs[0])
+
+    async def kill_pod(self, name: str) -> None:
+        """Send SIGKILL to every process of a pod, as if it had crashed. Its restart policy then holds."""
+        await self._signal(name, "SIGKILL")
+
+    async def freeze_pod(self, name: str) -> None:
+        """Halt every process of a pod, as if it hung. Its connections stay open, and nothing answers."""
+        await self._signal(name, "SIGSTOP")
+
+    async def thaw_pod(self, name: str) -> None:
+        """Let a frozen pod go on."""
+        await self._signal(name, "SIGCONT")
+
+    async def claim_folder(self, name: str) -> Path:
+        """Return the folder that has the files of a PersistentVolumeClaim."""
+        return await folder_of_claim(
+            plane_with_pods(self.cluster), api_of(self.client), Key(self.namespace, name)
+        )
 
     async def verify(
         self,
@@ -371,6 +395,13 @@ class Sandbox:
         await until(holds, explain, timeout)
         return live
 
+    async def _signal(self, pod: str, name: str) -> None:
+        await signal_pod(plane_with_pods(self.cluster), Key(self.namespace, pod), name)
+
+    def _refuse_real_pods(self) -> None:
+        if isinstance(self.cluster, ControlPlane) and self.cluster.runs_pods:
+            raise UsageError("pods run here, so their controllers write their statuses: just wait for them")
+
     def _operator(self) -> Running:
         if not self._running:
             raise UsageError("no operator has been started: call `await sandbox.run(app)` first")
@@ -410,7 +441,9 @@ async def verified(
         cls for handler in declared.handlers for cls in (handler.remote.owns | handler.remote.reads).values()
     ]
     others = OtherClusters(box.client, targets, crds_among(steps) + crds_of(remote), add)
-    verifier = Verifier(InProcess(running), others.admins, box.namespace, targets, options)
+    verifier = Verifier(
+        InProcess(running), others.admins, box.namespace, targets, options, box.cluster.runs_pods
+    )
     running.kubeconfigs, others.may_add = others.kubeconfig, lambda: not verifier.baseline
     try:
         return await verifier.run(progress)

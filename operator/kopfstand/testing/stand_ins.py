@@ -1,4 +1,4 @@
-"""Stand-ins for the controllers that the embedded control plane lacks."""
+"""Stand-ins for the controllers that a control plane without pods lacks."""
 
 import contextlib
 
@@ -6,24 +6,15 @@ from kopfstand.client.api import Api
 from kopfstand.client.errors import Conflict, NotFound
 from kopfstand.model.fields import within
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import JOB, Kind, key_of
+from kopfstand.model.kinds import JOB, WORKLOADS, Kind, key_of
 from kopfstand.model.names import UNRECORDED_ANNOTATION
 from kopfstand.model.snapshot import conditions_in
 
 _MANAGER = "kopfstand-stand-in"
-DEPLOYMENT = Kind("apps", "v1", "Deployment", "deployments", True)
-WORKLOADS = (
-    DEPLOYMENT,
-    Kind("apps", "v1", "StatefulSet", "statefulsets", True),
-    Kind("apps", "v1", "DaemonSet", "daemonsets", True),
-    Kind("apps", "v1", "ReplicaSet", "replicasets", True),
-    JOB,
-    Kind("", "v1", "Pod", "pods", True),
-    Kind("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", True),
-)
-_CLUSTER_FINALIZERS = (
+CLUSTER_FINALIZERS = (
     "orphan",
     "foregroundDeletion",
+    "batch.kubernetes.io/job-tracking",
     "kubernetes.io/pvc-protection",
     "kubernetes.io/pv-protection",
 )
@@ -71,7 +62,7 @@ async def make_fail(api: Api, kind: Kind, obj: Json) -> None:
 async def finish_deleting(api: Api, kind: Kind, obj: Json) -> bool:
     """Remove the finalizers that the cluster's own controllers would. Return whether there were any."""
     metadata = obj["metadata"]
-    left = [name for name in metadata.get("finalizers", ()) if name not in _CLUSTER_FINALIZERS]
+    left = [name for name in metadata.get("finalizers", ()) if name not in CLUSTER_FINALIZERS]
     if not metadata.get("deletionTimestamp") or left == metadata.get("finalizers", []):
         return False
     with contextlib.suppress(NotFound, Conflict):

@@ -1,4 +1,4 @@
-"""Following the objects that the operator handles, and making its workloads ready."""
+"""Following the objects that the operator handles."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,6 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import NAMESPACE, Kind
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.snapshot import conditions_in
-from kopfstand.testing.stand_ins import WORKLOADS, finish_deleting, make_ready
 
 _TICK = 0.15
 
@@ -32,7 +31,6 @@ class Board:
             with contextlib.suppress(ApiError):
                 if (now := (await self._admin.revision(Scope(NAMESPACE)), self.kinds)) != seen:
                     await self._show()
-                    await self._run_workloads()
                     seen = now
 
     async def _show(self) -> None:
@@ -44,14 +42,6 @@ class Board:
                     row_for(obj)
                 )
         self._screen.show(rows)
-
-    async def _run_workloads(self) -> None:
-        for kind in WORKLOADS:
-            for obj in await self._all(kind):
-                await make_ready(self._admin, kind, obj)
-                # The real garbage collector sees to the other kinds' finalizers.
-                if kind.name == "PersistentVolumeClaim":
-                    await finish_deleting(self._admin, kind, obj)
 
     async def _all(self, kind: Kind) -> list[Json]:
         return [item async for items, _ in self._admin.pages(Scope(kind)) for item in items]

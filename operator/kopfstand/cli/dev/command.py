@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import watchfiles
 
+from kopfstand.cli.cluster import image_option
 from kopfstand.cli.dev.board import Board
 from kopfstand.cli.dev.reloader import Reloader
 from kopfstand.cli.dev.screen import Screen
@@ -20,9 +21,10 @@ from kopfstand.cli.samples import objects_in
 from kopfstand.cli.signals import end_in_order_on_signals, run_until_signal
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.errors import ApiError, Unavailable
-from kopfstand.controlplane.plane import ControlPlane
+from kopfstand.controlplane.plane import ControlPlane, start_pods
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import WORKLOADS
 from kopfstand.testing.staging import apply_all
 
 # How long the samples wait for the operator's webhooks to listen.
@@ -32,19 +34,20 @@ _PATIENCE = 20.0
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[FILE] [SAMPLE]...", type=click.Path(exists=True, dir_okay=False))
 @module_option
-def dev(paths: tuple[str, ...], modules: tuple[str, ...]) -> None:
+@image_option
+def dev(paths: tuple[str, ...], modules: tuple[str, ...], images: dict[str, str]) -> None:
     """Run an operator on a throwaway API server, and start it again on each save.
 
-    It gets its CRDs, its webhooks and only the rights that its chart grants. Its workloads become ready at
-    once. Each SAMPLE is a YAML file, which is applied at the start and when it is saved. The first line of
-    the output is the path of a kubeconfig.
+    It gets its CRDs, its webhooks and only the rights that its chart grants. Its workloads get real
+    controllers and a node. Each SAMPLE is a YAML file, which is applied at the start and when it is saved.
+    The first line of the output is the path of a kubeconfig.
     """
     files, samples = ((), paths) if modules else (paths[:1], paths[1:])
     if not files and not modules:
         raise click.UsageError("name the operator's FILE, or its module with -m")
     folders = [Path(file).resolve().parent for file in files] + [_folder_of(name) for name in modules]
     end_in_order_on_signals()
-    with contextlib.suppress(KeyboardInterrupt), ControlPlane() as plane:
+    with contextlib.suppress(KeyboardInterrupt), ControlPlane(images=images) as plane:
         tools = plane.environment()["PATH"].partition(":")[0]
         click.echo(plane.kubeconfig)
         click.echo(
@@ -94,11 +97,13 @@ class _Loop:
                 await self._reloader.close()
 
     async def _catch_up(self, client: Client, board: Board) -> None:
-        if self._is_stale and (kinds := await self._reloader.reload()) is not None:
-            board.kinds, self._is_stale = kinds, False
+        if self._is_stale and (loaded := await self._reloader.reload()):
+            board.kinds, self._is_stale = loaded.kinds, False
             self._screen.say("The operator runs the new code." if self._has_run else "The operator starts.")
-            if not self._has_run:
-                # Not sooner, since the garbage collector looks for new kinds only every 30 s.
+            # Not sooner, since the garbage collector looks for new kinds only every 30 s.
+            if loaded.makes_workloads and not self._plane.runs_pods:
+                await asyncio.to_thread(start_pods, self._plane)
+            elif not self._has_run:
                 self._plane.start_controllers()
             self._has_run = True
         for sample in self._samples if self._has_run else ():
@@ -110,6 +115,8 @@ class _Loop:
 
     async def _apply(self, client: Client, sample: Path) -> None:
         objects, deadline = objects_in(sample), time.monotonic() + _PATIENCE
+        if any(each.get("kind") == kind.name for each in objects for kind in WORKLOADS):
+            await asyncio.to_thread(start_pods, self._plane)
         while objects != self._applied.get(sample):
             try:
                 await apply_all(client, objects)

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kopfstand.cli.dev.screen import Screen
 from kopfstand.cli.dev.worker import Task
@@ -20,6 +21,13 @@ from kopfstand.model.kinds import Kind
 # How long the old process gets to close its lifespans.
 _GRACE = 1.0
 _LONGEST_LINE = 1 << 24
+
+
+class Declared(NamedTuple):
+    """What `dev` must know of the code that runs: the kinds that it handles, and whether it needs pods."""
+
+    kinds: list[Kind]
+    makes_workloads: bool
 
 
 class _Worker:
@@ -112,8 +120,8 @@ class Reloader:
             self._spare = spare
         return self._spare
 
-    async def reload(self) -> list[Kind] | None:
-        """Run the code as it is now, and return the kinds that it handles. If that fails, say why."""
+    async def reload(self) -> Declared | None:
+        """Run the code as it is now, and return what it declares. If that fails, say why."""
         worker = await self.prepare()
         try:
             loaded = answer = await worker.step()
@@ -124,7 +132,7 @@ class Reloader:
                 answer = await worker.step()
             if "error" not in answer:
                 self._running, worker.is_serving = worker, True
-                return [Kind(*kind) for kind in loaded["kinds"]]
+                return Declared([Kind(*kind) for kind in loaded["kinds"]], loaded["makes_workloads"])
             goes_on = "The code from before is still running. " * bool(
                 self._running and self._running.is_serving
             )

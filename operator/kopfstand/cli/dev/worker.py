@@ -22,6 +22,7 @@ from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.manifests.crd.definition import crds_of
+from kopfstand.manifests.rbac import makes_workloads
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.install import converting_at, install_account, install_crds, replace_webhooks
@@ -53,7 +54,10 @@ def main(channel: TextIO, task: Task) -> None:
     try:
         loaded = load_source(task.files, task.modules)
         crds = crds_of(loaded.classes, [loaded.operator()])
-        answer(kinds=[handler.kind for handler in loaded.operator().handlers])
+        answer(
+            kinds=[handler.kind for handler in loaded.operator().handlers],
+            makes_workloads=makes_workloads(loaded.operator()),
+        )
         if not channel.readline():
             return
         asyncio.run(_install(loaded, crds, task))

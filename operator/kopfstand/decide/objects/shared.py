@@ -5,9 +5,7 @@ stated, and each write sends the live list, less those that we have dropped, and
 """
 
 import copy
-import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from typing import Any
 
 import orjson
@@ -17,12 +15,7 @@ from kopfstand.decide.objects.initial import Place, item_name, live_members, res
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, same, serialised
 from kopfstand.model.kinds import Kind
-
-_UNITS = {
-    **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
-    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
-}
-_QUANTITY = re.compile(rf"([-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{{1,2}})?)({'|'.join(_UNITS)})")
+from kopfstand.model.quantity import quantity_of
 
 
 def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> tuple[list[Place], str]:
@@ -96,13 +89,7 @@ def _is_stored_as(sent: Any, stored: Any) -> bool:
         return len(sent) == len(stored) and all(map(_is_stored_as, sent, stored))
     if stored is None:
         return not sent
-    return same(sent, stored) or ((amount := _quantity(sent)) is not None and amount == _quantity(stored))
-
-
-def _quantity(value: Any) -> Decimal | None:
-    if not (parts := _QUANTITY.fullmatch(str(value))):
-        return None
-    return Decimal(parts[1]) * _UNITS[parts[2]]
+    return same(sent, stored) or ((amount := quantity_of(sent)) is not None and amount == quantity_of(stored))
 
 
 def _last_stated(live: Json) -> Json:

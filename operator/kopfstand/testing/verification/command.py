@@ -30,7 +30,7 @@ from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
-from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
+from kopfstand.testing.verification.driver import Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_schema
 from kopfstand.testing.verification.proxy import LAG, Proxy
 from kopfstand.testing.verification.states import essence_of
@@ -147,7 +147,7 @@ class Command:
             proxy.lags_until = max(began, self._started) + _LAG_LASTS
             last = max(stirred, tap.last_news, proxy.last_new)
             # A step may include one start. The starts of an operator that keeps crashing count against it.
-            if last > began + self._longest_start + LONGEST_STEP + (wait if expected else 0):
+            if last > began + self._longest_start + tending.longest_step + (wait if expected else 0):
                 raise Restless
             silence = time.monotonic() - last - LAG * self._is_lagging
             # What a new process will do to a state that looks right is just what a crash is to find out.

@@ -11,7 +11,7 @@ from kopfstand.testing.verification.tap import Tap
 from kopfstand.testing.verification.world import Identity
 
 # An operator counts as never going quiet after this many seconds or writes for one step.
-LONGEST_STEP, MOST_WRITES = 30.0, 300
+LONGEST_STEP, LONGEST_STEP_WITH_PODS, MOST_WRITES = 30.0, 180.0, 300
 
 
 class Restless(Exception):
@@ -30,11 +30,15 @@ class View(NamedTuple):
 class Tending(Protocol):
     """What a driver has done for it while it waits for the operator."""
 
+    @property
+    def longest_step(self) -> float:
+        """After how many seconds in one step the operator counts as never going quiet."""
+
     async def revive(self) -> bool:
         """Start the operator again if it has crashed, and return whether it had. Raises `Restless`."""
 
     async def stand_in(self) -> bool:
-        """Play the cluster's controllers, and return whether they had work."""
+        """Give the cluster's controllers a turn, and return whether they had work."""
 
 
 # Whether the state that is due has been reached.

@@ -12,7 +12,7 @@ from kopfstand.effects.calls import CallOptions
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.testing.running import Running
-from kopfstand.testing.verification.driver import LONGEST_STEP, Expected, Restless, Tending, View
+from kopfstand.testing.verification.driver import Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_model
 from kopfstand.testing.verification.tap import Answer, Injected, Tap, TappedWrite, is_bookkeeping
 from kopfstand.testing.verification.world import Identity
@@ -50,7 +50,7 @@ class InProcess:
 
         async def link(request: Request, send: Send) -> Response:
             kind = request.kind
-            if kind and request.is_write and not request.dry_run and not is_bookkeeping(kind):
+            if kind and request.changes_an_object and not is_bookkeeping(kind):
                 return await _tapped(tap, kind, request, send)
             response = await send(request)
             if kind and response.events and view.lags and view.lags(kind):
@@ -70,7 +70,7 @@ class InProcess:
     async def settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
         """Let the operator and the stand-ins work until neither has anything to do."""
         running, calm, last_active = self._running, 0, time.monotonic()
-        deadline = last_active + LONGEST_STEP
+        deadline = last_active + tending.longest_step
         while True:
             before = len(tap.points)
             await self._idle(tap, tending, deadline)
@@ -105,7 +105,7 @@ class InProcess:
     async def _idle(self, tap: Tap, tending: Tending, deadline: float) -> None:
         while True:
             await tending.revive()
-            idle = asyncio.create_task(self._running.idle(2 * LONGEST_STEP))
+            idle = asyncio.create_task(self._running.idle(2 * tending.longest_step))
             try:
                 while not tap.crashed.is_set():
                     if time.monotonic() > deadline:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import WORKLOADS
 from kopfstand.model.names import (
     INTENT_ANNOTATION,
     KEEP_ANNOTATION,
@@ -18,14 +19,14 @@ from kopfstand.model.names import (
 )
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.conditions import DELETION_HELD
-from kopfstand.testing.stand_ins import WORKLOADS
 from kopfstand.testing.verification.plan import Action
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[-+.:\dZ]*")
 _ABSENT = "(absent)"
 # The member that names the cluster of an object, if that is not the operator's own.
 CLUSTER = "(cluster)"
-_BOOKKEEPING = INTENT_ANNOTATION, OWNER_ANNOTATION, LAST_APPLIED
+_COUNTERS = "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision"
+_BOOKKEEPING = INTENT_ANNOTATION, OWNER_ANNOTATION, LAST_APPLIED, *_COUNTERS
 # Shorter values can be equal by chance.
 _SHORTEST_RANDOM = 6
 
@@ -226,7 +227,6 @@ def _comparable(obj: Json) -> Json:
         "owners": sorted(owner["kind"] for owner in metadata.get("ownerReferences", ())),
         "deleting": "deletionTimestamp" in metadata,
     }
-    result["metadata"]["annotations"].pop("deprecated.daemonset.template.generation", None)
     if any((kind.api_version, kind.name) == (obj["apiVersion"], obj["kind"]) for kind in WORKLOADS):
         result.pop("status", None)
     elif "status" in obj:

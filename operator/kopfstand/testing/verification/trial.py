@@ -13,7 +13,15 @@ from kopfstand.model.codec.dump import dump
 from kopfstand.model.json import Json
 from kopfstand.model.names import KEEP_ANNOTATION, STEP_LABEL
 from kopfstand.testing.staging import Step
-from kopfstand.testing.verification.driver import MOST_WRITES, Driver, Expected, Restless, View
+from kopfstand.testing.verification.driver import (
+    LONGEST_STEP,
+    LONGEST_STEP_WITH_PODS,
+    MOST_WRITES,
+    Driver,
+    Expected,
+    Restless,
+    View,
+)
 from kopfstand.testing.verification.plan import Disturbance
 from kopfstand.testing.verification.states import Baseline, Difference, EndState, changes_since
 from kopfstand.testing.verification.tap import Tap
@@ -32,6 +40,7 @@ class Scenario(NamedTuple):
     subject: Target[Any]
     observe: Callable[[], Any] | None
     is_accepted: Callable[[Difference], bool]
+    runs_pods: bool
 
 
 class FailedPass(NamedTuple):
@@ -54,7 +63,11 @@ class Trial:
         self._subject = Identity(scenario.subject.kind, scenario.subject.key)
         self.story: list[str] = []
         self.world = World(
-            scenario.admins, scenario.home, self.story, disturbance.at * (disturbance.action == "break")
+            scenario.admins,
+            scenario.home,
+            self.story,
+            disturbance.at * (disturbance.action == "break"),
+            scenario.runs_pods,
         )
         stable = baseline.stable if baseline else ()
         self.tap = Tap(self.world, self.story, disturbance, self._subject, stable, self._driver.essence)
@@ -75,6 +88,7 @@ class Trial:
         With `restarts`, it also checks that a restart at the end writes nothing.
         """
         try:
+            await self.world.begin()
             await self._start()
             outside = await self._observed()
             await self._take_steps()
@@ -90,6 +104,11 @@ class Trial:
             self.faults += self.tap.faults + self.tap.ledger.duplicates
             await self.world.wipe()
 
+    @property
+    def longest_step(self) -> float:
+        """After how many seconds in one step the operator counts as never going quiet."""
+        return LONGEST_STEP_WITH_PODS if self._scenario.runs_pods else LONGEST_STEP
+
     async def revive(self) -> bool:
         """Start the operator again if it has crashed, and return whether it had. Raises `Restless`."""
         if len(self.tap.points) - self._first_write > MOST_WRITES:
@@ -100,7 +119,7 @@ class Trial:
         return True
 
     async def stand_in(self) -> bool:
-        """Play the cluster's controllers, and return whether they had work."""
+        """Give the cluster's controllers a turn, and return whether they had work."""
         return await self.world.stand_in()
 
     async def _take_steps(self) -> None:

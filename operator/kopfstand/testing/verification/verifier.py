@@ -77,7 +77,13 @@ class Verifier:
     """Verifies one operator, which is installed and stopped, on one series of steps."""
 
     def __init__(
-        self, driver: Driver, admins: Mapping[str, Api], home: str, steps: Sequence[Step], options: Choices
+        self,
+        driver: Driver,
+        admins: Mapping[str, Api],
+        home: str,
+        steps: Sequence[Step],
+        options: Choices,
+        runs_pods: bool,
     ) -> None:
         """`admins` has a view of each cluster.
 
@@ -85,7 +91,9 @@ class Verifier:
         """
         self._driver, self._options, self._notes = driver, options, list[str]()
         subject = _subject_of(steps, driver)
-        self._scenario = Scenario(driver, admins, home, steps, subject, options.observe, self._is_accepted)
+        self._scenario = Scenario(
+            driver, admins, home, steps, subject, options.observe, self._is_accepted, runs_pods
+        )
         self.baseline: Baseline | None = None
 
     async def run(self, progress: Callable[[int, int], None]) -> Verification:

@@ -1,4 +1,4 @@
-"""The objects of one run, and the controllers that the embedded control plane lacks."""
+"""The objects of one run, and the controllers that act on them, be those real or played."""
 
 import contextlib
 from collections.abc import Mapping
@@ -9,9 +9,10 @@ from kopfstand.client.deleting import delete
 from kopfstand.client.errors import NotFound
 from kopfstand.client.scope import Scope
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CRD, JOB, NAMESPACE, Key, Kind
+from kopfstand.model.kinds import CRD, DEPLOYMENT, JOB, NAMESPACE, Key, Kind
 from kopfstand.testing.install import MANAGER
-from kopfstand.testing.stand_ins import DEPLOYMENT, finish_deleting, make_fail, make_ready
+from kopfstand.testing.stand_ins import finish_deleting, make_fail, make_ready
+from kopfstand.testing.verification.controllers import Controllers
 from kopfstand.testing.verification.states import CLUSTER, name_of
 
 
@@ -35,8 +36,11 @@ class Identity(NamedTuple):
 class World:
     """`admins` has an administrator's view of each cluster, and `home` is the namespace that goes unsaid."""
 
-    def __init__(self, admins: Mapping[str, Api], home: str, story: list[str], failing: int = 0) -> None:
-        """`failing` is the number of the Job or rollout that is made to fail, if one is."""
+    def __init__(
+        self, admins: Mapping[str, Api], home: str, story: list[str], failing: int, runs_pods: bool
+    ) -> None:
+        """`failing` is the number of the Job or rollout that is made to fail, or 0."""
+        self._real = Controllers(admins[""], breaks=bool(failing)) if runs_pods else None
         self._admins, self._home, self._story, self._failing = admins, home, story, failing
         # Each object that was applied or written, in order, and whether the operator created it.
         self.touched: dict[Identity, bool] = {}
@@ -44,6 +48,11 @@ class World:
         self.has_deleted = False
         # The uid and generation of each Job and rollout that has been brought to an end, in order.
         self.workloads: list[tuple[str, int]] = []
+
+    async def begin(self) -> None:
+        """Prepare for the run."""
+        if self._real:
+            await self._real.begin()
 
     def name_of(self, identity: Identity) -> str:
         """How the report names an object."""
@@ -75,10 +84,7 @@ class World:
         return found
 
     async def stand_in(self) -> bool:
-        """Do what the workloads' controllers and the garbage collector would.
-
-        Return whether there was work.
-        """
+        """Give the controllers and the garbage collector a turn, and return whether they had work."""
         existing, acted = await self.existing(), False
         alive = {obj["metadata"]["uid"] for obj in existing.values()}
         ours = {(kind.name, key.name) for kind, key, _ in self.touched}
@@ -91,11 +97,11 @@ class World:
                 acted = True
                 with contextlib.suppress(NotFound):
                     await delete(api, kind, key, uid=None)
+            elif (cluster or not self._real) and await finish_deleting(api, kind, obj):
+                acted = True
             else:
-                acted |= await finish_deleting(api, kind, obj) or await self._run(
-                    Identity(kind, key, cluster), obj
-                )
-        return acted
+                acted |= await self._run(Identity(kind, key, cluster), obj)
+        return bool(self._real and await self._real.are_busy(self._namespaces())) or acted
 
     async def wipe(self) -> None:
         """Remove all that the run has made, whatever holds it."""
@@ -105,19 +111,28 @@ class World:
                 with contextlib.suppress(NotFound):
                     await delete(api, *identity[:2], uid=None)
                     await api.write("merge", *identity[:2], {"metadata": {"finalizers": None}})
+        if self._real:
+            await self._real.end(self._namespaces())
+
+    def _namespaces(self) -> set[str]:
+        return {each.key.namespace for each in self.touched if each.key.namespace and not each.cluster}
 
     async def _run(self, identity: Identity, obj: Json) -> bool:
         api, kind, metadata = self._admins[identity.cluster], identity.kind, obj["metadata"]
+        real = None if identity.cluster else self._real
         if kind not in (JOB, DEPLOYMENT):
-            return await make_ready(api, kind, obj)
+            return not real and await make_ready(api, kind, obj)
         if obj["spec"].get("suspend") or "deletionTimestamp" in metadata:
             return False
         if (version := (metadata["uid"], 0 if kind == JOB else metadata["generation"])) in self.workloads:
             return False
         self.workloads.append(version)
-        if len(self.workloads) != self._failing:
+        if len(self.workloads) == self._failing:
+            self._story.append(f"  {self.name_of(identity)} fails.  <-- here")
+            with contextlib.suppress(NotFound):
+                await (real.fail(kind, obj) if real else make_fail(api, kind, obj))
+        elif real:
+            real.note(obj)
+        else:
             return await make_ready(api, kind, obj)
-        self._story.append(f"  {self.name_of(identity)} fails.  <-- here")
-        with contextlib.suppress(NotFound):
-            await make_fail(api, kind, obj)
         return True
