@@ -234,7 +234,7 @@ spec:
                 - ingress
               kopfstand:
                 type: object
-                description: What the operator must remember about this object. Do not edit it, and back it up.
+                description: What the operator must remember about this object. Do not edit it.
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
             default:

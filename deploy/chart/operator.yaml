@@ -90,6 +90,7 @@ rules:
     - patch
   cluster: []
   elsewhere: {}
+  home: []
 webhooks:
   ValidatingWebhookConfiguration:
   - name: httpproxies.ingress.kopfstand.dev.kopfstand.dev
@@ -155,6 +156,10 @@ userRules:
     - update
     - watch
 ownedElsewhere:
+  kinds:
+  - configmaps
+  - deployments.apps
+  - services
   anywhere: {}
   remote: []
   externals: []

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, NamedTuple
 
 import boto3
+from botocore.config import Config
 from botocore.exceptions import ClientError
 from kubernetes_asyncio.client import V1Secret
 from pydantic import Field
@@ -33,7 +34,7 @@ class BucketStatus(Status):
 
 
 class Bucket(Resource[BucketSpec, BucketStatus], api="aws.example.com/v1"):
-    """A bucket, which is deleted with this object once it is empty."""
+    """A bucket. It outlives this object, unless that has the annotation kopfstand.dev/delete-data=true."""
 
 
 app = Operator("buckets")
@@ -46,7 +47,9 @@ class Aws(NamedTuple):
 
 @app.lifespan
 async def aws() -> AsyncIterator[Aws]:
-    yield Aws(boto3.client("s3"), boto3.client("kms"))
+    # boto3 would repeat a CreateKey whose answer was lost, and so make a second key. Kopfstand looks first.
+    once = Config(retries={"total_max_attempts": 1}, read_timeout=20)
+    yield Aws(boto3.client("s3", config=once), boto3.client("kms", config=once))
 
 
 class KeyInfo(Model):
@@ -57,12 +60,15 @@ class KeyInfo(Model):
 class Key(External[KeyInfo]):
     """AWS chooses a key's id, so a tag is the only way to find one whose creation was never answered."""
 
+    holds_data = True
+    settles_in = 600  # KMS can take minutes to list a new key.
     description: str
 
     def find(self, ctx: ExternalContext) -> KeyInfo | None:
         kms = ctx.use(aws).kms
-        for listed in kms.get_paginator("list_keys").paginate().search("Keys"):
-            key = kms.describe_key(KeyId=listed["KeyId"])["KeyMetadata"]
+        ids = [ctx.last.id] if ctx.last else kms.get_paginator("list_keys").paginate().search("Keys[].KeyId")
+        for id in ids:
+            key = kms.describe_key(KeyId=id)["KeyMetadata"]
             is_usable = key["KeyManager"] == "CUSTOMER" and key["KeyState"] != "PendingDeletion"
             if is_usable and _tag(ctx) in kms.list_resource_tags(KeyId=key["KeyId"])["Tags"]:
                 return KeyInfo(id=key["KeyId"], description=key["Description"])
@@ -93,8 +99,9 @@ class StorageInfo(Model):
 
 
 class Storage(External[StorageInfo]):
-    """We choose a bucket's name, so the token is a part of it."""
+    """We choose a bucket's name, so the token is a part of it, and nobody can take that name first."""
 
+    holds_data = True
     key_id: str
 
     def find(self, ctx: ExternalContext) -> StorageInfo | None:

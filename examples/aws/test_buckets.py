@@ -4,6 +4,8 @@ from pathlib import Path
 import boto3
 import pytest
 import yaml
+from botocore.exceptions import ReadTimeoutError
+from botocore.httpsession import URLLib3Session
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.kms.models import kms_backends
 from moto.server import ThreadedMotoServer
@@ -57,6 +59,7 @@ async def test_a_bucket_is_made_changed_and_deleted_only_once_it_is_empty(sandbo
 
     s3, where = boto3.client("s3"), {"Bucket": obj.status.bucket, "Key": "january"}
     s3.put_object(**where, Body=b"data")
+    await sandbox.client.patch(obj, {"metadata": {"annotations": {"kopfstand.dev/delete-data": "true"}}})
     await sandbox.client.delete(obj)
     await sandbox.not_ready(obj, "BucketNotEmpty")
     assert world() == (["Receipts"], 1)
@@ -69,6 +72,35 @@ async def test_a_bucket_is_made_changed_and_deleted_only_once_it_is_empty(sandbo
 async def test_a_key_whose_creation_was_never_answered_is_found_again(sandbox, run):
     result = await sandbox.verify(app, bucket("Invoices"), bucket("Receipts"), observe=world, only=run)
     assert result.explored == (run,) and not result.remark
+
+
+async def test_a_lost_answer_to_create_key_makes_one_key(sandbox, monkeypatch):
+    send, lost = URLLib3Session.send, []
+
+    def losing(session, request):
+        answer = send(session, request)
+        if request.headers.get("X-Amz-Target") == b"TrentService.CreateKey" and not lost:
+            lost.append(answer)
+            raise ReadTimeoutError(endpoint_url=request.url)
+        return answer
+
+    monkeypatch.setattr(URLLib3Session, "send", losing)
+    await sandbox.run(app)
+    await sandbox.ready(await sandbox.apply(bucket("Invoices")))
+    assert lost and world() == (["Invoices"], 1)
+
+
+async def test_two_objects_of_one_name_get_buckets_of_different_names(sandbox):
+    await sandbox.run(app)
+    names = set()
+    for _ in range(2):
+        obj = await sandbox.ready(await sandbox.apply(bucket("Invoices")))
+        names.add(obj.status.bucket)
+        await sandbox.client.patch(obj, {"metadata": {"annotations": {"kopfstand.dev/delete-data": "true"}}})
+        await sandbox.client.delete(obj)
+        await sandbox.gone(obj)
+        await sandbox.client.delete(await sandbox.client.get("secrets", "invoices"))
+    assert len(names) == 2
 
 
 @pytest.mark.thorough

@@ -188,7 +188,7 @@ async def test_the_finalizer_stays_until_the_server_shows_that_nothing_is_left(
 @pytest.mark.parametrize(
     ("options", "is_held", "outlives"),
     [
-        ({"protect_data": True, "adopt": True}, True, False),
+        ({"protect_data": True, "adopt": True}, True, True),
         ({"keep": True, "adopt": True}, False, False),
         ({"orphan": True, "adopt": True}, False, True),
         ({"keep": True, "adopt": True, "update": "never"}, False, False),

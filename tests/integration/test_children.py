@@ -23,7 +23,7 @@ CHILD = V1ConfigMap(metadata={"name": "w"})
 
 def operator(handler, *owns, kind=Widget):
     app = Operator("parent")
-    app.reconcile(kind, owns=owns or [V1ConfigMap])(handler)
+    app.reconcile(kind, owns=owns or [V1ConfigMap], data=[])(handler)
     return app
 
 

@@ -35,7 +35,7 @@ class Rig:
         self.box, self.size, self.child = box, 13, None
         self.app = Operator("converger")
 
-        @self.app.reconcile(Widget, owns=[V1Deployment, V1StatefulSet, V1Service, Store])
+        @self.app.reconcile(Widget, owns=[V1Deployment, V1StatefulSet, V1Service, Store], data=[])
         async def reconcile(obj, ctx):
             await ctx.apply(self.child)
 

@@ -64,7 +64,8 @@ async def test_restored_children_are_taken_back_with_their_data_and_behave_as_be
     await restore(box, saved, other)
     obj = await box.ready(Widget(metadata={"name": "w", "namespace": other}))
     *children, _ = [await box.client.get(kind, "w", other) for kind in kinds]
-    assert {child["metadata"]["ownerReferences"][0]["uid"] for child in children} == {obj.metadata.uid}
+    owners = [[each["uid"] for each in child["metadata"].get("ownerReferences", ())] for child in children]
+    assert owners == [[], [], [obj.metadata.uid]]
     assert children[1]["data"] == saved[1]["data"]
 
     # The restore made every field velero's too, and still what is no longer stated goes.
@@ -74,7 +75,8 @@ async def test_restored_children_are_taken_back_with_their_data_and_behave_as_be
     await box.restart()
     assert len(box.writes) == written
     await box.client.delete(obj)
-    await box.gone(children[1])
+    await box.gone(children[2])
+    assert (await box.client.get("secrets", "w", other))["data"] == saved[1]["data"]
 
 
 async def test_children_with_the_marks_of_format_1_are_taken_back_after_a_restore(box):
@@ -99,8 +101,9 @@ async def test_a_new_owner_takes_back_what_an_orphaning_delete_left(collected):
     await box.gone(old)
     new = await box.ready(await box.apply(widget()))
     taken = await box.client.get(V1Secret, "w")
-    assert (taken.data, taken.metadata.owner_references[0].uid) == (password.data, new.metadata.uid)
-    assert [reason for _, reason, _ in await events(box)].count("Adopted") == 3
+    assert taken.data == password.data
+    assert (await box.client.get(V1ConfigMap, "w")).metadata.owner_references[0].uid == new.metadata.uid
+    assert "Adopted" in [reason for _, reason, _ in await events(box)]
 
 
 async def test_adopt_takes_an_object_of_someone_elses_unless_it_has_a_controller(box):

@@ -45,7 +45,7 @@ async def test_a_successor_makes_no_second_resource(box, first, second):
     with wall_clock(second):
         await box.restart()
     assert cloud.called("create") == ["disk"]
-    await box.not_ready(obj, "ExternalSettling")
+    assert (await box.ready(obj)).status.items == ["1"]
 
 
 @pytest.mark.parametrize(("first", "second"), [(0, 3600), (-3600, 0)])

@@ -98,7 +98,7 @@ async def test_generated_models_pass_the_checkers_and_carry_real_objects_unchang
     spec |= {"since": "2020-01-01T00:00:00Z", "free": {"a": [1]}, "ports": [{"name": "p", "port": "http"}]}
     app = Operator("gadgets")
 
-    @app.reconcile(Widget, owns=[gadget])
+    @app.reconcile(Widget, owns=[gadget], data=[])
     async def reconcile(obj, ctx):
         await ctx.apply(gadget(spec=spec))
 

@@ -18,7 +18,13 @@ COPIED = {
     "README.md": ["greeter.py"],
     "docs/moving-from-kopf.md": ["adoption/before.py", "adoption/after.py"],
 }
-TESTED_APART = ("docs/tutorial.md", "docs/tutorial-database.md", "docs/api.md", "docs/recipes.md")
+TESTED_APART = (
+    "docs/tutorial.md",
+    "docs/tutorial-database.md",
+    "docs/api.md",
+    "docs/recipes.md",
+    "docs/pods.md",
+)
 PAGES = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -77,3 +83,9 @@ async def test_the_ingress_example_is_admitted_and_lacks_only_what_it_refers_to(
     gateway, proxy = [await sandbox.apply(obj) for obj in objects("docs/ingress.md")]
     await sandbox.not_ready(gateway, "DeploymentUnavailable")
     await sandbox.not_ready(proxy, "SecretNotValid")
+
+
+def test_the_fixture_of_the_page_on_pods_gives_a_cluster_with_a_node():
+    exec("\n".join(blocks("docs/pods.md", "python")), names := {})
+    for plane in names["cluster"].__wrapped__():
+        assert "Ready" in plane.run("kubectl", "get", "nodes").split()

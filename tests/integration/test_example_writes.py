@@ -36,6 +36,7 @@ VARYING = [
     (r'(?<="password": ")[^"]+', "PASSWORD"),
     (r'(?<="keyId": ")[^"]+', "KEY"),
     (r'(?<="bucket": ")[^"]+', "BUCKET"),
+    (r'(?<="salt": ")[^"]+|(?<=salt\\":\\")[^\\]+', "SALT"),
     (r"\d{8}-\d{6}-\d{6}", "TIME"),
     (r"\bk?[0-9a-f]{8,}\b", "DIGEST"),
 ]

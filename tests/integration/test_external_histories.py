@@ -7,6 +7,7 @@ import pytest
 from kopfstand import NotFound
 from kopfstand.model.kinds import Key
 from kopfstand.testing import until
+from tests.support.backups import annotated
 from tests.support.cloud import Cloud, stating
 from tests.support.effort import one_quick
 from tests.support.killing import Crashes
@@ -39,7 +40,11 @@ class History:
         await self.crashes.stop()
         live = await self.box.client.get(Widget, "w")
         await self.box.client.delete(await self.box.client.patch(live, {"metadata": {"finalizers": None}}))
-        metadata = {"name": "w", "finalizers": live.metadata.finalizers}
+        metadata = {
+            "name": "w",
+            "finalizers": live.metadata.finalizers,
+            **annotated("original-gone", "true")["metadata"],
+        }
         await self.box.client.create(Widget(metadata=metadata, spec=self.spec))
         await self.running.start()
 

@@ -10,7 +10,7 @@ import threading
 import pytest
 from pydantic import SecretStr
 
-from kopfstand import NotReady, Operator, Stalled
+from kopfstand import NotReady, Operator, Settings, Stalled
 from kopfstand.host.operator import declarations_of
 from kopfstand.testing import call
 from tests.support.audit import events
@@ -72,7 +72,7 @@ async def test_cleanup_runs_while_the_things_are_still_there(box, cloud):
 
 @pytest.mark.parametrize(
     ("options", "is_held", "outlives"),
-    [({"protect_data": True}, True, False), ({"keep": True}, False, False), ({"orphan": True}, False, True)],
+    [({"protect_data": True}, True, True), ({"keep": True}, False, False), ({"orphan": True}, False, True)],
 )
 async def test_what_protects_a_child_protects_it_too(box, cloud, options, is_held, outlives):
     await box.run(stating(cloud.external(), **options))
@@ -119,7 +119,7 @@ async def test_a_deletion_that_fails_or_takes_long_is_shown_and_not_forgotten(bo
 async def test_one_whose_class_a_release_has_dropped_stalls_its_owner(box, cloud):
     await box.run(stating(cloud.external()))
     obj = await box.ready(await box.apply(widget(names=["a"])))
-    without = Operator("clouds")
+    without = Operator("clouds", settings=Settings(protect_data=False))
 
     @without.reconcile(Widget)
     async def reconcile(obj, ctx): ...
@@ -258,6 +258,7 @@ from pydantic import SecretStr
 folder = pathlib.Path(__file__).parent
 
 class Note(External[str]):
+    holds_data = True
     text: str
     password: SecretStr = SecretStr("hunter" + "2")
 
@@ -296,18 +297,19 @@ async def test_why_and_plan_show_them_and_plan_changes_nothing(box, tmp_path):
         ("a", "old"),
         ("b", "old"),
     ]
-    assert "Note a (recorded)" in await kopfstand(box, "why", *subject)
+    assert "Note a (recorded, " in await kopfstand(box, "why", *subject)
 
 
 @pytest.mark.parametrize(
-    ("flaw", "words"), [("none", None), ("blind", "a second time"), ("blind when deleting", "never deleted")]
+    ("flaw", "words"),
+    [("none", None), ("by id alone", "a second time"), ("blind when deleting", "never deleted")],
 )
 async def test_verify_finds_a_duplicate_or_a_leak_without_observe(box, cloud, flaw, words):
-    base = cloud.external()
+    base = cloud.external(by_id=flaw == "by id alone")
 
     class Thing(base):
         async def find(self, ctx):
-            is_blind = flaw == "blind" or (flaw == "blind when deleting" and ctx.metadata.deletion_timestamp)
+            is_blind = flaw == "blind when deleting" and ctx.metadata.deletion_timestamp
             return None if is_blind else await base.find(self, ctx)
 
     check = box.verify(stating(Thing), widget(names=["a"]), only="crash-call-2")

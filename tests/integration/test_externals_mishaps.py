@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from kopfstand import External, Model, NotReady, Operator, Predecessor, UsageError
 from kopfstand.testing import call, until
 from tests.support.audit import events
+from tests.support.backups import erase
 from tests.support.cloud import Cloud, stating
 from tests.support.process import kopfstand, script
 from tests.support.widgets import Widget, conditions, saying, widget
@@ -19,6 +20,7 @@ def regional(regions):
     """A bucket that is looked up in its region. A region that does not exist raises KeyError."""
 
     class Bucket(External[str]):
+        holds_data = True
         settles_in: ClassVar[float] = 0
         region: str
         size: int = 1
@@ -67,15 +69,14 @@ async def test_a_typo_on_which_find_fails_can_be_corrected(box):
     await box.run(moving(regions := {"eu": {}}))
     await box.not_ready(await box.apply(widget(mode="ue")))
     obj = await box.ready(await box.apply(widget(mode="eu")), timeout=5)
-    await box.client.delete(obj)
-    await box.gone(obj)
+    await erase(box, obj)
     assert regions == {"eu": {}}
 
 
-async def test_with_such_a_typo_a_deleted_owner_names_the_way_out(box):
+async def test_with_such_a_typo_nothing_was_made_and_the_owner_can_be_deleted(box):
     await box.run(moving({}))
     await box.client.delete(obj := await box.not_ready(await box.apply(widget(mode="ue"))))
-    await box.wait(obj, saying("kopfstand release"), timeout=5)
+    await box.gone(obj, timeout=5)
 
 
 async def test_one_that_was_found_is_not_forgotten_because_its_region_is_down(box):
@@ -163,8 +164,7 @@ async def test_unusual_fields_that_do_come_back_are_taken(box):
         await ctx.apply(Rich(region="eu", users=users, keys={"one!", "two!"}, extra=extra))
 
     await box.run(app)
-    await box.client.delete(obj := await box.ready(await box.apply(widget()), timeout=5))
-    await box.gone(obj, timeout=5)
+    await erase(box, await box.ready(await box.apply(widget()), timeout=5), timeout=5)
     assert regions == {"eu": {}}
 
 
@@ -213,6 +213,7 @@ async def test_a_create_that_gather_has_left_running_is_waited_for(box):
     made, began, may_end, finds = [], asyncio.Event(), asyncio.Event(), []
 
     class Slow(External[str]):
+        holds_data = True
         settles_in: ClassVar[float] = 0
 
         async def find(self, ctx):
@@ -261,8 +262,7 @@ async def test_a_cleanup_that_has_finished_is_not_run_again_while_they_go(box):
         cleanups.append(await ctx.apply(Lingering(region="eu")))
 
     await box.run(app)
-    await box.client.delete(obj := await box.ready(await box.apply(widget())))
-    await box.gone(obj, timeout=8)
+    await erase(box, await box.ready(await box.apply(widget())), timeout=8)
     assert cleanups == ["eu"] and not region
 
 
@@ -281,6 +281,7 @@ async def test_an_object_that_was_deleted_under_a_predecessor_says_what_may_stay
 async def test_plan_does_not_look_for_one_that_depends_on_another_that_is_yet_to_be_made(box, tmp_path):
     source = """
     class Net(External[str]):
+        holds_data = True
         parent: str = ""
         def find(self, ctx):
             assert not self.parent, "no such id"
@@ -324,7 +325,8 @@ async def test_a_typo_in_a_name_can_be_corrected(box, protect_data):
     await box.run(stating(Named, protect_data))
     await box.wait(await box.apply(widget(names=["my thing"])), saying("ValueError"))
     await box.ready(await box.apply(widget(names=["my-thing"])), 10)
-    assert [reason for _, reason, said in await events(box) if "never found" in said] == ["ExternalForgotten"]
+    live = await box.client.get("widgets.test.example.com", "w")
+    assert [entry["name"] for entry in live["status"]["kopfstand"]["externals"]] == ["my-thing"]
 
 
 async def test_a_release_that_changes_a_default_of_none_leaks_nothing(box):
@@ -343,8 +345,7 @@ async def test_a_release_that_changes_a_default_of_none_leaks_nothing(box):
 
         await box.run(app)
         obj = await box.ready(await box.apply(widget(mode=str(default))))
-    await box.client.delete(obj)
-    await box.gone(obj)
+    await erase(box, obj)
     assert regions == {None: {}, "eu": {}}
 
 

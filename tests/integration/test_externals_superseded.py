@@ -5,7 +5,7 @@ from typing import ClassVar
 import pytest
 
 from kopfstand import External, Operator
-from tests.support.audit import events
+from tests.support.process import kopfstand
 from tests.support.widgets import Widget, widget
 
 
@@ -14,6 +14,7 @@ def storing(buckets):
     app = Operator("clouds")
 
     class Bucket(External[str]):
+        holds_data = True
         settles_in: ClassVar[float] = 0
         bucket: str
         size: int
@@ -61,14 +62,13 @@ async def test_none_leaks_and_none_that_may_be_the_stated_one_goes(box, edits, i
     assert buckets == without_owner
 
 
-async def test_the_owner_is_warned_and_the_record_does_not_grow_without_end(box):
+async def test_why_names_each_that_may_be_another_and_forgets_none(box):
     await box.run(storing(set()))
-    for size in range(1, 12):
+    for size in range(1, 9):
         await box.ready(await box.apply(widget(mode="ours", size=size)))
     live = await box.client.get("widgets.test.example.com", "w")
-    assert len(live["status"]["kopfstand"]["externals"]) == 1 + 5
-    warnings = {reason for type, reason, _ in await events(box) if type == "Warning"}
-    assert warnings == {"ExternalInDoubt", "ExternalForgotten"}
+    assert len(live["status"]["kopfstand"]["externals"]) == 8
+    assert (await kopfstand(box, "why", "wg/w", "-n", box.namespace)).count("(superseded") == 7
 
 
 async def test_ctx_delete_does_not_take_one_that_may_be_the_stated_one(box):

@@ -104,7 +104,8 @@ async def test_each_pass_is_a_span_with_its_cause_its_outcome_and_its_requests(b
         ("DeploymentNotReady", True),
         ("KeyError", False),
     ]
-    assert [span.name for span in spans() if span.parent == first.context] == [
+    writes = [span.name for span in spans() if span.parent == first.context and "GET" not in span.name]
+    assert writes == [
         f"PATCH {resource}"
         for resource in (
             "widgets.test.example.com",

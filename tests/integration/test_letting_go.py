@@ -180,6 +180,7 @@ async def test_a_cleanup_runs_once_for_each_time_that_the_object_was_selected(bo
     app, made, backups = Operator("databases"), [], []
 
     class Database(External[dict]):
+        holds_data = True
         settles_in: ClassVar[float] = 0
 
         async def find(self, ctx):

@@ -28,7 +28,7 @@ def stating(kind, child, waits=False, **options):
     """An operator whose only child is `child(spec)`."""
     app = Operator("neighbour")
 
-    @app.reconcile(Widget, owns=[kind])
+    @app.reconcile(Widget, owns=[kind], data=[])
     async def reconcile(obj, ctx):
         live = await ctx.apply(child(obj.spec), **options)
         if waits:

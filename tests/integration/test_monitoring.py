@@ -38,11 +38,13 @@ CASES = {
         "2+0x40",
     ),
     "KopfstandDeletionsHeld": ("kopfstand_held_deletions", {"controller": "a"}, "0+0x40", "1+0x40"),
+    "KopfstandDataKept": ("kopfstand_kept_data", {}, "1+0x1400 0+0x60", "1+0x1460"),
     "KopfstandQueueGrowing": ("workqueue_depth", {"controller": "a"}, "900-20x40", "0+20x40"),
 }
 
 WATCHED = """
 class Ticket(External[str]):
+    holds_data = True
     def find(self, ctx): return "found"
     def create(self, ctx): return "found"
     def delete(self, ctx, found): ...
@@ -69,6 +71,7 @@ def rules_in(cluster, *flags):
 def check_alert(cluster, folder, rules, alert, metric, labels, well, unwell):
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules))
     query = f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})'
+    at = "1450m" if alert == "KopfstandDataKept" else "30m"
     matchers = ", ".join([OURS, *(f'{name}="{value}"' for name, value in labels.items())])
 
     def case(values, fires):
@@ -77,7 +80,7 @@ def check_alert(cluster, folder, rules, alert, metric, labels, well, unwell):
             "series": f"{metric}{{{matchers.replace('default', 'other')}}}",
             "values": well if fires else unwell,
         }
-        expected = {"expr": query, "eval_time": "30m", "exp_samples": [{"labels": "{}", "value": 1}] * fires}
+        expected = {"expr": query, "eval_time": at, "exp_samples": [{"labels": "{}", "value": 1}] * fires}
         series = [{"series": f"{metric}{{{matchers}}}", "values": values}, other]
         return {"interval": "1m", "input_series": series, "promql_expr_test": [expected]}
 

@@ -10,6 +10,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1PersistentVol
 from kopfstand import NotReady, Operator, to_dict
 from kopfstand.controlplane.processes import free_ports
 from tests.support import audit
+from tests.support.backups import annotated
 from tests.support.process import BIN, ROOT, http_get, script
 from tests.support.widgets import Widget, verdict, widget
 from tests.support.workloads import claim, deployment, workload
@@ -73,7 +74,9 @@ async def test_what_may_hold_data_stays_and_is_named_until_it_is_stated_again(bo
     assert held(await box.not_ready(await box.apply(widget(mode="wait")))) == DATA
     await box.client.delete(V1Secret(metadata={"name": "never"}))
     await box.wait(obj, lambda live: held(live) == ["adopted", "claim", "initial", "set"])
-    assert not (await box.ready(await box.apply(widget()))).status.condition("DeletionHeld")
+    await box.not_ready(await box.apply(widget()), "DataLost")
+    await box.client.patch(obj, annotated("retry", "1"))
+    assert not (await box.ready(obj)).status.condition("DeletionHeld")
     await box.idle()
     assert 'kopfstand_held_deletions{controller="widget"} 0.0' in (await http_get(port, "/metrics"))[1]
     assert ("Warning", "DeletionHeld") in [event[:2] for event in await audit.events(box)]

@@ -183,5 +183,5 @@ async def test_a_restored_owner_gets_its_password_back(sandbox, start, load, tmp
     await load("Restoring from a backup")["restore"](tmp_path / "backup.yaml")
     restored = await sandbox.ready(type(account)(metadata={"name": "ann"}))
     child = await sandbox.client.get(k8s.V1Secret, "ann")
-    assert (child.data, child.metadata.owner_references[0].uid) == (secret.data, restored.metadata.uid)
+    assert child.data == secret.data and not child.metadata.owner_references
     assert restored.metadata.uid != account.metadata.uid

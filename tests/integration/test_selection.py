@@ -128,7 +128,7 @@ async def test_a_kind_that_comes_and_goes_holds_up_only_the_passes_that_need_it(
     optional, port = f"{crd['spec']['group']}/v1/Widget", free_ports(1)[0]
     app = Operator("optional")
 
-    @app.reconcile(Widget, owns=[optional])
+    @app.reconcile(Widget, owns=[optional], data=[])
     async def reconcile(obj, ctx):
         if obj.spec.mode == "insists" or (obj.spec.mode == "asks" and ctx.serves(optional)):
             await ctx.apply({"apiVersion": optional.rpartition("/")[0], "kind": "Widget"})

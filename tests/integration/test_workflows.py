@@ -358,7 +358,7 @@ async def test_an_input_that_no_longer_fits_its_model_stalls(box):
 
 
 async def test_a_record_from_a_newer_release_is_left_as_it_is(box):
-    newer = {"version": 2, "owner": f"{box.namespace}/w", "workflows": [], "novelty": 1}
+    newer = {"version": 3, "owner": f"{box.namespace}/w", "workflows": [], "novelty": 1}
     obj = await box.client.patch(
         await box.apply(widget()), {"status": {"kopfstand": newer}}, subresource="status"
     )

@@ -43,9 +43,11 @@ async def events(box):
 
 
 def deleted(box):
-    """The name of each object that operators have deleted in a sandbox."""
+    """The name of each object that operators have deleted in a sandbox, but for copies of records."""
     return [
         entry["objectRef"]["name"]
         for entry in requests(box.cluster, box.namespace)
-        if entry["verb"] == "delete" and "dryRun" not in entry["requestURI"]
+        if entry["verb"] == "delete"
+        and "dryRun" not in entry["requestURI"]
+        and "-record-" not in entry["objectRef"]["name"]
     ]

@@ -32,7 +32,7 @@ class Cloud:
     def called(self, method):
         return [name for each, name in self.calls if each == method]
 
-    def external(self, settles=0.0):
+    def external(self, settles=0.0, by_id=False):
         cloud = self
 
         def done(method, thing, result=None):
@@ -41,6 +41,7 @@ class Cloud:
             return result
 
         class Thing(External[Stored]):
+            holds_data = True
             settles_in: ClassVar[float] = settles
             mode: str = ""
             password: SecretStr | None = None
@@ -62,6 +63,13 @@ class Cloud:
             async def delete(self, ctx, found):
                 del cloud.things[found.id]
                 done("delete", self)
+
+        if by_id:
+
+            class Thing(Thing):
+                async def find(self, ctx):
+                    known = ctx.last and cloud.things.get(ctx.last.id)
+                    return done("find", self, known if known and known.shows_at <= time.monotonic() else None)
 
         return Thing
 

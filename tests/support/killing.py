@@ -77,6 +77,10 @@ class Crashes:
         running.links.append(self._write)
         running.calls = CallOptions([self._call])
 
+    @property
+    def has_crashed(self):
+        return self._is_dead.is_set()
+
     async def revive(self):
         """Start the operator again if it has crashed, and return whether it had."""
         if not self._is_dead.is_set():

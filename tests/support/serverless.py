@@ -156,14 +156,18 @@ class Process(Effects):
     async def write(self, how, kind, key, body):
         self._maybe_fail()
         stored = self.world.objects.get((kind.name, key.name))
-        if stored or how != "apply" or "uid" in body["metadata"]:
+        if "resourceVersion" in body["metadata"] and (stored or how != "apply" or "uid" in body["metadata"]):
             stored = self._at_version(kind, key, body["metadata"]["resourceVersion"])
         if how == "merge":
             return self._answer(self.world.put(patched(stored, body)))
         if stored and stored.get("spec", {}).get(IMMUTABLE) != body.get("spec", {}).get(IMMUTABLE):
             raise Invalid("refused", code=422, details={"causes": [{"message": "it is immutable"}]})
         kept = (
-            {name: stored["metadata"][name] for name in ("creationTimestamp", "managedFields")}
+            {
+                name: stored["metadata"][name]
+                for name in ("uid", "creationTimestamp", "managedFields")
+                if name in stored["metadata"]
+            }
             if stored
             else {}
         )

@@ -31,5 +31,6 @@ async def put_secret(box, name, text):
 
 async def contents(box):
     return {
-        each.metadata.name: each.data["mode"] for each in await box.client.list(V1ConfigMap, box.namespace)
+        each.metadata.name: each.data["mode"]
+        for each in await box.client.list(V1ConfigMap, box.namespace, labels="!kopfstand.dev/record-of")
     }

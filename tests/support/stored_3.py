@@ -19,6 +19,7 @@ def stored_operator(cloud):
     """`cloud` has the mode of each thing, by its token and its region."""
 
     class Bucket(External[str]):
+        holds_data = True
         settles_in: ClassVar[float] = 0
         region: str = "eu"
         mode: str = ""

@@ -74,7 +74,8 @@ def test_a_kind_that_leaves_owns_is_named_with_the_way_to_prune_it(generate, tmp
     source = tmp_path / "greeter.py"
     source.write_text(source.read_text().replace("owns=", "reads="))
     result = generate()
-    assert result.exit_code == 0 and "own configmaps" in result.stderr and "one release" in result.stderr
+    assert result.exit_code == 1 and "own configmaps" in result.stderr and "one release" in result.stderr
+    assert generate().exit_code == 1 and generate("--disown").exit_code == 0
     assert not generate().stderr
 
 
@@ -95,13 +96,14 @@ def test_a_kind_that_leaves_owns_is_named_with_the_way_to_prune_it(generate, tmp
 def test_so_is_any_place_or_class_that_leaves_owns(generate, tmp_path, before, after, words):
     source = tmp_path / "greeter.py"
     more = (
-        "from kopfstand import *\nclass Key(External[str]):\n    find = create = delete = lambda *_: None\n"
+        "from kopfstand import *\nclass Key(External[str]):\n    holds_data = False\n    find = create = "
+        "delete = lambda *_: None\n"
     )
     text = more + source.read_text()
     for owns in (before, after):
         source.write_text(text.replace("owns=[V1ConfigMap]", f"owns=[{owns}]"))
         result = generate()
-        assert result.exit_code == 0, result.stderr
+        assert result.exit_code == bool(words and owns is after), result.stderr
     assert re.search(words, result.stderr) if words else not result.stderr
 
 

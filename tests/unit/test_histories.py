@@ -1,9 +1,12 @@
-"""The real pass, driven through seeded histories of edits, slips and crashes with no server."""
+"""The real pass, driven through seeded histories of edits, slips, crashes, deletions and restores with no
+server.
+"""
 
 import contextlib
 import datetime
 import functools
 import itertools
+import json
 import random
 from collections import Counter
 from typing import ClassVar, NamedTuple
@@ -21,7 +24,7 @@ NAMES = [*sorted(DATA), "plain", "key"]
 KINDS = {"claim": "PersistentVolumeClaim", "initial": "Secret", "never": "Secret"}
 MODES = ["", "", "", "return early", "raise", "wait", "pause", "swallow errors"]
 FILTERS = [{}, {"labels": "tier=gold"}, {"labels": "teir=gold"}, {"when": lambda obj: obj.spec.mode[9]}]
-LET_GO = "kopfstand.dev/let-go"
+LET_GO, DELETE_DATA = "kopfstand.dev/let-go", "kopfstand.dev/delete-data"
 passwords = map(str, itertools.count())
 
 
@@ -38,6 +41,7 @@ class Store(Resource[Spec], api="histories.example.com/v1"): ...
 class Thing(External[str]):
     """It shows ten seconds after it was made."""
 
+    holds_data = True
     history: ClassVar["History"]
 
     def find(self, ctx):
@@ -127,7 +131,7 @@ class History:
         self.random, self.seen, self.release, self.danger = random.Random(seed), seen, Release(), 0
         self.world, self.cloud, self.passwords, self.losses = World(), {}, {}, []
         self.world.on_delete = lambda obj: self.check_deletion(obj["metadata"]["name"], "data" in obj)
-        Thing.history = self
+        Thing.history, self.has_stale_copy = self, False
         adopted = child_of("adopted", 1)[0] | {"data": {"files": "precious"}}
         self.world.put(adopted, "someone", owned=adopted)
         metadata = {"name": "w", "labels": {"tier": "gold"}}
@@ -147,9 +151,9 @@ class History:
 
     def check_deletion(self, name, has_content=True):
         self.seen[f"deleted {name}"] += 1
-        is_asked = name in self.owner["spec"].get("discard", ()) or LET_GO in self.owner["metadata"].get(
-            "annotations", ()
-        )
+        annotations = self.owner["metadata"].get("annotations", {})
+        is_asked = name in self.owner["spec"].get("discard", ()) or LET_GO in annotations
+        is_asked |= DELETE_DATA in annotations and "deletionTimestamp" in self.owner["metadata"]
         # Once the adopted ConfigMap has been discarded, the one that takes its place is ours, and empty.
         if name in DATA and (has_content or name != "adopted") and not is_asked:
             self.losses.append(f"{name} was deleted")
@@ -187,6 +191,60 @@ class History:
         }
         self.world.patch("Store", "w", {"metadata": metadata, "spec": spec})
 
+    def collect_garbage(self, uid):
+        for name, obj in [*self.world.objects.items()]:
+            if any(each["uid"] == uid for each in obj["metadata"].get("ownerReferences", ())):
+                if name[1] in DATA and (name[1] != "adopted" or "data" in obj):
+                    self.losses.append(f"{name[1]} was collected")
+                self.world.remove(*name)
+
+    def delete(self):
+        if "deletionTimestamp" not in (metadata := self.owner["metadata"]):
+            self.seen["deletion"] += 1
+            self.deleted, consent = self.owner, self.random.choice(["true", None, None, None])
+            self.world.patch(
+                "Store",
+                "w",
+                {
+                    "metadata": {
+                        "deletionTimestamp": "2030-01-01T00:00:00Z",
+                        "annotations": {DELETE_DATA: consent},
+                    }
+                },
+            )
+            if self.random.random() < 0.3:
+                self.collect_garbage(metadata["uid"])  # In the foreground.
+            self.make_anew()
+
+    def make_anew(self):
+        """Apply the owner's manifest again, once it has gone."""
+        if ("Store", "w") not in self.world.objects:
+            self.collect_garbage(self.deleted["metadata"]["uid"])
+            head = {name: self.deleted[name] for name in ("apiVersion", "kind", "spec")}
+            self.world.put(head | {"metadata": {"name": "w", "labels": {"tier": "gold"}}})
+
+    def restore(self):
+        """Move all objects to a new cluster, as Velero does."""
+        if "deletionTimestamp" in self.owner["metadata"]:
+            return
+        self.seen["restore"] += 1
+        backup, with_status = dict(self.world.objects), self.random.random() < 0.5
+        # After a crash, the copy may still list what was deleted on purpose. That looks like a loss.
+        copies = [
+            json.loads(obj["data"]["record"]) for obj in backup.values() if "record" in obj.get("data", ())
+        ]
+        self.has_stale_copy |= any(copy != self.owner.get("status", {}).get("kopfstand") for copy in copies)
+        for name in backup:
+            self.world.remove(*name)
+        for obj in backup.values():
+            fresh = dict.fromkeys(["uid", "ownerReferences", "creationTimestamp"])
+            restored = self.world.put(
+                patched(obj, {"metadata": fresh} | ({} if with_status else {"status": None}))
+            )
+            if obj["metadata"]["uid"] in self.passwords:
+                self.passwords[restored["metadata"]["uid"]] = self.passwords[obj["metadata"]["uid"]]
+        self.restart()
+
     def meddle(self):
         name = self.random.choice(NAMES)
         mark = self.random.choice(["operator", "intent", "data", "paths", "owner"])
@@ -202,6 +260,7 @@ class History:
         self.world.now += datetime.timedelta(seconds=self.random.choice([1, 5, 40]))
         result = await self.process.run()
         self.check_contents()
+        self.make_anew()
         self.seen["held"] += bool(result and result.hold)
         return result
 
@@ -211,12 +270,18 @@ class History:
             self.danger = self.random.choice([0, 0.03, 0.1])
             for _ in range(self.random.choice([1, 2])):
                 await self.run(lag=self.random.choice([0, 0, 1, 3]))
-            self.random.choice([self.edit] * 4 + [self.roll_out, self.meddle, self.restart])()
+            self.random.choice(
+                [self.edit] * 4 + [self.roll_out, self.meddle, self.restart, self.delete, self.restore]
+            )()
         return self.losses
 
     async def recover(self):
         """Take every slip back, and return the outcome at which the object comes to rest."""
         self.danger, self.release = 0, Release()
+        self.restart()
+        for _ in range(30):
+            if "deletionTimestamp" in self.owner["metadata"]:
+                await self.run()
         # If it has lost the mark of its intent, nothing shows that a change is ours, and it is not recreated.
         self.world.remove("ConfigMap", "plain")
         claim = self.world.objects.get(("PersistentVolumeClaim", "claim"), {"spec": {IMMUTABLE: "class-0"}})
@@ -233,6 +298,10 @@ class History:
         for _ in range(30):
             if (result := await self.run()).outcome.state is State.READY:
                 break
+            if result.outcome.reason in ("DataLost", "ExternalLate") and self.has_stale_copy:
+                self.world.patch(
+                    "Store", "w", {"metadata": {"annotations": {"kopfstand.dev/retry": next(passwords)}}}
+                )
         return result
 
 
@@ -245,7 +314,10 @@ async def test_no_data_is_deleted_unasked_and_the_object_recovers(seeds):
         result = await history.recover()
         assert (history.losses, result.outcome.reason, result.hold) == ([], "Reconciled", None), seed
         assert sorted(name for name, _ in history.cloud.values()) == ["bucket", "key"], seed
-    assert all(seen[what] for what in ("crash", "fail", "held", *(f"deleted {name}" for name in NAMES)))
+    assert all(
+        seen[what]
+        for what in ("crash", "fail", "held", "deletion", "restore", *(f"deleted {name}" for name in NAMES))
+    )
 
 
 @pytest.mark.parametrize("rule", ["data", "owner changed"])

@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from kopfstand.decide.external import Goal, Life, as_found, entered, life_of, next_call
+from kopfstand.decide.external import Goal, Life, entered, life_of, next_call
 from kopfstand.decide.runs import due, held_back, next_job_move
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.record import ExternalEntry, RunEntry, StepEntry, WorkflowEntry
@@ -24,12 +24,13 @@ def entry(**fields):
     ("fields", "life"),
     [
         ({}, "AT_REST"),
-        ({"unreached": True}, "UNREACHED"),
-        ({"unreached": True, "attempted": ago(5)}, "SETTLING"),
+        ({"making": "asked"}, "UNMADE"),
+        ({"making": "asked", "attempted": ago(5)}, "SETTLING"),
+        ({"making": "returned", "attempted": ago(9999)}, "LATE"),
         ({"calling": "create", "attempted": ago(999)}, "CREATING"),
         ({"attempted": ago(29)}, "SETTLING"),
         ({"attempted": ago(30)}, "AT_REST"),
-        ({"attempted": ago(5), "deletion": "asked"}, "SETTLING"),
+        ({"attempted": ago(5), "deletion": "asked"}, "DELETING"),
         ({"calling": "update"}, "UPDATING"),
         ({"deletion": "asked"}, "DELETING"),
         ({"deletion": "accepted", "calling": "update"}, "GOING"),
@@ -39,7 +40,7 @@ def test_the_state_of_a_stored_entry(fields, life):
     assert life_of(entry(**fields), 30, NOW).name == life
 
 
-@pytest.mark.parametrize("life", [each for each in Life if each is not Life.UNREACHED])
+@pytest.mark.parametrize("life", [each for each in Life if each is not Life.UNMADE])
 def test_an_entry_is_in_the_state_that_it_has_entered(life):
     assert life_of(entered(entry(), life, NOW), 30, NOW) is life
 
@@ -61,13 +62,9 @@ def test_an_entry_is_in_the_state_that_it_has_entered(life):
 def test_the_next_call_and_that_absence_is_not_believed_after_an_attempt(
     life, goal, is_found, differs, has_update, call
 ):
-    is_in_doubt = not is_found and life in (Life.CREATING, Life.SETTLING)
+    is_in_doubt = not is_found and life in (Life.CREATING, Life.SETTLING, Life.LATE)
+    call = "REPLACE" if call == "CREATE" and life in (Life.AT_REST, Life.UPDATING) else call
     assert next_call(life, goal, is_found, differs, has_update).name == ("WAIT" if is_in_doubt else call)
-
-
-@pytest.mark.parametrize(("may_update", "life"), [(True, Life.UPDATING), (False, Life.AT_REST)])
-def test_a_resource_that_is_found_without_a_record_is_due_for_an_update(may_update, life):
-    assert life_of(as_found(entry(unreached=True), may_update), 30, NOW) is life
 
 
 def run(**fields):

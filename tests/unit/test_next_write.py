@@ -18,7 +18,7 @@ from tests.support.widgets import Widget
 OTHER = {"apiVersion": "v1", "kind": "Other", "name": "o", "uid": "o", "controller": True}
 
 
-def parent_of(deleting=False, name="w", uid="u", operator="writer", **where):
+def parent_of(deleting=False, name="w", uid="u", operator="writer", protects=True, **where):
     app = Operator(operator, replaces=Predecessor(managers=["old"]))
 
     @app.reconcile(Widget, owns=[V1ConfigMap, V1Secret, Anywhere(V1ConfigMap), Remote(V1ConfigMap)])
@@ -28,7 +28,7 @@ def parent_of(deleting=False, name="w", uid="u", operator="writer", **where):
         {"deletionTimestamp": "now"} if deleting else {}
     )
     declared = declarations_of(app)
-    return Parent(declared, declared.handlers[0], Snapshot({"metadata": metadata}), **where)
+    return Parent(declared, declared.handlers[0], Snapshot({"metadata": metadata}), protects, **where)
 
 
 def stated(parent=None, kind="ConfigMap", data=None, namespace=None, **options):
@@ -43,7 +43,7 @@ def stated(parent=None, kind="ConfigMap", data=None, namespace=None, **options):
 
 def stored(child, patch=None, lost=(), managers=(), protect_data=True):
     """What a first apply leaves, after a patch that has taken the `lost` keys of its data from us."""
-    body = as_written(child, None, parent_of(), protect_data).body
+    body = as_written(child, None, parent_of(protects=protect_data)).body
     owned = field_set(patched(body, {"data": dict.fromkeys(lost)}))
     entries = [{"manager": "writer", "operation": "Apply", "time": "1", "fieldsV1": owned}]
     entries += [
@@ -123,13 +123,13 @@ def test_an_absent_child_is_created_and_a_probe_settles_what_admission_has_done(
         "ACCEPT",
         "REPAIR",
     ]
-    known = outline_of(as_written(PLAIN, seen, parent, True), seen.live, seen.owned)
+    known = outline_of(as_written(PLAIN, seen, parent), seen.live, seen.owned)
     assert write_for(PLAIN, seen._replace(is_whole=False, admitted=known), parent) == "NOTHING"
 
 
 def test_a_cleanup_does_not_claim_a_child_that_was_orphaned():
     parent = parent_of(deleting=True)
-    written = as_written(stated(parent), seen_by(parent, stored(PLAIN, UNOWNED)), parent, True)
+    written = as_written(stated(parent), seen_by(parent, stored(PLAIN, UNOWNED)), parent)
     assert "ownerReferences" not in written.body["metadata"]
 
 
@@ -157,7 +157,8 @@ SECRET, GENERATED = stated(kind="Secret"), stated(kind="Secret", initial=["data.
 def test_the_mark_that_says_whether_a_child_holds_data(child, live, protected, unprotected):
     parent = parent_of()
     written = (
-        as_written(child, live and seen_by(parent, live), parent, protects) for protects in (True, False)
+        as_written(child, live and seen_by(parent, live), parent_of(protects=protects))
+        for protects in (True, False)
     )
     assert [Marks.of(each.body).data for each in written] == [protected, unprotected]
 
@@ -207,7 +208,7 @@ CLAIMS = {
 @pytest.mark.parametrize(("child", "live", "lives", "words"), CLAIMS.values(), ids=CLAIMS)
 def test_whether_an_owner_may_take_an_object(child, live, lives, words):
     parent = parent_of()
-    living = next(iter(claimants_of(child, live, parent)), None) if lives else None
+    living = next(iter(claimants_of(child.kind, live, parent)), None) if lives else None
     refusal = why_not_free(child, live, parent, living)
     assert words in refusal if words else refusal is None
 

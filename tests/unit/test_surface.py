@@ -64,7 +64,10 @@ def options(command):
 
 
 def metrics():
-    found = [*Metrics().registry.collect(), *Census(Cache(Declarations("any")), (), list).collect()]
+    found = [
+        *Metrics().registry.collect(),
+        *Census(Declarations("any"), Cache(Declarations("any")), list).collect(),
+    ]
     return [m.name + "_total" * (m.type == "counter") for m in found if not m.name.startswith("process_")]
 
 

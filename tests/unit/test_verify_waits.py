@@ -8,7 +8,7 @@ import pytest
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import SECRET, Key
 from kopfstand.testing.verification import command
-from kopfstand.testing.verification.driver import Restless, View
+from kopfstand.testing.verification.driver import LONGEST_STEP, Restless, View
 from kopfstand.testing.verification.world import Identity
 from tests.support.virtual_time import on_virtual_time
 
@@ -19,6 +19,8 @@ def now():
 
 class Run:
     """Plays the proxy and the trial, around a process whose first request comes after `start_takes`."""
+
+    longest_step = LONGEST_STEP
 
     def __init__(self, folder, start_takes, wait, crashes=0, **other_waits):
         self.start_takes, self.crashes = start_takes, crashes

@@ -44,6 +44,14 @@ KopfstandDeletionsHeld:
     It may hold data, so a person must decide, and nothing is lost meanwhile. Find the objects that have the condition
     DeletionHeld. Its message names what is kept, and how to let it go. If the data is still wanted, undo the edit or
     the release that left it out.
+KopfstandDataKept:
+  expr: max(kopfstand_kept_data{SERIES}) > 0
+  for: 24h
+  severity: info
+  summary: Data has outlived its owner, or is held.
+  description: >-
+    Nothing is lost, but it may cost money, and nothing looks after it. `kopfstand kept -A` lists it, with how to get
+    each back or be rid of it.
 KopfstandQueueGrowing:
   expr: >-
     sum by (controller) (min_over_time(workqueue_depth{SERIES}[10m])) > 0

@@ -68,6 +68,10 @@ metadata:
 {{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" (printf "%s.children" $name) "namespace" $namespace "rules" $granted) }}
 {{- end }}
 
+{{- with $rules.home }}
+{{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" (printf "%s.records" $name) "namespace" $.Release.Namespace "rules" .) }}
+{{- end }}
+
 {{- if .Values.settings.leaderElection }}
 {{- $fullname := include "kopfstand-ingress.fullname" . }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}

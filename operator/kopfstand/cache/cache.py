@@ -16,7 +16,7 @@ from kopfstand.declarations.places import Reach
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
-from kopfstand.model.names import OPERATOR_LABEL
+from kopfstand.model.names import OPERATOR_LABEL, RECORD_LABEL
 from kopfstand.model.selector import selector_of
 
 
@@ -33,8 +33,10 @@ class Cache:
         label_selector: str = "",
         follows_namespaces: bool = False,
         shards: int = 1,
+        home: str = "default",
     ) -> None:
-        self._operator = operator
+        """`home` is the operator's own namespace."""
+        self._operator, self.home = operator, home
         self._stores: dict[Kind, dict[Narrowing, Store]] = {}
         self._trackers: dict[Store, Tracker] = {}
         handlers = operator.handlers
@@ -66,6 +68,14 @@ class Cache:
         self.namespaces = (
             self._store(NAMESPACE, Narrowing(), fetches_bodies=True) if follows_namespaces else None
         )
+        # The ConfigMaps with the copies of records.
+        self.copies: Tracker | None = None
+        if keepers := [handler for handler in handlers if handler.keeps_record]:
+            self.copies = self._tracker(
+                self._store(CONFIG_MAP, Narrowing(selector_of({RECORD_LABEL: operator.slug})))
+            )
+            at_home = frozenset(home for handler in keepers if handler.copies_at_home)
+            self.copies.store.reach = Reach(any(handler.kind.namespaced for handler in keepers), at_home)
         self.bodies, self.departures, self.unlabelled = Bodies(), Departures(), Unlabelled()
         for kind, tracker in self.owned.items():
             tracker.store.facets.prepare(By.OWNER)
@@ -87,6 +97,7 @@ class Cache:
         trackers = [self.owned[kind] for kind in handler.owns] + [*self.read[handler].values()]
         trackers += [self.inherited[kind] for kind in handler.owns if kind in self.inherited]
         trackers += [self.kubeconfigs] if self.kubeconfigs and handler.remote else []
+        trackers += [self.copies] if self.copies and handler.keeps_record else []
         stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
         return stores | {self.namespaces} if self.namespaces else stores
 

@@ -1,5 +1,6 @@
 """Finding the objects of a store by what they have in common, without looking at the others."""
 
+import contextlib
 import logging
 from collections.abc import Collection, Hashable, Mapping
 from enum import Enum
@@ -11,6 +12,7 @@ from kopfstand.model.errors import InvalidObject
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.shards import shard_of
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.record import UnreadableRecord, likenesses, record_of
 
 log = logging.getLogger("kopfstand.cache")
 
@@ -25,6 +27,8 @@ class By(Enum):
     # The value is the uid of the controller, or the owner that a placement names.
     OWNER = "owner"
     SHARD = "shard"
+    # The values are those of `likenesses`, for each resource outside Kubernetes that the record has.
+    EXTERNAL = "external"
 
 
 class Facet(NamedTuple):
@@ -97,6 +101,15 @@ class Facets:
             return (snapshot.key.namespace,)
         if by is By.LABEL:
             return (snapshot.labels or {}).items()
+        if by is By.EXTERNAL:
+            with contextlib.suppress(UnreadableRecord):
+                return {
+                    value
+                    for each in record_of(snapshot).externals
+                    if not each.copied
+                    for value in likenesses(each)
+                }
+            return ()
         if by is By.OWNER:
             if snapshot.placement:
                 return (snapshot.placement.owner,)

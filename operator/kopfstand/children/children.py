@@ -63,10 +63,11 @@ class Children:
     async def delete_outliving(self) -> None:
         """Delete the children that would outlive their owner. Raises `NotReady` until it is free to go."""
         self._scene.journal.forget_stated()
+        staying: list[Decision] = []
         # Objects in clusters may be using what is outside them, so they are deleted first.
         for outliving in (self.remote.outliving, self.cluster.outliving, self._outside.unstated):
             decisions = await Deletions(self._scene, Motive.OWNER_DELETED).delete(await outliving())
-            going = {each.candidate.uid for each in decisions if self._is_going(each)}
+            going = {each.candidate.uid for each in decisions if _is_going(each)}
             # A deletion that was accepted may still be waiting for finalizers.
             for each in await outliving() if going else ():
                 if each.candidate.uid in going:
@@ -74,6 +75,12 @@ class Children:
                         "ChildTerminating", f"{each.candidate.name} is being deleted, and has not gone yet."
                     )
             self.remote.raise_problem()
+            staying += [
+                each
+                for each in decisions
+                if each.action is Action.KEEP and each.candidate.is_ours and not each.candidate.is_leaving
+            ]
+        self._announce_staying(staying)
 
     async def unstated(self) -> list[Resident]:
         """The owner's children that this pass has neither stated nor deleted."""
@@ -89,7 +96,8 @@ class Children:
         return [
             each
             for each in await self.unstated()
-            if each.candidate.is_ours and not (each.candidate.is_kept or each.candidate.is_leaving)
+            if each.candidate.is_ours
+            and not (each.candidate.is_kept or each.candidate.is_orphan or each.candidate.is_leaving)
         ]
 
     async def has_made_any(self) -> bool:
@@ -106,21 +114,31 @@ class Children:
             with contextlib.suppress(NotReady):
                 await self._scene.reads.require_children(kind)
 
-    def _is_going(self, decision: Decision) -> bool:
-        """Whether the owner has to wait for this child. Raises `NotReady` if that cannot be deleted yet."""
-        candidate = decision.candidate
-        if decision.action is Action.WAIT:
-            raise NotReady(
-                "DeletionDeferred", f"{candidate.name} is not deleted yet, since {decision.reason}"
+    def _announce_staying(self, decisions: list[Decision]) -> None:
+        journal, kept = self._scene.journal, []
+        for each in decisions:
+            if each.candidate.data or each.candidate.doubt:
+                kept.append(f"{each.candidate.name} ({each.reason})")
+            else:
+                journal.announce("Orphaned", f"{each.candidate.name} is left as it is, since {each.reason}.")
+        if kept:
+            message = (
+                "Data stays without its owner, until a new one of that name gets it back. `kopfstand kept` "
+                f"lists it: {'; '.join(kept)}."
             )
-        if decision.action is Action.KEEP and candidate.is_ours and not candidate.is_leaving:
-            self._scene.journal.announce(
-                "Orphaned", f"{candidate.name} is left as it is, since {decision.reason}."
-            )
-        return decision.action is Action.DELETE or (candidate.is_leaving and not candidate.is_orphan)
+            journal.announce("DataKept", message, is_deletion=True)
 
     def _home_of(self, obj: Any) -> ClusterHome | OutsideHome:
         return self._outside if isinstance(obj, External) else self.cluster
+
+
+def _is_going(decision: Decision) -> bool:
+    """Whether the owner has to wait for this child. Raises `NotReady` if that cannot be deleted yet."""
+    candidate = decision.candidate
+    if decision.action is Action.WAIT:
+        raise NotReady("DeletionDeferred", f"{candidate.name} is not deleted yet, since {decision.reason}")
+    is_going = decision.action is Action.DELETE or (candidate.is_leaving and not candidate.is_orphan)
+    return is_going and not candidate.is_beside
 
 
 def _require_deleted(decision: Decision) -> None:

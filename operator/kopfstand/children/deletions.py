@@ -5,7 +5,9 @@ from typing import Protocol
 
 from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict
+from kopfstand.decide.fates import says_delete_data
 from kopfstand.decide.gate import Action, Candidate, Decision, Knowledge, Motive, decide
+from kopfstand.decide.holdings import wishes_of
 from kopfstand.decide.marks import annotation_of
 from kopfstand.decide.problems import first_gap
 from kopfstand.decide.selection import selection_differs
@@ -43,7 +45,10 @@ class Deletions:
         if motive is Motive.OWNER_DELETED:
             # The server has just listed these and all must go, so an incomplete read is no reason to wait.
             was_orphaned = scene.memory.is_orphaning or scene.recorder.current.orphaned
-            known = known._replace(gap=None, is_orphaning=was_orphaned)
+            is_judged = wishes_of(seen) in (scene.memory.judged, scene.recorder.current.judged)
+            known = known._replace(
+                gap=None, is_orphaning=was_orphaned, has_consent=may_delete_data(scene), is_judged=is_judged
+            )
         elif motive is Motive.LET_GO:
             known = known._replace(is_paused=is_paused(status_of(seen)), has_consent=has_consent(scene))
         self._known = known
@@ -88,3 +93,8 @@ class Deletions:
 def has_consent(scene: Scene) -> bool:
     """Whether the owner has the annotation that allows this operator to let it go."""
     return annotation_of(scene.owner.seen, LET_GO_ANNOTATION) in (scene.operator.name, scene.operator.slug)
+
+
+def may_delete_data(scene: Scene) -> bool:
+    """Whether the owner has the annotation by which its data goes with it."""
+    return says_delete_data(scene.owner.seen.parse())

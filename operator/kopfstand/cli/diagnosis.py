@@ -5,13 +5,13 @@ import datetime
 from collections import defaultdict
 
 from kopfstand.cli.finalizers import holders_of_finalizers
-from kopfstand.cli.objects import chosen_client, named_object
+from kopfstand.cli.objects import chosen_client, listable_kinds, named_object
 from kopfstand.cli.recorded import report_on_record
 from kopfstand.client.api import Api
 from kopfstand.client.client import api_of
-from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import ApiError, NotFound
 from kopfstand.client.scope import Scope
+from kopfstand.decide.fates import fate_of_child, says_delete_data
 from kopfstand.decide.marks import Marks
 from kopfstand.leases.roster import parse_members
 from kopfstand.model.codec.builtin import is_custom
@@ -24,7 +24,6 @@ from kopfstand.model.names import (
     OWNER_ANNOTATION,
     PLACED_LABEL,
     SHARD_ANNOTATION,
-    operator_of_finalizer,
 )
 from kopfstand.model.placement import is_copy, label_for, owner_name, placement_of
 from kopfstand.model.shards import shard_lease_name, shard_of, shards_of_holder
@@ -48,12 +47,13 @@ class _Diagnosis:
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._dependents: dict[str, list[tuple[Kind, Json]]] = defaultdict(list)
         self._unreadable: set[str] = set()
+        self._may_delete_data = False
 
     async def report(self, kind: Kind, obj: Json) -> Json:
         metadata, key = obj["metadata"], key_of(obj)
         await self._find_dependents(key.namespace)
-        if key.namespace and any(map(operator_of_finalizer, metadata.get("finalizers", ()))):
-            await self._find_placed(owner_name(kind, key), metadata["uid"])
+        self._may_delete_data = says_delete_data(obj)
+        await self._find_placed(owner_name(kind, key), metadata["uid"])
         generation = metadata.get("generation")
         return {
             **await self._node(kind, obj, frozenset()),
@@ -81,7 +81,7 @@ class _Diagnosis:
 
     async def _find_dependents(self, namespace: str) -> None:
         """No object lists its children, so the metadata of every kind that could hold one is searched."""
-        kinds = [kind for kind in await self._listable_kinds() if kind.namespaced or not namespace]
+        kinds = [kind for kind in await listable_kinds(self._api) if kind.namespaced or not namespace]
         lists = await asyncio.gather(*(self._list(Scope(k, namespace, metadata_only=True)) for k in kinds))
         for kind, items in sorted(zip(kinds, lists, strict=True), key=lambda pair: pair[0].name):
             for item in items:
@@ -95,23 +95,24 @@ class _Diagnosis:
 
     async def _find_placed(self, owner: str, uid: str) -> None:
         """Search the whole cluster for the children that cannot refer to this owner."""
-        kinds, selector = await self._listable_kinds(), f"{PLACED_LABEL}={label_for(owner)}"
+        kinds, selector = await listable_kinds(self._api), f"{PLACED_LABEL}={label_for(owner)}"
         unreadable = set(self._unreadable)
         lists = await asyncio.gather(
             *(self._list(Scope(k, labels=selector, metadata_only=True)) for k in kinds)
         )
         if self._unreadable != unreadable:
+            # Someone with rights in one namespace can still see what is there.
+            denied = [
+                at
+                for at, kind in enumerate(kinds)
+                if kind.namespaced and kind.resource in self._unreadable - unreadable
+            ]
+            for at in denied if (namespace := owner.split("/")[1]) else ():
+                lists[at] = await self._list(Scope(kinds[at], namespace, selector, metadata_only=True))
             self._unreadable = unreadable | {"some kinds outside this namespace"}
         for kind, items in zip(kinds, lists, strict=True):
             placed = (item for item in items if (mark := placement_of(item["metadata"])) and not mark.hub)
             self._dependents[uid] += [(kind, item) for item in placed]
-
-    async def _listable_kinds(self) -> list[Kind]:
-        served = await self._api.discovery.refresh()
-        # The server warns of each list of Endpoints, and their EndpointSlices tell the same.
-        return one_version_each(
-            each for each in served if "watch" in each.verbs and each.kind not in (EVENT.name, "Endpoints")
-        )
 
     async def _node(self, kind: Kind, obj: Json, above: frozenset[str]) -> Json:
         key, uid = key_of(obj), obj["metadata"]["uid"]
@@ -130,6 +131,7 @@ class _Diagnosis:
             "ready": not unready,
             "why": unready.why if unready else None,
             "data": self._data_in(kind, obj) if above else None,
+            "onDeletion": fate_of_child(kind, obj, self._may_delete_data) if above else None,
             "children": [child for child in children if child],
         }
 

@@ -63,6 +63,7 @@ def _require_no_conversion(definitions: list[Json], what: str) -> None:
     help="The chart rendered for `kubectl apply`, without its webhooks. Needs --chart.",
 )
 @click.option("--docs", type=_FOLDER, metavar="DIR", help="A Markdown reference page for each CRD.")
+@click.option("--disown", is_flag=True, help="Accept that children of a kind which has left owns= stay.")
 @_check_option
 def generate(
     files: tuple[str, ...],
@@ -71,6 +72,7 @@ def generate(
     chart: Path | None,
     manifests: Path | None,
     docs: Path | None,
+    disown: bool,
     check: bool,
 ) -> None:
     """Write the CRDs, the Helm chart and the reference pages. Your own templates and values are kept."""
@@ -104,9 +106,10 @@ def generate(
             wanted |= generated({manifests: HEADER + _rendered(loaded.operator().slug, chart, own)}, ())
     if not definitions:
         _refuse_empty(loaded, wanted)
-    if chart:
-        for warning in warnings_of_disowned(loaded.operator(), chart):
-            click.echo(f"Warning: {warning}", err=True)
+    if chart and not disown and (losses := [*warnings_of_disowned(loaded.operator(), chart)]):
+        raise UsageError(
+            "\n".join([*losses, "Nothing was written. To accept this, run the command once with --disown."])
+        )
     _finish(wanted, check)
 
 

@@ -8,6 +8,7 @@ from kopfstand.cli.cluster import cluster
 from kopfstand.cli.crd_check import crd_check
 from kopfstand.cli.dev.command import dev
 from kopfstand.cli.generate import crd_copy, crds, generate
+from kopfstand.cli.kept import kept
 from kopfstand.cli.loading import refusing_exits
 from kopfstand.cli.migrate_storage import migrate_storage
 from kopfstand.cli.models import models
@@ -52,6 +53,7 @@ for _command in (
     plan,
     verify,
     why,
+    kept,
     owners,
     release,
 ):

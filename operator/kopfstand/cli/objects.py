@@ -9,10 +9,11 @@ import click
 
 from kopfstand.client.api import Api
 from kopfstand.client.client import Client
+from kopfstand.client.discovery import one_version_each
 from kopfstand.client.errors import Forbidden, NotFound, Unavailable, is_outage
 from kopfstand.client.target import key_in, resolve
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CRD, Key, Kind
+from kopfstand.model.kinds import CRD, EVENT, Key, Kind
 
 namespace_option = click.option("-n", "--namespace", help="By default, the kubeconfig's.")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,3 +63,12 @@ async def named_object(api: Api, spelled: str, name: str, namespace: str | None)
         if is_outage(error) or (stored := await as_stored(api, kind)) == kind:
             raise
     return stored, await api.get(stored, key)
+
+
+async def listable_kinds(api: Api) -> list[Kind]:
+    """One version of each kind that could be a child."""
+    served = await api.discovery.refresh()
+    # The server warns of each list of Endpoints, and their EndpointSlices tell the same.
+    return one_version_each(
+        each for each in served if "watch" in each.verbs and each.kind not in (EVENT.name, "Endpoints")
+    )

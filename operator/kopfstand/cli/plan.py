@@ -1,8 +1,10 @@
 """`kopfstand plan`."""
 
 import asyncio
+import contextlib
 import logging
 import traceback
+from collections import defaultdict
 
 import click
 import orjson
@@ -12,6 +14,7 @@ from kopfstand.cli.loading import load_source, module_option
 from kopfstand.cli.objects import chosen_client, cluster_options, kind_and_name, namespace_option
 from kopfstand.client.client import api_of
 from kopfstand.client.target import key_in, resolve
+from kopfstand.decide.fates import Fate, fate_of, fate_of_child, fate_of_entry, says_delete_data
 from kopfstand.decide.gate import Motive
 from kopfstand.decide.objects.parent import cluster_called
 from kopfstand.decide.problems import held_among
@@ -23,7 +26,7 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import PassResult
 from kopfstand.runtime import plan as planning
 from kopfstand.status.outcome import State
-from kopfstand.status.record import body_without_record
+from kopfstand.status.record import UnreadableRecord, body_without_record, record_of
 from kopfstand.telemetry.events import Event
 
 
@@ -103,12 +106,36 @@ def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
     deleted = {change.before.uid for change in plan.children if change.before and not change.after}
     for decision in (each for each in held_among(plan.problems) if each.candidate.uid not in deleted):
         click.secho(f"= {decision.candidate.name} (held, since {decision.reason})", bold=True)
+    for fate, names in _fates_in(plan).items():
+        click.echo(
+            f"A deletion of the owner would {'keep' if fate == 'stays' else 'take'}: {', '.join(names)}"
+        )
     for event in events:
         click.echo(f"Event {event.reason}: {event.message}")
     if plan.run_again is not None:
         click.echo(f"Runs again in {plan.run_again:.0f} s.")
     if not changed:
         click.echo("No changes.")
+
+
+def _fates_in(plan: PassResult) -> dict[Fate, list[str]]:
+    """The owner's children after the pass, by what a deletion of the owner would do to them."""
+    is_said, fates = says_delete_data(plan.first.parse()), defaultdict[Fate, list[str]](list)
+    for change in (each for each in plan.children if each.after):
+        fates[fate_of_child(change.kind, change.stored.parse(), is_said)].append(
+            change.kind.describe(change.key)
+        )
+    with contextlib.suppress(UnreadableRecord):
+        record = record_of(plan.latest)
+        for held in (each for each in record.data if each.held):
+            fates[fate_of(True, False, held.goes, is_said)].append(str(held))
+        for claims in record.claims:
+            fates[fate_of(True, claims.orphan or claims.copied, claims.goes, is_said)].append(
+                f"the claims {claims.prefix}N"
+            )
+        for entry in record.externals:
+            fates[fate_of_entry(entry, is_said)].append(str(entry))
+    return fates
 
 
 def _removal(motive: Motive | None) -> str:

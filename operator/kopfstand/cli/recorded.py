@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from kopfstand.decide.fates import FATES, fate_of, fate_of_entry, says_delete_data
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.record import (
@@ -22,10 +23,17 @@ def report_on_record(obj: Json, now: datetime.datetime) -> Json:
     try:
         record = record_of(Snapshot(obj))
     except UnreadableRecord as error:
-        return {"workflows": [], "externals": [], "clusters": [], "recordProblem": str(error)}
+        return {"claims": [], "workflows": [], "externals": [], "clusters": [], "recordProblem": str(error)}
     return {
+        "claims": [
+            {
+                "prefix": each.prefix,
+                "onDeletion": fate_of(True, each.orphan or each.copied, each.goes, says_delete_data(obj)),
+            }
+            for each in record.claims
+        ],
         "workflows": [_workflow(each, now) for each in record.workflows],
-        "externals": [_external(each) for each in record.externals],
+        "externals": [_external(each, says_delete_data(obj)) for each in record.externals],
         "clusters": [
             {"secret": each.secret.name, "children": [str(child) for child in each.children]}
             for each in record.clusters
@@ -51,7 +59,10 @@ def external_line(external: Json) -> str:
     """A line about an outside resource of the report."""
     options = "".join(f", {option}" for option in ("keep", "orphan") if external[option])
     failure = f". The last call failed: {external['failure']}" if external["failure"] else ""
-    return f"{external['type']} {external['name']}".strip() + f" ({external['state']}{options}){failure}"
+    return (
+        f"{external['type']} {external['name']}".strip()
+        + f" ({external['state']}{options}, {FATES[external['onDeletion']]}){failure}"
+    )
 
 
 def _workflow(workflow: WorkflowEntry, now: datetime.datetime) -> Json:
@@ -82,15 +93,16 @@ def _timed(entry: RunEntry | StepEntry, now: datetime.datetime) -> Json:
     }
 
 
-def _external(entry: ExternalEntry) -> Json:
+def _external(entry: ExternalEntry, may_delete_data: bool) -> Json:
     state = {"create": "being created", "update": "being updated", None: "recorded"}[entry.calling]
     return {
         "type": entry.type,
         "name": entry.name,
         "fields": orjson.loads(entry.fields),
         "state": "being deleted" if entry.deletion else "superseded" if entry.superseded else state,
-        "keep": entry.keep or entry.doubtful,
+        "keep": entry.keep,
         "orphan": entry.orphan,
+        "onDeletion": fate_of_entry(entry, may_delete_data),
         "failure": entry.failure and entry.failure.message,
     }
 

@@ -11,6 +11,7 @@ from rich.tree import Tree
 from kopfstand.cli.diagnosis import diagnose
 from kopfstand.cli.objects import cluster_options, kind_and_name, namespace_option
 from kopfstand.cli.recorded import external_line, workflow_lines
+from kopfstand.decide.fates import FATES
 from kopfstand.model.json import Json
 from kopfstand.telemetry.logs import on_one_line
 
@@ -34,6 +35,9 @@ def why(target: str, namespace: str | None, output: str) -> None:
     tree = Tree(_headline(report, report["namespace"]))
     sections = {
         "Conditions": [_condition(condition) for condition in report["conditions"]],
+        "Claims of StatefulSets": [
+            f"Each {each['prefix']}N {FATES[each['onDeletion']]}" for each in report["claims"]
+        ],
         "Outside the cluster": [external_line(external) for external in report["externals"]],
         "In other clusters": [
             f"{child}, through the Secret {cluster['secret']}"
@@ -76,6 +80,7 @@ def _headline(node: Json, beside: str) -> Text:
     )
     verdict, colour = ("ready", "green") if node["ready"] else (f"not ready: {node['why']}", "red")
     data = f"  (may hold data: {node['data']})" if node["data"] else ""
+    data += f"  ({FATES[node['onDeletion']]})" if node["data"] or node["onDeletion"] == "stays" else ""
     return Text.assemble(
         (on_one_line(f"{node['kind']} {name}"), "bold"), "  ", (on_one_line(verdict), colour), data
     )

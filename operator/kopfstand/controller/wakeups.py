@@ -183,7 +183,7 @@ class Wakeups:
         operator, selector = self._reconciler.operator, self._store.selector.text
         is_served = self._store.partition_of(obj.key.namespace)
         if (
-            self._handler.needs_finalizer
+            self._handler.may_finalize
             and operator.finalizer in obj.finalizers
             and (selector or not is_served)
         ):
@@ -204,7 +204,7 @@ class Wakeups:
         lost = name in old.finalizers and name not in new.finalizers
         earlier = self._reconciler.operator.earlier_finalizers
         has_inherited = any(name in new.finalizers and name not in old.finalizers for name in earlier)
-        return has_inherited or (lost and self._handler.needs_finalizer and not new.deleting)
+        return has_inherited or (lost and self._handler.may_finalize and not new.deleting)
 
     def _on_child(self, kind: Kind, change: Change) -> None:
         first_list = self._is_first_list(self._cache.owned[kind].store, change.key)
@@ -237,6 +237,9 @@ class Wakeups:
 
     def _owner_of(self, child: Snapshot | None) -> Key | None:
         kind = self._handler.kind
+        if child and child.placement and not child.placement.hub:
+            resource, namespace, name = child.placement.owner.split("/")
+            return Key(namespace, name) if resource == kind.resource else None
         if not child or not child.owner or child.owner.kind != kind.name:
             return None
         return Key(child.key.namespace if kind.namespaced else "", child.owner.name)

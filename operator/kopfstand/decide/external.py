@@ -1,11 +1,14 @@
 """The life of a resource outside Kubernetes, and the order of calls that neither leaks nor doubles it.
 
-Three invariants hold at every instant, so the operator can be killed at any:
+These hold at every instant, so the operator can be killed at any:
 
-- Whatever may exist has an entry in the record. The entry is written before `create`, and is removed only
-  after `find` has said that the resource is gone.
+- Whatever may exist is in the record. Its entry is written before `create`, with a token that belongs to this
+  one making. It goes only after `find` has said that the resource is gone, or as a stray that stays listed.
 - After an attempt to create, "not found" is not believed for `settles_in`. An attempt whose end was never
-  recorded may have lasted until now, so its time starts when a later pass notices it.
+  recorded may have lasted until now, so its time starts when a later pass notices it. Another attempt has the
+  same token.
+- Once `create` has returned, "not found" means "late" until `find` has seen the resource, and then it means
+  "gone".
 - An update is marked in the record before it is made. So one that was cut short is made again, even if the
   fields have since gone back to the recorded ones.
 """
@@ -14,12 +17,16 @@ import datetime
 from enum import Enum, auto
 from typing import Any
 
-from kopfstand.decide.gate import Candidate
-from kopfstand.declarations.operator import Handler
+from kopfstand.decide.gate import ONLY_IN_THE_COPY, Candidate
 from kopfstand.model.json import serialised
 from kopfstand.model.kinds import Key, Kind
-from kopfstand.model.names import digest
-from kopfstand.status.record import ExternalEntry
+from kopfstand.model.names import ORIGINAL_GONE_ANNOTATION, digest
+from kopfstand.status.record import ExternalEntry, Record, Stray
+
+_RESTORED = (
+    f"the original of this restored object may still use it, until {ORIGINAL_GONE_ANNOTATION}=true says "
+    "otherwise"
+)
 
 
 class Life(Enum):
@@ -29,15 +36,17 @@ class Life(Enum):
     CREATING = auto()
     # `delete` has returned. Like an object that is terminating, the resource cannot be called back.
     GOING = auto()
-    # It may have been created so recently that `find` does not show it yet.
+    # `create` has returned, and `find` has not yet seen what it has made.
+    LATE = auto()
+    # It may have been created so recently that `find` does not show it yet, or not each time.
     SETTLING = auto()
+    # No attempt is known to have made it.
+    UNMADE = auto()
     # `delete` has begun, and nobody knows whether that call arrived.
     DELETING = auto()
     # `update` has begun, and its end was never recorded.
     UPDATING = auto()
-    # `find` has never answered, so nothing was found or made under these fields.
-    UNREACHED = auto()
-    # No call is under way, and `find` is believed.
+    # It has been seen, and no call is under way.
     AT_REST = auto()
 
 
@@ -56,6 +65,8 @@ class NextCall(Enum):
     NOTHING = auto()
     WAIT = auto()
     CREATE = auto()
+    # It has existed and is gone. Data is then lost, and anything else is made anew.
+    REPLACE = auto()
     UPDATE = auto()
     DELETE = auto()
     # It is not as stated, and its class has no `update`.
@@ -63,7 +74,7 @@ class NextCall(Enum):
 
 
 def doubt_of(entry: ExternalEntry, settles_in: float, now: datetime.datetime) -> float:
-    """For how many more seconds "not found" is not believed."""
+    """For how many more seconds "not found" is to be expected."""
     return max(0, (entry.attempted - now).total_seconds() + settles_in) if entry.attempted else 0
 
 
@@ -72,10 +83,11 @@ def life_of(entry: ExternalEntry, settles_in: float, now: datetime.datetime) -> 
     fits = {
         Life.CREATING: entry.calling == "create",
         Life.GOING: entry.deletion == "accepted",
-        Life.SETTLING: doubt_of(entry, settles_in, now) > 0,
+        Life.LATE: entry.making == "returned",
+        Life.SETTLING: doubt_of(entry, settles_in, now) > 0 and not entry.deletion,
+        Life.UNMADE: entry.making == "asked",
         Life.DELETING: entry.deletion == "asked",
         Life.UPDATING: entry.calling == "update",
-        Life.UNREACHED: entry.unreached,
     }
     return next((life for life, does_fit in fits.items() if does_fit), Life.AT_REST)
 
@@ -83,22 +95,31 @@ def life_of(entry: ExternalEntry, settles_in: float, now: datetime.datetime) -> 
 def entered(entry: ExternalEntry, life: Life, now: datetime.datetime) -> ExternalEntry:
     """An entry that has come to a state."""
     changes: dict[Life, dict[str, Any]] = {
-        Life.CREATING: {"calling": "create", "attempted": now, "deletion": None, "unreached": False},
-        # The one resource that an attempt could have made has shown, so there is no doubt left.
-        Life.GOING: {"deletion": "accepted", "attempted": None, "failure": None},
-        Life.SETTLING: {"calling": None, "attempted": now},
-        Life.DELETING: {"deletion": entry.deletion or "asked", "unreached": False},
+        Life.CREATING: {
+            "calling": "create",
+            "making": "asked",
+            "attempted": now,
+            "repeated": bool(entry.unanswered),
+        },
+        Life.GOING: {
+            "deletion": "accepted",
+            "attempted": entry.attempted if entry.deletion == "accepted" else now,
+            "failure": None,
+        },
+        Life.LATE: {"calling": None, "making": "returned", "attempted": now, "failure": None},
+        Life.SETTLING: {"calling": None, "attempted": now, "unanswered": now},
+        Life.DELETING: {"deletion": entry.deletion or "asked", "making": None},
         Life.UPDATING: {"calling": "update"},
         Life.AT_REST: {"calling": None},
     }
     return entry.but(**changes[life])
 
 
-def as_found(entry: ExternalEntry, may_update: bool) -> ExternalEntry:
+def as_seen(entry: ExternalEntry) -> ExternalEntry:
     """The entry of a stated resource that `find` has found."""
-    # One that is found without a record was made for fields that nobody knows, so it is due for an update.
-    calling = "update" if entry.unreached and may_update else entry.calling
-    return entry.but(deletion=None, failure=None, unreached=False, calling=calling)
+    # After one attempt, this is what that has made. After several, another may yet show.
+    unanswered = entry.unanswered if entry.repeated else None
+    return entry.but(deletion=None, failure=None, making=None, lost=None, unanswered=unanswered)
 
 
 def next_call(
@@ -106,9 +127,11 @@ def next_call(
 ) -> NextCall:
     """The next call about a resource. `differs` says whether what was found is not as it is stated."""
     if not is_found:
-        if life in (Life.CREATING, Life.SETTLING):
+        if life in (Life.CREATING, Life.SETTLING, Life.LATE):
             return NextCall.WAIT
-        return NextCall.NOTHING if goal is Goal.GONE else NextCall.CREATE
+        if goal is Goal.GONE:
+            return NextCall.NOTHING
+        return NextCall.REPLACE if life in (Life.AT_REST, Life.UPDATING) else NextCall.CREATE
     if goal is Goal.GONE:
         return NextCall.DELETE
     if goal is Goal.EXISTING or not differs:
@@ -117,19 +140,56 @@ def next_call(
 
 
 def token_of(kind: Kind, owner: Key, entry: ExternalEntry) -> str:
-    """What `ctx.token` is. Users' resources are tagged with it, so it is a stored format."""
-    return "k" + digest(serialised([kind.resource, *owner, entry.type, entry.name]), 19)
+    """What `ctx.token` is. Users' resources are tagged with it, so it is a stored format.
+
+    It is derived from the owner's name, so that no salt can make it another owner's.
+    """
+    return "k" + digest(
+        serialised([kind.resource, *owner, entry.type, entry.name, *filter(None, [entry.salt])]), 19
+    )
 
 
-def candidate_of_entry(entry: ExternalEntry, handler: Handler, is_stated: bool = False) -> Candidate:
+def without_entry(record: Record, entry: ExternalEntry, token: str) -> Record:
+    """A record without a resource that `find` does not show. What may exist all the same stays listed."""
+    record = record.without_external(entry)
+    if entry.making != "returned" and not entry.unanswered:
+        return record
+    stray = Stray(
+        what=f"{entry.type} {entry.name}".strip(),
+        token=token,
+        unanswered=None if entry.making == "returned" else entry.unanswered,
+    )
+    return record.but(strays=(*record.strays, stray))
+
+
+def set_aside(record: Record, stated: ExternalEntry) -> list[ExternalEntry]:
+    """The earlier resources of the same class and name."""
+    return [each for each in record.externals if each.superseded and each.identity[:2] == stated.identity[:2]]
+
+
+def twins_of(record: Record, stated: ExternalEntry) -> list[ExternalEntry]:
+    """Those of the earlier resources that may be the stated one under other fields."""
+    return [each for each in set_aside(record, stated) if each.keep and each.salt == stated.salt]
+
+
+def with_set_aside(record: Record, entry: ExternalEntry) -> Record:
+    """A record in which a resource has made room for another of its class and name."""
+    number = max((each.superseded for each in set_aside(record, entry)), default=0) + 1
+    return record.without_external(entry).with_externals(entry.but(superseded=number, lost=None))
+
+
+def candidate_of_entry(entry: ExternalEntry, holds_data: bool, is_stated: bool = False) -> Candidate:
     """What the gate needs to know of a resource."""
-    declared, is_staying = handler.externals.get(entry.type), entry.deletion != "accepted"
-    # One that is going has nothing left to protect, and one without a class cannot be deleted.
+    # One that is going has nothing left to protect.
+    if entry.deletion == "accepted":
+        return Candidate(entry.uid, str(entry), is_stated=is_stated)
     return Candidate(
-        "/".join(map(str, entry.identity)),
+        entry.uid,
         str(entry),
         is_stated=is_stated,
-        is_kept=(entry.keep or entry.doubtful) and is_staying,
-        is_orphan=entry.orphan and is_staying,
-        data="it is outside the cluster" if declared and declared.holds_data and is_staying else None,
+        is_kept=entry.keep or entry.orphan,
+        is_orphan=entry.orphan,
+        goes=entry.goes,
+        doubt=ONLY_IN_THE_COPY if entry.copied else _RESTORED if entry.restored else None,
+        data="it holds data outside the cluster" if holds_data else None,
     )

@@ -49,7 +49,13 @@ def entry_for(external: External[Any], handler: Handler, options: Options) -> Ex
         raise UsageError(f"the name of a {name} is text of at most {_LONGEST_NAME} characters")
     fields = recorded_fields(external)
     return ExternalEntry(
-        type=name, name=external.name, fields=fields, keep=options.keep, orphan=options.orphan
+        type=name,
+        name=external.name,
+        fields=fields,
+        data=external.holds_data,
+        keep=options.keep,
+        orphan=bool(options.orphan),
+        goes=external.holds_data and options.orphan is False,
     )
 
 

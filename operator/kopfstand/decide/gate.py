@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import NamedTuple
 
+ONLY_IN_THE_COPY = "only the copy of the record says that it is this owner's"
 _OWNER_CHANGED = "its owner has just changed"
 
 
@@ -48,9 +49,14 @@ class Candidate(NamedTuple):
     is_leaving: bool = False
     # Whether this pass has stated it.
     is_stated: bool = False
-    # Whether it was last stated with `keep=True` or `orphan=True`.
+    # Whether it was last stated with `keep=True`, with `orphan=True`, or with `orphan=False`.
     is_kept: bool = False
     is_orphan: bool = False
+    goes: bool = False
+    # Whether it is in its owner's namespace, where pods that go only after the owner may be using it.
+    is_beside: bool = False
+    # Why it may be someone else's too, if it may.
+    doubt: str | None = None
     # Why it may hold data, like "it is a PersistentVolumeClaim". None if it can be made again.
     data: str | None = None
     # Whether the handler states something other than it did when it last wrote the child.
@@ -69,8 +75,11 @@ class Knowledge(NamedTuple):
     owner_changed: bool = False
     # Whether the owner's last pass ended with `Paused`.
     is_paused: bool = False
-    # Whether someone has put the let-go annotation on the owner.
+    # Whether the owner has the annotation by which a person allows this motive to delete data.
     has_consent: bool = False
+    # Whether the last complete pass saw the owner as it is now, so that an `orphan=False` is its present
+    # wish.
+    is_judged: bool = False
     # Whether the owner was deleted with `--cascade=orphan`.
     is_orphaning: bool = False
 
@@ -86,7 +95,10 @@ class Decision(NamedTuple):
 
 
 class GateRule(NamedTuple):
-    """One reason not to delete. `reason` may name the candidate's `data` and the knowledge's `gap`."""
+    """One reason not to delete.
+
+    `reason` may name the candidate's `data` and `doubt`, and the knowledge's `gap`.
+    """
 
     name: str
     applies: Callable[[Candidate, Motive, Knowledge], bool]
@@ -96,9 +108,8 @@ class GateRule(NamedTuple):
 
 
 def _is_protected(candidate: Candidate, motive: Motive, known: Knowledge) -> bool:
-    is_on_purpose = motive in (Motive.ASKED, Motive.OWNER_DELETED) or (
-        motive is Motive.LET_GO and known.has_consent
-    )
+    is_wished = motive is Motive.OWNER_DELETED and candidate.goes and known.is_judged
+    is_on_purpose = motive is Motive.ASKED or known.has_consent or is_wished
     return known.protect_data and candidate.data is not None and not is_on_purpose
 
 
@@ -122,6 +133,18 @@ RULES = (
         lambda child, motive, _: motive is Motive.RECREATE and not child.intent_changed,
         Action.KEEP,
         "what is stated has not changed, so someone else has made the difference",
+    ),
+    GateRule(
+        "orphaned data",
+        lambda child, motive, known: (
+            child.is_orphan
+            and motive is Motive.PRUNE
+            and _is_protected(child, motive, known)
+            and not known.gap
+        ),
+        Action.KEEP,
+        "{data}",
+        holds=True,
     ),
     GateRule(
         "orphan",
@@ -149,6 +172,7 @@ RULES = (
         "the object is paused",
         holds=True,
     ),
+    GateRule("doubt", lambda child, _, __: child.doubt is not None, Action.KEEP, "{doubt}", holds=True),
     GateRule("data", _is_protected, Action.KEEP, "{data}", holds=True),
     GateRule("owner changed", lambda _, __, known: known.owner_changed, Action.WAIT, _OWNER_CHANGED),
 )
@@ -168,7 +192,7 @@ def decide(candidate: Candidate, motive: Motive, known: Knowledge) -> Decision:
     """Whether a candidate is deleted, kept or left for a later pass, and why."""
     for rule in RULES:
         if rule.applies(candidate, motive, known):
-            reason = rule.reason.format(data=candidate.data, gap=known.gap)
+            reason = rule.reason.format(data=candidate.data, doubt=candidate.doubt, gap=known.gap)
             # The author has asked for a kept child to stay, so nobody needs to be told that it does.
             return Decision(rule.action, candidate, motive, reason, rule.holds and not candidate.is_kept)
     return Decision(Action.DELETE, candidate, motive)

@@ -20,6 +20,7 @@ from kopfstand.status.intent import status_of
 _MOST_NAMED = 100
 _REASONS = {
     Motive.PRUNE: NO_LONGER_STATED,
+    Motive.ASKED: NO_LONGER_STATED,
     Motive.RECREATE: NOT_RECREATED,
     Motive.LET_GO: NO_LONGER_SELECTED,
 }
@@ -48,7 +49,7 @@ def condition_for(held: Sequence[Decision], operator: str) -> Json:
     else:
         message = (
             f"Not deleted, as data could be lost: {'; '.join(names)}. State each as before, or with "
-            f"keep=True."
+            f"keep=True. `kopfstand kept` says how to be rid of it."
         )
     return {"type": DELETION_HELD, "status": "True", "reason": _REASONS[motive], "message": cut(message)}
 
@@ -76,7 +77,11 @@ def still_held(
     if unstated is None:
         return known or (), None
     data = {each.uid for each in unstated if decide(each, Motive.PRUNE, Knowledge(protect_data)).is_held}
-    return ((), len(data)) if known is None else ([each for each in known if each.candidate.uid in data], 0)
+    return (
+        ((), len(data))
+        if known is None
+        else ([each for each in known if each.candidate.uid.partition("#")[0] in data], 0)
+    )
 
 
 def hold_after(obj: Snapshot, held: Sequence[Decision], unsure: int | None, operator: str) -> Hold | None:

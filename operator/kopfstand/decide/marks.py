@@ -1,5 +1,6 @@
 """Our labels and annotations on a child. `model/names.py` says what each of them is."""
 
+import itertools
 from typing import NamedTuple
 
 from kopfstand.model import names
@@ -18,6 +19,7 @@ _ANNOTATIONS = (
     names.SCALED_ANNOTATION,
     names.UNRECORDED_ANNOTATION,
     names.TTL_ANNOTATION,
+    names.HELD_KEYS_ANNOTATION,
 )
 _PLACES = [*(("labels", name) for name in _LABELS), *(("annotations", name) for name in _ANNOTATIONS)]
 
@@ -37,6 +39,7 @@ class Marks(NamedTuple):
     scaled: str | None = None
     unrecorded: str | None = None
     ttl: str | None = None
+    held_keys: str | None = None
 
     @classmethod
     def of(cls, obj: Json) -> "Marks":
@@ -47,15 +50,14 @@ class Marks(NamedTuple):
 
     @property
     def is_kept(self) -> bool:
-        """Whether the child was applied with `keep=True` or `orphan=True`."""
+        """Whether the child was applied with `keep=True`, or is no data and has `orphan=True`."""
         return self.keep == "true"
 
     def onto(self, obj: Json) -> Json:
         """A copy of an object that has these marks too."""
         metadata = dict(obj.get("metadata") or {})
-        for (section, name), text in zip(_PLACES, self, strict=True):
-            if text is not None:
-                metadata[section] = {**(metadata.get(section) or {}), name: text}
+        for (section, name), text in itertools.compress(zip(_PLACES, self, strict=True), self):
+            metadata[section] = {**(metadata.get(section) or {}), name: text}
         return {**obj, "metadata": metadata}
 
     def patch_to(self, wanted: "Marks") -> Json:
@@ -69,5 +71,7 @@ class Marks(NamedTuple):
 
 def annotation_of(owner: Snapshot, name: str) -> str | None:
     """An annotation by which a user speaks to the operator."""
+    if name.encode() not in owner.body:
+        return None
     text: str | None = owner.parse()["metadata"].get("annotations", {}).get(name)
     return text

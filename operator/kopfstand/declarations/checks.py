@@ -56,6 +56,23 @@ def checked_owns(owner: Kind, entries: Sequence[Owned]) -> Owns:
     return owns
 
 
+def checked_data(entries: Sequence[type | str] | None, owns: Owns) -> frozenset[str] | None:
+    """The resources of the kinds in `data=`."""
+    if entries is None:
+        return None
+    _require_list("data", entries)
+    owned = {(kind.api_version, kind.name): kind.resource for kind in (*owns.here, *owns.remote)}
+    found = set()
+    for entry in entries:
+        if is_external_class(entry):
+            raise UsageError(f"{spelling_of(entry)} is an External: set `holds_data = True` in its class")
+        kind = None if isinstance(entry, Anywhere | Remote | Only) else kind_and_class(entry)[0]
+        if not kind or (kind.api_version, kind.name) not in owned:
+            raise UsageError(f"data= takes plain kinds that are in owns=, and {spelling_of(entry)} is none")
+        found.add(owned[kind.api_version, kind.name])
+    return frozenset(found)
+
+
 def spelling_of(kind: object) -> str:
     """A kind as its author has written it."""
     return getattr(kind, "__name__", repr(kind))

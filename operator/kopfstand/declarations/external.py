@@ -22,17 +22,34 @@ class ExternalContext:
     """What the methods of an `External` are given. They may use it from their threads.
 
     Attributes:
-        token: Twenty lower-case letters and digits that stand for this resource, fit for a tag or a name. It
-            is the same on every pass, and after the owner is restored. An owner with another name gets
-            another.
+        token: Twenty lower-case letters and digits that stand for this one making of the resource, and that
+            nobody can predict. Put it into a name or a tag, and use it as an idempotency key.
         metadata: The owner's `ObjectMeta`.
         log: A logger whose lines name the owner.
     """
 
     def __init__(
-        self, token: str, metadata: ObjectMeta, log: logging.LoggerAdapter[logging.Logger], values: Values
+        self,
+        token: str,
+        metadata: ObjectMeta,
+        log: logging.LoggerAdapter[logging.Logger],
+        values: Values,
+        has_last: bool = True,
+        last: Any = None,
     ) -> None:
+        self._has_last, self._last = has_last, last
         self.token, self.metadata, self.log, self._values = token, metadata, log, values
+
+    @property
+    def last(self) -> Any:
+        """What `create` or `find` last returned, or None, so that `find` can ask by id.
+
+        It is recorded for a class that reads it, so its `Found` must be a model or plain data, with no
+        secret.
+        """
+        if not self._has_last:
+            raise UsageError("ctx.last is recorded only if the External's own methods read it: read it there")
+        return self._last
 
     def use(self, lifespan: Lifespan[T]) -> T:
         """Return the value that a function under `@app.lifespan` has yielded."""
@@ -50,10 +67,12 @@ class External(Model, Generic[Found]):
         name: What tells it from the owner's others of this class.
         settles_in: A class variable. For this many seconds after an attempt to create it, `find` is not
             believed if it finds nothing. The default is 30.
-        holds_data: A class variable. If it is True, the default, the resource stays when it is left out.
+        holds_data: A class variable that you must set. With True, the resource stays when it is left out, and
+            outlives its owner.
 
     Example:
         class Note(External[str]):
+            holds_data = True
             text: str
 
             def find(self, ctx: ExternalContext) -> str | None:
@@ -67,14 +86,17 @@ class External(Model, Generic[Found]):
     """
 
     settles_in: ClassVar[float] = 30
-    holds_data: ClassVar[bool] = True
+    holds_data: ClassVar[bool]
 
     name: str = ""
 
     _has_changed: bool = PrivateAttr(default=False)
 
     def find(self, ctx: ExternalContext) -> Found | Awaitable[Found | None] | None:
-        """Return the resource, or None if there is none. Look it up by `ctx.token`, and change nothing."""
+        """Return the resource, or None if there is none.
+
+        Look it up by `ctx.token` or `ctx.last`, and change nothing.
+        """
         raise NotImplementedError
 
     def create(self, ctx: ExternalContext) -> Found | Awaitable[Found]:
@@ -117,6 +139,12 @@ def require_complete(cls: type[External[Any]]) -> None:
     if missing := [method for method in ("find", "create", "delete") if not overrides(cls, method)]:
         raise UsageError(
             f"{cls.__name__} lacks {' and '.join(missing)}: an External needs find, create and delete"
+        )
+    if not isinstance(getattr(cls, "holds_data", None), bool):
+        raise UsageError(
+            f"only you know whether a {cls.__name__} can be made again: write `holds_data = True` into its "
+            "class if it must stay, as a bucket must, or `holds_data = False` if it must go, as an access "
+            "key must"
         )
     if not isinstance(cls.settles_in, int | float) or not 0 <= cls.settles_in < math.inf:
         raise UsageError(f"{cls.__name__}.settles_in must be a number of seconds, like `settles_in = 30`")

@@ -1,5 +1,7 @@
 """What an operator's decorators declared. The runtime, the RBAC and the chart are all derived from this."""
 
+import functools
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -7,15 +9,18 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from kopfstand.declarations.checks import Read
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan
+from kopfstand.declarations.mentions import mentions
 from kopfstand.declarations.only import Narrowing
 from kopfstand.declarations.places import Reach
 from kopfstand.declarations.predecessor import Predecessor
 from kopfstand.declarations.settings import Settings
 from kopfstand.declarations.versions import ResourceClass, Versions, versions_of
 from kopfstand.declarations.wake_calls import WakeListener
+from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.data import DATA_KINDS
 from kopfstand.model.errors import UsageError
-from kopfstand.model.kinds import Kind
+from kopfstand.model.kinds import SECRET, STATEFUL_SET, Kind
 from kopfstand.model.names import finalizer_of, slug
 from kopfstand.model.resource import is_foreign, status_model_of
 from kopfstand.model.selector import Selector
@@ -60,6 +65,8 @@ class Handler:
     reach: dict[Kind, Reach] = field(default_factory=dict)
     # The `External`s in `owns=`, by the names of their classes.
     externals: dict[str, type[External[Any]]] = field(default_factory=dict)
+    # The resources of the kinds in `data=`, or None if that was not given.
+    data: frozenset[str] | None = None
     every: float | None = None
     on_status: bool = False
     labels: Selector = field(default_factory=Selector)
@@ -81,6 +88,44 @@ class Handler:
     def needs_finalizer(self) -> bool:
         """Whether there is work to do before one of its objects may go."""
         return bool(self.cleanup or self.externals or self.remote.owns or self.placed_kinds)
+
+    @functools.cached_property
+    def mentions(self) -> frozenset[str]:
+        """The names in its code. Ask only once all of that has been imported."""
+        return mentions(*(inspect.unwrap(each) for each in (self.function, self.cleanup) if each))
+
+    @functools.cached_property
+    def has_workflows(self) -> bool:
+        """Whether it may call `ctx.workflow`. With `data=`, an author asks for all that this needs."""
+        return not self.is_report and ("workflow" in self.mentions or self.data is not None)
+
+    @functools.cached_property
+    def may_hold_data(self) -> bool:
+        """Whether a child of it in some cluster may hold data."""
+        resources = {kind.resource for kind in (*self.owns, *self.remote.owns)}
+        by_nature = DATA_KINDS | {SECRET.resource, STATEFUL_SET.resource}
+        return bool(
+            resources
+            and (resources & by_nature or self.data is not None or self.mentions & {"adopt", "initial"})
+        )
+
+    @functools.cached_property
+    def keeps_record(self) -> bool:
+        """Whether its objects may have a record, and so a copy of that."""
+        is_needed = self.may_hold_data or self.has_workflows or self.externals or self.remote.owns
+        return bool(is_needed) and not self.is_report and not is_foreign(self.cls)
+
+    @property
+    def may_finalize(self) -> bool:
+        """Whether any of its objects may come to need the finalizer."""
+        return self.needs_finalizer or self.may_hold_data or self.keeps_record
+
+    @property
+    def copies_at_home(self) -> bool:
+        """Whether the copy of a record may have to lie in the operator's own namespace."""
+        return self.keeps_record and bool(
+            not self.kind.namespaced or self.externals or self.remote.owns or self.placed_kinds
+        )
 
     @property
     def placed_kinds(self) -> list[Kind]:
@@ -195,6 +240,25 @@ class Declarations:
     def judged_kinds(self) -> set[Kind]:
         """The kinds of which a reconciler says whether each object is Ready."""
         return {handler.kind for handler in self.handlers if handler.gives_verdict and handler.function}
+
+    def check(self) -> None:
+        """Raise `UsageError` for what is missing now that all is declared, with the line to write."""
+        self.versions()
+        reconciled = {
+            handler.kind.resource for handler in self.handlers if handler.function and not handler.is_report
+        }
+        for handler in (each for each in self.handlers if each.data is None):
+            unknown = [
+                repr(f"{kind.api_version}/{kind.name}") if cls is dict else cls.__name__
+                for kind, cls in (handler.owns | handler.remote.owns).items()
+                if is_custom(kind) and kind.resource not in reconciled | DATA_KINDS
+            ]
+            if unknown:
+                raise UsageError(
+                    f"only you know whether {', '.join(unknown)} may hold data: add "
+                    f"data=[{', '.join(unknown)}] to @app.reconcile({handler.cls.__name__}) to keep such "
+                    "children, or data=[] if they can be made again"
+                )
 
     def versions(self) -> dict[str, Versions]:
         """The versions of each kind whose CRD is ours. Raises `UsageError` if a converter is missing."""

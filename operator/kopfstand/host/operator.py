@@ -87,6 +87,7 @@ class Operator:
         kind: type[T],
         *,
         owns: Sequence[Owned] = (),
+        data: Sequence[type | str] | None = None,
         reads: Sequence[Readable] = (),
         every: Seconds | None = None,
         on_status: bool = False,
@@ -103,6 +104,8 @@ class Operator:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
             owns: The kinds of its children, as classes or as names like "apps/v1/Deployment", and its
                 `External` classes. `Anywhere` and `Remote` allow children away from their owner.
+            data: The kinds in `owns=` that hold data, beyond those that always do. It is required, if only as
+                `[]`, when `owns=` has a custom kind that this operator does not reconcile.
             reads: The kinds that it looks up with `ctx.get` and `ctx.list`. `Only` narrows one, and `Remote`
                 is for other clusters.
             every: Also run at this interval, give or take a tenth.
@@ -122,7 +125,10 @@ class Operator:
         """
         where = kind_of(kind)
         owned, externals = checks.checked_owns(where, owns), checks.checked_externals(owns)
-        configure = _options(reads, every, on_status, labels, when, workers)
+        configure, precious = (
+            _options(reads, every, on_status, labels, when, workers),
+            checks.checked_data(data, owned),
+        )
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
             checked, handler = _checked(function), self._handler(kind, self.name, is_report=False)
@@ -130,6 +136,7 @@ class Operator:
                 handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
             )
             handler.function, handler.reach, handler.externals = checked, owned.reach, externals
+            handler.data = precious
             handler.here.owns.update(owned.here)
             handler.remote.owns.update(owned.remote)
             configure(handler)

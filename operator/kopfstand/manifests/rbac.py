@@ -6,7 +6,17 @@ from typing import NamedTuple
 from kopfstand.declarations.operator import Declarations, Grant
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import EVENT, HUB_NAMESPACE, NAMESPACE, SECRET, WORKLOADS, Kind
+from kopfstand.model.kinds import (
+    CLAIM,
+    CONFIG_MAP,
+    EVENT,
+    HUB_NAMESPACE,
+    NAMESPACE,
+    SECRET,
+    STATEFUL_SET,
+    WORKLOADS,
+    Kind,
+)
 from kopfstand.model.resource import Resource, replicas_path
 
 _READ = ("get", "list", "watch")
@@ -14,11 +24,12 @@ OWNER_VERBS = (*_READ, "create", "patch", "delete")
 
 
 class Rules(NamedTuple):
-    """For each namespace that is served, for the whole cluster, and for further namespaces by name."""
+    """For each served namespace, the whole cluster, further namespaces by name, and the operator's own."""
 
     namespaced: list[Json]
     cluster: list[Json]
     elsewhere: dict[str, list[Json]]
+    home: list[Json]
 
 
 def _grant(kind: Kind, *verbs: str, subresource: str = "") -> Grant:
@@ -32,7 +43,7 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
         if issubclass(handler.cls, Resource) or hasattr(handler.cls, "status"):
             yield _grant(kind, "patch", subresource="status")
         if (
-            handler.needs_finalizer
+            handler.may_finalize
             or operator.legacy_of(handler)
             or (operator.replaces and not handler.is_report)
         ):
@@ -44,6 +55,12 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
             grant = _grant(child, *OWNER_VERBS)
             yield from [grant] * reach.beside
             yield from (grant._replace(namespaced=False, namespace=name) for name in reach.namespaces)
+            if child == STATEFUL_SET:
+                claims = _grant(CLAIM, "get", "list", "watch", "patch", "delete")
+                yield from [claims] * reach.beside
+                yield from (claims._replace(namespaced=False, namespace=name) for name in reach.namespaces)
+        if handler.keeps_record and kind.namespaced:
+            yield _grant(CONFIG_MAP, *OWNER_VERBS)
         if handler.remote:
             yield _grant(SECRET, *_READ)
         if handler.remote.owns:
@@ -66,10 +83,12 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
 
 def rules_of(operator: Declarations) -> Rules:
     """The RBAC rules that an operator needs, merged by resource and sorted."""
+    operator.check()
     verbs: dict[Grant, set[str]] = {}
     for grant in _grants(operator):
         verbs.setdefault(grant._replace(verbs=()), set()).update(grant.verbs)
-    rules = Rules([], [], {})
+    copies = {"apiGroups": [""], "resources": [CONFIG_MAP.plural], "verbs": sorted(OWNER_VERBS)}
+    rules = Rules([], [], {}, [copies] * any(handler.copies_at_home for handler in operator.handlers))
     for grant, allowed in sorted(verbs.items()):
         rule: Json = {"apiGroups": [grant.group], "resources": [grant.resource], "verbs": sorted(allowed)}
         scope = rules.namespaced if grant.namespaced else rules.cluster

@@ -1,51 +1,61 @@
-"""Which children may hold data, and so cannot simply be made again. Pure.
+"""Which children hold data, and so cannot simply be made again. Pure.
 
-Some kinds hold data by their nature. Whether a Secret has generated values, and whether an object was
-adopted, shows only while the child is stated. So with `protect_data` that is written on the child as a mark,
-which is still there when a later pass leaves the child out. The mark is no part of the intent's digest.
+Some kinds hold data by their nature. That a child has generated values, was adopted, or is of a kind in
+`data=` shows only while it is stated. So that is written on the child as a mark, which is still there when a
+later pass leaves the child out. The mark is no part of the intent's digest.
 """
 
+import re
+
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET, Kind
+from kopfstand.model.kinds import SECRET, STATEFUL_SET, Kind
 from kopfstand.model.names import OPERATOR_LABEL
 from kopfstand.model.shape import value_at
 
 # The values of the mark. They are a stored format.
-ADOPTED, GENERATED, NO_DATA = "adopted", "generated", "none"
+ADOPTED, GENERATED, DECLARED, NO_DATA = "adopted", "generated", "declared", "none"
 
-STATEFUL_SETS = "statefulsets.apps"
-_ALWAYS = frozenset(
+DATA_KINDS = frozenset(
     {
         "persistentvolumeclaims",
         "persistentvolumes",
         "volumesnapshots.snapshot.storage.k8s.io",
+        "volumesnapshotcontents.snapshot.storage.k8s.io",
+        "volumegroupsnapshots.groupsnapshot.storage.k8s.io",
+        "volumegroupsnapshotcontents.groupsnapshot.storage.k8s.io",
         "namespaces",
         "customresourcedefinitions.apiextensions.k8s.io",
     }
 )
-WAS_ADOPTED = "it was adopted"
+_REASONS = {ADOPTED: "it was adopted", GENERATED: "it has generated values", DECLARED: "its kind is in data="}
 
 
 def data_in(kind: Kind, live: Json, mark: str | None) -> str | None:
     """Why a child with this mark may hold data, or None if it can be made again."""
-    if kind.resource in _ALWAYS:
+    if kind.resource in DATA_KINDS:
         return f"it is a {kind.name}"
-    if kind.resource == STATEFUL_SETS and _takes_its_claims(live):
+    templates = kind.resource == STATEFUL_SET.resource and value_at(live, ("spec", "volumeClaimTemplates"))
+    if (
+        templates
+        and value_at(live, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")) == "Delete"
+    ):
         return "its volume claims would go with it"
-    if mark == ADOPTED:
-        return WAS_ADOPTED
-    if kind == SECRET and mark != NO_DATA:
-        return (
-            "it has generated values"
-            if mark
-            else "it is older than protect_data, and may have generated values"
-        )
-    return None
+    if kind == SECRET and not mark:
+        return "it is older than protect_data, and may have generated values"
+    return _REASONS.get(mark or "")
 
 
-def _takes_its_claims(stateful_set: Json) -> bool:
-    policy = value_at(stateful_set, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted"))
-    return policy == "Delete" and bool(value_at(stateful_set, ("spec", "volumeClaimTemplates")))
+def claim_prefixes(obj: Json) -> list[str]:
+    """For each claim template of a StatefulSet, the names of its claims up to their number."""
+    if obj.get("kind") != STATEFUL_SET.name or obj.get("apiVersion") != STATEFUL_SET.api_version:
+        return []
+    templates = value_at(obj, ("spec", "volumeClaimTemplates")) or ()
+    return [f"{value_at(each, ('metadata', 'name'))}-{obj['metadata'].get('name')}-" for each in templates]
+
+
+def prefix_of_claim(name: str) -> str | None:
+    """The prefix that a claim has if a StatefulSet has made it."""
+    return found[1] if (found := re.fullmatch(r"(.*-)\d+", name)) else None
 
 
 def was_made_by_another(live: Json) -> bool:

@@ -11,15 +11,25 @@ INTENT_ANNOTATION = "kopfstand.dev/intent"
 # What the version in which an object is shown or stored cannot hold of it.
 CONVERSION_ANNOTATION = "kopfstand.dev/conversion"
 KEEP_ANNOTATION = "kopfstand.dev/keep"
-# On a child, with `protect_data`: whether it was adopted, has generated values, or neither.
+# On a child, with `protect_data`: why it holds data, if its kind does not show that.
 DATA_ANNOTATION = "kopfstand.dev/data"
-# On a child that cannot refer to its owner: whose it is, and a digest of that owner's name to list it by.
+# On a Secret or a ConfigMap: the generated keys that are no longer stated, and that stay.
+HELD_KEYS_ANNOTATION = "kopfstand.dev/held-keys"
+# A user puts these on an owner: that its data shall go with it, that the object from whose backup it was
+# restored is gone, and what its workflows had reached if their record is lost.
+DELETE_DATA_ANNOTATION = "kopfstand.dev/delete-data"
+ORIGINAL_GONE_ANNOTATION = "kopfstand.dev/original-gone"
+REACHED_ANNOTATION = "kopfstand.dev/reached"
+# On the ConfigMap with the copy of a record: the operator whose record it is.
+RECORD_LABEL = "kopfstand.dev/record-of"
+# On data, and on a child that cannot refer to its owner: whose it is, and a digest of that owner's name to
+# list it by.
 PLACEMENT_ANNOTATION, PLACED_LABEL = "kopfstand.dev/placement", "kopfstand.dev/placed-by"
 # A user puts this on an owner, with the names of the Secrets whose clusters it should give up.
 ABANDON_ANNOTATION = "kopfstand.dev/abandon"
 # A user puts this on an object that is held, with the name of the operator that should let it go.
 LET_GO_ANNOTATION = "kopfstand.dev/let-go"
-# A user changes this on an object to have its failed workflows run again.
+# A user changes this on an object to have its failed workflows run again, or to go on without lost data.
 RETRY_ANNOTATION = "kopfstand.dev/retry"
 # On the Job of a workflow's step: the step's name.
 STEP_LABEL = "kopfstand.dev/step"

@@ -1,4 +1,4 @@
-"""The mark that stands in for an owner reference, on a child in another namespace or cluster. Pure.
+"""The mark that stands in for an owner reference, on data and on a child in another namespace or cluster.
 
 It names the owner, so that a restored one knows its children. It also names the child itself, so that a copy
 under another name is nobody's. Its text is a stored format.
@@ -28,12 +28,24 @@ class Placement(NamedTuple):
     # which it was last stated.
     hub: str = ""
     via: str = ""
+    # Whether it was stated with `orphan=True`, and whether it is data that was stated with `orphan=False`.
     orphan: bool = False
+    goes: bool = False
+    # Whether it is in its owner's namespace. The text then names none, so that it holds after a restore into
+    # another.
+    beside: bool = False
 
     @property
     def text(self) -> str:
         """The value of the annotation."""
-        return orjson.dumps({name: value for name, value in self._asdict().items() if value}).decode()
+        members = (self._in("") if self.beside else self)._asdict()
+        return orjson.dumps({name: value for name, value in members.items() if value}).decode()
+
+    def _in(self, namespace: str) -> "Placement":
+        resource, _, name = self.owner.split("/")
+        return self._replace(
+            owner=f"{resource}/{namespace}/{name}", child=f"{namespace}/{self.child.partition('/')[2]}"
+        )
 
 
 def owner_name(kind: Kind, key: Key) -> str:
@@ -50,6 +62,8 @@ def placement_of(metadata: Json) -> Placement | None:
     """An object's placement. A copy of a child has none."""
     text = (metadata.get("annotations") or {}).get(PLACEMENT_ANNOTATION)
     placement = _parsed(text) if text else None
+    if placement and placement.beside:
+        placement = placement._in(metadata.get("namespace", ""))
     is_own = placement and placement.child == f"{metadata.get('namespace', '')}/{metadata['name']}"
     return placement if is_own else None
 

@@ -10,7 +10,7 @@ from kopfstand.node.node import Node
 from kopfstand.node.spec import Missing, downward_value, expanded
 
 
-async def data_of(node: Node, kind: Kind, pod: Json, name: str, is_optional: bool) -> dict[str, bytes]:
+async def content_of(node: Node, kind: Kind, pod: Json, name: str, is_optional: bool) -> dict[str, bytes]:
     """The data of a ConfigMap or a Secret beside a pod. Raises `Missing` unless it exists or is optional."""
     if not (obj := await node.find(kind, Key(pod["metadata"]["namespace"], name))):
         if is_optional:
@@ -30,7 +30,7 @@ async def environment_of(node: Node, pod: Json, container: Json) -> dict[str, st
         kind, reference = (
             (SECRET, source["secretRef"]) if "secretRef" in source else (CONFIG_MAP, source["configMapRef"])
         )
-        data = await data_of(node, kind, pod, reference["name"], reference.get("optional", False))
+        data = await content_of(node, kind, pod, reference["name"], reference.get("optional", False))
         variables |= {source.get("prefix", "") + key: os.fsdecode(value) for key, value in data.items()}
     for variable in container.get("env", ()):
         name, source = variable["name"], variable.get("valueFrom")
@@ -41,7 +41,7 @@ async def environment_of(node: Node, pod: Json, container: Json) -> dict[str, st
                 SECRET if "secretKeyRef" in source else CONFIG_MAP,
                 reference.get("optional", False),
             )
-            data = await data_of(node, kind, pod, reference["name"], is_optional)
+            data = await content_of(node, kind, pod, reference["name"], is_optional)
             if reference["key"] in data:
                 variables[name] = os.fsdecode(data[reference["key"]])
             elif not is_optional:

@@ -140,7 +140,7 @@ class Server:
 
     async def _spdy_exec(self, url: URL, connection: Connection) -> None:
         self._pod(url)
-        channels, work = dict[str, Channel](), []
+        channels, work = dict[str, Channel](), list[asyncio.Task[None]]()
         try:
             async for stream in streams_of(connection, _V4):
                 channels[stream.headers["streamtype"]] = stream

@@ -9,7 +9,7 @@ from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.pods import folder_of_volume
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CLAIM, CONFIG_MAP, SECRET, Key
-from kopfstand.node.environment import data_of
+from kopfstand.node.environment import content_of
 from kopfstand.node.node import Node
 from kopfstand.node.spec import Missing, downward_value, expanded
 
@@ -77,7 +77,7 @@ async def _files_of(node: Node, pod: Json, volume: Json) -> dict[str, tuple[byte
             }
             continue
         kind, name = SECRET if type == "secret" else CONFIG_MAP, spec.get("secretName") or spec["name"]
-        data = await data_of(node, kind, pod, name, spec.get("optional", False))
+        data = await content_of(node, kind, pod, name, spec.get("optional", False))
         for item in spec.get("items") or [{"key": key, "path": key} for key in data]:
             if item["key"] in data:
                 files[item["path"]] = data[item["key"]], item.get("mode", mode)

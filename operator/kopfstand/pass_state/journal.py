@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from kopfstand.decide.gate import Decision
+from kopfstand.decide.gate import Decision, Motive
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.external import External
@@ -51,9 +51,12 @@ class Journal:
         self.kinds_with_status: set[tuple[str, str]] = set()
         self.step: str | None = None
         self.awaits_outside = False
+        # While this holds, no record may be begun, as a later pass would take that for the whole past.
+        self.is_past_unknown = False
         # The errors that calls to the outside have raised, and the secrets that those errors may quote.
         self.failed_calls: list[tuple[BaseException, Call]] = []
         self.secrets: set[str] = set()
+        self.secrets_read: list[Snapshot] = []
         self._run_after: list[float] = []
         self._run_at: list[float] = []
 
@@ -83,7 +86,7 @@ class Journal:
 
     def note_decision(self, decision: Decision) -> None:
         """Record what the gate has said of something that stays."""
-        if decision.is_held:
+        if decision.is_held and decision.motive is not Motive.OWNER_DELETED:
             self.problems.append(Problem(Trouble.HELD, decision=decision))
 
     def note_echo(self, written: Snapshot) -> None:

@@ -1,12 +1,15 @@
 """The object that a pass is about."""
 
 import datetime
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from kopfstand.cache.store import Store
 from kopfstand.client.errors import NotFound
 from kopfstand.decide.gate import Decision
 from kopfstand.effects.protocol import Effects
+from kopfstand.model.kinds import Key
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.outcome import NotReady
 
@@ -20,6 +23,19 @@ class Memory(NamedTuple):
     held: tuple[Decision, ...] | None = None
     # When we last removed the marks of the operator that we replace.
     took_over: datetime.datetime | None = None
+    # Whether it is known to have no earlier record, and whether it came from an export or a backup all the
+    # same.
+    is_new: bool = False
+    is_from_elsewhere: bool = False
+    # Whether its status has refused the list of its data.
+    has_no_room: bool = False
+    # A digest of the object as the last complete pass saw it.
+    judged: str | None = None
+    # For an `External`, by its class and name: until when it is left alone, and the reason and message for
+    # that.
+    pauses: Mapping[tuple[str, str], tuple[datetime.datetime, str, str]] = MappingProxyType({})
+    # The kubeconfigs that last led to its children, for when their Secrets go with its namespace.
+    kubeconfigs: Mapping[Key, bytes] = MappingProxyType({})
 
 
 class Owner:

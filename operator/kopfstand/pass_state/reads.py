@@ -24,7 +24,7 @@ from kopfstand.declarations.operator import Handler, Index
 from kopfstand.effects.protocol import Effects, fetch
 from kopfstand.model.codec.convert import kind_and_class, kind_of, load, load_metadata
 from kopfstand.model.errors import InvalidObject, UsageError
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.kinds import SECRET, Key, Kind
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
@@ -83,7 +83,7 @@ class Reads:
         self._depend(self._owned(kind, key.namespace), Query(key.namespace, key.name))
 
     def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
-        """The cached children of one kind whose controller has this uid."""
+        """The cached children of one kind whose controller has this uid, or whose placement has this name."""
         return self._cache.owned[kind].store.find(Facet(By.OWNER, uid))
 
     def inherited_by(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
@@ -101,6 +101,12 @@ class Reads:
         tracker, query = self._owned(kind, namespace), Query(None, indexed=Facet(By.OWNER, owner))
         self._depend(tracker, query)
         return tracker.answer(query)
+
+    def record_copy(self, key: Key) -> Snapshot | None:
+        """The cached ConfigMap with a copy of the reader's record."""
+        assert self._cache.copies
+        self._depend(self._cache.copies, Query(*key))
+        return self._cache.copies.store.objects.get(key)
 
     async def kubeconfig_secret(self, key: Key) -> Snapshot | None:
         """The Secret that should hold the kubeconfig of another cluster."""
@@ -206,11 +212,13 @@ class Reads:
         self._depend(tracker, query)
         found, store = tracker.answer(query), tracker.store
         self._note_status(store)
-        if not store.fetches_bodies:
-            return found
-        whole = await self._bodies.complete(functools.partial(self._fetch, store.kind), store.kind, found)
-        # A fetched version can be newer than the cached one, and may no longer match.
-        return [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
+        if store.fetches_bodies:
+            whole = await self._bodies.complete(functools.partial(self._fetch, store.kind), store.kind, found)
+            # A fetched version can be newer than the cached one, and may no longer match.
+            found = [obj for obj in whole if query.matches(obj) and store.selector.matches(obj.labels)]
+        if store.kind == SECRET:
+            self._journal.secrets_read += found
+        return found
 
     async def _require_list(self, tracker: Tracker, namespace: str | None) -> None:
         """Wait for the list of a namespace, or of all if it is None. Raise if there is none to be had."""

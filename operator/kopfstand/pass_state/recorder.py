@@ -4,11 +4,13 @@ Each write is a compare-and-swap. It carries the object's `resourceVersion`, and
 again only if the record itself is still the one that this pass has read. So a write that lands proves that
 the pass was not acting on an old record, whatever its cache showed, and of two replicas only one gets on.
 The other one's pass ends as `Outdated`, and runs again on what the server has.
+
+Edits that wait for their turn together are stored by one write.
 """
 
 import asyncio
-import datetime
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Awaitable, Callable
 
 import orjson
 
@@ -24,15 +26,31 @@ from kopfstand.pass_state.journal import Journal
 from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.status import RECHECK
 from kopfstand.status.outcome import Outdated, Stalled
-from kopfstand.status.record import MAX_RECORD, VERSION, Record, UnreadableRecord, record_of, stored_record
+from kopfstand.status.record import (
+    MAX_RECORD,
+    VERSION,
+    Record,
+    UnreadableRecord,
+    blank_record,
+    record_of,
+    stored_record,
+)
 
 _BLANK = Record(version=VERSION, owner="")
+
+
+@dataclasses.dataclass
+class _Edit:
+    change: Callable[[Record], Record]
+    before_acting: bool
+    is_done: bool = False
+    error: BaseException | None = None
 
 
 class Recorder:
     """The record of one pass's object."""
 
-    def __init__(self, owner: Owner, journal: Journal, effects: Effects, finalizer: str) -> None:
+    def __init__(self, owner: Owner, journal: Journal, effects: Effects) -> None:
         self._owner, self._journal, self._effects = owner, journal, effects
         handler, self._first = journal.handler, owner.seen
         # The record on another project's kind is that of its own operator, and a report has none.
@@ -41,11 +59,7 @@ class Recorder:
         self._current: Record | None = None
         self._turn = asyncio.Lock()
         self.has_changed = False
-        # We write the status just after the finalizer. An object that has only the latter was probably
-        # restored.
-        self.seems_restored = (
-            self._stored is None and not self._first.ready and finalizer in self._first.finalizers
-        )
+        self._waiting: list[_Edit] = []
 
     @property
     def current(self) -> Record:
@@ -73,39 +87,78 @@ class Recorder:
                 f"{what} needs status.{RECORD_FIELD}, and {handler.kind.resource} is not this operator's own "
                 "kind: give the object a child of a kind of your own, and do the work in that one's handler",
             )
+        if not handler.keeps_record:
+            raise UsageError(
+                f"{what} needs rights that were not generated, as the handler's code does not show the "
+                f"call: add data=[] to @app.reconcile({handler.cls.__name__})"
+            )
 
-    async def change(self, edit: Callable[[Record], Record], *, before_acting: bool = False) -> None:
+    async def change(
+        self,
+        edit: Callable[[Record], Record],
+        *,
+        before_acting: bool = False,
+        company: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         """Store an edit of the record, and return once it has landed.
 
         With `before_acting`, something is about to be done on the strength of it. The server then vouches for
-        the record and for the object's spec, even if the edit changes nothing.
+        the record and for the object's spec, even if the edit changes nothing. `company` waits for other
+        edits that are about to come.
 
         Raises:
             Outdated: The server has another record, or another spec.
             Stalled: The CRD has no room for the record.
         """
-        async with self._turn:
-            before = self._blank() if self.current is _BLANK else self.current
-            if (after := edit(before)) == before:
-                if before_acting:
-                    self._require_same(await self._owner.reread(), before_acting)
-                return
-            wire = after.wire()
-            if (size := len(orjson.dumps(wire))) > max(MAX_RECORD, len(orjson.dumps(self._stored))):
-                raise UsageError(
-                    f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
-                    "in a ConfigMap or a volume, and divide many outside resources among several objects"
-                )
-            await self._write(wire, before_acting)
-            self._stored, self._current, self.has_changed = wire, after, True
+        self._waiting.append(mine := _Edit(edit, before_acting))
+        try:
+            if company:
+                await company()
+            async with self._turn:
+                if not mine.is_done:
+                    await self._store_waiting()
+        finally:
+            self._waiting = [each for each in self._waiting if each is not mine]
+        if mine.error:
+            raise mine.error
 
-    def _blank(self) -> Record:
-        created = self._first.parse()["metadata"].get("creationTimestamp")
-        if not (created and self.seems_restored and self._journal.handler.externals):
-            return record_of(self._first)
-        # The server rounds that time down to a second.
-        restored = datetime.datetime.fromisoformat(created) + datetime.timedelta(seconds=1)
-        return record_of(self._first).but(restored=restored)
+    async def _store_waiting(self) -> None:
+        edits, self._waiting = self._waiting, []
+        try:
+            await self._store(edits)
+        except BaseException as error:
+            # The others must not act on an edit that may not have landed.
+            for each in edits:
+                each.error = (
+                    error
+                    if isinstance(error, Exception)
+                    else Outdated("RecordOvertaken", "A write was cut short.")
+                )
+            raise
+        finally:
+            for each in edits:
+                each.is_done = True
+
+    async def _store(self, edits: list[_Edit]) -> None:
+        before = after = blank_record(self._first) if self.current is _BLANK else self.current
+        for each in edits:
+            after = each.change(after)
+        after, before_acting = (
+            after if after.uid else after.but(uid=self._first.uid),
+            any(each.before_acting for each in edits),
+        )
+        if after == before:
+            if before_acting:
+                self._require_same(await self._owner.reread(), before_acting)
+            return
+        wire = after.wire()
+        if (size := len(orjson.dumps(wire))) > max(MAX_RECORD, len(orjson.dumps(self._stored))):
+            raise UsageError(
+                f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
+                "in a ConfigMap or a volume, and divide many outside resources among several objects"
+            )
+        await self._write(wire, before_acting)
+        self._stored, self._current, self.has_changed = wire, after, True
 
     async def change_if_possible(self, edit: Callable[[Record], Record]) -> None:
         """The same as `change`, except that an object whose kind has no room for a record goes without."""

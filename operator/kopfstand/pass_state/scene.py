@@ -54,7 +54,7 @@ class Scene:
         self.owner = Owner(setup.cache.handled[self.handler.kind], obj, effects)
         self.journal = Journal(self.handler, obj, effects)
         self.reads = Reads(self.handler, obj.key, self.journal, setup.cache, effects, supervision.track)
-        self.recorder = Recorder(self.owner, self.journal, effects, self.operator.finalizer)
+        self.recorder = Recorder(self.owner, self.journal, effects)
         self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
 
     @property

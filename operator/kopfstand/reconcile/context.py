@@ -75,7 +75,7 @@ class Context:
         child: External[T],
         *,
         keep: bool = False,
-        orphan: bool = False,
+        orphan: bool | None = None,
         update: Literal["apply", "never"] = "apply",
     ) -> T: ...
 
@@ -86,7 +86,7 @@ class Context:
         *,
         keep: bool = False,
         adopt: bool = False,
-        orphan: bool = False,
+        orphan: bool | None = None,
         update: Update = "apply",
         initial: Sequence[str] = (),
         shared: Sequence[str] = (),
@@ -98,7 +98,7 @@ class Context:
         *,
         keep: bool = False,
         adopt: bool = False,
-        orphan: bool = False,
+        orphan: bool | None = None,
         update: Update = "apply",
         initial: Sequence[str] = (),
         shared: Sequence[str] = (),
@@ -111,9 +111,10 @@ class Context:
         Args:
             child: A kubernetes_asyncio model, a `Resource` or a dict, with only the fields that you want. Or
                 an `External`, for which this returns what its methods do.
-            keep: Do not prune it when it is no longer stated. Kubernetes still deletes it with its owner.
+            keep: Do not prune it when it is no longer stated.
             adopt: Also take over an object of this name that someone else made, if it has no controller.
-            orphan: Never delete it, not even with its owner. It is watched and repaired while it is stated.
+            orphan: By default, data outlives its owner, and any other child goes with it. With True it is
+                never deleted. With False, data goes with its owner too.
             update: With "never", an object that exists is returned as it is. With "recreate", a child is
                 deleted and made anew if what you state has changed, the server calls the field immutable, and
                 a dry run shows the new object to be valid.
@@ -126,6 +127,7 @@ class Context:
 
         Raises:
             ChildNotOwned: The name is taken by an object that this owner may not have.
+            Stalled: The child held data, and has vanished.
             ApiError: The server refused the child. The text names its fields, and never their values.
             UsageError: The child does not state a path in `initial`.
 

@@ -10,6 +10,7 @@ from kopfstand.pass_state.scene import Scene
 from kopfstand.pass_state.status import RECHECK
 from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
+from kopfstand.reconcile.lifetime import Lifetime
 from kopfstand.status.outcome import Outcome, State
 from kopfstand.status.record import Record
 
@@ -19,16 +20,24 @@ _DONE = Outcome(State.READY, "Reconciled")
 class Leaving:
     """Each phase returns the outcome to report, or None if there is none."""
 
-    def __init__(self, scene: Scene, invocation: Invocation) -> None:
+    def __init__(self, scene: Scene, invocation: Invocation, lifetime: Lifetime) -> None:
+        self._lifetime = lifetime
         self._scene, self._invocation, self._children = scene, invocation, invocation.children
 
     async def finalize(self) -> Outcome | None:
         """Call the cleanup, delete the children that would outlive the object, and remove the finalizer."""
         scene, recorder, seen = self._scene, self._scene.recorder, self._scene.owner.seen
-        if self._has_outliving_children and scene.memory.is_orphaning:
+        await self._lifetime.shelter_data()
+        await self._lifetime.recall()
+        if self._has_outliving_children and (
+            scene.memory.is_orphaning or self._children.cluster.shows_orphaning()
+        ):
+            scene.memory = scene.memory._replace(is_orphaning=True)
             await recorder.change_if_possible(lambda record: record.but(orphaned=True))
-        if scene.handler.needs_finalizer or recorder.current.has_children:
-            if not scene.status.is_settled:
+        if scene.handler.needs_finalizer or self._has_outliving_children or recorder.exists:
+            if not scene.status.is_settled and (
+                scene.handler.needs_finalizer or recorder.current.has_children
+            ):
                 if not recorder.exists and not (seen.ready and seen.ready.status == "True"):
                     self._warn_of_missing_record()
                 await scene.status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
@@ -36,6 +45,7 @@ class Leaving:
                 return outcome
             if stopped := await self._invocation.guarded(self._children.delete_outliving()):
                 return stopped
+            await self._lifetime.leave()
             ours = {scene.operator.finalizer, *scene.operator.earlier_finalizers}
             if others := sorted(set(scene.owner.newest().finalizers) - ours):
                 message = (
@@ -53,6 +63,7 @@ class Leaving:
     async def let_go(self) -> Outcome | None:
         """Undo all that we did for an object that is no longer selected, if the gate allows all of it."""
         scene, uid = self._scene, self._scene.owner.seen.uid
+        await self._lifetime.recall()
         await self._children.require_known()
         cleanup = scene.handler.cleanup if scene.holds_finalizer else None
         itself = (
@@ -79,7 +90,7 @@ class Leaving:
         """Run the cleanup, and remove the children, our status and our finalizer. The finalizer goes last."""
         scene, invocation = self._scene, self._invocation
         scene.journal.is_letting_go = True
-        if scene.recorder.seems_restored:
+        if scene.holds_finalizer and not scene.recorder.exists and not scene.owner.seen.ready:
             self._warn_of_missing_record()
         if (outcome := await self._clean_up(cleanup)).state is not State.READY:
             return outcome
@@ -89,6 +100,7 @@ class Leaving:
             return stopped
         if scene.owner.newest().inputs != scene.owner.seen.inputs:
             return None  # It has changed again, and the next pass judges it anew.
+        await self._lifetime.leave()
         await scene.status.release()
         if scene.holds_finalizer:
             await finalizer.set_finalizer(scene, False)
@@ -109,7 +121,11 @@ class Leaving:
     @property
     def _has_outliving_children(self) -> bool:
         """Whether the object may have children that Kubernetes would not delete with it."""
-        return self._scene.recorder.current.has_children or bool(self._scene.handler.placed_kinds)
+        return (
+            bool(self._scene.handler.placed_kinds)
+            or self._scene.recorder.current.lists_anything
+            or self._lifetime.has_placed_children
+        )
 
     def _warn_of_missing_record(self) -> None:
         handler = self._scene.handler

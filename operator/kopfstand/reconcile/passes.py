@@ -14,6 +14,7 @@ from kopfstand.pass_state.scene import Scene
 from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
 from kopfstand.reconcile.leaving import Leaving, forget_cleanup
+from kopfstand.reconcile.lifetime import Lifetime
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
 
@@ -24,12 +25,16 @@ _STUCK = Outcome(
     "the Operator replaces=Predecessor.kopf().",
 )
 
+# The phases after which the object is still ours.
+_CARING = Phase.RECONCILE, Phase.FILTER_FAILED, Phase.LET_GO
+
 
 class Pass:
     """One run of one handler on one object."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._first, self.invocation = scene, scene.owner.seen, Invocation(scene)
+        self._lifetime = Lifetime(scene, self.invocation.children)
 
     async def run(self) -> PassResult:
         """Run the pass. Whatever goes wrong becomes its outcome."""
@@ -41,6 +46,8 @@ class Pass:
             outcome = await self._in_phase(phase, error)
         except Exception as failure:
             outcome = _outcome_of(failure)
+        if phase in _CARING and not scene.handler.is_report:
+            outcome = await self._look_after_data(phase, outcome)
         return await self.finish(outcome, may_report=phase is not Phase.UNJUDGED)
 
     async def finish(self, outcome: Outcome | None, may_report: bool = True) -> PassResult:
@@ -76,6 +83,30 @@ class Pass:
             awaits_outside=journal.awaits_outside,
         )
 
+    async def _look_after_data(self, phase: Phase, outcome: Outcome | None) -> Outcome | None:
+        """However the pass has ended. If this fails, the object is not Ready."""
+        scene = self._scene
+        if (
+            scene.journal.is_letting_go
+            or scene.owner.latest.deleting
+            or (outcome and outcome.state is State.OVERTAKEN)
+        ):
+            return outcome
+        try:
+            await self._lifetime.shelter_data()
+            # An object that is held keeps what it has, but another operator may be taking it over.
+            if phase is Phase.RECONCILE or (scene.recorder.exists and scene.status.is_written):
+                await self._lifetime.conclude(outcome if phase is Phase.RECONCILE else None)
+        except Exception as failure:
+            if not (outcome and outcome.state in (State.FAILED, State.WAITING)) and not isinstance(
+                failure, Stalled
+            ):
+                stopped = _outcome_of(failure)
+                return stopped and (
+                    stopped._replace(fields=outcome.fields, shape=outcome.shape) if outcome else stopped
+                )
+        return outcome
+
     async def _has_our_work(self) -> bool:
         scene = self._scene
         is_marked = scene.status.is_written or scene.holds_finalizer
@@ -87,9 +118,9 @@ class Pass:
             case Phase.RECONCILE:
                 return await self._reconcile()
             case Phase.FINALIZE:
-                return await Leaving(self._scene, self.invocation).finalize()
+                return await Leaving(self._scene, self.invocation, self._lifetime).finalize()
             case Phase.LET_GO:
-                return await Leaving(self._scene, self.invocation).let_go()
+                return await Leaving(self._scene, self.invocation, self._lifetime).let_go()
             case Phase.RELEASE:
                 await self._scene.status.release()
             case Phase.STUCK:
@@ -106,6 +137,7 @@ class Pass:
 
     async def _reconcile(self) -> Outcome | None:
         scene, handler = self._scene, self._scene.handler
+        await self._lifetime.recall()
         if scene.recorder.exists:
             await forget_cleanup(scene)
         try:
@@ -141,7 +173,9 @@ class Pass:
         has_leftovers = scene.recorder.current.has_children and any(
             name in scene.owner.seen.finalizers for name in ours
         )
-        if finalizer.is_settled(scene, wanted := scene.handler.needs_finalizer or has_leftovers):
+        if finalizer.is_settled(
+            scene, wanted := scene.handler.needs_finalizer or has_leftovers or self._lifetime.needs_finalizer
+        ):
             return False
         try:
             await finalizer.set_finalizer(scene, wanted)

@@ -1,7 +1,7 @@
 """The metrics that describe a state. They are computed on each scrape, so they cost a pass nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -9,8 +9,10 @@ from prometheus_client.registry import Collector
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.controller.controller import Controller
+from kopfstand.declarations.operator import Declarations
 from kopfstand.model.kinds import Key
 from kopfstand.model.snapshot import conditions_in
+from kopfstand.runtime.kept import count_kept
 
 # A pass is named in a label only from this age on, which keeps the number of series small.
 _SLOW = 5.0
@@ -19,21 +21,18 @@ _MOST_REASONS = 50
 
 
 class Census(Collector):
-    """Counts objects, watches and queues.
-
-    `names` are those of all handlers, as a standby has no controllers.
-    """
+    """Counts objects, watches and queues."""
 
     def __init__(
         self,
+        operator: Declarations,
         cache: Cache,
-        names: Iterable[str],
         controllers: Callable[[], Sequence[Controller]],
         clusters: Callable[[], Mapping[Key, bool]] = dict,
     ) -> None:
         """`clusters` says for each Secret with a kubeconfig whether its cluster is up."""
         self._clusters = clusters
-        self._cache, self._names, self._controllers = cache, list(names), controllers
+        self._cache, self._operator, self._controllers = cache, operator, controllers
 
     def collect(self) -> Iterator[Metric]:
         """Called by prometheus_client."""
@@ -42,6 +41,12 @@ class Census(Collector):
         yield self._watches()
         yield self._other_clusters()
         yield from self._queues()
+        kept = count_kept(self._operator, self._cache) + sum(
+            each.held_deletions for each in self._controllers()
+        )
+        yield GaugeMetricFamily(
+            "kopfstand_kept_data", "Data that has outlived its owner, or is held.", value=kept
+        )
 
     def _other_clusters(self) -> Metric:
         text = "1 while another cluster answers, and takes our credentials."
@@ -112,7 +117,7 @@ class Census(Collector):
             "kopfstand_held_deletions", "Deletions that wait for a person to decide.", labels=("controller",)
         )
         running = {controller.handler.name: controller for controller in self._controllers()}
-        for name in dict.fromkeys(self._names):
+        for name in dict.fromkeys(handler.name for handler in self._operator.handlers):
             controller = running.get(name)
             oldest = controller.workers.oldest if controller else None
             depth.add_metric((name, name), len(controller.queue) if controller else 0)

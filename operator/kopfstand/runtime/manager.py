@@ -36,6 +36,7 @@ from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.runtime.background import BackgroundTask
 from kopfstand.runtime.census import Census
 from kopfstand.runtime.health import Health
+from kopfstand.runtime.kept import remove_spent_copies
 from kopfstand.runtime.leadership import Leadership
 from kopfstand.runtime.lifespans import Lifespans
 from kopfstand.runtime.supervisor import Failure, Supervisor
@@ -85,7 +86,13 @@ class Manager:
         self.supervisor = Supervisor(on_failure)
         # Lifespans outlast every other task, since a webhook may use them until its server has stopped.
         self._lifespan_tasks = Supervisor(self.supervisor.fail)
-        self.cache = Cache(operator, settings.label_selector, namespaces.is_dynamic, settings.shards)
+        self.cache = Cache(
+            operator,
+            settings.label_selector,
+            namespaces.is_dynamic,
+            settings.shards,
+            transport.credentials.namespace,
+        )
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
         self.connections = Connections(operator, settings, links)
         key = lease_key(operator, settings, transport.credentials.namespace)
@@ -115,15 +122,14 @@ class Manager:
             self.cache, self.informers, leases, self.leadership, self.supervisor, settings, self._lifespans
         )
         self.inbox = WakeInbox(self.cache, lambda: self.leadership.controllers)
-        names = [handler.name for handler in operator.handlers]
         self._metrics.registry.register(
-            Census(self.cache, names, lambda: self.leadership.controllers, self.connections.states)
+            Census(operator, self.cache, lambda: self.leadership.controllers, self.connections.states)
         )
 
     async def start(self) -> None:
         """Start all that a standby does too. Raises `UsageError` if a port or a certificate is unusable."""
         settings = self._settings
-        self._operator.versions()  # A missing converter fails here, and not at a request.
+        self._operator.check()
         self._servers.enter_context(containing_exits())
         serve_namespaces(self._namespaces, self.cache.namespaces, self.informers)
         self._operator.wake_listeners.append(self.inbox.post)
@@ -161,6 +167,11 @@ class Manager:
             self._tracing = start_tracing(self._operator.name)
             self._lifespan_tasks.spawn("the lifespans", self._lifespans.run())
             self.supervisor.spawn("leader election", self._lead())
+            if self.cache.copies:
+                tidying = remove_spent_copies(
+                    self._operator, self.cache, self.handler_api, lambda: _is_held(self._elector)
+                )
+                self.supervisor.spawn("the removal of spent copies of records", tidying)
 
     def unready(self) -> list[str]:
         """Why /readyz fails. It is empty if the replica is ready."""

@@ -36,7 +36,11 @@ async def plan(
     operator: Declarations, api: Api, kind: Kind, key: Key, namespaces: Sequence[str]
 ) -> list[Plan]:
     """What each of a kind's handlers would do to one object. With no `namespaces`, they can read all."""
-    cache, settings = Cache(operator), with_environment(operator.settings, os.environ)
+    operator.check()
+    cache, settings = (
+        Cache(operator, home=api.transport.credentials.namespace),
+        with_environment(operator.settings, os.environ),
+    )
     handlers = [handler for handler in operator.handlers if handler.kind == kind]
     informers = [
         Informer(api, store, store.add_partition(namespace), settings, OutageLog())

@@ -87,9 +87,7 @@ class UnderWay(NotReady):
 
 
 class Outdated(NotReady):
-    """Ends a pass that has found the object or its record to be newer than it thought. Another follows at
-    once.
-    """
+    """Ends a pass with no status, as it has found that it does not know enough. Another follows."""
 
 
 class Paused(_Verdict):

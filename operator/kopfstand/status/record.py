@@ -1,14 +1,15 @@
 """The record, `status.kopfstand`: what a pass writes down because it could not find it again. Pure.
 
-It holds the state of workflows, the resources outside Kubernetes and the children in other clusters. It is a
-stored format, and it has a version. A release must never act on a record that it does not understand in full,
-since writing it back would lose the rest. So an unknown member is an error, as a newer version is.
+It holds the state of workflows, the owner's data, the resources outside Kubernetes and the children in other
+clusters. It is a stored format, and it has a version. A release must never act on a record that it does not
+understand in full, since writing it back would lose the rest. So an unknown member is an error, as a newer
+version is.
 
 An author's values are kept as JSON text, which the server neither prunes nor normalises.
 """
 
 import datetime
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Self
 
 import orjson
@@ -21,13 +22,15 @@ from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.snapshot import Snapshot
 
-VERSION = 1
+VERSION = 2
+# For how long something is listed that a call without an answer may have made.
+_STRAYS_LAST = datetime.timedelta(days=1)
 # In bytes: the whole record, and one input, result or set of fields in it.
 MAX_RECORD, MAX_VALUE = 256 << 10, 32 << 10
 
 SCHEMA = {
     "type": "object",
-    "description": "What the operator must remember about this object. Do not edit it, and back it up.",
+    "description": "What the operator must remember about this object. Do not edit it.",
     "x-kubernetes-map-type": "atomic",
     "x-kubernetes-preserve-unknown-fields": True,
 }
@@ -104,26 +107,45 @@ class CallFailure(_Part):
 
 
 class ExternalEntry(_Part):
-    """One resource outside Kubernetes that may exist."""
+    """One resource outside Kubernetes that may exist. `decide/external.py` explains its life."""
 
     type: str
     name: str = ""
     # The fields that were last put into effect, or with which it is being created. They have no secret.
     fields: str
+    # What makes its token unique. A resource from version 1 of the record has none.
+    salt: str = ""
+    # Whether it holds data, and whether it was stated with `keep=True`, `orphan=True` or `orphan=False`.
+    data: bool = False
     keep: bool = False
     orphan: bool = False
-    # The time from which `settles_in` counts.
+    goes: bool = False
+    # The time from which `settles_in` counts, or at which its deletion was accepted.
     attempted: datetime.datetime | None = None
     # The call that has begun, and of which no end was recorded.
     calling: Literal["create", "update"] | None = None
+    # "asked" before `create` is called, "returned" once it has, and None once `find` has seen the resource.
+    making: Literal["asked", "returned"] | None = None
+    # When an attempt to create it was last left without an answer, and whether another has followed such a
+    # one.
+    unanswered: datetime.datetime | None = None
+    repeated: bool = False
     # "asked" before `delete` is called, and "accepted" once it has returned.
     deletion: Literal["asked", "accepted"] | None = None
-    # It is not 0 if changed fields have come to name another resource. It tells such entries apart.
+    # It is not 0 if another resource has taken its place. It tells such entries apart.
     superseded: int = 0
-    # Whether such an entry may stand for the same resource as the one that is stated.
-    doubtful: bool = False
-    # True until `find` has first answered. Until then nothing was found or made under these fields.
-    unreached: bool = False
+    # A digest of what was found, and that itself if the class uses `ctx.last`.
+    found: str | None = None
+    last: str | None = None
+    # What shows a change of its secret fields, and allows no guess at them.
+    secrets: str | None = None
+    # Whether it comes from a backup whose original may be alive, and whether only a copy of the record
+    # vouches for it.
+    restored: bool = False
+    copied: bool = False
+    held: bool = False
+    # What the retry annotation was when it was first found to be lost or late.
+    lost: str | None = None
     failure: CallFailure | None = None
 
     @property
@@ -131,9 +153,63 @@ class ExternalEntry(_Part):
         """What tells it from the owner's others."""
         return self.type, self.name, self.superseded
 
+    @property
+    def uid(self) -> str:
+        """The same as text, by which the gate knows it."""
+        return "/".join(map(str, self.identity))
+
     def __str__(self) -> str:
         described = f"{self.type} {self.name}".strip()
         return f"the earlier {described} {self.fields:.120}" if self.superseded else described
+
+
+class Stray(_Part):
+    """An outside resource that `find` has never shown, and that may exist all the same. It is only listed."""
+
+    what: str
+    token: str
+    # When it was asked for without an answer. One whose `create` has returned has no such time, and stays
+    # listed.
+    unanswered: datetime.datetime | None = None
+
+
+class DataEntry(_Part):
+    """One child that has held data, so that its absence is a loss."""
+
+    resource: str
+    name: str
+    # These are empty for the owner's own.
+    namespace: str = ""
+    cluster: str = ""
+    # Whether its data are generated values, and the keys of those under `initial=`.
+    generated: bool = False
+    keys: tuple[str, ...] = ()
+    goes: bool = False
+    held: bool = False
+    # What the retry annotation was when its loss was first seen.
+    lost: str | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        """What tells it from the owner's others."""
+        return self.cluster, self.resource, self.namespace, self.name
+
+    def key_beside(self, owner: Key, kind: Kind) -> Key:
+        """Where it is, for an owner with this key."""
+        return Key((self.namespace or owner.namespace) if kind.namespaced else "", self.name)
+
+    def __str__(self) -> str:
+        return f"{self.resource}/{self.name}" + f" in {self.namespace}" * bool(self.namespace)
+
+
+class ClaimsEntry(_Part):
+    """The claims that one template of a stated StatefulSet makes. The flags are as for an `ExternalEntry`."""
+
+    prefix: str
+    namespace: str = ""
+    orphan: bool = False
+    goes: bool = False
+    copied: bool = False
 
 
 class RemoteChild(_Part):
@@ -168,11 +244,18 @@ class Record(_Part):
     version: int
     # The object's namespace and name. A copy under another name does not own what the record lists.
     owner: str
+    # If this is not the object's own, the record comes from a backup. Version 1 had none.
+    uid: str | None = None
     workflows: tuple[WorkflowEntry, ...] = ()
     externals: tuple[ExternalEntry, ...] = ()
     clusters: tuple[ClusterEntry, ...] = ()
-    # When the object was restored without its status, if it seems to have been.
-    restored: datetime.datetime | None = None
+    data: tuple[DataEntry, ...] = ()
+    claims: tuple[ClaimsEntry, ...] = ()
+    strays: tuple[Stray, ...] = ()
+    # While some data has `orphan=False`: a digest of the object as the last complete pass saw it.
+    judged: str | None = None
+    # Whether the object has the annotation that says that its original is gone.
+    vouched: bool = False
     # Whether the object was deleted with `--cascade=orphan`, of which it shows no sign for long.
     orphaned: bool = False
     # The object's uid and the operator's name, once the cleanup has finished and the children are going.
@@ -182,6 +265,37 @@ class Record(_Part):
     def has_children(self) -> bool:
         """Whether it lists anything that must be deleted before the object goes."""
         return bool(self.externals or self.clusters)
+
+    @property
+    def lists_anything_outside(self) -> bool:
+        """Whether it lists anything that would outlast the object's namespace."""
+        return (
+            self.has_children
+            or bool(self.strays)
+            or any(each.namespace or each.cluster for each in self.data)
+        )
+
+    @property
+    def lists_anything(self) -> bool:
+        """Whether it lists anything that could outlast the object."""
+        return self.has_children or bool(self.data or self.claims or self.strays)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether a restored object would lack anything without it."""
+        return self.lists_anything or bool(self.workflows)
+
+    def without_data(self, entry: DataEntry) -> Self:
+        """The record without the entry of this identity."""
+        return self.but(data=tuple(each for each in self.data if each.identity != entry.identity))
+
+    def without_old_strays(self, now: datetime.datetime) -> Self:
+        """The record without the strays that would have shown by now."""
+        return self.but(
+            strays=tuple(
+                each for each in self.strays if not each.unanswered or now < each.unanswered + _STRAYS_LAST
+            )
+        )
 
     def workflow(self, name: str) -> WorkflowEntry:
         """The entry of a workflow, which is a blank one if it has never run."""
@@ -230,34 +344,64 @@ class Record(_Part):
         return lists | self.model_dump(mode="json", exclude_defaults=True)
 
 
+def likenesses(entry: ExternalEntry) -> list[Hashable]:
+    """What two entries of one resource have in common: all that is known, and what was found alone."""
+    return [(entry.type, entry.fields, entry.found), *([(entry.type, entry.found)] if entry.found else [])]
+
+
 def stored_record(obj: Snapshot) -> Any:
     """An object's record as it is stored, or None if it has none."""
     status = obj.parse().get("status") if _MEMBER in obj.body else None
     return status.get(RECORD_FIELD) if isinstance(status, dict) else None
 
 
+def blank_record(obj: Snapshot) -> Record:
+    """The record of an object of which there is nothing to remember yet."""
+    return Record(version=VERSION, owner="/".join(filter(None, obj.key)), uid=obj.uid)
+
+
 def record_of(obj: Snapshot) -> Record:
     """An object's record, which is a blank one if it has none. Raises `UnreadableRecord`."""
-    stored, owner = stored_record(obj), "/".join(filter(None, obj.key))
+    stored, blank = stored_record(obj), blank_record(obj)
     if stored is None:
-        return Record(version=VERSION, owner=owner)
+        return blank
+    record = parsed_record(stored, f"status.{RECORD_FIELD}")
+    # Version 1 has no uid, by which a copy of the object under another name would show.
+    return record if record.uid or record.owner == blank.owner else record.but(uid="another's")
+
+
+def parsed_record(stored: Any, subject: str) -> Record:
+    """A stored record of any version up to ours. Raises `UnreadableRecord`, which speaks of `subject`."""
     version = stored.get("version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > VERSION:
         raise UnreadableRecord(
-            f"status.{RECORD_FIELD} has version {version}, and this release of Kopfstand reads only up to "
-            f"{VERSION}: run the newer release of the operator that wrote it"
+            f"{subject} has version {version}, and this release of Kopfstand reads only up to {VERSION}: "
+            "run the newer release of the operator that wrote it"
         )
     try:
-        record = Record.model_validate(stored)
+        return Record.model_validate(_from_version_1(stored) if version == 1 else stored)
     except ValidationError as error:
         problems = "; ".join(f"{path}: {problem}" for path, problem in problems_in(error)[:5])
-        raise UnreadableRecord(
-            f"status.{RECORD_FIELD} is damaged ({problems}): restore it from a backup"
-        ) from None
-    # The data of a copy is as far as the original's was, but the things outside remain the original's.
-    return (
-        record if record.owner == owner else Record(version=VERSION, owner=owner, workflows=record.workflows)
-    )
+        raise UnreadableRecord(f"{subject} is damaged ({problems}): restore it from a backup") from None
+
+
+def _from_version_1(stored: Json) -> Json:
+    record = {name: value for name, value in stored.items() if name != "restored"} | {"version": VERSION}
+    if isinstance(externals := stored.get("externals"), list):
+        record["externals"] = [
+            _external_from_version_1(dict(each)) if isinstance(each, dict) else each for each in externals
+        ]
+    return record
+
+
+def _external_from_version_1(entry: Json) -> Json:
+    has_failed = entry.get("failure") and not entry.get("deletion")
+    if entry.pop("unreached", False) or has_failed or entry.get("calling") == "create":
+        entry["making"] = "asked"
+    if entry.pop("doubtful", False):
+        entry["keep"] = True
+    # Its class will say whether it holds data, when it is next stated.
+    return entry | {"data": True}
 
 
 def body_without_record(obj: Snapshot) -> bytes:

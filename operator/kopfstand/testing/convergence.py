@@ -10,7 +10,7 @@ from kopfstand.client.target import Target
 from kopfstand.controlplane.cluster import Cluster
 from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.decide.marks import Marks
-from kopfstand.model.data import ADOPTED
+from kopfstand.model.data import NO_DATA, data_in
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET, WORKLOADS
 from kopfstand.model.snapshot import conditions_in
@@ -147,5 +147,6 @@ def _is_disposable(change: ChildChange, result: PassResult) -> bool:
         for tracker, query in result.reads
     )
     marks = Marks.of(change.after.parse())
+    is_data = data_in(change.kind, change.after.parse(), marks.data or NO_DATA)
     lingers = change.kind.name == "Namespace" or change.after.finalizers
-    return not (change.created_once or reads_secret or lingers or marks.is_kept or marks.data == ADOPTED)
+    return not (change.created_once or reads_secret or lingers or marks.is_kept or is_data)

@@ -50,7 +50,7 @@ def as_child(obj: Json, parent: Parent) -> Json:
     entry = {"manager": parent.handler.field_manager, "operation": "Apply", **ours}
     metadata = {**obj["metadata"], "ownerReferences": others, "managedFields": [entry]}
     # An object of a kind that is also read is pruned only if it says that it is a child.
-    options = Options(orphan=kind in parent.kinds.reads and not controller)
+    options = Options(orphan=(kind in parent.kinds.reads and not controller) or None)
     child = claimed_by(parent, {**obj, "metadata": metadata}, key_of(obj), options)
     if not (marks := Marks.of(obj)).keep:
         child["metadata"]["annotations"].pop(KEEP_ANNOTATION, None)

@@ -66,6 +66,7 @@ async def install_account(
     for namespace, granted in rules.elsewhere.items():
         await client.apply(NAMESPACE.stub(Key("", namespace)), manager=MANAGER)
         roles.append(("Role", f"{name}.children", namespace, granted))
+    roles += [("Role", f"{name}.records", home, rules.home)] * bool(rules.home)
     made = []
     for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:
         head = {

@@ -112,7 +112,7 @@ async def call(
         assert result.outcome == "ready"
     """
     operator = declarations_of(app)
-    operator.versions()  # A missing converter fails wherever the declarations are first used.
+    operator.check()
     declared, function = _declared(operator, handler)
     given, kinds = (
         [*given],
@@ -144,7 +144,12 @@ async def call(
     for name, value in (reached or {}).items():
         record = record.with_workflow(WorkflowEntry(name=name, reached=as_text(value)))
     owner, cache = Snapshot(body := as_owner(body, operator, declared, record)), Cache(operator)
-    effects = Given(Parent(operator, declared, owner), [*listed(given), body], assumed, step)
+    effects = Given(
+        Parent(operator, declared, owner, operator.settings.protect_data),
+        [*listed(given), body],
+        assumed,
+        step,
+    )
     for store in cache:
         effects.fill(store, is_owned=any(store is tracker.store for tracker in cache.owned.values()))
     setup = Setup(operator, declared, operator.writer_of(declared), cache, operator.settings, using or {})

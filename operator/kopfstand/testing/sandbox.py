@@ -237,8 +237,8 @@ class Sandbox:
         must come back when it is deleted, and it then gets the status again that you had given it. A failure
         names the phase in which it happened.
 
-        A child is not deleted if it is kept, is never updated, has `initial=` values, was adopted, is a
-        Namespace, is a Secret that the handler reads, or has a finalizer.
+        A child is not deleted if it holds data, is kept, is never updated, has `initial=` values, is a Secret
+        that the handler reads, or has a finalizer.
         """
         __tracebackhide__ = True
         await Convergence(

@@ -1,5 +1,6 @@
 """Putting in place an author's objects, with the CRDs and the namespaces that they need."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,6 +36,10 @@ async def staged(client: Client, steps: Sequence[Any]) -> list[Step]:
         ]
         for step in steps
     ]
+    for target in itertools.chain(*targets):
+        # An export has these, and they are of another cluster.
+        for name in ("uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"):
+            target.body.get("metadata", {}).pop(name, None)
     await make_namespaces(client, targets)
     return targets
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.decide.values import result_codec
 from kopfstand.effects.protocol import NotYet
 from kopfstand.effects.unknown import UNKNOWN
 from kopfstand.model.calls import Call
@@ -14,7 +15,6 @@ from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.readiness import unreadiness
 from kopfstand.status.record import StepEntry
 from kopfstand.workflows.steps import RUNNING, StepFailed, Steps, Turn
-from kopfstand.workflows.values import result_codec
 
 
 class ApplyAction:

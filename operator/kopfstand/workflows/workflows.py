@@ -7,12 +7,13 @@ from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.decide.gate import Candidate
-from kopfstand.decide.marks import annotation_of
+from kopfstand.decide.holdings import retry_of
 from kopfstand.decide.problems import problem_of
 from kopfstand.decide.runs import Due, due
+from kopfstand.decide.values import Codec, input_codec
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import JOB
-from kopfstand.model.names import RETRY_ANNOTATION, digest
+from kopfstand.model.names import RETRY_ANNOTATION
 from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of
@@ -20,7 +21,6 @@ from kopfstand.status.record import RunEntry, WorkflowEntry
 from kopfstand.workflows.jobs import JobAction, give_ttl, key_of_job
 from kopfstand.workflows.run import Run
 from kopfstand.workflows.steps import NAME, RUNNING, StepFailed, Steps, can_be_given_up
-from kopfstand.workflows.values import Codec, input_codec
 
 Procedure = Callable[[Run[Any]], Awaitable[object]]
 
@@ -125,7 +125,7 @@ class Workflows:
 
     async def _take(self, procedure: Procedure, name: str, codec: Codec, wanted: str) -> Any:
         scene = self._scene
-        workflow, retry = scene.recorder.current.workflow(name), self._retry_annotation()
+        workflow, retry = scene.recorder.current.workflow(name), retry_of(self._scene.owner.seen)
 
         def is_wanted(text: str) -> bool:
             # A model that has gained a field with a default still means the same.
@@ -192,13 +192,13 @@ class Workflows:
             workflow,
             workflow.run.but(left=False),
             lambda steps: JobAction(steps, self._home, None),
-            self._retry_annotation(),
+            retry_of(self._scene.owner.seen),
             is_outdated,
         )
         failure = await _failure_of(
             procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home), steps
         )
-        run = steps.run.but(ended=self._scene.effects.now(), retry=self._retry_annotation())
+        run = steps.run.but(ended=self._scene.effects.now(), retry=retry_of(self._scene.owner.seen))
         if failure is None:
             ended = workflow.but(run=run, reached=run.input, settled=False)
         else:
@@ -220,10 +220,6 @@ class Workflows:
             f"The workflow {workflow.name} has failed. {(workflow.run.failure or '').rstrip('.')}. To run it "
             f"again, change its input, or give the annotation {RETRY_ANNOTATION} a new value."
         )
-
-    def _retry_annotation(self) -> str | None:
-        value = annotation_of(self._scene.owner.seen, RETRY_ANNOTATION)
-        return None if value is None else digest(value.encode())
 
     async def _store(self, workflow: WorkflowEntry) -> None:
         await self._scene.recorder.change(lambda record: record.with_workflow(workflow))

@@ -12,6 +12,8 @@ FOLDER, finding = Path(os.environ["BENCH_FOLDER"]), set()
 
 
 class Thing(External[str]):
+    holds_data = True
+
     def find(self, ctx):
         finding.add(ctx.token)
         time.sleep(0.1)

@@ -4,16 +4,19 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from kopfstand.children.deletions import Deletions
+from kopfstand.children.objects.claimants import first_living
+from kopfstand.children.objects.claims import outliving_claims
 from kopfstand.children.objects.leftovers import Leftovers
+from kopfstand.children.objects.losses import forget_data
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.objects.writer import ChildWriter
 from kopfstand.client.errors import NoSuchKind
 from kopfstand.client.scope import Scope
-from kopfstand.decide.gate import Action, Motive
+from kopfstand.decide.gate import Action, Candidate, Knowledge, Motive, decide
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
-from kopfstand.decide.objects.ownership import candidate_of, lost_mark
+from kopfstand.decide.objects.ownership import candidate_of, claimants_of, earlier_owner, lost_mark
 from kopfstand.decide.objects.pitfalls import pitfalls_of
 from kopfstand.decide.objects.stepping import protected_as_before
 from kopfstand.decide.problems import Problem, Trouble
@@ -22,8 +25,8 @@ from kopfstand.effects.protocol import fetch
 from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key, Kind
-from kopfstand.model.names import PLACED_LABEL
+from kopfstand.model.kinds import CONFIG_MAP, SECRET, Key, Kind
+from kopfstand.model.names import HELD_KEYS_ANNOTATION, PLACED_LABEL
 from kopfstand.model.placement import label_for
 from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
@@ -102,9 +105,13 @@ class ClusterHome:
     async def unstated(self) -> list[StoredChild]:
         """The owner's children that this pass has neither stated nor deleted."""
         handler, reads, uid = self._scene.handler, self.site.reads, self._scene.owner.seen.uid
-        cached = [(kind, child) for kind in handler.owns for child in reads.children_of(kind, uid)]
-        for kind in handler.placed_kinds:
-            cached += [(kind, child) for child in reads.placed_by(kind, "", self.site.parent.name)]
+        whose = uid, self.site.parent.name
+        cached = [
+            (kind, child)
+            for kind in handler.owns
+            for each in whose
+            for child in reads.children_of(kind, each)
+        ]
         inherited = [
             await StoredChild.read(self.site, kind, child.key, child.uid)
             for kind in handler.owns
@@ -118,12 +125,26 @@ class ClusterHome:
 
     async def outliving(self) -> list[StoredChild]:
         """The children without a reference to their owner, as the server itself lists them."""
-        handler, found = self._scene.handler, []
-        for kind in handler.placed_kinds:
-            self.site.reads.placed_by(kind, "", self.site.parent.name)
-            for namespace in handler.reach[kind].among([]):
+        handler, parent, found = self._scene.handler, self.site.parent, []
+        for kind in handler.owns:
+            cached = self.site.reads.children_of(kind, parent.name)
+            for namespace in (
+                handler.reach[kind].among([parent.owner.key.namespace])
+                if cached or kind in handler.placed_kinds
+                else ()
+            ):
                 found += await self._placed_on_server(kind, namespace)
-        return list({child.snapshot.uid: child for child in found}.values())
+        return [*{child.snapshot.uid: child for child in found}.values(), *await outliving_claims(self.site)]
+
+    def shows_orphaning(self) -> bool:
+        """Whether the garbage collector has taken the reference off a child, for `--cascade=orphan`."""
+        owner, reads = self._scene.owner.seen, self.site.reads
+        stores = (reads.store_of(kind, owner.key.namespace) for kind in self._scene.handler.owns)
+        return any(
+            child.claimant == owner.uid and not child.placement and not Marks.of(child.parse()).is_kept
+            for store in stores
+            for child in map(store.objects.__getitem__, store.keys_in(owner.key.namespace))
+        )
 
     async def to_delete(self, obj: Any) -> StoredChild | None:
         """The child that `obj` names, which this pass cannot state later.
@@ -135,7 +156,30 @@ class ClusterHome:
         key = key_for(kind, metadata, parent)
         is_stated = self._stated.setdefault(self._identity(kind, key), None) is not None
         child = await StoredChild.read(self.site, kind, key, metadata.get("uid") or "")
-        return child and child._replace(candidate=child.candidate._replace(is_stated=is_stated))
+        if not child:
+            await forget_data(self.site, kind, key)
+            return None
+        is_ours = child.candidate.is_ours or await self._is_left_to_us(child)
+        return child._replace(candidate=child.candidate._replace(is_stated=is_stated, is_ours=is_ours))
+
+    async def _is_left_to_us(self, child: StoredChild) -> bool:
+        """Whether an object is an earlier owner's orphan, which this one could take by stating it."""
+        parent, stored = self.site.parent, child.snapshot
+        if (
+            stored.placement
+            or stored.claimant in (None, parent.owner.uid)
+            or stored.key.namespace != parent.owner.key.namespace
+        ):
+            return False
+        live = stored.parse()
+        is_made_by_us = earlier_owner(live, parent.operator) and stored.is_written_by(
+            parent.handler.field_manager
+        )
+        return (
+            bool(is_made_by_us)
+            and not parent.hub
+            and not await first_living(self._scene, claimants_of(child.kind, live, parent))
+        )
 
     def _identity(self, kind: Kind, key: Key) -> Hashable:
         return self, kind.resource, key
@@ -194,6 +238,8 @@ class ClusterHome:
             change = await self._converge(child)
         journal.note_child(change)
         journal.applied.append(Applied(child, cls, self.site.name, change.before))
+        if child.kind in (SECRET, CONFIG_MAP) and HELD_KEYS_ANNOTATION.encode() in change.stored.body:
+            self._hold_keys(child, change.stored)
         if (stored := change.stored).deleting and not is_owner_deleting:
             message = f"{name()} is being deleted, and is made anew once it has gone."
             journal.not_ready("ChildTerminating", message)
@@ -207,6 +253,14 @@ class ClusterHome:
             )
             journal.problems.append(Problem(Trouble.FAILED, "ChildNotWatched", message, identity))
         return change
+
+    def _hold_keys(self, child: Child, stored: Snapshot) -> None:
+        for key in filter(None, (Marks.of(stored.parse()).held_keys or "").split(",")):
+            name = f"the key {key} of {self.site.parent.describe(child.kind, child.key)}"
+            candidate = Candidate(
+                f"{stored.uid}#{key}", name, is_kept=child.options.keep, data="it was generated"
+            )
+            self._scene.journal.note_decision(decide(candidate, Motive.PRUNE, Knowledge(protect_data=True)))
 
     async def _converge(self, child: Child) -> ChildChange:
         owner, cached = self._scene.owner.seen, await self.site.reads.cached_child(child.kind, child.key)
@@ -223,6 +277,12 @@ class ClusterHome:
         if cached and is_memorable and cached.found_current == child.digest:
             return ChildChange(child.kind, child.key, cached, cached, cluster=self.site.name)
         change = await ChildWriter(child, self.site, self.leftovers).converge(cached)
-        if cached and is_memorable and change.after is cached and not change.written and not cached.deleting:
+        if (
+            cached
+            and is_memorable
+            and change.after is cached
+            and not cached.deleting
+            and (child.kind == SECRET or not change.written)
+        ):
             cached.found_current = child.digest
         return change

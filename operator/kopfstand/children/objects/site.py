@@ -26,4 +26,12 @@ class Site(NamedTuple):
     def parent(self) -> Parent:
         """The owner, as the decisions about children there need it."""
         scene = self.scene
-        return Parent(scene.operator, scene.handler, scene.owner.seen, self.name, self.hub, self.via)
+        return Parent(
+            scene.operator,
+            scene.handler,
+            scene.owner.seen,
+            scene.settings.protect_data,
+            self.name,
+            self.hub,
+            self.via,
+        )

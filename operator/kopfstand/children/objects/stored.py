@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+from kopfstand.children.objects.losses import forget_data
 from kopfstand.children.objects.site import Site
 from kopfstand.client.errors import ApiError, Conflict, NotFound, is_outage
 from kopfstand.client.redaction import is_redacted, redacted
 from kopfstand.decide.gate import Action, Candidate, Decision, Motive
 from kopfstand.decide.objects.ownership import candidate_of
 from kopfstand.effects.protocol import fetch
-from kopfstand.model.data import STATEFUL_SETS
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.kinds import STATEFUL_SET, Key, Kind
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import ChildChange
 
@@ -53,7 +53,8 @@ class StoredChild(NamedTuple):
         assert decision.action is Action.DELETE and decision.candidate is self.candidate
         is_recreated = decision.motive is Motive.RECREATE
         # The new StatefulSet takes over the pods and the claims of the old one, so those must outlive it.
-        propagation = "Orphan" if is_recreated and kind.resource == STATEFUL_SETS else "Background"
+        propagation = "Orphan" if is_recreated and kind.resource == STATEFUL_SET.resource else "Background"
+        await forget_data(self.site, kind, child.key)
         try:
             with self.site.guard():
                 await self.site.effects.delete(kind, child, propagation)

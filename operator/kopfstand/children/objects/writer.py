@@ -9,6 +9,7 @@ import contextlib
 from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.claimants import first_living
 from kopfstand.children.objects.leftovers import Leftovers
+from kopfstand.children.objects.losses import recorded_data, require_no_loss
 from kopfstand.children.objects.obstacles import Obstacles
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
@@ -16,12 +17,19 @@ from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, is_outage
 from kopfstand.client.redaction import redacted
 from kopfstand.decide.gate import Action, Motive
+from kopfstand.decide.holdings import what_is_missing
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects import refusals
 from kopfstand.decide.objects.admitted import outline_of
 from kopfstand.decide.objects.intent import Child, ownable
 from kopfstand.decide.objects.merge import Departure, Merge, Part, departures
-from kopfstand.decide.objects.ownership import claimants_of, marks_patch, why_not_free
+from kopfstand.decide.objects.ownership import (
+    claimants_of,
+    earlier_owner,
+    is_of_a_namesake,
+    marks_patch,
+    why_not_free,
+)
 from kopfstand.decide.objects.replicas import with_replicas_kept
 from kopfstand.decide.objects.takeover import claimed, taken_over
 from kopfstand.decide.objects.write import Seen, Write, as_written, is_unchanged_on, next_write
@@ -30,6 +38,7 @@ from kopfstand.model.data import data_in
 from kopfstand.model.fields import contested, without_emptied
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.pass_state.past import require_known_past
 from kopfstand.pass_state.result import ChildChange, Rival
 from kopfstand.status.outcome import ChildNotOwned, NotReady
 
@@ -48,6 +57,7 @@ class ChildWriter:
         self._live: Json = {}
         # Why the gate has refused to make the child anew, as a sentence for the end of the server's refusal.
         self._not_recreated = ""
+        self._has_fetched = False
 
     async def converge(self, cached: Snapshot | None) -> ChildChange:
         """Raises `ChildNotOwned`, or an `ApiError` that names the refused fields and none of their values."""
@@ -76,18 +86,30 @@ class ChildWriter:
 
     async def _fetch(self) -> Seen | None:
         """The whole object. Raises `ChildNotOwned` unless this owner may have it."""
-        child, parent = self._stated, self._parent
+        child, parent, self._has_fetched = self._stated, self._parent, True
         if not (live := await fetch(self._effects, child.kind, child.key)):
             return None
         seen = self._seen(Snapshot(live, *parent.operator.child_managers), live, True)
         if not seen.is_ours:
-            living = await first_living(self._scene, claimants_of(child, live, parent))
+            living = await first_living(self._scene, claimants_of(child.kind, live, parent))
+            if (
+                recorded_data(self._site, child.kind, child.key)
+                and child.key.namespace == parent.owner.key.namespace
+            ):
+                child = child._replace(
+                    options=child.options._replace(adopt=True)
+                )  # Someone has brought it back.
             if refusal := why_not_free(child, live, parent, living):
                 raise ChildNotOwned(refusal)
         return seen
 
     async def _write_onto(self, seen: Seen | None) -> ChildChange:
-        child = as_written(self._stated, seen, self._parent, self._scene.settings.protect_data)
+        entry = recorded_data(self._site, self._stated.kind, self._stated.key)
+        if entry and (part := what_is_missing(entry, self._stated, seen.live if seen else None)) is not None:
+            if not self._has_fetched:
+                return await self._write_onto(await self._fetch())
+            await require_no_loss(self._site, self._stated, entry, part)
+        child = as_written(self._stated, seen, self._parent)
         write = next_write(child, seen, self._parent)
         if not seen:
             return self._change(None, await self._create(child), child.digest)
@@ -135,8 +157,22 @@ class ChildWriter:
         before, live, parent = seen.snapshot, seen.live, self._parent
         # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
         await self._scene.owner.require_living(ask_server=not before.owner)
+        if (
+            not seen.is_ours
+            and child.is_data
+            and earlier_owner(live, parent.operator) not in (None, parent.owner.uid)
+        ):
+            await require_known_past(self._scene, parent.describe(child.kind, child.key))
+        if is_of_a_namesake(live, parent):
+            others = [each for each in live["metadata"]["ownerReferences"] if not each.get("controller")]
+            await self._write(
+                "merge", {"metadata": {"resourceVersion": str(before.version), "ownerReferences": others}}
+            )
+            seen = self._seen(Snapshot(live := self._live, *parent.operator.child_managers), live, True)
         if write is Write.MARK:
-            metadata = marks_patch(child, live, parent.owner.uid) | {"resourceVersion": str(before.version)}
+            metadata = marks_patch(child, live, parent.owner.uid) | {
+                "resourceVersion": str(seen.snapshot.version)
+            }
             after = await self._write("merge", {"metadata": metadata})
         else:
             await self._leftovers.look_at(child, live)
@@ -227,7 +263,7 @@ class ChildWriter:
         candidate = stored.candidate._replace(
             is_stated=True,
             is_kept=child.options.keep,
-            is_orphan=stored.candidate.is_orphan or child.options.orphan,
+            is_orphan=stored.candidate.is_orphan or bool(child.options.orphan),
             data=stored.candidate.data or data_in(child.kind, child.body, Marks.of(child.body).data),
             intent_changed=child.has_changed_since(live),
             is_immutable=refusals.says_immutable(refusal),

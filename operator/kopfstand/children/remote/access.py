@@ -18,12 +18,13 @@ from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError, Conflict, Forbidden, LoginError, NotFound, TooMuch, is_outage
 from kopfstand.client.redaction import withheld
+from kopfstand.decide.objects import refusals
 from kopfstand.decide.objects.parent import cluster_called
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.only import Narrowing
 from kopfstand.effects.protocol import Connected
 from kopfstand.model.errors import UsageError
-from kopfstand.model.kinds import Key, Kind
+from kopfstand.model.kinds import CONFIG_MAP, Key, Kind
 from kopfstand.model.names import DNS_LABEL, OPERATOR_LABEL
 from kopfstand.model.selector import selector_of
 from kopfstand.pass_state.journal import Journal
@@ -73,13 +74,32 @@ class Access:
         if not self._scene.cache.kubeconfigs:
             raise NoKubeconfig("KubeconfigMissing", "This release of the operator declares no Remote kind.")
         if not (found := await self._scene.reads.kubeconfig_secret(secret)):
+            if (last := self._scene.memory.kubeconfigs.get(secret)) and await self._is_namespace_going(
+                secret
+            ):
+                return last
             raise NoKubeconfig("KubeconfigMissing", f"The Secret {secret.name} does not exist.")
         data, keys = found.parse().get("data") or {}, [key] if key else _USUAL_KEYS
         if not (text := next(filter(None, map(data.get, keys)), None)):
             raise NoKubeconfig(
                 "KubeconfigMissing", f"The Secret {secret.name} has no key {' or '.join(keys)}."
             )
-        return base64.b64decode(text)
+        kubeconfig, memory = base64.b64decode(text), self._scene.memory
+        if self._scene.handler.remote.owns and memory.kubeconfigs.get(secret) != kubeconfig:
+            self._scene.memory = memory._replace(kubeconfigs={**memory.kubeconfigs, secret: kubeconfig})
+        return kubeconfig
+
+    async def _is_namespace_going(self, secret: Key) -> bool:
+        """Whether the Secret has gone with the owner's namespace.
+
+        One that a person has deleted stays withdrawn.
+        """
+        try:
+            if self._scene.owner.seen.deleting:
+                await self._scene.effects.preview("create", CONFIG_MAP, secret, CONFIG_MAP.stub(secret))
+        except ApiError as error:
+            return refusals.is_namespace_terminating(error)
+        return False
 
     @contextlib.contextmanager
     def _guard(self, secret: str, ends_pass: bool = True) -> Iterator[None]:

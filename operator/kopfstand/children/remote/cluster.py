@@ -41,7 +41,7 @@ class RemoteCluster:
         *,
         keep: bool = False,
         adopt: bool = False,
-        orphan: bool = False,
+        orphan: bool | None = None,
         update: Update = "apply",
         initial: Sequence[str] = (),
         shared: Sequence[str] = (),

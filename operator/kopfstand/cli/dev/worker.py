@@ -87,7 +87,7 @@ async def _install(loaded: Loaded, crds: list[Json], task: Task) -> None:
 def _told(error: Exception) -> str:
     """An error, with the part of its traceback that is the author's."""
     report = traceback.TracebackException.from_exception(error)
-    ours = str(Path(__file__).parents[2]) + os.sep, "<frozen", os.path.dirname(asyncio.__file__)  # noqa: PTH120
+    ours = str(Path(__file__).parents[2]) + os.sep, ("<frozen"), os.path.dirname(asyncio.__file__)  # noqa: PTH120
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     if isinstance(error, UsageError | ApiError) and not report.stack:
         return str(error)

@@ -3,12 +3,16 @@
 The server normalises what it stores, so a child cannot be compared with what was stated. Instead it
 carries a digest of its intent, and `managedFields` shows whether anyone has touched a field since. The
 digest is a stored format: the same handler must give the same one in every release.
+
+A Secret's values are no part of the stored digest, against which a guess could be checked. They are compared
+directly.
 """
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.generated import generated_keys
 from kopfstand.decide.objects.initial import (
     Place,
     Places,
@@ -20,18 +24,22 @@ from kopfstand.decide.objects.initial import (
 from kopfstand.decide.objects.parent import Parent
 from kopfstand.decide.objects.shared import declare_shared, with_others_items
 from kopfstand.decide.objects.tidying import drop_copied_marks, drop_placeholders, with_live_marks
+from kopfstand.declarations.operator import Handler
 from kopfstand.model.codec.builtin import is_builtin
 from kopfstand.model.codec.convert import body_of
+from kopfstand.model.data import DECLARED, GENERATED, NO_DATA, data_in
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import covers
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import SECRET, Key, Kind
 from kopfstand.model.names import (
     INTENT_ANNOTATION,
+    KEEP_ANNOTATION,
     digest,
 )
 from kopfstand.model.placement import Placement, label_for
 from kopfstand.model.secrets import fold_string_data
+from kopfstand.model.shape import with_value
 
 Update = Literal["apply", "never", "recreate"]
 _UPDATES = get_args(Update)
@@ -42,7 +50,7 @@ class Options(NamedTuple):
 
     keep: bool = False
     adopt: bool = False
-    orphan: bool = False
+    orphan: bool | None = None
     update: Update = "apply"
     initial: Sequence[str] = ()
     shared: Sequence[str] = ()
@@ -58,8 +66,9 @@ class Child(NamedTuple):
     key: Key
     body: Json
     options: Options
-    # The hash of what is stated.
+    # The hash of what is stated, and the one that is stored.
     digest: str
+    intent: str
     # Whether the kind is a custom resource, whose values the server stores as they were sent.
     is_custom: bool
     # The digest of the body before its nulls were left out, which children that are stored may still have.
@@ -68,8 +77,9 @@ class Child(NamedTuple):
     places: Places | None = None
     # The part of the body that we must own for the child to be current, if that is not all of it.
     required: Json | None = None
-    # Whether it is away from its owner, and so has a placement in place of a reference.
+    # Whether it has a placement in place of a reference, as data and a child away from its owner do.
     is_placed: bool = False
+    is_data: bool = False
     # The lists that `shared=` names, and where marks of ours were taken out of its spec.
     shared: Sequence[Place] = ()
     unmarked: Sequence[Place] = ()
@@ -86,12 +96,31 @@ class Child(NamedTuple):
 
     def disowned(self, owner_uid: str) -> "Child":
         """The same child, without the reference to its owner."""
-        metadata = dict(self.body["metadata"])
-        if others := [ref for ref in metadata.pop("ownerReferences", ()) if ref.get("uid") != owner_uid]:
-            metadata["ownerReferences"] = others
-        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if k != INTENT_ANNOTATION}
-        stated = _digest_of(body := {**self.body, "metadata": metadata}, self.places)
-        return self._replace(body=Marks(intent=stated).onto(body), digest=stated, earlier_digest=None)
+        return self._restated(_without_reference(self.body, owner_uid))
+
+    def as_data(self, parent: Parent) -> "Child":
+        """The same child, marked as data is."""
+        if self.is_data:
+            return self
+        body = _without_reference(self.body, parent.owner.uid)
+        annotations = {
+            name: text for name, text in body["metadata"]["annotations"].items() if name != KEEP_ANNOTATION
+        }
+        body = claimed_by(
+            parent, with_value(body, ("metadata", "annotations"), annotations), self.key, self.options, True
+        )
+        return self._restated(body)._replace(is_placed=True, is_data=True)
+
+    def _restated(self, body: Json) -> "Child":
+        annotations = {
+            name: text for name, text in body["metadata"]["annotations"].items() if name != INTENT_ANNOTATION
+        }
+        stated, intent = _digests_of(
+            body := with_value(body, ("metadata", "annotations"), annotations), self.kind, self.places
+        )
+        return self._replace(
+            body=Marks(intent=intent).onto(body), digest=stated, intent=intent, earlier_digest=None
+        )
 
     def onto(self, live: Json | None, mark: str | None) -> "Child":
         """The child as it is written onto `live`: with what is left as it is there, and with a mark."""
@@ -108,12 +137,15 @@ class Child(NamedTuple):
 
     def has_changed_since(self, live: Json) -> bool:
         """Whether the stored object shows that its last apply stated something else."""
-        return Marks.of(live).intent not in (None, self.digest, self.earlier_digest)
+        return Marks.of(live).intent is not None and not self.was_last_stated_of(live)
 
     def was_last_stated_of(self, live: Json) -> bool:
         """Whether the last apply of the stored object stated the same."""
         stored = Marks.of(live).intent
-        return stored is not None and stored in (self.digest, self.earlier_digest)
+        if stored is None or stored not in (self.intent, self.earlier_digest):
+            return False
+        values = (self.required or self.body).get("data") if self.kind == SECRET else None
+        return not values or values.items() <= (live.get("data") or {}).items()
 
     def is_current(self, live: Json, owned: Json) -> bool:
         """Whether the same was stated last time, and nobody has changed, removed or reordered any of it."""
@@ -161,7 +193,7 @@ def child_for(obj: Any, parent: Parent, options: Options) -> Child:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
     is_custom = not is_builtin(parent.kinds.owns[kind])
-    unmarked, places, shared = drop_copied_marks(body, parent.owner.labels or {}), None, []
+    unmarked, places, shared = drop_copied_marks(body, parent.owner), None, []
     if options.initial or options.shared:
         body = _without_nulls(body, everywhere=not is_custom)
         shared, items = declare_shared(options.shared, body, kind) if options.shared else ([], None)
@@ -173,42 +205,68 @@ def child_for(obj: Any, parent: Parent, options: Options) -> Child:
             or serialised({"initial": initial, "shared": sorted(options.shared)}).decode()
         )
         body = Marks(paths=paths, shared=items).onto(body)
-    body = claimed_by(parent, body, key, options)
+    is_data = parent.protect_data and bool(
+        data_in(kind, body, stated_mark(kind, body, options, parent.handler))
+    )
+    body = claimed_by(
+        parent, _without_reference(body, parent.owner.uid) if is_data else body, key, options, is_data
+    )
 
     encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
-    stated, earlier = digest(encoded, 32), None
-    if not places and b":null" in encoded:
-        body = _without_nulls(body, everywhere=not is_custom)
-        stated, earlier = _digest_of(body), stated
-    drop_placeholders(body := Marks(intent=stated).onto(body), kind)
+    stated = intent = digest(encoded, 32)
+    earlier = None
+    if kind == SECRET:
+        stated, intent = _digests_of(body := _without_nulls(body, everywhere=True), kind, places)
+    elif not places and b":null" in encoded:
+        earlier = stated
+        stated, intent = _digests_of(body := _without_nulls(body, everywhere=not is_custom), kind, None)
+    is_compared = kind != SECRET or options.update != "never"
+    drop_placeholders(body := Marks(intent=intent if is_compared else None).onto(body), kind)
     return Child(
         kind,
         key,
         body,
         options,
         stated,
+        intent,
         is_custom,
         earlier,
         places,
         None,
-        _is_away(parent, key),
+        is_data or _is_away(parent, key),
+        is_data,
         shared,
         unmarked,
     )
 
 
-def claimed_by(parent: Parent, body: Json, key: Key, options: Options) -> Json:
+def stated_mark(kind: Kind, body: Json, options: Options, handler: Handler) -> str:
+    """The mark about data that a child gets by how it is stated."""
+    if (kind == SECRET and (options.update == "never" or options.initial)) or (
+        options.initial and generated_keys(kind, body)
+    ):
+        return GENERATED
+    return DECLARED if handler.data and kind.resource in handler.data else NO_DATA
+
+
+def placement_for(parent: Parent, key: Key, orphan: bool | None, is_data: bool) -> Marks:
+    """The marks that stand in for a reference to the owner."""
+    is_beside = bool(key.namespace) and key.namespace == parent.owner.key.namespace and not parent.hub
+    goes = is_data and orphan is False
+    placement = Placement(parent.name, "/".join(key), parent.hub, parent.via, bool(orphan), goes, is_beside)
+    return Marks(parent.operator.slug, label_for(parent.name), parent.owner.uid, placement=placement.text)
+
+
+def claimed_by(parent: Parent, body: Json, key: Key, options: Options, is_data: bool = False) -> Json:
     """A body with the marks and the reference that say whose child it is."""
     owner, kind = parent.owner, parent.handler.kind
     references = body["metadata"].get("ownerReferences") or ()
-    marks = Marks(
-        parent.operator.slug, owner=owner.uid, keep="true" if options.keep or options.orphan else None
-    )
-    if _is_away(parent, key):
+    keep = "true" if options.keep or (options.orphan and not is_data) else None
+    if is_data or _is_away(parent, key):
         if any(reference.get("controller") for reference in references):
             raise UsageError(f"the child {key.name} cannot have a controller other than its owner")
-        placement = Placement(parent.name, "/".join(key), parent.hub, parent.via, options.orphan)
-        return marks._replace(placed_by=label_for(parent.name), placement=placement.text).onto(body)
+        return placement_for(parent, key, options.orphan, is_data)._replace(keep=keep).onto(body)
+    marks = Marks(parent.operator.slug, owner=owner.uid, keep=keep)
     body = marks.onto(body)
     if not options.orphan:
         reference = {
@@ -228,8 +286,20 @@ def _is_away(parent: Parent, key: Key) -> bool:
     return bool(parent.hub) or parent.owner.key.namespace not in ("", key.namespace)
 
 
-def _digest_of(body: Json, places: Places | None = None) -> str:
-    return digest(serialised(blanked(body, places) if places else body, sort_keys=True), 32)
+def _without_reference(body: Json, owner_uid: str) -> Json:
+    metadata = dict(body["metadata"])
+    if others := [ref for ref in metadata.pop("ownerReferences", None) or () if ref.get("uid") != owner_uid]:
+        metadata["ownerReferences"] = others
+    return {**body, "metadata": metadata}
+
+
+def _digests_of(body: Json, kind: Kind, places: Places | None) -> tuple[str, str]:
+    """The digest of a body, and the one that may be stored."""
+    body = blanked(body, places) if places else body
+    stated = digest(serialised(body, sort_keys=True), 32)
+    if kind != SECRET or not body.get("data"):
+        return stated, stated
+    return stated, digest(serialised(body | {"data": sorted(body["data"])}, sort_keys=True), 32)
 
 
 def _is_blank(status: Any) -> bool:

@@ -14,6 +14,7 @@ class Parent(NamedTuple):
     operator: Declarations
     handler: Handler
     owner: Snapshot
+    protect_data: bool
     # The name of the Secret that has the cluster's kubeconfig.
     cluster: str = ""
     # What placements there say of the owner's cluster, and of the way to this one.

@@ -3,22 +3,21 @@
 The handler states its children after the workflow, so its options are read from the marks on the live child.
 """
 
-import contextlib
 from typing import Any
 
-import orjson
-
 from kopfstand.decide.marks import Marks
+from kopfstand.decide.objects.generated import paths_in
 from kopfstand.decide.objects.initial import Place, item_name, resolved
 from kopfstand.decide.objects.intent import Options
 from kopfstand.model.data import ADOPTED, GENERATED
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
 from kopfstand.model.secrets import fold_string_data
-from kopfstand.model.shape import value_at
+from kopfstand.model.shape import value_at, with_value
 from kopfstand.model.snapshot import Snapshot
 
 _REPLICAS = "spec.replicas"
+_WHEN_SCALED = "spec", "persistentVolumeClaimRetentionPolicy", "whenScaled"
 
 
 def protected_as_before(
@@ -26,15 +25,20 @@ def protected_as_before(
 ) -> tuple[Json, Options]:
     """What a step writes onto a child, with the initial values that it lacks, and the options for that."""
     marks = Marks.of(live := child.parse())
-    if marks.is_kept:
+    if placement := child.placement:
         options = options._replace(
-            keep=True, orphan=child.placement.orphan if child.placement else not child.owner
+            keep=marks.is_kept, orphan=placement.orphan or (False if placement.goes else None)
         )
+    elif marks.is_kept:
+        options = options._replace(keep=True, orphan=not child.owner or None)
+    # Kubernetes would delete the claims of each pod that the step stops.
+    if protect_data and "Delete" in (value_at(each, _WHEN_SCALED) for each in (body, live)):
+        body = with_value(body, _WHEN_SCALED, "Retain")
     if not (noted := marks.paths) and marks.data == GENERATED:
         return body, options._replace(update="never")
     if not noted and body["kind"] == SECRET.name and _is_of_unknown_origin(marks, protect_data):
         noted = '{"initial":["data.*"],"shared":[]}'
-    initial, shared = _paths_in(noted or "")
+    initial, shared = paths_in(Marks(paths=noted))
     scaled = _replicas_before(body, live, _REPLICAS in initial)
     body = Marks(paths=noted or None, scaled=scaled or None).onto(body)
     if body["kind"] == SECRET.name:
@@ -65,14 +69,6 @@ def _replicas_before(body: Json, live: Json, is_initial: bool) -> str | None:
         return noted
     count = value_at(live, ("spec", "replicas"))
     return (noted or str(count)) if is_initial or (stated == 0 and (noted or count)) else None
-
-
-def _paths_in(annotation: str) -> tuple[list[str], list[str]]:
-    """An annotation that a user has garbled has none."""
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        noted = orjson.loads(annotation)
-        return [*map(str, noted["initial"])], [*map(str, noted["shared"])]
-    return [], []
 
 
 def _fill_in(stated: Any, place: Place, live: Any) -> None:

@@ -28,6 +28,14 @@ def makers_of(live: Json, owner_uid: str) -> set[str]:
     }
 
 
+def has_only_writers(live: Json, managers: Collection[str]) -> bool:
+    """Whether nobody but these managers has written an object, its status aside."""
+    return all(
+        each.get("manager") in managers or each.get("subresource")
+        for each in live["metadata"].get("managedFields", ())
+    )
+
+
 def has_fields_of(child: Snapshot, managers: Collection[str], field_manager: str, owner_uid: str) -> bool:
     """Whether these managers own anything of a child that we would take. One may have our own name."""
     return bool(managers) and any(

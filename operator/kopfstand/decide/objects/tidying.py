@@ -1,5 +1,6 @@
-"""What is taken out of a stated child: our own marks that were copied into it, and placeholders."""
+"""What is taken out of a stated child: marks that were copied from its owner, and placeholders."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from kopfstand.model import names
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import Kind
 from kopfstand.model.shape import value_at
+from kopfstand.model.snapshot import Snapshot
 
 _LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
 _ANNOTATIONS = (
@@ -20,6 +22,28 @@ _ANNOTATIONS = (
     names.PATHS_ANNOTATION,
     names.SCALED_ANNOTATION,
     names.CONVERSION_ANNOTATION,
+    names.HELD_KEYS_ANNOTATION,
+)
+# With these a tool would take a child for its own and prune it, or a word about the owner would pass to a
+# child.
+_ABOUT_THE_OWNER = (
+    names.DELETE_DATA_ANNOTATION,
+    names.ORIGINAL_GONE_ANNOTATION,
+    names.REACHED_ANNOTATION,
+    names.LAST_APPLIED,
+    "applyset.kubernetes.io/",
+    "argocd.argoproj.io/",
+    "config.k8s.io/owning-inventory",
+    "helm.toolkit.fluxcd.io/",
+    "kapp.k14s.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "meta.helm.sh/",
+    "objectset.rio.cattle.io/",
+    "velero.io/backup-name",
+    "velero.io/restore-name",
+)
+_ANY_MARK = re.compile(
+    b'"(?:kopfstand\\.dev/|%b)' % b"|".join(re.escape(each).encode() for each in _ABOUT_THE_OWNER)
 )
 # kubebuilder's scaffolds have long used the second, which is a line break.
 _NO_CERTIFICATE = "", "Cg=="
@@ -29,18 +53,18 @@ _CA_HOLDERS = {
 }
 
 
-def drop_copied_marks(body: Json, owner_labels: Mapping[str, str]) -> list[Place]:
+def drop_copied_marks(body: Json, owner: Snapshot) -> list[Place]:
     """Remove the marks that a handler has handed down with some object's labels or annotations.
 
     Return where they were in the spec of a workload, a Pod or a claim. If the live one has them there, it
     must keep them, since its selectors cannot change and its pods should not roll.
     """
-    if b'"kopfstand.dev/' not in serialised(body):
+    if b"/" not in (text := serialised(body)) or not _ANY_MARK.search(text):
         return []
-    found = list(_marks_in(body, (), owner_labels))
+    found = list(_marks_in(body, (), (owner.labels or {}) | owner.parse()["metadata"].get("annotations", {})))
     # A selector that has nothing but our labels would select everything without them.
     needs_labels = any(_is_vague_selector(*each) for each in found)
-    dropped = [(holder, place) for holder, place in found if not (needs_labels and place[-1] in _LABELS)]
+    dropped = [(holder, place) for holder, place in found if not (needs_labels and _is_label(place))]
     for holder, place in dropped:
         holder.pop(place[-1], None)
     return [place for _, place in dropped if place[0] == "spec" and _has_fixed_selectors(body)]
@@ -53,8 +77,14 @@ def selects_by_marks_alone(body: Json, owner_labels: Mapping[str, str]) -> bool:
     )
 
 
+def _is_label(place: Place) -> bool:
+    return place[-1] in _LABELS or (len(place) > 1 and place[-2] in ("labels", "matchLabels", "selector"))
+
+
 def _is_vague_selector(holder: Json, place: Place) -> bool:
-    return bool({"selector", "matchLabels"}.intersection(place)) and holder.keys() <= set(_LABELS)
+    return bool({"selector", "matchLabels"}.intersection(place)) and all(
+        name in _LABELS or name.startswith(_ABOUT_THE_OWNER) for name in holder
+    )
 
 
 def _has_fixed_selectors(body: Json) -> bool:
@@ -69,7 +99,9 @@ def _marks_in(value: Any, place: Place, owner_labels: Mapping[str, str]) -> Iter
         # A lone annotation of ours, or our label with a value that the owner lacks, was written on purpose.
         is_copied = any(name in value for name in (names.OWNER_ANNOTATION, names.CONVERSION_ANNOTATION))
         for name, item in value.items():
-            if (is_copied and name in _ANNOTATIONS) or (name in _LABELS and item == owner_labels.get(name)):
+            if (is_copied and name in _ANNOTATIONS) or (
+                (name in _LABELS or str(name).startswith(_ABOUT_THE_OWNER)) and item == owner_labels.get(name)
+            ):
                 yield value, (*place, name)
             else:
                 yield from _marks_in(item, (*place, name), owner_labels)

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.admitted import outline_of, owns_all
-from kopfstand.decide.objects.intent import Child, ownable
+from kopfstand.decide.objects.generated import generated_keys, with_left_out_keys
+from kopfstand.decide.objects.intent import Child, ownable, stated_mark
 from kopfstand.decide.objects.merge import departures
 from kopfstand.decide.objects.ownership import earlier_owner, is_ours, lost_mark, marks_patch
 from kopfstand.decide.objects.parent import Parent
-from kopfstand.decide.objects.takeover import has_fields_of
+from kopfstand.decide.objects.takeover import has_fields_of, has_only_writers
 from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, was_made_by_another
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import SECRET
+from kopfstand.model.kinds import CONFIG_MAP, SECRET
 from kopfstand.model.snapshot import Snapshot
 
 
@@ -68,30 +69,43 @@ class Seen(NamedTuple):
         )
 
 
-def as_written(child: Child, seen: Seen | None, parent: Parent, protect_data: bool) -> Child:
+def as_written(child: Child, seen: Seen | None, parent: Parent) -> Child:
     """A child as it is written onto what is there, with the mark that says whether it holds data."""
+    mark = _data_mark(child, seen, parent)
+    if parent.protect_data and mark not in (None, NO_DATA):
+        child = child.as_data(parent)
     # Cleanup may change a child that the user has chosen to orphan, but must not claim it again.
-    if seen and parent.owner.deleting and not seen.snapshot.owner:
+    if seen and parent.owner.deleting and not seen.snapshot.owner and not child.is_placed:
         child = child.disowned(parent.owner.uid)
-    return child.onto(seen.live if seen else None, _data_mark(child, seen, parent, protect_data))
+    child = child.onto(seen.live if seen else None, mark)
+    if seen and child.is_data and child.kind in (SECRET, CONFIG_MAP) and child.options.update != "never":
+        body = with_left_out_keys(child.kind, child.body, seen.live, seen.owned)
+        child = child._replace(body=body, required=child.required or child.body)
+    return child
 
 
-def _data_mark(child: Child, seen: Seen | None, parent: Parent, protect_data: bool) -> str | None:
+def _data_mark(child: Child, seen: Seen | None, parent: Parent) -> str | None:
     marks = Marks.of(seen.live) if seen else Marks()
-    # A child that has a mark keeps it up to date, even without `protect_data`.
-    if marks.data == ADOPTED or not (marks.data or protect_data):
+    # Values that were once generated may be kept nowhere else, even if a pass now states them outright.
+    if marks.data in (ADOPTED, GENERATED) or not (marks.data or parent.protect_data):
         return marks.data
-    if seen and not (seen.is_ours or earlier_owner(seen.live, parent.operator)):
+    is_inherited = (
+        seen
+        and seen.is_inherited
+        and (seen.is_ours or has_only_writers(seen.live, parent.operator.child_managers))
+    )
+    if seen and not (seen.is_ours or earlier_owner(seen.live, parent.operator) or is_inherited):
         return ADOPTED
+    stated = stated_mark(child.kind, child.body, child.options, parent.handler)
     if seen and not marks.data:
-        # Nothing has noted whether it was adopted. Only a Secret is worth a write of its own for the mark,
-        # but a child that has lost our annotations gets them all back.
-        is_due = child.kind == SECRET or (marks.operator and not marks.intent)
-        if child.options.adopt or (is_due and was_made_by_another(seen.live)):
+        # Nothing has noted whether it was adopted. Only data and a Secret are worth a write for the mark, but
+        # a child that has lost our annotations gets them all back.
+        is_due = child.kind == SECRET or child.is_data or (marks.operator and not marks.intent)
+        if not is_inherited and (child.options.adopt or (is_due and was_made_by_another(seen.live))):
             return ADOPTED
         if not is_due:
             return None
-    return GENERATED if child.kind == SECRET and child.is_created_once else NO_DATA
+    return GENERATED if seen and generated_keys(child.kind, seen.live) else stated
 
 
 def next_write(child: Child, seen: Seen | None, parent: Parent) -> Write:
@@ -138,7 +152,8 @@ def is_unchanged_on(child: Child, seen: Seen, parent: Parent) -> bool:
 
 
 def _has_data_mark(child: Child, seen: Seen) -> bool:
-    return Marks.of(seen.live).data == Marks.of(child.body).data
+    present, wanted = Marks.of(seen.live), Marks.of(child.body)
+    return (present.data, present.held_keys) == (wanted.data, wanted.held_keys)
 
 
 def _has_admitted_outline(child: Child, seen: Seen) -> bool:
@@ -146,10 +161,15 @@ def _has_admitted_outline(child: Child, seen: Seen) -> bool:
 
 
 def _is_plain_change(child: Child, seen: Seen) -> bool:
-    """Whether a child with our reference has a new intent that takes nothing away."""
+    """Whether a child that is surely ours has a new intent that takes nothing away."""
     return (
-        bool(seen.snapshot.owner)
+        bool(
+            seen.snapshot.owner
+            or (child.is_data and seen.snapshot.placement and not seen.snapshot.placement.hub)
+        )
         and not child.was_last_stated_of(seen.live)
+        # A Secret with the same digest has got other values, either from the handler or from someone else.
+        and (Marks.of(seen.live).intent != child.intent or owns_all(ownable(child.body), seen.owned))
         and not seen.is_inherited
         and _has_data_mark(child, seen)
         and not any(departures(seen.live, child.body, seen.owned))

@@ -14,12 +14,13 @@ _ADVICE = (
 
 
 def owned_elsewhere(operator: Declarations) -> Json:
-    """What the chart notes of the children that do not go with their owner. Its rights do not show those."""
+    """What the chart notes of the operator's children."""
     placed: dict[str, set[str]] = {}
     for handler in operator.handlers:
         for kind in handler.placed_kinds:
             placed.setdefault(kind.resource, set()).update(handler.reach[kind].namespaces)
     return {
+        "kinds": sorted({kind.resource for handler in operator.handlers for kind in handler.owns}),
         "anywhere": {resource: sorted(placed[resource]) for resource in sorted(placed)},
         "remote": sorted({kind.resource for handler in operator.handlers for kind in handler.remote.owns}),
         "externals": sorted({name for handler in operator.handlers for name in handler.externals}),
@@ -35,12 +36,15 @@ def warnings_of_disowned(operator: Declarations, chart: Path) -> Iterator[str]:
     def listing(resource: str) -> str:
         return f"`kubectl get {resource} -A -l kopfstand.dev/operator={operator.slug}` lists them."
 
-    for resource in sorted(
-        _owned_by(data.get("rules") or {}) - _owned_by(rules_of(operator)._asdict()) - {*placed}
-    ):
+    # A chart from before `kinds` was noted shows them only by its rights.
+    owned = set(
+        before.get("kinds", _owned_by(data.get("rules") or {}) - _owned_by(rules_of(operator)._asdict()))
+    )
+    for resource in sorted(owned - {*now["kinds"], *placed}):
         yield (
             f"the chart had the rights to own {resource}, and this release does not own them. Children of "
-            f"that kind stay until their owners are deleted. {_ADVICE} {listing(resource)}"
+            f"that kind stay until their owners are deleted, and data stays for good. {_ADVICE} "
+            f"{listing(resource)}"
         )
     for resource, namespaces in placed.items():
         reach = now["anywhere"].get(resource, ())

@@ -17,6 +17,7 @@ from kopfstand.model.names import (
     OWNER_ANNOTATION,
     RECORD_FIELD,
 )
+from kopfstand.model.placement import placement_of
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.testing.verification.plan import Action
@@ -133,7 +134,8 @@ class Baseline:
         ]
         for obj in state.objects:
             metadata, name = obj["metadata"], self._name(obj)
-            is_kept = KEEP_ANNOTATION in metadata.get("annotations", {})
+            placement = placement_of(metadata)
+            is_kept = KEEP_ANNOTATION in metadata.get("annotations", {}) or (placement and placement.orphan)
             is_from_earlier = obj["kind"] == "Job" or (action != "edit" and name in state.earlier)
             described = (
                 f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata['name'])))}"

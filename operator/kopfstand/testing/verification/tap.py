@@ -17,9 +17,9 @@ from kopfstand.client.errors import ApiError
 from kopfstand.client.redaction import redacted
 from kopfstand.decide.marks import Marks
 from kopfstand.model.calls import Call
-from kopfstand.model.data import NO_DATA, STATEFUL_SETS, data_in
+from kopfstand.model.data import NO_DATA, data_in
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import LEASE, SECRET, Kind, key_of
+from kopfstand.model.kinds import LEASE, SECRET, STATEFUL_SET, Kind, key_of
 from kopfstand.testing.verification.ledger import Ledger
 from kopfstand.testing.verification.plan import Disturbance, Point
 from kopfstand.testing.verification.states import Difference
@@ -191,7 +191,7 @@ class Tap:
 
     def _note_deletion(self, identity: Identity, last: Json) -> None:
         # A StatefulSet is made anew without its claims. A Secret's values are followed one by one.
-        if identity.kind.resource not in (STATEFUL_SETS, SECRET.resource) and not self._world.has_deleted:
+        if identity.kind not in (STATEFUL_SET, SECRET) and not self._world.has_deleted:
             why = data_in(identity.kind, last, Marks.of(last).data or NO_DATA)
             self._data_deleted |= {identity: f"may have held data: {why}"} if why else {}
 

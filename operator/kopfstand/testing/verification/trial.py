@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 from kopfstand.client.api import Api
 from kopfstand.client.errors import ApiError, Forbidden, Invalid
 from kopfstand.client.target import Target
+from kopfstand.decide.marks import Marks
 from kopfstand.model.codec.dump import dump
+from kopfstand.model.data import data_in
 from kopfstand.model.json import Json
-from kopfstand.model.names import KEEP_ANNOTATION, STEP_LABEL
+from kopfstand.model.kinds import Kind
+from kopfstand.model.names import RECORD_LABEL, STEP_LABEL
 from kopfstand.testing.staging import Step
 from kopfstand.testing.verification.driver import (
     LONGEST_STEP,
@@ -203,13 +206,13 @@ class Trial:
         existing = [
             identity.labelled(obj)
             for identity, obj in (await self.world.existing()).items()
-            if not _is_of_a_step(obj)
+            if not _is_of_a_step(obj) and not _is_a_copy(obj)
         ]
         last = len(self._scenario.steps)
         return EndState(
             existing + self.tap.ledger.objects(),
             await self._observed(),
-            [obj for obj in self.tap.history if not _is_of_a_step(obj)],
+            [obj for obj in self.tap.history if not _is_of_a_step(obj) and not _is_a_copy(obj)],
             frozenset(name for name, step in self.tap.written_in.items() if step < last),
         )
 
@@ -257,7 +260,8 @@ class Trial:
     async def _left_over(self, outside: Any) -> list[Difference]:
         world, faults, has_kept = self.world, list(self.tap.ledger.leaks()), self.tap.ledger.has_orphans
         for identity, obj in (await world.existing()).items():
-            has_kept |= (is_kept := KEEP_ANNOTATION in obj["metadata"].get("annotations", {}))
+            has_kept |= (is_kept := _stays_on_purpose(identity.kind, obj))
+            is_kept |= _is_a_copy(obj)
             if identity in world.applied and not identity.is_permanent:
                 why = self._driver.errors_of(identity)
                 faults.append(Difference(world.name_of(identity), f"is never done being deleted. {why}"))
@@ -305,6 +309,17 @@ class Trial:
 
 def _is_of_a_step(obj: Json) -> bool:
     return STEP_LABEL in obj["metadata"].get("labels", {})
+
+
+def _is_a_copy(obj: Json) -> bool:
+    """The record is compared in the status, and its copy may stay to list what is kept."""
+    return RECORD_LABEL in obj["metadata"].get("labels", {})
+
+
+def _stays_on_purpose(kind: Kind, obj: Json) -> bool:
+    # Data stays in spite of the annotation if its owner was deleted before it had the finalizer.
+    marks = Marks.of(obj)
+    return marks.is_kept or bool(marks.placement and marks.data and data_in(kind, obj, marks.data))
 
 
 def _ordered(value: Any) -> Any:

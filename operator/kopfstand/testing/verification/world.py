@@ -10,6 +10,7 @@ from kopfstand.client.errors import NotFound
 from kopfstand.client.scope import Scope
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CRD, DEPLOYMENT, JOB, NAMESPACE, Key, Kind
+from kopfstand.model.names import DELETE_DATA_ANNOTATION, operator_of_finalizer
 from kopfstand.testing.install import MANAGER
 from kopfstand.testing.stand_ins import finish_deleting, make_fail, make_ready
 from kopfstand.testing.verification.controllers import Controllers
@@ -65,8 +66,15 @@ class World:
         return await self._admins[""].write("apply", *identity[:2], body, manager=MANAGER, force=True)
 
     async def delete(self, identity: Identity) -> None:
-        """Delete one of the author's objects, unless it has gone."""
+        """Delete one of the author's objects, unless it has gone.
+
+        Its data goes too, or the next run would meet it.
+        """
         with contextlib.suppress(NotFound):
+            finalizers = (await self._admins[""].get(*identity[:2]))["metadata"].get("finalizers", ())
+            if any(map(operator_of_finalizer, finalizers)):
+                consent = {"metadata": {"annotations": {DELETE_DATA_ANNOTATION: "true"}}}
+                await self._admins[""].write("merge", *identity[:2], consent)
             await delete(self._admins[""], *identity[:2], uid=None)
             self.has_deleted = True
             self._story.append(f"{self.name_of(identity)} is deleted.")

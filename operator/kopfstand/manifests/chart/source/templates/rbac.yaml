@@ -67,6 +67,10 @@ metadata:
 {{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" (printf "%s.children" $name) "namespace" $namespace "rules" $granted) }}
 {{- end }}
 
+{{- with $rules.home }}
+{{- include "OPERATOR.role" (dict "root" $ "kind" "Role" "name" (printf "%s.records" $name) "namespace" $.Release.Namespace "rules" .) }}
+{{- end }}
+
 {{- if .Values.settings.leaderElection }}
 {{- $fullname := include "OPERATOR.fullname" . }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}

@@ -1,0 +1,49 @@
+"""The volume claims that an owner's StatefulSets have made. They are data, though they are no children."""
+
+from collections.abc import Sequence
+
+from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.stored import StoredChild
+from kopfstand.client.scope import Scope
+from kopfstand.decide.gate import ONLY_IN_THE_COPY, Candidate
+from kopfstand.decide.marks import Marks
+from kopfstand.model.data import prefix_of_claim
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CLAIM
+from kopfstand.pass_state.scene import Scene
+from kopfstand.status.record import ClaimsEntry
+
+
+async def claims_of(scene: Scene, entries: Sequence[ClaimsEntry]) -> dict[ClaimsEntry, list[Json]]:
+    """The claims that the server has for each entry, but for those that are being deleted."""
+    found, own = {entry: list[Json]() for entry in entries}, scene.owner.seen.key.namespace
+    for namespace in {entry.namespace for entry in entries}:
+        by_prefix = {entry.prefix: entry for entry in entries if entry.namespace == namespace}
+        async for claim in scene.effects.list(Scope(CLAIM, namespace or own)):
+            entry = by_prefix.get(prefix_of_claim(claim["metadata"]["name"]) or "")
+            if entry and "deletionTimestamp" not in claim["metadata"]:
+                found[entry].append(claim)
+    return found
+
+
+async def outliving_claims(site: Site) -> list[StoredChild]:
+    """Those claims as the gate sees them.
+
+    One that another controller or owner has taken is not among them.
+    """
+    residents = []
+    for entry, claims in (await claims_of(site.scene, site.scene.recorder.current.claims)).items():
+        for claim in claims:
+            if not Marks.of(claim).owner:
+                stored = StoredChild.of(site, CLAIM, claim)
+                candidate = Candidate(
+                    stored.candidate.uid,
+                    stored.candidate.name,
+                    data=stored.candidate.data,
+                    goes=entry.goes,
+                    is_orphan=entry.orphan,
+                    doubt=ONLY_IN_THE_COPY if entry.copied else None,
+                    is_beside=True,
+                )
+                residents.append(stored._replace(candidate=candidate))
+    return residents

@@ -1,0 +1,39 @@
+"""Taking the reference to its owner off data, so that the garbage collector cannot delete it.
+
+Data is stated without one. This is for data that has one all the same: an earlier release or a predecessor
+has made it, or a tool has put the reference back. It is done whether or not the handler states the child.
+"""
+
+import contextlib
+from typing import cast
+
+from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.stored import StoredChild
+from kopfstand.client.conflicts import retry_on_conflict
+from kopfstand.client.errors import NotFound
+from kopfstand.decide.objects.ownership import candidate_of, sheltering_patch
+from kopfstand.model.kinds import Kind
+from kopfstand.model.snapshot import Snapshot
+
+
+async def shelter(site: Site, kind: Kind, child: Snapshot) -> None:
+    """Give a child a placement in place of its reference, if it holds data. Nothing else of it changes."""
+    parent = site.parent
+
+    async def attempt(current: StoredChild | None) -> None:
+        if (
+            current
+            and current.candidate.is_ours
+            and current.candidate.data
+            and not current.candidate.is_leaving
+        ):
+            stored = current.snapshot
+            if patch := sheltering_patch(parent, kind, stored.parse(), current.candidate.data):
+                metadata = patch | {"resourceVersion": str(stored.version)}
+                with contextlib.suppress(NotFound):
+                    site.scene.journal.note_echo(
+                        Snapshot(await site.effects.write("merge", kind, stored.key, {"metadata": metadata}))
+                    )
+
+    cached = StoredChild(site, kind, child, candidate_of(parent, kind, child, child.parse()))
+    await retry_on_conflict(attempt, cast(StoredChild | None, cached), cached.reread)

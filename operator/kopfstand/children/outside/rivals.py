@@ -1,0 +1,46 @@
+"""Finding out whether another owner has recorded the same resource outside Kubernetes."""
+
+import secrets
+from typing import Any
+
+from kopfstand.cache.facets import By, Facet
+from kopfstand.children.outside.resource import ExternalResource
+from kopfstand.declarations.external import External
+from kopfstand.model.placement import owner_name
+from kopfstand.pass_state.scene import Scene
+from kopfstand.status.record import ExternalEntry, likenesses
+from kopfstand.status.record_copy import Copy
+
+
+def new_salt() -> str:
+    """What makes the token of one making unique."""
+    return secrets.token_hex(12)
+
+
+async def rival_for(
+    scene: Scene, resource: ExternalResource, external: External[Any] | None, is_first_sight: bool
+) -> str | None:
+    """The other owner that has this resource, if one has.
+
+    `is_first_sight` says that it was not made for this one.
+    """
+    entry, own = resource.entry, scene.owner.seen.key
+    alike = likenesses(entry)[: None if is_first_sight else 1]
+    alike += likenesses(entry.but(found=None)) if is_first_sight else []
+    for kind in dict.fromkeys(each.kind for each in scene.operator.handlers if entry.type in each.externals):
+        store = scene.cache.handled[kind]
+        keys = (key for value in alike for key in store.facets.keys_with(Facet(By.EXTERNAL, value)))
+        if other := next((key for key in keys if (kind, key) != (scene.owner.kind, own)), None):
+            # Two resources can look alike. They are one only if it is found whoever asks.
+            anyone = resource.as_if(salt=new_salt())
+            if await anyone.find(external, owner=anyone.token) is not None:
+                return kind.describe(other)
+    return None
+
+
+def earlier_owner_of(scene: Scene, entry: ExternalEntry) -> str | None:
+    """An owner that has gone, and whose copy of the record lists what this entry has found."""
+    own = owner_name(scene.owner.kind, scene.owner.seen.key)
+    copies = scene.cache.copies.store.objects.values() if scene.cache.copies and entry.found else ()
+    listing = (Copy.of(each.parse()) for each in copies if (entry.found or "").encode() in each.body)
+    return next((copy.owner for copy in listing if copy.is_left and copy.owner != own), None)

@@ -1,0 +1,307 @@
+"""The record over an owner's lives: inheriting it, keeping its copy current, and leaving it behind."""
+
+import datetime
+import functools
+
+from kopfstand.cache.facets import By, Facet
+from kopfstand.cache.remains import is_spent
+from kopfstand.children.children import Children
+from kopfstand.children.deletions import may_delete_data
+from kopfstand.children.objects.claims import claims_of
+from kopfstand.children.objects.losses import vanished_data
+from kopfstand.children.objects.sheltering import shelter
+from kopfstand.children.objects.stored import StoredChild
+from kopfstand.decide.holdings import Holding, data_entry, wishes_of, with_claim_options, with_holdings
+from kopfstand.decide.holds import stored_hold
+from kopfstand.decide.inheritance import (
+    came_with_finalizer,
+    inherited,
+    restored_condition,
+    says_restored,
+    vouched_for,
+)
+from kopfstand.decide.objects.intent import Child
+from kopfstand.decide.objects.ownership import data_of
+from kopfstand.decide.problems import Trouble, held_among
+from kopfstand.declarations.operator import Handler
+from kopfstand.model.data import claim_prefixes
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import STATEFUL_SET, Kind
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.pass_state.copies import Copies
+from kopfstand.pass_state.past import require_known_past
+from kopfstand.pass_state.scene import Scene
+from kopfstand.reconcile import finalizer
+from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay
+from kopfstand.status.record import Record, UnreadableRecord, blank_record
+
+# How long an object that has come from elsewhere waits for the rest of its export or backup.
+_ARRIVAL = 5.0
+
+
+class Lifetime:
+    """What a pass does before and after its handler, for an owner that may have data or a record."""
+
+    def __init__(self, scene: Scene, children: Children) -> None:
+        self._scene, self._recorder, self._site = scene, scene.recorder, children.cluster.site
+
+    @functools.cached_property
+    def _copies(self) -> Copies:
+        return Copies(self._scene)
+
+    @property
+    def needs_finalizer(self) -> bool:
+        """Whether the owner's deletion has data to delete or to name, or a copy of the record to settle."""
+        scene = self._scene
+        if scene.handler.keeps_record and self._recorder.current.is_worth_keeping:
+            return True
+        placed = (
+            [child.placement for _, child in self._children() if child.placement]
+            if self._may_have_data
+            else []
+        )
+        return bool(placed) and (any(each.goes for each in placed) or may_delete_data(scene))
+
+    @property
+    def has_placed_children(self) -> bool:
+        """Whether the cache has children of the owner that do not refer to it."""
+        return any(child.placement for _, child in self._children())
+
+    async def recall(self) -> None:
+        """Give the owner the record of its earlier life, if it has had one.
+
+        Raises `NotReady` or `Stalled` if there are signs of one, and no record of it.
+        """
+        scene, recorder, seen = self._scene, self._recorder, self._scene.owner.seen
+        if not scene.handler.keeps_record:
+            return
+        scene.journal.is_past_unknown = True
+        try:
+            if not recorder.exists:
+                await self._recall_from_copy()
+            elif (earlier := recorder.current).uid != seen.uid and (earlier.uid or says_restored(seen)):
+                # A restore writes the status after the object, and by then we may have gone on from the copy.
+                copy = await self._copies.read(ask_server=True)
+                is_newer = copy and f'"uid":"{seen.uid}"' in copy.text
+                await self._inherit(copy.record() if copy and is_newer else earlier, bool(is_newer), False)
+        except UnreadableRecord as error:
+            raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
+        scene.journal.is_past_unknown = False
+        if recorder.current.externals:
+            await recorder.change(lambda record: vouched_for(record, seen))
+            if (condition := restored_condition(recorder.current)) and scene.handler.gives_verdict:
+                scene.journal.conditions[condition["type"]] = condition
+
+    async def shelter_data(self) -> None:
+        """See that none of the owner's data refers to it."""
+        scene, uid = self._scene, self._scene.owner.seen.uid.encode()
+        if not self._may_have_data:
+            return
+        for kind, child in self._children():
+            # Our annotation has the uid too, but not under this name.
+            if b'"uid":"%b"' % uid in child.body and (
+                child.placement or _may_be_data(kind, child, scene.handler)
+            ):
+                await shelter(self._site, kind, child)
+        held = {each.candidate.uid for each in held_among(scene.journal.problems)}
+        for kind in scene.handler.owns if held else ():
+            for child in scene.reads.inherited_by(kind, scene.owner.seen.uid):
+                if child.uid in held and (
+                    whole := await StoredChild.read(self._site, kind, child.key, child.uid)
+                ):
+                    await shelter(self._site, kind, whole.snapshot)
+
+    async def conclude(self, outcome: Outcome | None) -> None:
+        """Record the data that the owner has now, and bring the finalizer and the copy up to date."""
+        scene, recorder = self._scene, self._recorder
+        if scene.journal.is_past_unknown or not (self._may_have_data or scene.handler.keeps_record):
+            return
+        is_complete = bool(outcome and outcome.state.is_complete) and not any(
+            each.gap or each.trouble is Trouble.FAILED for each in scene.journal.problems
+        )
+        await self._note_wishes(is_complete, is_paused=bool(outcome and outcome.state is State.PAUSED))
+        if self.needs_finalizer and not scene.holds_finalizer:
+            await finalizer.set_finalizer(scene, True)
+        if scene.handler.keeps_record and recorder.exists:
+            await self._copies.keep_current(recorder.current)
+
+    async def leave(self) -> None:
+        """Leave a copy of the record if anything stays behind, and otherwise none."""
+        scene, record = self._scene, self._recorder.current
+        if not scene.handler.keeps_record or not self._recorder.exists:
+            return
+        gone = {each.identity async for each in vanished_data(scene)}
+        claims = tuple(entry for entry, found in (await claims_of(scene, record.claims)).items() if found)
+        record = (
+            with_holdings(record, self._holdings(), scene.owner.seen.key, ())
+            if self._may_have_data
+            else record
+        )
+        record = record.but(
+            data=tuple(each for each in record.data if each.identity not in gone), claims=claims
+        )
+        await self._copies.leave(record.without_old_strays(scene.effects.now()))
+
+    @property
+    def _may_have_data(self) -> bool:
+        scene = self._scene
+        return scene.settings.protect_data and (
+            scene.handler.may_hold_data or stored_hold(scene.owner.seen) is not None
+        )
+
+    def _children(self) -> list[tuple[Kind, Snapshot]]:
+        reads, whose = self._scene.reads, (self._scene.owner.seen.uid, self._site.parent.name)
+        return [
+            (kind, child)
+            for kind in self._scene.handler.owns
+            for each in whose
+            for child in reads.children_of(kind, each)
+        ]
+
+    def _holdings(self) -> list[Holding]:
+        """The children that hold data, that have claims, or that the record takes for data."""
+        listed = {(each.resource, each.name) for each in self._recorder.current.data}
+        changes = self._scene.journal.children.values()
+        holdings = [Holding(kind, child) for kind, child in self._children()]
+        holdings += [
+            Holding(each.kind, each.after, each.cluster) for each in changes if each.cluster and each.after
+        ]
+        return [
+            each
+            for each in holdings
+            if each.child.placement
+            or each.kind == STATEFUL_SET
+            or (each.kind.resource, each.child.key.name) in listed
+        ]
+
+    async def _note_wishes(self, is_complete: bool, is_paused: bool) -> None:
+        scene, journal, owner = self._scene, self._scene.journal, self._scene.owner.seen
+        holdings = self._holdings() if self._may_have_data else []
+        held = {each.candidate.uid for each in held_among(journal.problems)} if is_complete else None
+        # Data that is neither stated nor there any longer has been deleted by someone who has ended its hold.
+        stated = {
+            data_entry(each.kind, each.key, owner.key, each.cluster).identity
+            for each in journal.children.values()
+            if each.after
+        }
+        ended = {each.identity async for each in vanished_data(scene)} - stated if is_complete else set()
+        options = {
+            prefix: each.child.options
+            for each in journal.applied
+            if isinstance(each.child, Child)
+            for prefix in claim_prefixes(each.child.body)
+        }
+        wishes = wishes_of(owner) if is_complete and (holdings or self._recorder.current.externals) else None
+        if is_paused or (is_complete and wishes != scene.memory.judged):
+            scene.memory = scene.memory._replace(judged=wishes)
+
+        def edit(record: Record) -> Record:
+            record = with_holdings(record, holdings, owner.key, held).without_old_strays(scene.effects.now())
+            record = with_claim_options(record, {prefix: each.orphan for prefix, each in options.items()})
+            record = record.but(
+                data=tuple(
+                    each for each in record.data if each.identity not in ended and scene.settings.protect_data
+                )
+            )
+            if held is not None:
+                record = record.but(
+                    externals=tuple(each.but(held=each.uid in held) for each in record.externals)
+                )
+            is_needed = any(
+                each.goes for entries in (record.data, record.claims, record.externals) for each in entries
+            )
+            return record.but(judged=wishes if is_needed else None) if is_complete or is_paused else record
+
+        if (
+            scene.handler.keeps_record
+            and not scene.memory.has_no_room
+            and (holdings or self._recorder.exists)
+        ):
+            try:
+                await self._recorder.change(edit)
+            except (Stalled, UsageError) as error:
+                scene.memory = scene.memory._replace(has_no_room=True)
+                message = (
+                    "Its data is kept, but a loss of it would not be noticed. "
+                    f"{getattr(error, 'message', error)}"
+                )
+                journal.announce("RecordNotStored", message, warning=True)
+
+    async def _recall_from_copy(self) -> None:
+        scene, seen = self._scene, self._scene.owner.seen
+        is_settled = scene.memory.is_new or bool(seen.ready and seen.ready.status == "True")
+        if copy := await self._copies.read(ask_server=not is_settled):
+            if not (copy.is_left and await self._is_spent(copy.record())):
+                await self._inherit(copy.record(), True, copy.is_left)
+                return
+            await self._copies.leave(blank_record(seen))
+        if not is_settled and not seen.deleting:
+            await self._require_new()
+
+    async def _is_spent(self, record: Record) -> bool:
+        """Whether someone has deleted all that an earlier owner had left."""
+        return await is_spent(
+            record, self._scene.owner.seen.key, self._scene.handler.owns, self._scene.effects.list
+        )
+
+    async def _inherit(self, earlier: Record, is_copy: bool, is_left: bool) -> None:
+        scene, seen = self._scene, self._scene.owner.seen
+        record = inherited(
+            earlier, seen, scene.handler, is_copy, is_left or (is_copy and earlier.uid == seen.uid)
+        )
+        await self._recorder.change(lambda _: record)
+        source = "the copy of its record" if is_copy else "its record"
+        scene.journal.announce("RecordInherited", f"This object goes on from an earlier one, by {source}.")
+        if others := [str(each) for each in earlier.externals if not record.external(each.identity)]:
+            message = (
+                f"These remain {earlier.owner:.320}'s, and this object gets its own: "
+                f"{', '.join(others):.2000}."
+            )
+            scene.journal.announce("NotInherited", message, warning=True)
+
+    async def _require_new(self) -> None:
+        """With no record and no copy, raise if the owner's data shows that it is not new."""
+        scene, seen = self._scene, self._scene.owner.seen
+        is_from_elsewhere = says_restored(seen) or (
+            scene.holds_finalizer
+            and came_with_finalizer(
+                await scene.effects.get(scene.owner.kind, seen.key),
+                scene.operator.finalizer,
+                scene.handler.field_manager,
+            )
+        )
+        if is_from_elsewhere:
+            scene.memory = scene.memory._replace(is_from_elsewhere=True)
+            created = datetime.datetime.fromisoformat(seen.parse()["metadata"]["creationTimestamp"])
+            if (
+                wait := min(_ARRIVAL, scene.effects.longest_settling)
+                - (scene.effects.now() - created).total_seconds()
+            ) > 0:
+                scene.journal.awaits_outside = True
+                raise UnderWay(
+                    "AwaitingRecord", "This object comes from elsewhere, and its record may follow.", wait
+                )
+        earlier = [
+            (kind, child)
+            for kind, child in self._children()
+            if child.placement and child.claimant != seen.uid and _may_be_data(kind, child, scene.handler)
+        ]
+        for kind in scene.handler.owns if is_from_elsewhere and not earlier else ():
+            # An earlier release gave data no placement, so we cannot tell whose this is.
+            beside = scene.reads.store_of(kind, seen.key.namespace).find(
+                Facet(By.NAMESPACE, seen.key.namespace)
+            )
+            unowned = (each for each in beside if each.claimant and not each.placement)
+            earlier += [
+                (kind, each)
+                for each in unowned
+                if _may_be_data(kind, each, scene.handler)
+                and not scene.cache.handled[scene.owner.kind].find(Facet(By.UID, each.claimant))
+            ]
+        if earlier:
+            await require_known_past(scene, earlier[0][0].describe(earlier[0][1].key))
+        scene.memory = scene.memory._replace(is_new=True)
+
+
+def _may_be_data(kind: Kind, child: Snapshot, handler: Handler) -> bool:
+    return data_of(kind, child.parse(), handler) is not None

@@ -1,0 +1,215 @@
+"""A resource outside Kubernetes belongs to one owner in one cluster."""
+
+import asyncio
+import base64
+import time
+
+import pytest
+from kubernetes_asyncio.client import V1Secret
+
+from kopfstand import External, NotReady, Operator
+from kopfstand.testing import until
+from kopfstand.testing.sandbox import opened
+from tests.support.audit import events, writes
+from tests.support.backups import DELETE_DATA, annotated, back_up, restore
+from tests.support.cloud import Cloud, stating
+from tests.support.process import kopfstand
+from tests.support.widgets import Widget, conditions, verdict, widget
+
+
+@pytest.fixture
+def cloud():
+    return Cloud()
+
+
+@pytest.fixture
+async def other(box, second_plane, tmp_path):
+    """A namespace of the same name in another cluster."""
+    async with opened(second_plane, tmp_path, box.namespace) as other:
+        yield other
+
+
+@pytest.mark.parametrize("source", ["git", "export", "backup", "backup with status"])
+async def test_a_second_cluster_never_deletes_the_resources_of_the_first(box, other, cloud, source):
+    for each in (box, other):
+        await each.run(stating(cloud.external(), protect_data=False))
+    await box.ready(await box.apply(widget(names=["a", "b"])))
+    if source == "git":
+        await other.apply(widget(names=["a", "b"]))
+    else:
+        kinds = [Widget] if source == "export" else ["configmaps", Widget]
+        await restore(other, await back_up(box, *kinds), "status" in source, by_velero=source != "export")
+    await other.idle()
+    copy = await other.ready(widget())
+    assert (copy.status.items == ["1", "2"]) == ("Restored" in conditions(copy)) == ("backup" in source)
+    await other.ready(await other.apply(widget(names=["a", "c"])))
+    await other.client.delete(await other.client.patch(copy, DELETE_DATA))
+    await other.gone(copy)
+    assert list(cloud.things) == [1, 2]
+
+
+async def test_a_restored_owner_deletes_once_a_person_says_that_the_original_is_gone(box, other, cloud):
+    for each in (box, other):
+        await each.run(stating(cloud.external(), protect_data=False))
+    # The original was once restored too, and its annotation is in the backup.
+    await box.ready(
+        await box.client.patch(await box.apply(widget(names=["a"])), annotated("original-gone", "true"))
+    )
+    await box.idle()
+    await restore(other, await back_up(box, "configmaps", Widget))
+    await other.ready(widget())
+    obj = await other.ready(await other.client.patch(widget(), {"spec": {"names": []}}))
+    assert "remove it first" in obj.status.condition("Restored").message and list(cloud.things) == [1]
+    for value in (None, "true"):
+        await other.client.patch(obj, annotated("original-gone", value))
+        await other.idle()
+    assert cloud.things == {}
+
+
+async def test_verify_on_an_exported_object_does_not_reach_the_original(box, other, cloud):
+    await box.run(app := stating(cloud.external(), protect_data=False))
+    await box.ready(await box.apply(widget(names=["a"])))
+    await box.stop()
+    await other.verify(app, *await back_up(box, Widget), only="none")
+    assert list(cloud.things) == [1]
+
+
+def by_name(buckets):
+    class Bucket(External[str]):
+        holds_data = False
+        bucket: str
+
+        def find(self, ctx):
+            return self.bucket if self.bucket in buckets else None
+
+        def create(self, ctx):
+            buckets.add(self.bucket)
+            return self.bucket
+
+        def delete(self, ctx, found):
+            buckets.remove(found)
+
+    app = Operator("names")
+
+    @app.reconcile(Widget, owns=[Bucket])
+    async def reconcile(obj, ctx):
+        await ctx.apply(Bucket(bucket=obj.spec.mode))
+
+    return app
+
+
+async def test_a_resource_that_another_owner_has_recorded_is_refused(box):
+    await box.run(by_name(buckets := set()))
+    await box.ready(await box.apply(widget("first", mode="photos")))
+    second = await box.not_ready(await box.apply(widget("second", mode="photos")), "ChildNotOwned")
+    assert "first" in verdict(second)
+    await box.client.delete(second)
+    await box.gone(second)
+    assert buckets == {"photos"}
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+async def test_one_that_shows_late_is_never_made_twice_unasked(box, cloud, by_id):
+    cloud.delay = lambda: 3600
+    await box.run(stating(cloud.external(settles=3, by_id=by_id), protect_data=False))
+    obj = await box.ready(await box.apply(widget(names=["a"])))
+    await box.restart()
+    assert conditions(await box.wait(obj))["Ready"] == "True"
+    await box.not_ready(obj, "ExternalLate")
+    assert list(cloud.things) == [1]
+    cloud.delay = lambda: 0
+    assert (await box.ready(await box.client.patch(obj, annotated("retry", "1")))).status.items == ["2"]
+    await box.client.delete(obj)
+    await box.gone(obj)
+    assert cloud.things[1].tag in await kopfstand(box, "kept", "-n", box.namespace)
+
+
+async def test_what_a_class_finds_is_recorded_only_if_it_reads_ctx_last(box):
+    class Key(External[dict[str, str]]):
+        holds_data = False
+
+        def find(self, ctx):
+            return {"secret": "hunter2"}
+
+        def create(self, ctx): ...
+        def delete(self, ctx, found): ...
+
+    @(app := Operator("keys")).reconcile(Widget, owns=[Key])
+    async def reconcile(obj, ctx):
+        await ctx.apply(Key())
+
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    assert "hunter2" not in str(await back_up(box, "configmaps", "widgets.test.example.com"))
+
+
+async def test_a_changed_secret_leads_to_an_update_and_a_restart_does_not(box, cloud):
+    app, thing = Operator("users"), cloud.external()
+
+    @app.reconcile(Widget, owns=[thing], reads=[V1Secret])
+    async def reconcile(obj, ctx):
+        await ctx.apply(
+            thing(password=base64.b64decode((await ctx.get(V1Secret, "login")).data["password"]).decode())
+        )
+
+    async def set_password(text):
+        await box.apply(V1Secret(metadata={"name": "login"}, string_data={"password": text}))
+
+    await set_password("leaked")
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    await box.restart()
+    assert len(cloud.called("update")) == 0
+    await box.stop()
+    await set_password("rotated")
+    await box.restart()
+    assert len(cloud.called("update")) == 1
+
+
+async def test_a_delay_that_an_explanation_names_holds_for_every_call(box, cloud):
+    app = stating(cloud.external())
+    app.explain(ConnectionError)(lambda error: NotReady("Throttled", after=120))
+
+    def throttle(method):
+        raise ConnectionError
+
+    cloud.after = throttle
+    await box.run(app)
+    for size in range(1, 5):
+        await box.not_ready(await box.apply(widget(names=["a"], size=size)), "Throttled")
+    assert len(cloud.calls) == 1
+
+
+async def test_those_that_are_stated_together_share_two_writes_and_go_without_a_backoff(box, cloud):
+    app = Operator("together")
+
+    class Thing(cloud.external()):
+        holds_data = False
+
+        def create(self, ctx):
+            time.sleep(0.01)
+            return asyncio.run(super().create(ctx))
+
+        async def delete(self, ctx, found):
+            asyncio.get_running_loop().call_later(0.02, cloud.things.pop, found.id, None)
+
+    @app.reconcile(Widget, owns=[Thing])
+    async def reconcile(obj, ctx):
+        await asyncio.gather(*(ctx.apply(Thing(name=str(number))) for number in range(50)))
+
+    await box.run(app)
+    obj = await box.ready(await box.apply(widget()))
+    assert (
+        len(
+            [
+                each
+                for each in writes(box.cluster, box.namespace, "widgets")
+                if "kopfstand-record" in each["requestURI"]
+            ]
+        )
+        == 2
+    )
+    await box.client.delete(obj)
+    await box.gone(obj, 60)
+    await until(lambda: not cloud.things)
+    assert "ExternalLate" not in str(await events(box))
