@@ -41,7 +41,11 @@ def spawn(tmp_path):
 def kopf_run(cluster, spawn):
     def start(*arguments, **variables):
         variables = {name: str(value) for name, value in variables.items()}
-        environment = cluster.environment() | {"PYTHONPATH": str(ROOT)} | variables
+        environment = (
+            cluster.environment()
+            | {"PYTHONPATH": str(ROOT), "KOPFSTAND_LEADER_ELECTION": "false"}
+            | variables
+        )
         return spawn([BIN / "kopf", "run", *arguments], environment)
 
     return start
@@ -94,7 +98,7 @@ async def run_behind(proxy, box, tmp_path):
 
     async def start(app, user=None, **chosen):
         kubeconfig = proxy.kubeconfig(tmp_path / "proxied", box.namespace, user)
-        settings = Settings(**{"drain_timeout": 0, **chosen})
+        settings = Settings(**{"drain_timeout": 0, "leader_election": False, **chosen})
         started.append(running := Running(declarations_of(app), settings, kubeconfig, [box.namespace]))
         await running.start()
         return running

@@ -46,7 +46,11 @@ class Rig:
             Path(__file__).with_name("peers") / f"{peer}.py",
         ]
         self.started = time.monotonic()
-        environment = self.plane.environment() | {"PYTHONPATH": f"{source}:{ROOT}"} | variables
+        environment = (
+            self.plane.environment()
+            | {"PYTHONPATH": f"{source}:{ROOT}", "KOPFSTAND_LEADER_ELECTION": "false"}
+            | variables
+        )
         processes = [Process(command, environment, self._folder / f"log{n}") for n in range(replicas)]
         self.process = processes[0]
         try:

@@ -452,3 +452,28 @@ async def follow(ctx):
     await second.says("plain ran")
     await box.ready(await box.apply(widget(size=3)))
     assert "Traceback" not in first.log + second.log
+
+
+async def test_a_shard_is_not_handed_over_while_a_step_of_it_is_in_a_call(fleet):
+    calls, may_end = [], asyncio.Event()
+
+    def app(name):
+        async def copy(run, ctx):
+            await run.call("copy", lambda: calls.append(run.input) or may_end.wait())
+
+        @(app := Operator("sharded")).reconcile(Widget)
+        async def reconcile(obj, ctx):
+            await ctx.workflow(copy, obj.metadata.name)
+
+        return app
+
+    fleet.app, options = app, {"pass_timeout": 0.5, "drain_timeout": 0.1}
+    await fleet.start("a", **options)
+    objects = [await fleet.box.apply(widget(f"w{number}")) for number in range(12)]
+    await until(lambda: len(calls) == 12)
+    await fleet.start("b", **options)
+    await asyncio.sleep(3)
+    may_end.set()
+    for obj in objects:
+        await fleet.box.ready(obj)
+    assert len(calls) == 12

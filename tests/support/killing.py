@@ -29,7 +29,8 @@ def _live_until_first_write(module, kubeconfig, namespace, moment):
 
     async def main():
         declared = declarations_of(importlib.import_module(module).app)
-        await Running(declared, declared.settings, kubeconfig, [namespace], [link]).start()
+        settings = declared.settings.model_copy(update={"leader_election": False})
+        await Running(declared, settings, kubeconfig, [namespace], [link]).start()
         await asyncio.Event().wait()
 
     asyncio.run(main())
@@ -112,3 +113,23 @@ class Crashes:
             self._is_dead.set()
         if self._is_dead.is_set():
             await asyncio.Event().wait()
+
+
+@contextlib.asynccontextmanager
+async def reviving(running):
+    """Starts an operator, and starts it again after each write that it makes."""
+    crashes = Crashes(running, lambda what, moment: (what, moment) == ("write", "after"))
+
+    async def keep_alive():
+        while True:
+            await crashes.revive()
+            await asyncio.sleep(0.01)
+
+    await running.start()
+    task = asyncio.create_task(keep_alive())
+    try:
+        yield crashes
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        await crashes.stop()

@@ -5,6 +5,7 @@ from typing import Any
 
 from kopfstand.children.deletions import Deletions, Resident
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.jobs import retire_job
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.outside.home import OutsideHome
@@ -13,6 +14,7 @@ from kopfstand.decide.gate import Action, Decision, Motive, why_deferred
 from kopfstand.decide.objects.intent import Options
 from kopfstand.declarations.external import External
 from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import JOB
 from kopfstand.pass_state.explaining import note_failure
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import ChildNotOwned, NotReady
@@ -54,6 +56,9 @@ class Children:
         # A kubeconfig goes only after the children that are reached through it.
         keys = [each for each in unstated if self.remote.depend_on(each)]
         decisions = await deletions.delete([each for each in unstated if each not in keys])
+        for each in unstated:
+            if isinstance(each, StoredChild) and each.kind == JOB and each.candidate.is_kept:
+                await retire_job(each.site, each.snapshot, suspend=False)
         if any(decision.action is Action.DELETE for decision in decisions):
             await self.remote.unstated()  # This takes those that have gone out of the record.
         self.remote.raise_problem()

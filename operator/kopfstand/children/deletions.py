@@ -16,7 +16,12 @@ from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import is_paused
 from kopfstand.status.intent import status_of
 
-_REASONS = {Motive.RECREATE: "Recreated", Motive.ASKED: "Deleted", Motive.OWNER_DELETED: "Deleted"}
+_REASONS = {
+    Motive.RECREATE: "Recreated",
+    Motive.REPLACE: "Replaced",
+    Motive.ASKED: "Deleted",
+    Motive.OWNER_DELETED: "Deleted",
+}
 
 
 class Resident(Protocol):

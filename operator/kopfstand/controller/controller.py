@@ -228,6 +228,7 @@ class Controller:
             track=self._wakeups.begin_pass(key),
             is_ending=lambda: self.workers.was_cancelled(key),
             step_aside=lambda: self.workers.step_aside(key),
+            pin=lambda is_pinned: self.workers.pin(key, is_pinned),
         )
         running = self._reconciler.run(obj, effects=effects, supervision=supervision)
         result = await (

@@ -49,6 +49,7 @@ class Workers:
         self._cancelled: set[Key] = set()
         # The passes that no longer count towards the limit, as they have had to wait for another cluster.
         self._aside: set[Key] = set()
+        self._pinned: set[Key] = set()
 
     @property
     def oldest(self) -> RunningPass | None:
@@ -68,6 +69,14 @@ class Workers:
         if key in self.running:
             self._aside.add(key)
             self._has_room.set()
+
+    def pin(self, key: Key, is_pinned: bool) -> None:
+        """Note whether the pass on this object is in a call that its shard's handover must wait for."""
+        (self._pinned.add if is_pinned and key in self.running else self._pinned.discard)(key)
+
+    def pinned_on(self, chosen: Callable[[str], bool]) -> list[asyncio.Task[None]]:
+        """The tasks of the pinned passes whose object has one of the `chosen` uids."""
+        return [each.task for each in self.running.values() if each.key in self._pinned and chosen(each.uid)]
 
     async def wait_for_room(self) -> None:
         """Return when another pass may start."""
@@ -115,6 +124,7 @@ class Workers:
     def _finish(self, key: Key, task: asyncio.Task[None]) -> None:
         del self.running[key]
         self._aside.discard(key)
+        self._pinned.discard(key)
         self._has_room.set()
         self._on_done(key, task)
         self._cancelled.discard(key)

@@ -23,6 +23,7 @@ class Motive(Enum):
     RECREATE = "to make it anew, as it cannot be changed"
     LET_GO = "as its owner is no longer selected"
     ASKED = "as the handler asked"
+    REPLACE = "to have it made anew from the present template"
     # For the children that Kubernetes does not delete with their owner.
     OWNER_DELETED = "as its owner is being deleted"
 
@@ -55,6 +56,8 @@ class Candidate(NamedTuple):
     goes: bool = False
     # Whether it is in its owner's namespace, where pods that go only after the owner may be using it.
     is_beside: bool = False
+    # The stated workload whose earlier pods may still need it, if there is one.
+    needed_by: str | None = None
     # Why it may be someone else's too, if it may.
     doubt: str | None = None
     # Why it may hold data, like "it is a PersistentVolumeClaim". None if it can be made again.
@@ -97,7 +100,7 @@ class Decision(NamedTuple):
 class GateRule(NamedTuple):
     """One reason not to delete.
 
-    `reason` may name the candidate's `data` and `doubt`, and the knowledge's `gap`.
+    `reason` may name the candidate's members, and the knowledge's `gap`.
     """
 
     name: str
@@ -174,6 +177,12 @@ RULES = (
     ),
     GateRule("doubt", lambda child, _, __: child.doubt is not None, Action.KEEP, "{doubt}", holds=True),
     GateRule("data", _is_protected, Action.KEEP, "{data}", holds=True),
+    GateRule(
+        "needed",
+        lambda child, motive, _: motive is Motive.PRUNE and child.needed_by is not None,
+        Action.KEEP,
+        "the rollout of {needed_by} is not over",
+    ),
     GateRule("owner changed", lambda _, __, known: known.owner_changed, Action.WAIT, _OWNER_CHANGED),
 )
 
@@ -192,7 +201,7 @@ def decide(candidate: Candidate, motive: Motive, known: Knowledge) -> Decision:
     """Whether a candidate is deleted, kept or left for a later pass, and why."""
     for rule in RULES:
         if rule.applies(candidate, motive, known):
-            reason = rule.reason.format(data=candidate.data, doubt=candidate.doubt, gap=known.gap)
+            reason = rule.reason.format(gap=known.gap, **candidate._asdict())
             # The author has asked for a kept child to stay, so nobody needs to be told that it does.
             return Decision(rule.action, candidate, motive, reason, rule.holds and not candidate.is_kept)
     return Decision(Action.DELETE, candidate, motive)

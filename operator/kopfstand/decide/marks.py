@@ -7,6 +7,8 @@ from kopfstand.model import names
 from kopfstand.model.json import Json
 from kopfstand.model.snapshot import Snapshot
 
+# The member of a Job's spec that the mark `ttl` holds back.
+TTL = "ttlSecondsAfterFinished"
 _LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
 _ANNOTATIONS = (
     names.OWNER_ANNOTATION,
@@ -20,6 +22,7 @@ _ANNOTATIONS = (
     names.UNRECORDED_ANNOTATION,
     names.TTL_ANNOTATION,
     names.HELD_KEYS_ANNOTATION,
+    names.NEEDS_ANNOTATION,
 )
 _PLACES = [*(("labels", name) for name in _LABELS), *(("annotations", name) for name in _ANNOTATIONS)]
 
@@ -40,6 +43,7 @@ class Marks(NamedTuple):
     unrecorded: str | None = None
     ttl: str | None = None
     held_keys: str | None = None
+    needs: str | None = None
 
     @classmethod
     def of(cls, obj: Json) -> "Marks":

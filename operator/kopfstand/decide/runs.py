@@ -3,10 +3,10 @@
 A Job that is missing may never have been created, or may have run and been deleted. No single write can tell
 the two apart, since the operator can stop between the Job and the record. So a Job goes through four states:
 
-1. Its name is recorded. If it is missing now, it has never run, and is created.
-2. It exists, but is suspended. It may be created again, as it cannot have run.
-3. Its uid is recorded, and only then is it resumed. From here on it is never created again.
-4. Its result is recorded, and only then does it get its `ttlSecondsAfterFinished`.
+1. It is created, but suspended. It may be created again, as it cannot have run.
+2. Its uid is recorded, and only then is it resumed. From here on it is never created again.
+3. Its result counts once its pods have ended.
+4. Its result is recorded, and only then is it suspended again and gets its `ttlSecondsAfterFinished`.
 """
 
 import datetime
@@ -14,16 +14,12 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from kopfstand.decide.marks import Marks
+from kopfstand.decide.marks import TTL, Marks
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-from kopfstand.model.snapshot import Snapshot, conditions_in
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.readiness import unreadiness
 from kopfstand.status.record import StepEntry, WorkflowEntry
-
-TTL = "ttlSecondsAfterFinished"
-# After a timeout, how long the Job's pods get to end before the workflow goes on without them.
-_LONGEST_STOP = 120.0
 
 
 class Due(Enum):
@@ -59,7 +55,7 @@ class JobMove(Enum):
 
     CREATE = auto()
     RESUME = auto()
-    # Its timeout has passed. Suspending it ends its pods.
+    # It has passed its timeout, or has come from a backup. Suspending it ends its pods.
     SUSPEND = auto()
     WAIT = auto()
     DONE = auto()
@@ -67,11 +63,10 @@ class JobMove(Enum):
 
 
 class NextMove(NamedTuple):
-    """A move, what a wait or a failure says, and in how many seconds a wait ends by itself."""
+    """A move, and what a wait or a failure says."""
 
     move: JobMove
     why: str = ""
-    after: float | None = None
 
 
 def next_job_move(
@@ -98,21 +93,16 @@ def next_job_move(
         return NextMove(JobMove.DONE)
     if unready.failed:
         return NextMove(JobMove.FAIL, f"{subject} has failed: {unready.why}")
-    if not is_late:
+    is_restored = job.uid != step.job_uid
+    if not (is_late or is_restored):
         return NextMove(JobMove.WAIT, f"{subject} has not completed yet")
     if not live["spec"].get("suspend"):
         return NextMove(JobMove.SUSPEND)
-    status, overdue = live.get("status") or {}, -time_left
-    for each in conditions_in(status):
-        if (each["type"], each.get("status")) == ("Suspended", "True") and (
-            since := each.get("lastTransitionTime")
-        ):
-            overdue = min(overdue, (now - datetime.datetime.fromisoformat(since)).total_seconds())
-    # No rollback may meet the Job's pods.
-    if (status.get("active") or status.get("terminating")) and overdue < _LONGEST_STOP:
-        stopping = f"its timeout has passed, and the pods of {subject} are being stopped"
-        return NextMove(JobMove.WAIT, stopping, _LONGEST_STOP - overdue)
-    return NextMove(JobMove.FAIL, f"its timeout has passed, so {subject} was suspended")
+    cause = "it was restored from a backup in mid-run" if is_restored else "its timeout has passed"
+    status = live.get("status") or {}
+    if status.get("active") or status.get("terminating"):
+        return NextMove(JobMove.WAIT, f"{cause}, and the pods of {subject} are being stopped")
+    return NextMove(JobMove.FAIL, f"{cause}, so {subject} was suspended")
 
 
 def held_back(job: Json, step: str) -> Json:
@@ -120,5 +110,10 @@ def held_back(job: Json, step: str) -> Json:
     spec = dict(job.get("spec") or {})
     if (ttl := spec.pop(TTL, None)) is not None and (type(ttl) is not int or ttl < 0):
         raise UsageError(f"the {TTL} of the step {step} must be a whole number of seconds")
+    # By default, Kubernetes tries a failed pod again, and starts another beside one that is being deleted.
+    once = {"podReplacementPolicy": "Failed"} | (
+        {} if spec.get("backoffLimitPerIndex") is not None else {"backoffLimit": 0}
+    )
+    spec |= {name: value for name, value in once.items() if spec.get(name) is None}
     marks = Marks(unrecorded=None if spec.get("suspend") else "true", ttl=None if ttl is None else str(ttl))
     return marks.onto({**job, "spec": {**spec, "suspend": True}})

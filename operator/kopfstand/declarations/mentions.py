@@ -20,10 +20,13 @@ _LIBRARIES = (
 _MOST_ITEMS = 100
 
 
-def mentions(*roots: object) -> frozenset[str]:
-    """The attributes, globals, keywords and texts in functions or classes, and in the code behind them."""
+def mentions(*roots: object, but: object = None) -> frozenset[str]:
+    """The attributes, globals, keywords and texts in functions or classes, and in the code behind them.
+
+    The function `but` is not looked into.
+    """
     packages = {str(getattr(root, "__module__", "")).partition(".")[0] for root in roots} - {"kopfstand"}
-    names, seen, waiting = set[str](), dict[int, object](), list(roots)
+    names, seen, waiting = set[str](), {id(but): but}, list(roots)
     while waiting:
         if id(value := waiting.pop()) in seen:
             continue
@@ -38,7 +41,7 @@ def mentions(*roots: object) -> frozenset[str]:
             not value.__code__.co_filename.startswith(_LIBRARIES)
             or str(value.__module__).partition(".")[0] in packages
         ):
-            names |= (own := set(_names_in(value.__code__)))
+            names |= (own := set(_names_in(value.__code__))) | {value.__name__}
             waiting += _referred_to(value, own)
     return frozenset(names)
 

@@ -57,7 +57,7 @@ class Settings(BaseModel):
         "child like any other.",
     )
 
-    leader_election: bool = Field(default=False, description="Run handlers only while holding a Lease.")
+    leader_election: bool = Field(default=True, description="Run handlers only while holding a Lease.")
     shards: int = Field(
         default=1,
         ge=1,
@@ -124,7 +124,7 @@ def with_environment(settings: Settings, environment: Mapping[str, str]) -> Sett
     """`settings` with the overrides in `environment`. Raises `UsageError`, naming a bad variable."""
     given = {name: value for name in Settings.model_fields if (value := environment.get(variable_of(name)))}
     try:
-        return Settings.model_validate({**settings.model_dump(), **given})
+        return Settings.model_validate({**settings.model_dump(exclude_unset=True), **given})
     except ValidationError as error:
         problems = [f"{variable_of(name)}: {text}" if name else text for name, text in problems_in(error)]
         raise UsageError(f"bad setting: {'; '.join(problems)}") from None

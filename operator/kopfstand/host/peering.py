@@ -25,8 +25,10 @@ def configure_kopf(
     theirs: kopf.OperatorSettings, operator: Declarations, ours: Settings, must_scan: bool
 ) -> None:
     """Make kopf need no rights of its own, and outlast an outage, unless it `must_scan` for namespaces."""
-    # A kopf operator that is adopting us keeps its peering and scanning, until the Lease replaces them.
-    if operator.reporting and not uses_leases(ours):
+    # A kopf operator that is adopting us keeps its peering and scanning, until it asks for the Lease.
+    if operator.reporting and not (
+        uses_leases(ours) and {"leader_election", "shards"} & ours.model_fields_set
+    ):
         return
     if not must_scan:
         theirs.scanning.disabled = True

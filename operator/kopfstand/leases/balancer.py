@@ -37,6 +37,9 @@ class ShardedWork(Protocol):
     def passes_in(self, shard: int) -> Collection[asyncio.Task[None]]:
         """The passes that are running in a shard."""
 
+    def pinned_in(self, shard: int) -> Collection[asyncio.Task[None]]:
+        """Those of them that a handover must not cancel."""
+
     def cancel(self, shard: int) -> Collection[asyncio.Task[None]]:
         """Cancel those passes, and return them."""
 
@@ -53,7 +56,7 @@ class _Holding:
 
     # Set when the shard is to be handed over.
     is_surplus: asyncio.Event = field(default_factory=asyncio.Event)
-    # The passes that ignored their cancellation at the last attempt to hand it over.
+    # The passes that have kept it from being handed over at the last attempt.
     stubborn: Collection[asyncio.Task[None]] = ()
 
 
@@ -203,16 +206,15 @@ class Balancer:
             await holding.is_surplus.wait()
             if running := self._work.passes_in(claim.shard):
                 await asyncio.wait(running, timeout=self._settings.drain_timeout)
-            if not (cancelled := self._work.cancel(claim.shard)):
-                return
-            _, holding.stubborn = await asyncio.wait(cancelled, timeout=_UNWIND)
+            holding.stubborn, why = self._work.pinned_in(claim.shard), "is in a step's call"
+            if not holding.stubborn and (cancelled := self._work.cancel(claim.shard)):
+                _, holding.stubborn = await asyncio.wait(cancelled, timeout=_UNWIND)
+                why = "did not end when it was cancelled"
             if not holding.stubborn:
                 return
             # The shard's other objects must not wait for one pass. They were not woken during the drain.
             names = ", ".join(task.get_name() for task in holding.stubborn)
-            log.warning(
-                "Shard %d stays here, because %s did not end when it was cancelled.", claim.shard, names
-            )
+            log.warning("Shard %d stays here, because %s %s.", claim.shard, names, why)
             holding.is_surplus.clear()
             claim.state = ShardState.SERVED
             await self._work.queue(claim.shard)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from kopfstand.client.chain import Request, Response, Send
 from kopfstand.client.errors import Unavailable
 from kopfstand.leases.record import Replica, SeenLease
+from kopfstand.leases.rivals import Rivals
 from kopfstand.leases.tenure import Standing, Tenure
 from kopfstand.model.kinds import Key
 
@@ -26,6 +27,7 @@ class Election(Tenure):
         """While the replica `is_unable` to work, it leaves a free Lease to the others for a while."""
         super().__init__(replica, SeenLease(replica, key, annotations, "the Lease"))
         self._is_unable = is_unable
+        self.rivals: Rivals | None = None
 
     @property
     def identity(self) -> str:
@@ -50,6 +52,11 @@ class Election(Tenure):
         record, announced = self.record, ""
         while True:
             self.standing = Standing.OUTSIDE
+            if self.rivals and (rival := await self.rivals.find()):
+                if rival != announced:
+                    log.warning("Standing by: %s, for the same operator and objects.", announced := rival)
+                await self._wait(at_latest=math.inf)
+                continue
             # Taking the Lease needs a read and a write, and only the write counts against the deadline.
             await self._try(2 * self._settings.lease_renew_deadline)
             if self.is_held:

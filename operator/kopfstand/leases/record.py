@@ -15,13 +15,18 @@ from typing import NamedTuple
 
 from kopfstand.client.api import Api
 from kopfstand.client.chain import reserve
-from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, NotFound
+from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Forbidden, NotFound
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import LEASE, Key, Kind
 from kopfstand.model.names import KINDS_ANNOTATION, digest
 from kopfstand.telemetry.outages import OutageLog
+
+_NO_RIGHT = (
+    "No handler runs without it: grant get, create and update on leases.coordination.k8s.io, or set "
+    "KOPFSTAND_LEASE_NAMESPACE, or KOPFSTAND_LEADER_ELECTION=false if this is the only process"
+)
 
 
 class Replica(NamedTuple):
@@ -114,6 +119,8 @@ class SeenLease:
             self.problem = str(error) if error.details.get("kind") == "namespaces" else None
         except (ApiError, TimeoutError) as error:
             self._lease, self.problem = None, str(error) or "no answer in time about the Lease"
+            if isinstance(error, Forbidden):
+                self.problem += f". {_NO_RIGHT}"
             self.not_before = self._replica.clock() + (getattr(error, "retry_after", None) or 0)
         else:
             self.problem = None

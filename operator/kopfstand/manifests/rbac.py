@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kopfstand.declarations.operator import Declarations, Grant
+from kopfstand.decide.pods import POD_MAKERS
+from kopfstand.declarations.operator import Declarations, Grant, Handler
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import (
@@ -11,7 +12,9 @@ from kopfstand.model.kinds import (
     CONFIG_MAP,
     EVENT,
     HUB_NAMESPACE,
+    JOB,
     NAMESPACE,
+    POD,
     SECRET,
     STATEFUL_SET,
     WORKLOADS,
@@ -36,6 +39,15 @@ def _grant(kind: Kind, *verbs: str, subresource: str = "") -> Grant:
     return Grant(kind.group, f"{kind.plural}/{subresource}".rstrip("/"), verbs, kind.namespaced)
 
 
+def _grants_for_child(kind: Kind, handler: Handler) -> Iterator[Grant]:
+    yield _grant(kind, *OWNER_VERBS)
+    if kind == STATEFUL_SET:
+        yield _grant(CLAIM, *_READ, "patch", "delete")
+        yield _grant(POD, "get", "list", "delete")
+    if handler.has_workflows and (kind == JOB or kind.resource in POD_MAKERS):
+        yield _grant(POD, "list")
+
+
 def _grants(operator: Declarations) -> Iterator[Grant]:
     for handler in operator.handlers:
         kind = handler.kind
@@ -52,13 +64,9 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
             # For blockOwnerDeletion, where the server enforces it. It allows no request of its own.
             yield _grant(kind, "update", subresource="finalizers")
         for child, reach in handler.reach.items():
-            grant = _grant(child, *OWNER_VERBS)
-            yield from [grant] * reach.beside
-            yield from (grant._replace(namespaced=False, namespace=name) for name in reach.namespaces)
-            if child == STATEFUL_SET:
-                claims = _grant(CLAIM, "get", "list", "watch", "patch", "delete")
-                yield from [claims] * reach.beside
-                yield from (claims._replace(namespaced=False, namespace=name) for name in reach.namespaces)
+            for grant in _grants_for_child(child, handler):
+                yield from [grant] * reach.beside
+                yield from (grant._replace(namespaced=False, namespace=name) for name in reach.namespaces)
         if handler.keeps_record and kind.namespaced:
             yield _grant(CONFIG_MAP, *OWNER_VERBS)
         if handler.remote:

@@ -15,6 +15,8 @@ KEEP_ANNOTATION = "kopfstand.dev/keep"
 DATA_ANNOTATION = "kopfstand.dev/data"
 # On a Secret or a ConfigMap: the generated keys that are no longer stated, and that stay.
 HELD_KEYS_ANNOTATION = "kopfstand.dev/held-keys"
+# On a workload, what the pods of its earlier revisions use and its present one does not.
+NEEDS_ANNOTATION = "kopfstand.dev/needs"
 # A user puts these on an owner: that its data shall go with it, that the object from whose backup it was
 # restored is gone, and what its workflows had reached if their record is lost.
 DELETE_DATA_ANNOTATION = "kopfstand.dev/delete-data"
@@ -41,6 +43,8 @@ TTL_ANNOTATION = "kopfstand.dev/ttl"
 RECORD_FIELD, RECORD_MANAGER = "kopfstand", "kopfstand-record"
 # On the Lease: the kinds that its holder handles, so that `kopfstand why` can find it.
 KINDS_ANNOTATION = "kopfstand.dev/kinds"
+# On a Lease, which operator holds it for which objects.
+SERVES_ANNOTATION = "kopfstand.dev/serves"
 # On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".
 MEMBERS_ANNOTATION = "kopfstand.dev/members"
 SHARD_ANNOTATION = "kopfstand.dev/shard"

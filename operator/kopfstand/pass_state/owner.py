@@ -1,7 +1,7 @@
 """The object that a pass is about."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -34,6 +34,10 @@ class Memory(NamedTuple):
     # For an `External`, by its class and name: until when it is left alone, and the reason and message for
     # that.
     pauses: Mapping[tuple[str, str], tuple[datetime.datetime, str, str]] = MappingProxyType({})
+    # The uid, version and intent of each StatefulSet whose claims and pods were found to need nothing.
+    sound_sets: tuple[tuple[str, int, str], ...] = ()
+    # What the function of a step has returned, until that is recorded.
+    result: tuple[Hashable, str] | None = None
     # The kubeconfigs that last led to its children, for when their Secrets go with its namespace.
     kubeconfigs: Mapping[Key, bytes] = MappingProxyType({})
 

@@ -1,6 +1,8 @@
 """What all parts of one pass work with."""
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kopfstand.cache.cache import Cache
@@ -41,6 +43,8 @@ class Supervision(NamedTuple):
     is_ending: Callable[[], bool] = lambda: False
     # Gives the pass's worker to the next object, while the pass waits for another cluster.
     step_aside: Callable[[], None] = lambda: None
+    # Says whether the pass is in a call that must not be cancelled for the handover of a shard.
+    pin: Callable[[bool], None] = lambda _: None
 
 
 class Scene:
@@ -56,11 +60,35 @@ class Scene:
         self.reads = Reads(self.handler, obj.key, self.journal, setup.cache, effects, supervision.track)
         self.recorder = Recorder(self.owner, self.journal, effects)
         self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
+        # That of the author's code, while it runs.
+        self.deadline: asyncio.Timeout | None = None
+        self._calls = 0
 
     @property
     def holds_finalizer(self) -> bool:
         """Whether the object has our finalizer. Without it, what the record lists is not ours to delete."""
         return not self.handler.is_report and self.operator.finalizer in self.owner.latest.finalizers
+
+    @contextlib.contextmanager
+    def outlasting(self) -> Iterator[None]:
+        """Suspend the pass's timeout for a call. If that takes longer, the pass gives up its worker."""
+        loop, deadline, limit = asyncio.get_running_loop(), self.deadline, self.settings.pass_timeout
+
+        def note(change: int) -> None:
+            self._calls += change
+            self.supervision.pin(bool(self._calls))
+            # A task that the handler has left behind can outlive the deadline.
+            with contextlib.suppress(RuntimeError):
+                if deadline:
+                    deadline.reschedule(None if self._calls else loop.time() + limit)
+
+        timer = loop.call_later(limit, self.supervision.step_aside)
+        note(+1)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            note(-1)
 
     def release_command(self) -> str:
         """The shell command that frees this object without its cleanup."""

@@ -27,7 +27,6 @@ class Invocation:
         self._scene, self.children = scene, Children(scene)
         self.workflows = Workflows(scene, self.children.cluster)
         self.context = Context(scene, self.children, self.workflows)
-        self._deadline: asyncio.Timeout
 
     def load(self, lenient: bool = False) -> Any:
         """The object as a handler is given it. Raises `InvalidObject`, unless `lenient`."""
@@ -40,6 +39,8 @@ class Invocation:
 
         async def work() -> Outcome | None:
             nonlocal returned
+            if is_cleanup:
+                await self.workflows.see_steps_out()
             try:
                 outcome = verdict(
                     outcome_of_return(await function(obj, self.context)), scene.journal.problems, is_cleanup
@@ -48,7 +49,7 @@ class Invocation:
                 await self.workflows.see_others_out()
                 raise
             # A handler that swallowed its cancellation may have skipped children that it still wants.
-            if self._deadline.expired() or scene.supervision.is_ending():
+            if (scene.deadline and scene.deadline.expired()) or scene.supervision.is_ending():
                 raise asyncio.CancelledError
             returned = outcome
             await self.workflows.conclude(is_cleanup=not is_reconciler)
@@ -76,9 +77,9 @@ class Invocation:
 
     async def guarded(self, work: Awaitable[Outcome | None]) -> Outcome | None:
         """Await work that runs the author's code, under the timeout."""
-        self._deadline = asyncio.timeout(self._scene.settings.pass_timeout)
+        deadline = self._scene.deadline = asyncio.timeout(self._scene.settings.pass_timeout)
         try:
-            async with self._deadline:
+            async with deadline:
                 return await work
         # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
         except BaseException as error:
@@ -86,5 +87,5 @@ class Invocation:
             # from the handler, which has awaited a task that someone else cancelled.
             if self._scene.supervision.is_ending():
                 raise asyncio.CancelledError from None
-            timed_out = isinstance(error, asyncio.CancelledError) and self._deadline.expired()
+            timed_out = isinstance(error, asyncio.CancelledError) and deadline.expired()
             return explained(TimeoutError() if timed_out else error, self._scene)

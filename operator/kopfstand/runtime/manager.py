@@ -27,6 +27,7 @@ from kopfstand.declarations.settings import Settings
 from kopfstand.effects.calls import CallOptions
 from kopfstand.leases.election import Election
 from kopfstand.leases.record import kinds_annotation, lease_key, this_replica
+from kopfstand.leases.rivals import Rivals
 from kopfstand.leases.shards import Shards
 from kopfstand.leases.tenure import Tenure
 from kopfstand.model.errors import UsageError
@@ -97,11 +98,14 @@ class Manager:
         self.connections = Connections(operator, settings, links)
         key = lease_key(operator, settings, transport.credentials.namespace)
         replica, kinds = this_replica(self.api, settings, outages), kinds_annotation(self.cache.handled)
+        kinds |= (rivals := Rivals(replica, key, operator.slug, namespaces)).annotation
         self.shards = Shards(replica, key, kinds, self.informers.blind_spots) if settings.shards > 1 else None
         # This replica's part in the main Lease.
         elector: Election | None = self.shards.membership if self.shards else None
         if not elector and settings.leader_election:
             elector = Election(replica, key, kinds, self._cannot_list_its_objects)
+        if elector:
+            elector.rivals = rivals
         self._elector = elector
         leases: list[Tenure] = [*([elector] if elector else []), *(self.shards.claims if self.shards else [])]
         for each in leases:

@@ -36,6 +36,10 @@ class ShardWork:
         """The passes that are running in a shard."""
         return [task for each in self._controllers for task in each.workers.tasks_on(self._is_in(shard))]
 
+    def pinned_in(self, shard: int) -> Collection[asyncio.Task[None]]:
+        """Those of them that are in a `run.call`."""
+        return [task for each in self._controllers for task in each.workers.pinned_on(self._is_in(shard))]
+
     def cancel(self, shard: int) -> Collection[asyncio.Task[None]]:
         """Cancel those passes, and return them."""
         tasks = [task for each in self._controllers for task in each.workers.cancel(self._is_in(shard))]

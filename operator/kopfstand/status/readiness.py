@@ -1,16 +1,20 @@
 """Whether an object has reached what its spec asks for, by the rules of kstatus. Pure.
 
 kstatus is the library with which Helm, Flux and kpt wait for objects. These rules follow its own, but
-are stricter where kstatus is satisfied too soon: a Job must have completed, a controller must have reported
-at all, and a Ready condition must be about the present generation.
+are stricter where kstatus is satisfied too soon: a Job must have completed, a Pod must not have failed, a
+claim must have its size, a controller must have reported at all, and a Ready condition must be about the
+present generation.
 """
 
 import datetime
+import math
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
+from kopfstand.model.quantity import quantity_of
+from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import conditions_in
 
 # An unschedulable Pod counts as failed from this age on.
@@ -161,7 +165,9 @@ def _replica_set(view: _View) -> Unready | None:
 
 def _pod(view: _View) -> Unready | None:
     phase = view.status.get("phase")
-    if phase in ("Succeeded", "Failed") or (phase == "Running" and view.holds("Ready")):
+    if phase == "Failed":
+        return Unready(f"it has ended with {view.status.get('reason') or 'an error'}", failed=True)
+    if phase == "Succeeded" or (phase == "Running" and view.holds("Ready")):
         return None
     crashing = [
         container["name"]
@@ -190,7 +196,14 @@ def _pod(view: _View) -> Unready | None:
 
 
 def _claim(view: _View) -> Unready | None:
-    return None if view.status.get("phase") == "Bound" else Unready("it is not bound to a volume")
+    if view.status.get("phase") != "Bound":
+        return Unready("it is not bound to a volume")
+    wanted, size = (
+        value_at(view.spec, ("resources", "requests", "storage")),
+        value_at(view.status, ("capacity", "storage")),
+    )
+    is_short = (quantity_of(size) or math.inf) < (quantity_of(wanted) or 0)
+    return Unready(f"it has {size}, and has not grown to {wanted} yet") if is_short else None
 
 
 def _service(view: _View) -> Unready | None:

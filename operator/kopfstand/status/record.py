@@ -54,7 +54,7 @@ class StepEntry(_Part):
     """One step of a run. It is done if it has `ended`, and it has failed if it also has a `failure`."""
 
     name: str
-    action: Literal["job", "apply", "call"]
+    action: Literal["job", "apply", "call", "wait"]
     started: datetime.datetime
     ended: datetime.datetime | None = None
     result: str | None = None
@@ -63,6 +63,8 @@ class StepEntry(_Part):
     job: str | None = None
     job_namespace: str | None = None
     job_uid: str | None = None
+    # Whether a person has said that the function no longer has it, under this name or another.
+    dropped: bool = False
 
 
 class RunEntry(_Part):
@@ -81,6 +83,8 @@ class RunEntry(_Part):
     dismissed: bool = False
     # Whether the owner has been warned that its handler no longer calls this unfinished run.
     left: bool = False
+    # Whether a cleanup handler has started it.
+    in_cleanup: bool = False
 
     def is_asked_anew(self, retry: str | None) -> bool:
         """Whether the annotation has a new value. Taking it away, as a tool that tidies up may, is none."""

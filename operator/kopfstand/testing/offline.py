@@ -11,9 +11,9 @@ import orjson
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.partition import Sync
 from kopfstand.decide.external_fields import as_recorded, entry_for
+from kopfstand.decide.marks import TTL
 from kopfstand.decide.objects.intent import Options
 from kopfstand.decide.objects.parent import Parent
-from kopfstand.decide.runs import TTL
 from kopfstand.decide.selection import Selection, judge
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Values

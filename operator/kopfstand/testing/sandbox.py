@@ -143,7 +143,7 @@ class Sandbox:
     ) -> Running:
         """Install all that an operator needs, and return it unstarted."""
         await self.stop()
-        chosen = {**declared.settings.model_dump(), "drain_timeout": 1, **settings}
+        chosen = {**declared.settings.model_dump(), "drain_timeout": 1, "leader_election": False, **settings}
         selector = chosen["namespace_selector"]
         served = namespaces if namespaces is not None else [] if selector else [self.namespace]
         chosen |= await self._install_api(declared, webhooks)

@@ -1,26 +1,38 @@
-"""The steps `run.apply` and `run.call`."""
+"""The steps `run.apply`, `run.call` and `run.wait`."""
 
 import asyncio
+import datetime
+import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.pods import pods_of
+from kopfstand.decide.pods import POD_MAKERS, lingering, still_running
 from kopfstand.decide.values import result_codec
 from kopfstand.effects.protocol import NotYet
 from kopfstand.effects.unknown import UNKNOWN
 from kopfstand.model.calls import Call
+from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
-from kopfstand.status.outcome import Outcome, Stalled, State
-from kopfstand.status.readiness import unreadiness
+from kopfstand.model.json import Json
+from kopfstand.model.shape import value_at
+from kopfstand.pass_state.result import ChildChange
+from kopfstand.status.outcome import Outcome, Seconds, Stalled, State, seconds
+from kopfstand.status.readiness import Unready, unreadiness
 from kopfstand.status.record import StepEntry
-from kopfstand.workflows.steps import RUNNING, StepFailed, Steps, Turn
+from kopfstand.workflows.steps import RUNNING, StepAction, StepFailed, Steps, Stop, Turn
+
+# For so long, a wait leaves out the details, each change of which would cost a write of the status.
+_BRIEF = 10.0
 
 
-class ApplyAction:
-    """States children, and is done when all are ready."""
+class ApplyAction(StepAction):
+    """States children, and is done when all are ready and their old pods have ended."""
 
-    name: Literal["apply"] = "apply"
+    name = "apply"
 
     def __init__(self, steps: Steps, home: ClusterHome, children: Sequence[Any]) -> None:
         self._steps, self._home, self._children = steps, home, children
@@ -35,50 +47,114 @@ class ApplyAction:
         """Apply each child, and see whether all are ready."""
         await self._steps.confirm(turn)
         try:
-            waiting = [why for child in self._children if (why := await self._apply(child))]
-        except StepFailed:
-            raise
+            changes = [await self._home.apply_for_step(child) for child in self._children]
         except Exception as error:
             if turn.time_left > 0:
                 raise
             raise StepFailed(
                 f"its timeout has passed, and a child is still refused ({type(error).__name__})"
             ) from None
-        if waiting and turn.time_left <= 0:
-            raise StepFailed(f"its timeout has passed, and {waiting[0]}")
-        if waiting:
-            raise NotYet(waiting[0])
-
-    def result_of(self, step: StepEntry) -> None:
-        """Such a step has no result."""
-
-    async def _apply(self, obj: Any) -> str | None:
-        """Why the child is not ready, if it is not."""
-        scene = self._steps.scene
-        change = await self._home.apply_for_step(obj)
-        subject = change.kind.describe(change.key)
-        try:
+        for change in changes:
             if change.written:
-                scene.effects.rely_on_write(f"{subject} would be applied")
-        except NotYet as pretended:
-            return str(pretended)  # The step's other children belong in the plan too.
-        if not (
-            unready := unreadiness(
-                change.stored.parse(), scene.effects.now(), scene.journal.kinds_with_status
-            )
-        ):
+                self._steps.scene.effects.rely_on_write(
+                    f"{change.kind.describe(change.key)} would be applied"
+                )
+        verdicts = [(change, unready) for change in changes if (unready := self._unreadiness(change))]
+        is_over = not verdicts or turn.time_left <= 0 or any(unready.failed for _, unready in verdicts)
+        for change in changes:
+            # Not even a rollback may meet a pod that is still ending.
+            if (is_over or _is_stopped(change.stored.parse())) and (running := await self._running(change)):
+                raise self._steps.polling(turn.step, running)
+        for change, unready in sorted(verdicts, key=lambda each: not each[1].failed):
+            raise self._verdict(turn, change.kind.describe(change.key), unready)
+
+    def stops(self) -> dict[Hashable, Stop | None]:
+        """The workloads among the children."""
+        owner, stops = self._steps.scene.owner.seen.key, dict[Hashable, Stop | None]()
+        for child in self._children:
+            body = body_of(child, "stated")
+            if value_at(body, ("spec", "replicas")) is not None:
+                metadata = body.get("metadata") or {}
+                key = (
+                    body.get("kind"),
+                    metadata.get("namespace") or owner.namespace,
+                    metadata.get("name") or owner.name,
+                )
+                stops[key] = functools.partial(self._stop_again, child) if _is_stopped(body) else None
+        return stops
+
+    async def _stop_again(self, child: Any) -> str | None:
+        return await self._running(await self._home.apply_for_step(child))
+
+    async def _running(self, change: ChildChange) -> str | None:
+        if change.kind.resource not in POD_MAKERS:
             return None
+        live = change.stored.parse()
+        return still_running(lingering(live, await pods_of(self._steps.scene.effects, live)))
+
+    def _unreadiness(self, change: ChildChange) -> Unready | None:
+        scene = self._steps.scene
+        return unreadiness(change.stored.parse(), scene.effects.now(), scene.journal.kinds_with_status)
+
+    def _verdict(self, turn: Turn, subject: str, unready: Unready) -> Exception:
+        scene = self._steps.scene
         if unready.failed:
-            raise StepFailed(f"{subject} has failed: {unready.why}")
+            return StepFailed(f"{subject} has failed: {unready.why}")
+        if turn.time_left <= 0:
+            return StepFailed(f"its timeout has passed, and {subject} is not ready: {unready.why}")
         if unready.changes_in:
             scene.journal.run_after(unready.changes_in)
-        return f"{subject} is not ready: {unready.why}"
+        if (left := _BRIEF - (scene.effects.now() - turn.step.started).total_seconds()) > 0:
+            scene.journal.run_in(left)
+            return NotYet(f"{subject} is not ready")
+        return NotYet(f"{subject} is not ready: {unready.why}")
 
 
-class CallAction:
+def _is_stopped(workload: Json) -> bool:
+    return bool(value_at(workload, ("spec", "replicas")) == 0)
+
+
+class WaitAction(StepAction):
+    """Is done once some time has passed, and a function is true."""
+
+    name = "wait"
+
+    def __init__(self, steps: Steps, until: Callable[[], Any] | None, duration: Seconds) -> None:
+        self._steps, self._until, self._duration = steps, until, duration
+
+    def prepare(self, step: StepEntry) -> StepEntry:
+        """Raise `UsageError` for a condition that is no function, or a time that is none."""
+        if self._until is not None and not callable(self._until):
+            raise UsageError(f"the step {step.name} needs a function, and not its result: pass `lambda: ...`")
+        if (
+            not isinstance(self._duration, int | float | datetime.timedelta)
+            or not 0 <= seconds(self._duration) < math.inf
+        ):
+            raise UsageError(f"seconds={self._duration!r} must be a number of seconds, or a timedelta")
+        return step
+
+    async def advance(self, turn: Turn) -> None:
+        """Ask the function, if the time has passed."""
+        scene = self._steps.scene
+        left = seconds(self._duration) - (scene.effects.now() - turn.step.started).total_seconds()
+        if left <= 0 and await self._is_met():
+            return
+        if turn.time_left <= 0:
+            raise StepFailed("its timeout has passed")
+        if left <= 0:
+            raise self._steps.polling(turn.step, "its condition is not met yet")
+        scene.journal.run_in(left)
+        raise NotYet(f"it waits for {seconds(self._duration):g} s")
+
+    async def _is_met(self) -> bool:
+        answer = self._until() if self._until else True
+        return bool(await answer if inspect.isawaitable(answer) else answer)
+
+
+class CallAction(StepAction):
     """Calls a function until it has returned once."""
 
-    name: Literal["call"] = "call"
+    name = "call"
 
     def __init__(self, steps: Steps, step: str, function: Callable[[], Any]) -> None:
         self._steps, self._function = steps, function
@@ -99,6 +175,9 @@ class CallAction:
         """Call the function, and return the text of what it returns."""
         scene, workflow = self._steps.scene, self._steps.workflow.name
         call = Call(workflow, "call", self._subject, (scene.owner.seen.uid, workflow, turn.step.name))
+        making = call.about, self._steps.run.number
+        if scene.memory.result and scene.memory.result[0] == making:
+            return scene.memory.result[1]
         if turn.time_left > 0:
             await scene.effects.wait_for_call(call.about, call.subject)
             progress = Outcome(State.UNDER_WAY, RUNNING, f"{workflow} is at the step {turn.step.name}.")
@@ -106,11 +185,19 @@ class CallAction:
             await self._steps.confirm(turn)
             timeout = asyncio.timeout(None if turn.time_left == math.inf else turn.time_left)
             try:
-                async with timeout:
-                    return self._codec.encode(await scene.effects.call_step(call, self._function))
+                with scene.outlasting():
+                    async with timeout:
+                        result = await scene.effects.call_step(call, self._function)
             except TimeoutError:
                 if not timeout.expired():
                     raise
+            else:
+                try:
+                    text = self._codec.encode(result)
+                except UsageError as error:
+                    raise StepFailed(f"its function has returned, but {error}") from None
+                scene.memory = scene.memory._replace(result=(making, text))
+                return text
         # A thread cannot be cancelled, and a rollback must not run beside it.
         await scene.effects.wait_for_call(call.about, call.subject)
         raise StepFailed("its timeout has passed")

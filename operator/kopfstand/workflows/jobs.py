@@ -2,78 +2,102 @@
 
 import contextlib
 import re
-from typing import Any, Literal
+from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
-from kopfstand.client.errors import Invalid, NotFound
+from kopfstand.children.objects.jobs import patch_job, removal_of, suspension
+from kopfstand.client.errors import ApiError, Invalid, NotFound
+from kopfstand.client.scope import Scope
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.intent import Options
-from kopfstand.decide.runs import TTL, JobMove, held_back, next_job_move
+from kopfstand.decide.pods import still_running
+from kopfstand.decide.runs import JobMove, held_back, next_job_move
 from kopfstand.effects.protocol import NotYet, fetch
 from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
-from kopfstand.model.kinds import JOB, Key
-from kopfstand.model.names import STEP_LABEL, TTL_ANNOTATION, UNRECORDED_ANNOTATION, digest
+from kopfstand.model.kinds import JOB, POD, Key
+from kopfstand.model.names import STEP_LABEL, UNRECORDED_ANNOTATION, digest
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import ChildChange
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.record import StepEntry
-from kopfstand.workflows.steps import StepFailed, Steps, Turn
+from kopfstand.workflows.steps import StepAction, StepFailed, Steps, Turn
 
 # A Job that has lost its label or its owner wakes nobody, so it is looked at this often.
 _POLL = 10.0
+_JOB_LABEL = "batch.kubernetes.io/controller-uid"
 
 
-class JobAction:
+class JobAction(StepAction):
     """Runs one Job. With `job=None` it only follows a Job that the record has."""
 
-    name: Literal["job"] = "job"
+    name = "job"
 
     def __init__(self, steps: Steps, home: ClusterHome, job: Any) -> None:
         self._steps, self._scene, self._home, self._job = steps, steps.scene, home, job
+        self._created: Snapshot | None = None
 
     def prepare(self, step: StepEntry) -> StepEntry:
         """Name the Job. Raises `UsageError` if it could not be stated."""
         owner, run = self._scene.owner.seen, self._steps.run
-        unique = serialised([owner.uid, self._steps.workflow.name, run.number, run.input, step.name])
+        # A Job that was created and never recorded must not be taken up after other results.
+        before = [[each.name, each.result, each.failure] for each in run.steps if each.ended]
+        unique = serialised([owner.uid, self._steps.workflow.name, run.number, run.input, step.name, before])
         readable = re.sub("[^a-z0-9]+", "-", f"{owner.key.name[:28]}-{step.name[:20]}".lower()).strip("-")
         step = step.but(job=f"{readable}-{digest(unique)}")
         key = self._home.child_of_step(self._body(step)).key
         return step if key.namespace == owner.key.namespace else step.but(job_namespace=key.namespace)
 
+    async def begin(self, step: StepEntry) -> StepEntry:
+        """Create the Job, which cannot run yet. If that fails, `advance` meets the error again."""
+        with contextlib.suppress(ApiError):
+            self._created = await self._create(step)
+        return step.but(job_uid=self._created.uid) if self._created else step
+
     async def advance(self, turn: Turn) -> None:
         """Take the Job through its states as far as it goes, and return if it has completed."""
         scene, step, time_left = self._scene, turn.step, turn.time_left
         subject = JOB.describe(key := key_of_job(step, scene))
-        job = await self._read(key, is_late=time_left <= 0) if step.job_uid else None
-        made: set[JobMove] = set()
+        job = self._created or (await self._read(key, is_late=time_left <= 0) if step.job_uid else None)
+        made = {JobMove.CREATE} if self._created else set()
         while True:
-            move, why, after = next_job_move(step, job, subject, time_left, scene.effects.now())
-            if move is JobMove.DONE:
+            move, why = next_job_move(step, job, subject, time_left, scene.effects.now())
+            if move in (JobMove.DONE, JobMove.FAIL):
+                await self._require_ended(step, job)
+                if move is JobMove.FAIL:
+                    raise StepFailed(why)
                 return
-            if move is JobMove.FAIL:
-                raise StepFailed(why)
             if move is JobMove.WAIT or move in made:
                 break
             made.add(move)
             if not job:
-                job = await self._create(turn)
+                await self._steps.confirm(turn)
+                job = await self._create(step)
                 await self._steps.record(step := step.but(job_uid=job.uid))
             elif move is JobMove.RESUME:
                 job = await self._resume(job)
             else:
-                job, time_left = await _patch(scene, job, [_suspension(True)]), 0
+                job = await patch_job(self._home.site, job, [suspension(True)])
         assert job
         if JobMove.CREATE in made:
             scene.journal.note_child(ChildChange(JOB, key, None, job))
             scene.effects.rely_on_write(f"{subject} would be created")
-        elif after or not await self._is_watched(job):
-            scene.journal.run_after(after or _POLL)
+        elif not await self._is_watched(job):
+            scene.journal.run_after(_POLL)
         raise NotYet(why or f"a change of {subject} has been undone, perhaps by a webhook")
 
-    def result_of(self, step: StepEntry) -> None:
-        """Such a step has no result."""
+    async def has_started(self, step: StepEntry) -> bool:
+        """Whether the Job of a step may have run, by what the server says."""
+        job = await self._read(key_of_job(step, self._scene), is_late=True) if step.job_uid else None
+        return bool(step.job_uid) and not (job and Marks.of(job.parse()).unrecorded)
+
+    async def _require_ended(self, step: StepEntry, job: Snapshot | None) -> None:
+        """Raise `NotYet` while a pod of the Job runs. They can outlast it."""
+        if uids := ",".join(sorted({each for each in (step.job_uid, job and job.uid) if each})):
+            scope = Scope(POD, key_of_job(step, self._scene).namespace, f"{_JOB_LABEL} in ({uids})")
+            if running := still_running([pod async for pod in self._scene.effects.list(scope)]):
+                raise self._steps.polling(step, running)
 
     def _body(self, step: StepEntry) -> Json:
         body = body_of(self._job, "stated")
@@ -86,9 +110,8 @@ class JobAction:
         metadata |= {"name": step.job, "labels": {**(metadata.get("labels") or {}), STEP_LABEL: step.name}}
         return body
 
-    async def _create(self, turn: Turn) -> Snapshot:
-        await self._steps.confirm(turn)
-        body = held_back(self._body(turn.step), turn.step.name)
+    async def _create(self, step: StepEntry) -> Snapshot:
+        body = held_back(self._body(step), step.name)
         return (await self._home.apply_for_step(body, Options(update="never"))).stored
 
     async def _read(self, key: Key, is_late: bool = False) -> Snapshot | None:
@@ -106,7 +129,9 @@ class JobAction:
 
     async def _resume(self, job: Snapshot) -> Snapshot | None:
         try:
-            return await _patch(self._scene, job, [_removal_of(UNRECORDED_ANNOTATION), _suspension(False)])
+            return await patch_job(
+                self._home.site, job, [removal_of(UNRECORDED_ANNOTATION), suspension(False)]
+            )
         except NotFound:
             return None
         except Invalid:
@@ -120,27 +145,3 @@ class JobAction:
 def key_of_job(step: StepEntry, scene: Scene) -> Key:
     """Where the Job of a step is."""
     return Key(step.job_namespace or scene.owner.seen.key.namespace, step.job or "")
-
-
-async def give_ttl(step: StepEntry, scene: Scene, home: ClusterHome) -> None:
-    """Give the Job of a step that is done the TTL that it was stated with, unless it has it."""
-    job = await home.cached(JOB, key_of_job(step, scene))
-    if job and (ttl := Marks.of(job.parse()).ttl) and ttl.isdecimal():
-        edits = [_removal_of(TTL_ANNOTATION), {"op": "add", "path": f"/spec/{TTL}", "value": int(ttl)}]
-        with contextlib.suppress(NotFound, Invalid):  # Our version of it is behind, and it needs nothing.
-            await _patch(scene, job, edits)
-
-
-async def _patch(scene: Scene, job: Snapshot, edits: list[Json]) -> Snapshot:
-    """Change a Job that its controller writes to all the time, so the uid guards this and not the version."""
-    patch = [{"op": "test", "path": "/metadata/uid", "value": job.uid}, *edits]
-    scene.journal.note_echo(after := Snapshot(await scene.effects.write("json", JOB, job.key, patch)))
-    return after
-
-
-def _suspension(is_suspended: bool) -> Json:
-    return {"op": "add", "path": "/spec/suspend", "value": is_suspended}
-
-
-def _removal_of(annotation: str) -> Json:
-    return {"op": "remove", "path": f"/metadata/annotations/{annotation.replace('/', '~1')}"}

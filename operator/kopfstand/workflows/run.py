@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.status.outcome import Seconds
-from kopfstand.workflows.actions import ApplyAction, CallAction
+from kopfstand.workflows.actions import ApplyAction, CallAction, WaitAction
 from kopfstand.workflows.jobs import JobAction
 from kopfstand.workflows.steps import Steps
 
@@ -33,8 +33,9 @@ class Run(Generic[T]):
     async def job(self, step: str, job: Any, *, timeout: Seconds | None = None) -> None:
         """Run a Job at most once, and return when it has completed. `V1Job` must be in `owns=`.
 
-        The framework names the Job, and labels it `kopfstand.dev/step=<step>`. It stays until the next run
-        has ended, or until its own TTL deletes it. Past `timeout`, it is suspended.
+        Unless it says otherwise, it gets `backoffLimit: 0` and `podReplacementPolicy: Failed`. The step ends
+        only when its pods have. The framework names the Job, and labels it `kopfstand.dev/step=<step>`. It
+        stays until the next run has ended, or until its own TTL deletes it. Past `timeout`, it is suspended.
 
         Args:
             job: A `V1Job`, or a dict.
@@ -52,9 +53,10 @@ class Run(Generic[T]):
     async def apply(self, step: str, *children: Any, timeout: Seconds | None = None) -> None:
         """State children, and return when all are ready by the rules of `ctx.require_ready`.
 
-        Afterwards the handler may state the same children otherwise. Those that it does not state are pruned.
-        A child keeps what the handler's `keep=`, `orphan=`, `initial=` and `shared=` have protected, except
-        that a step may set `spec.replicas`.
+        The pods that they no longer want have then ended, and a workload with no replicas stays so until a
+        later step states it otherwise. Afterwards the handler may state the same children otherwise. Those
+        that it does not state are pruned. A child keeps what the handler's `keep=`, `orphan=`, `initial=` and
+        `shared=` have protected, except that a step may set `spec.replicas`.
 
         Raises:
             StepFailed: A child has failed for good, or the timeout has passed.
@@ -76,7 +78,8 @@ class Run(Generic[T]):
         """Call a function at least once, and return what it returned.
 
         That is recorded, so it must be no secret. If the function raises, the pass fails, and the function is
-        called again on backoff.
+        called again on backoff. `pass_timeout` does not cut it short, and its shard is not handed over
+        meanwhile.
 
         Args:
             function: It takes no arguments. A sync one runs in a thread. It returns plain JSON data, or
@@ -89,3 +92,25 @@ class Run(Generic[T]):
             length = await run.call("measure", lambda: len(run.input))
         """
         return await self._steps.take(step, CallAction(self._steps, step, function), timeout)
+
+    async def wait(
+        self,
+        step: str,
+        until: Callable[[], object] | None = None,
+        *,
+        seconds: Seconds = 0,
+        timeout: Seconds | None = None,
+    ) -> None:
+        """Return once `seconds` have passed since the step started, and `until` has given a true value.
+
+        Args:
+            until: It takes no arguments, may be async, and must change nothing. It is asked whenever
+                something that it has read through `ctx` changes, and at least every ten seconds.
+
+        Raises:
+            StepFailed: The function has raised that, or the timeout has passed.
+
+        Example:
+            await run.wait("approval", lambda: ctx.get(V1ConfigMap, "approval"), seconds=60)
+        """
+        await self._steps.take(step, WaitAction(self._steps, until, seconds), timeout)

@@ -2,7 +2,7 @@
 
 The author's function is called afresh on each pass, and asks for its steps by name. A step that the record
 shows to be done gives what it gave. Any other is recorded as started, taken as far as it goes now, and
-recorded as done if it is.
+recorded as done if it is. That last write waits for the next one, which comes before anything else is done.
 
 The function may branch only on what is recorded, or a later pass would take another way through it. So it
 can catch `StepFailed` and nothing else. Whatever else stops a step reaches the function as `Interrupted`,
@@ -10,20 +10,22 @@ which is no `Exception`, and after that no step is taken in this pass. A rollbac
 `finally` therefore never runs just because a request failed, or because a Job is not done yet.
 """
 
+import abc
 import asyncio
 import datetime
 import math
 import re
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, Literal, NamedTuple
 
 from kopfstand.client.errors import is_outage
 from kopfstand.effects.protocol import NotYet
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import scrubbed
+from kopfstand.model.names import RETRY_ANNOTATION
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
-from kopfstand.status.outcome import NotReady, Seconds, UnderWay, seconds
+from kopfstand.status.outcome import NotReady, Seconds, Stalled, UnderWay, seconds
 from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry
 
 RUNNING = "WorkflowRunning"
@@ -67,21 +69,35 @@ class Turn(NamedTuple):
     is_new: bool
 
 
-class StepAction(Protocol):
+# Restates what a step has stopped, and gives the reason to wait if that is still running.
+Stop = Callable[[], Awaitable[str | None]]
+
+
+class StepAction(abc.ABC):
     """What one kind of step does."""
 
-    @property
-    def name(self) -> Literal["job", "apply", "call"]:
-        """The method of `Run` that asks for it."""
+    # The method of `Run` that asks for it.
+    name: Literal["job", "apply", "call", "wait"]
 
     def prepare(self, step: StepEntry) -> StepEntry:
         """Check the arguments before anything is recorded, and add what the action needs to the entry."""
+        return step
 
+    async def begin(self, step: StepEntry) -> StepEntry:
+        """Do what is harmless before the step is recorded, so that one write can hold that too."""
+        return step
+
+    @abc.abstractmethod
     async def advance(self, turn: Turn) -> str | None:
         """Take the step, and return the text of its result. Raises `NotYet` or `StepFailed`."""
 
     def result_of(self, step: StepEntry) -> Any:
         """What a step that is done gives to the author's function."""
+        return None
+
+    def stops(self) -> dict[Hashable, Stop | None]:
+        """For each workload that the step states, how to keep it stopped, or None if it is to run."""
+        return {}
 
 
 class Steps:
@@ -93,17 +109,21 @@ class Steps:
         workflow: WorkflowEntry,
         run: RunEntry,
         follow: Callable[["Steps"], StepAction],
+        rehearse: Callable[["Steps"], Awaitable[set[str]]],
         retry: str | None,
         is_outdated: bool,
     ) -> None:
         """`follow` makes the action that sees a Job to its end, if the function no longer asks for it.
 
-        `retry` is the annotation. If the run's input `is_outdated`, a new value of it gives up one step.
+        `rehearse` gives the names of all steps that the function goes through. `retry` is the annotation. If
+        the run's input `is_outdated`, a new value of it gives up one step.
         """
         self._retry, self._is_outdated, self._has_failed = retry, is_outdated, False
         self.scene, self.workflow, self.run = scene, workflow, run
         self._follow, self._now = follow, scene.effects.now
         self._asked: set[str] = set()
+        self._rehearse, self._has_unrecorded_end = rehearse, False
+        self._stops: dict[Hashable, Stop | None] = {}
         # Steps are taken one at a time, even if the function asks for several at once.
         self._turn = asyncio.Lock()
         self.interruption: BaseException | None = None
@@ -142,8 +162,23 @@ class Steps:
 
     async def record(self, step: StepEntry, *, before_acting: bool = False) -> None:
         """Put a step into the record, in place of the one of its name."""
-        steps = {each.name: each for each in (*self.run.steps, step)}
-        await self._store(tuple(steps.values()), before_acting)
+        await self._store(self._with(step), before_acting)
+
+    async def flush(self) -> None:
+        """Record the end of the last step, if no other write has."""
+        if self._has_unrecorded_end:
+            await self._store(self.run.steps, False)
+
+    async def see_out(self, step: StepEntry) -> None:
+        """Follow the Job of a step that the function does not ask for. Raises until it has ended."""
+        await self._advance(step, self._follow(self), math.inf, is_new=False)
+
+    def polling(self, step: StepEntry, why: str) -> NotYet:
+        """The error for a wait whose end nothing announces. A long one is looked at less often."""
+        waited = (self._now() - step.started).total_seconds()
+        self.scene.journal.run_after(min(max(waited / 10, 0.25), 10))
+        self.scene.journal.awaits_outside = True
+        return NotYet(why)
 
     async def confirm(self, turn: Turn) -> None:
         """Make sure that no other replica has finished the step, before acting on it."""
@@ -174,12 +209,15 @@ class Steps:
                     f"the step {name!r} of {self.workflow.name} was begun by run.{step.action}, and is now "
                     f"run.{action.name}: give the new step another name"
                 )
+            self._stops |= action.stops()
             return step if step.ended else await self._advance(step, action, limit, is_new=False)
         step = action.prepare(StepEntry(name=name, action=action.name, started=self._now()))
         if presumed := self.scene.effects.presume(step):
             return presumed
+        await self._require_new(step)
         await self._end_abandoned(name)
-        await self.record(step := step.but(started=self._now()), before_acting=True)
+        self._stops |= action.stops()
+        await self.record(step := await action.begin(step.but(started=self._now())), before_acting=True)
         self.scene.journal.announce("StepStarted", f"{self.workflow.name} has started the step {name}.")
         return await self._advance(step, action, limit, is_new=True)
 
@@ -189,6 +227,10 @@ class Steps:
         journal.step = f"{workflow}/{step.name}"
         result = failure = None
         try:
+            own = action.stops()
+            for workload, stop in self._stops.items():
+                if stop and workload not in own and (running := await stop()):
+                    raise self.polling(step, running)
             result = await action.advance(Turn(step, time_left, is_new))
         except StepFailed as error:
             failure = self.safe_text(error.message)
@@ -205,10 +247,8 @@ class Steps:
                 raise
         journal.step = None
         # The request is used up, so that it does not give up the rollback too.
-        self.run = self.run.but(retry=self._retry)
-        await self.record(
-            step := (self._entry(step.name) or step).but(ended=self._now(), result=result, failure=failure)
-        )
+        step = (self._entry(step.name) or step).but(ended=self._now(), result=result, failure=failure)
+        self.run, self._has_unrecorded_end = self.run.but(retry=self._retry, steps=self._with(step)), True
         if failure is None:
             journal.announce("StepDone", f"{workflow} has done the step {step.name}.")
         else:
@@ -217,6 +257,30 @@ class Steps:
             )
         return step
 
+    async def _require_new(self, new: StepEntry) -> None:
+        """Raise `Stalled` if a step that is not recorded may be a recorded one under another name."""
+        skipped = [
+            each
+            for each in self.run.steps
+            if each.action == new.action
+            and new.action in ("job", "call")
+            and each.name not in self._asked
+            and not each.dropped
+        ]
+        names = await self._rehearse(self) if skipped else set()
+        for lost in (each for each in skipped if each.name not in names):
+            if not self.run.is_asked_anew(self._retry):
+                raise Stalled(
+                    "StepRenamed",
+                    f"{self.workflow.name} has begun the step {lost.name}, and now has {new.name} in its "
+                    f'place. If that is the same step, call it "{lost.name}" until this run has ended. If '
+                    f"it is another, give the annotation {RETRY_ANNOTATION} a new value.",
+                )
+            await self.record(lost.but(dropped=True))
+
+    def _with(self, step: StepEntry) -> tuple[StepEntry, ...]:
+        return tuple({each.name: each for each in (*self.run.steps, step)}.values())
+
     async def _end_abandoned(self, wanted: str | None) -> None:
         """Deal with a step that was begun, and that the function has since been changed to leave out."""
         for step in self.run.steps:
@@ -224,7 +288,7 @@ class Steps:
                 continue
             if step.job_uid:
                 # Its Job may be running, and the next step must not run beside it.
-                await self._advance(step, self._follow(self), math.inf, is_new=False)
+                await self.see_out(step)
             else:
                 await self._store(tuple(each for each in self.run.steps if each.name != step.name), False)
 
@@ -237,7 +301,7 @@ class Steps:
         await self.scene.recorder.change(
             lambda record: record.with_workflow(entry), before_acting=before_acting
         )
-        self.run = run
+        self.run, self._has_unrecorded_end = run, False
 
 
 def can_be_given_up(error: BaseException) -> bool:

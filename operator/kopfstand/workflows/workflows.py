@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.jobs import retire_job
 from kopfstand.decide.gate import Candidate
 from kopfstand.decide.holdings import retry_of
 from kopfstand.decide.problems import problem_of
@@ -18,7 +19,8 @@ from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of
 from kopfstand.status.record import RunEntry, WorkflowEntry
-from kopfstand.workflows.jobs import JobAction, give_ttl, key_of_job
+from kopfstand.workflows.jobs import JobAction, key_of_job
+from kopfstand.workflows.renames import names_asked_by, require_new_workflow
 from kopfstand.workflows.run import Run
 from kopfstand.workflows.steps import NAME, RUNNING, StepFailed, Steps, can_be_given_up
 
@@ -46,7 +48,9 @@ class Workflows:
         journal, ended = self._scene.journal, asyncio.get_running_loop().create_future()
         self._calls.add(ended)
         try:
-            name = self._checked(function, name)
+            is_named, name = name is not None, self._checked(function, name)
+            if not is_named:
+                require_new_workflow(self._scene, function, name, self._asked)
             codec = input_codec(function, input, f"the input of {name}")
             reached = await self._take(lambda run: function(run, context), name, codec, codec.encode(input))
         except BaseException as error:
@@ -88,6 +92,23 @@ class Workflows:
                 scene.journal.announce("WorkflowLeft", message, warning=True)
         if self._is_run_waiting:
             scene.journal.run_after(0)
+
+    async def see_steps_out(self) -> None:
+        """Raise until each step that the reconciler has left running has ended, as a cleanup must not meet
+        it.
+        """
+        scene = self._scene
+        for workflow in scene.recorder.current.workflows:
+            if not (run := workflow.run) or run.ended or run.in_cleanup:
+                continue
+            steps = self._steps_of(workflow)
+            for step in (each for each in run.steps if not each.ended):
+                await scene.effects.wait_for_call(
+                    (scene.owner.seen.uid, workflow.name, step.name), f"the step {step.name}"
+                )
+                if await JobAction(steps, self._home, None).has_started(step):
+                    await steps.see_out(step)
+                    await steps.flush()
 
     def with_way_out(self, stopped: Outcome) -> Outcome:
         """The outcome of a pass that has ended early. If that keeps a newer input waiting, it says so."""
@@ -135,7 +156,13 @@ class Workflows:
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
             workflow = workflow.but(
-                run=RunEntry(number=number, input=wanted, started=self._scene.effects.now(), retry=retry)
+                run=RunEntry(
+                    number=number,
+                    input=wanted,
+                    started=scene.effects.now(),
+                    retry=retry,
+                    in_cleanup=scene.journal.is_letting_go or scene.owner.seen.deleting,
+                )
             )
             if scene.journal.is_letting_go and workflow.reached is None:
                 workflow = workflow.but(of_cleanup=True)
@@ -145,7 +172,7 @@ class Workflows:
             try:
                 workflow = await self._run(procedure, workflow, codec, is_outdated)
             except UnderWay:
-                await self._give_ttls(scene.recorder.current.workflow(name))
+                await self._retire_jobs(scene.recorder.current.workflow(name))
                 raise
             except Exception as error:
                 if is_outdated and can_be_given_up(error):
@@ -154,7 +181,7 @@ class Workflows:
                     )
                 raise
             need = due(workflow, is_wanted, retry)
-        await self._give_ttls(workflow)
+        await self._retire_jobs(workflow)
         await self._note(workflow, need)
         if workflow.reached is None:
             # The next run usually waits until a pass has ended with the last input reached. There is none
@@ -186,18 +213,18 @@ class Workflows:
     ) -> WorkflowEntry:
         """Call the function, and return the entry of the run that has ended. Raises if it has not."""
         assert workflow.run
-        previous = None if workflow.reached is None else codec.decode(workflow.reached)
-        steps = Steps(
-            self._scene,
-            workflow,
-            workflow.run.but(left=False),
-            lambda steps: JobAction(steps, self._home, None),
-            retry_of(self._scene.owner.seen),
-            is_outdated,
-        )
-        failure = await _failure_of(
-            procedure, Run(codec.decode(workflow.run.input), previous, steps, self._home), steps
-        )
+        text, reached = workflow.run.input, workflow.reached
+
+        def through(steps: Steps) -> Awaitable[object]:
+            previous = None if reached is None else codec.decode(reached)
+            return procedure(Run(codec.decode(text), previous, steps, self._home))
+
+        steps = self._steps_of(workflow, through, is_outdated)
+        try:
+            failure = await _failure_of(through, steps)
+        except Exception:
+            await steps.flush()
+            raise
         run = steps.run.but(ended=self._scene.effects.now(), retry=retry_of(self._scene.owner.seen))
         if failure is None:
             ended = workflow.but(run=run, reached=run.input, settled=False)
@@ -209,10 +236,31 @@ class Workflows:
             self._scene.journal.announce("WorkflowDone", f"{workflow.name} has reached its input.")
         return ended
 
-    async def _give_ttls(self, workflow: WorkflowEntry) -> None:
+    def _steps_of(
+        self,
+        workflow: WorkflowEntry,
+        through: Callable[[Steps], Awaitable[object]] | None = None,
+        is_outdated: bool = False,
+    ) -> Steps:
+        assert workflow.run
+        return Steps(
+            self._scene,
+            workflow,
+            workflow.run.but(left=False),
+            lambda steps: JobAction(steps, self._home, None),
+            lambda steps: names_asked_by(through, steps),
+            retry_of(self._scene.owner.seen),
+            is_outdated,
+        )
+
+    async def _retire_jobs(self, workflow: WorkflowEntry) -> None:
         for step in workflow.run.steps if workflow.run else ():
-            if step.job and step.ended:
-                await give_ttl(step, self._scene, self._home)
+            if (
+                step.job
+                and step.ended
+                and (job := await self._home.cached(JOB, key_of_job(step, self._scene)))
+            ):
+                await retire_job(self._home.site, job, suspend=True)
 
     def _why_failed(self, workflow: WorkflowEntry) -> str:
         assert workflow.run
@@ -225,10 +273,10 @@ class Workflows:
         await self._scene.recorder.change(lambda record: record.with_workflow(workflow))
 
 
-async def _failure_of(procedure: Procedure, run: Run[Any], steps: Steps) -> str | None:
+async def _failure_of(through: Callable[[Steps], Awaitable[object]], steps: Steps) -> str | None:
     """Call a workflow's function. Return why the run has failed, or None if it has succeeded."""
     try:
-        if not inspect.isawaitable(running := procedure(run)):
+        if not inspect.isawaitable(running := through(steps)):
             raise UsageError(f"the workflow {steps.workflow.name} must be async: write `async def`")
         await running
     except BaseException as error:

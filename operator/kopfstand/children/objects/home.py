@@ -9,6 +9,7 @@ from kopfstand.children.objects.claims import outliving_claims
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.losses import forget_data
 from kopfstand.children.objects.site import Site
+from kopfstand.children.objects.stateful_sets import look_after
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.objects.writer import ChildWriter
 from kopfstand.client.errors import NoSuchKind
@@ -19,13 +20,15 @@ from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_fo
 from kopfstand.decide.objects.ownership import candidate_of, claimants_of, earlier_owner, lost_mark
 from kopfstand.decide.objects.pitfalls import pitfalls_of
 from kopfstand.decide.objects.stepping import protected_as_before
+from kopfstand.decide.objects.workloads import needs_of, takes_port_of
+from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.external import External
 from kopfstand.effects.protocol import fetch
 from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
-from kopfstand.model.kinds import CONFIG_MAP, SECRET, Key, Kind
+from kopfstand.model.json import Json, serialised
+from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import HELD_KEYS_ANNOTATION, PLACED_LABEL
 from kopfstand.model.placement import label_for
 from kopfstand.model.selector import selector_of
@@ -59,6 +62,13 @@ class ClusterHome:
             if reason not in scene.handler.warned_of:
                 scene.handler.warned_of.add(reason)
                 scene.journal.announce(reason, f"{child.kind.describe(child.key)} {problem}", warning=True)
+        if child.kind == SERVICE and (other := await self._service_in_the_way(child)):
+            message = (
+                f"{SERVICE.describe(child.key)} waits until {SERVICE.describe(other)} has freed its port."
+            )
+            scene.journal.not_ready("ChildWaiting", message)
+            scene.journal.run_after(30 if scene.status.is_settled else 0)
+            return load_child(cls, serialised(child.body))
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
         return load_child(cls, stored.body)
@@ -118,9 +128,20 @@ class ClusterHome:
             for child in reads.inherited_by(kind, uid)
             if self._is_left_out(kind, child)
         ]
-        return [
+        found = [
             *await self._left_out(cached),
             *(each for each in inherited if each and each.candidate.is_ours),
+        ]
+        needed = self._needed() if found else {}
+        return [
+            each._replace(candidate=each.candidate._replace(needed_by=workload))
+            if (
+                workload := needed.get(
+                    (each.snapshot.key.namespace, f"{each.kind.name}/{each.snapshot.key.name}")
+                )
+            )
+            else each
+            for each in found
         ]
 
     async def outliving(self) -> list[StoredChild]:
@@ -181,6 +202,25 @@ class ClusterHome:
             and not await first_living(self._scene, claimants_of(child.kind, live, parent))
         )
 
+    def _needed(self) -> dict[tuple[str, str], str]:
+        """The stated workloads in mid-rollout, by the namespace and the name of what their old pods need."""
+        return {
+            (change.key.namespace, name): change.kind.describe(change.key)
+            for change in self._scene.journal.children.values()
+            if change.after and change.cluster == self.site.name and change.kind.resource in POD_MAKERS
+            for name in needs_of(change.after.parse(), self._scene.effects.now())
+        }
+
+    async def _service_in_the_way(self, child: Child) -> Key | None:
+        """A Service of this owner's that is not stated so far, and that has a port which a new one needs."""
+        if await self.cached(SERVICE, child.key):
+            return None
+        for whose in (self._scene.owner.seen.uid, self.site.parent.name):
+            for other in self.site.reads.children_of(SERVICE, whose):
+                if self._is_left_out(SERVICE, other) and takes_port_of(child.body, other.parse()):
+                    return other.key
+        return None
+
     def _identity(self, kind: Kind, key: Key) -> Hashable:
         return self, kind.resource, key
 
@@ -238,6 +278,9 @@ class ClusterHome:
             change = await self._converge(child)
         journal.note_child(change)
         journal.applied.append(Applied(child, cls, self.site.name, change.before))
+        if child.kind == STATEFUL_SET:
+            with applying(self._scene, identity, name):
+                await look_after(self.site, child, change.stored)
         if child.kind in (SECRET, CONFIG_MAP) and HELD_KEYS_ANNOTATION.encode() in change.stored.body:
             self._hold_keys(child, change.stored)
         if (stored := change.stored).deleting and not is_owner_deleting:

@@ -32,6 +32,7 @@ from kopfstand.decide.objects.ownership import (
 )
 from kopfstand.decide.objects.replicas import with_replicas_kept
 from kopfstand.decide.objects.takeover import claimed, taken_over
+from kopfstand.decide.objects.workloads import fitted_to
 from kopfstand.decide.objects.write import Seen, Write, as_written, is_unchanged_on, next_write
 from kopfstand.effects.protocol import fetch
 from kopfstand.model.data import data_in
@@ -110,6 +111,7 @@ class ChildWriter:
                 return await self._write_onto(await self._fetch())
             await require_no_loss(self._site, self._stated, entry, part)
         child = as_written(self._stated, seen, self._parent)
+        child = fitted_to(seen.live, child, self._effects.now()) if seen else child
         write = next_write(child, seen, self._parent)
         if not seen:
             return self._change(None, await self._create(child), child.digest)

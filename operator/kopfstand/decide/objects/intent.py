@@ -11,7 +11,7 @@ directly.
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from kopfstand.decide.marks import Marks
+from kopfstand.decide.marks import TTL, Marks
 from kopfstand.decide.objects.generated import generated_keys
 from kopfstand.decide.objects.initial import (
     Place,
@@ -31,7 +31,7 @@ from kopfstand.model.data import DECLARED, GENERATED, NO_DATA, data_in
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import covers
 from kopfstand.model.json import Json, serialised
-from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.kinds import JOB, SECRET, Key, Kind
 from kopfstand.model.names import (
     INTENT_ANNOTATION,
     KEEP_ANNOTATION,
@@ -39,7 +39,7 @@ from kopfstand.model.names import (
 )
 from kopfstand.model.placement import Placement, label_for
 from kopfstand.model.secrets import fold_string_data
-from kopfstand.model.shape import with_value
+from kopfstand.model.shape import value_at, with_value
 
 Update = Literal["apply", "never", "recreate"]
 _UPDATES = get_args(Update)
@@ -192,6 +192,9 @@ def child_for(obj: Any, parent: Parent, options: Options) -> Child:
     if kind == SECRET:
         # The server moves stringData into data, where we would own nothing and so miss an edit.
         fold_string_data(body)
+    if kind == JOB and type(ttl := value_at(body, ("spec", TTL))) is int and ttl >= 0:
+        # A Job that its TTL deletes while it is stated would be made anew, and run again.
+        body = Marks(ttl=str(ttl)).onto(with_value(body, ("spec", TTL), None))
     is_custom = not is_builtin(parent.kinds.owns[kind])
     unmarked, places, shared = drop_copied_marks(body, parent.owner), None, []
     if options.initial or options.shared:

@@ -4,18 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.tidying import selects_by_marks_alone
-from kopfstand.model.kinds import JOB
 from kopfstand.model.names import OPERATOR_LABEL
 
 
 def pitfalls_of(child: Child, owner_labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The reason of a Warning for each pitfall, and the end of a sentence about the child."""
-    if child.kind == JOB and (child.body.get("spec") or {}).get("ttlSecondsAfterFinished") is not None:
-        problem = (
-            "has ttlSecondsAfterFinished, so it will be deleted, made anew and run again for as long as it "
-            "is stated. To run a Job once, use run.job in a workflow."
-        )
-        yield "JobMayRunAgain", problem
     if OPERATOR_LABEL in owner_labels and selects_by_marks_alone(child.body, owner_labels):
         problem = (
             f"selects by the owner's label {OPERATOR_LABEL} alone. That is taken out wherever it is copied "

@@ -70,7 +70,9 @@ class Command:
         environment: dict[str, str],
     ) -> None:
         self._command, self._waits, self._crds, self._admin, self._proxy = command, waits, crds, admin, proxy
-        self._environment = environment | {_MARK: secrets.token_hex()}
+        self._environment = (
+            {"KOPFSTAND_LEADER_ELECTION": "false"} | environment | {_MARK: secrets.token_hex()}
+        )
         self._log = Path(environment["KUBECONFIG"]).with_name("operator.log")
         self._process: Server | None = None
         self._is_lagging, self._started, self._longest_start = False, 0.0, 0.0

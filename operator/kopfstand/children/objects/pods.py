@@ -1,0 +1,16 @@
+"""The pods of a stated workload. They are not cached, as a pass seldom needs them."""
+
+from kopfstand.client.scope import Scope
+from kopfstand.decide.pods import is_pod_of
+from kopfstand.effects.protocol import Effects
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import POD
+from kopfstand.model.selector import selector_of
+from kopfstand.model.shape import value_at
+
+
+async def pods_of(effects: Effects, workload: Json) -> list[Json]:
+    """The pods that the server has for a workload now."""
+    labels = selector_of(value_at(workload, ("spec", "selector"))).text
+    scope = Scope(POD, workload["metadata"].get("namespace", ""), labels)
+    return [pod async for pod in effects.list(scope) if is_pod_of(workload, pod)]

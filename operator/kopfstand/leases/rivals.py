@@ -1,0 +1,60 @@
+"""Finding another process of the same operator, which holds a Lease of another name for the same objects."""
+
+import contextlib
+import datetime
+
+import orjson
+
+from kopfstand.client.errors import ApiError
+from kopfstand.client.scope import Scope
+from kopfstand.declarations.namespaces import Namespaces
+from kopfstand.leases.record import Replica
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import LEASE, Key, key_of
+from kopfstand.model.names import SERVES_ANNOTATION
+
+
+class Rivals:
+    """What an install writes on its main Lease, so that others can tell what it serves."""
+
+    def __init__(self, replica: Replica, key: Key, operator: str, namespaces: Namespaces) -> None:
+        self._replica, self._key, self._operator = replica, key, operator
+        named = [] if namespaces.is_dynamic else [*namespaces.patterns]
+        chosen = [*namespaces.patterns, namespaces.selector.text] if namespaces.is_dynamic else []
+        self._serves = {"named": named, "chosen": chosen, "labels": replica.settings.label_selector}
+        self.annotation = {SERVES_ANNOTATION: orjson.dumps({"operator": operator, **self._serves}).decode()}
+
+    async def find(self) -> str | None:
+        """Who holds such a Lease, as a phrase for the log.
+
+        An install with a Lease of its own choosing, as the chart's is, has no right to look.
+        """
+        api = self._replica.api
+        for namespace in () if self._replica.settings.lease_name else ("", self._key.namespace):
+            with contextlib.suppress(ApiError):
+                for lease in [each async for page, _ in api.pages(Scope(LEASE, namespace)) for each in page]:
+                    if key_of(lease) != self._key and self._is_rival(lease, api.now()):
+                        return (
+                            f"{lease['spec']['holderIdentity']!r} holds the Lease {'/'.join(key_of(lease))}"
+                        )
+                break
+        return None
+
+    def _is_rival(self, lease: Json, now: datetime.datetime) -> bool:
+        spec, ours = lease.get("spec", {}), self._serves
+        try:
+            theirs = orjson.loads(lease["metadata"]["annotations"][SERVES_ANNOTATION])
+            age = now - datetime.datetime.fromisoformat(spec["renewTime"])
+            is_live = spec["holderIdentity"] and age.total_seconds() < spec["leaseDurationSeconds"]
+            return bool(is_live) and theirs["operator"] == self._operator and overlap(ours, theirs)
+        except (KeyError, TypeError, ValueError):
+            return False
+
+
+def overlap(ours: Json, theirs: Json) -> bool:
+    """Whether two installs surely serve some of the same objects. Different selectors may divide them."""
+    if ours["labels"] and theirs["labels"] and ours["labels"] != theirs["labels"]:
+        return False
+    serves_all = any(not (each["named"] or each["chosen"]) for each in (ours, theirs))
+    is_chosen_alike = bool(ours["chosen"]) and ours["chosen"] == theirs["chosen"]
+    return serves_all or is_chosen_alike or bool({*ours["named"]} & {*theirs["named"]})
