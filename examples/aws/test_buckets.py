@@ -8,6 +8,7 @@ from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.kms.models import kms_backends
+from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
 from buckets import Bucket, app
@@ -29,6 +30,9 @@ def moto(monkeypatch, tmp_path):
         monkeypatch.setenv(name, value)
     yield
     server.stop()
+    # What a test has left would otherwise be there for the next.
+    for backends in (kms_backends, s3_backends):
+        backends.reset()
 
 
 def world(forget_deleted=False):

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import scale, work
+from tests.benchmarks import failover, scale, work
 from tests.benchmarks.chart import PEERS, chart
 from tests.support.process import ROOT, source_at
 
@@ -31,6 +31,7 @@ WORK |= {
         "tests/corpus/note.1.yaml",
     ),
     "pods": work.first_process,
+    "failover": failover.failover,
     "dev": work.save_to_effect,
     "among_300": functools.partial(scale.pod_event, 300),
     "among_3000": functools.partial(scale.pod_event, 3000),
@@ -135,6 +136,7 @@ TARGETS = [
     ("100 other clusters: MB of RSS for each", lambda m: m["clusters"]["rss each"], 1),
     ("100 other clusters, idle: requests but watches", lambda m: m["clusters"]["idle requests"], 0),
     ("`kopfstand cluster --pods`: s to a first ready process", lambda m: m["pods"]["wall"], 15),
+    ("Valkey: s from a dead primary to a write", lambda m: m["failover"]["wall"], 5),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 15),
     ("Verifying a plain kopf operator with three writes: seconds", lambda m: m["verify_kopf"]["wall"], 120),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),

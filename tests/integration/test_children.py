@@ -23,7 +23,7 @@ CHILD = V1ConfigMap(metadata={"name": "w"})
 
 def operator(handler, *owns, kind=Widget):
     app = Operator("parent")
-    app.reconcile(kind, owns=owns or [V1ConfigMap], data=[])(handler)
+    app.reconcile(kind, owns=owns or [V1ConfigMap], data=[] if owns else None)(handler)
     return app
 
 

@@ -89,3 +89,9 @@ def test_the_fixture_of_the_page_on_pods_gives_a_cluster_with_a_node():
     exec("\n".join(blocks("docs/pods.md", "python")), names := {})
     for plane in names["cluster"].__wrapped__():
         assert "Ready" in plane.run("kubectl", "get", "nodes").split()
+
+
+def test_the_page_on_members_quotes_the_example():
+    quoted = "\n".join(blocks("docs/members.md", "py")).split("\n")
+    source = (ROOT / "examples/valkey/caches.py").read_text()
+    assert len(quoted) > 3 and all(line in source for line in quoted)

@@ -159,7 +159,7 @@ async def test_after_all_is_deleted_by_hand_a_new_owner_starts_afresh(collected)
     await (box := collected).run(databases.app)
     await box.not_ready(obj := await box.apply(database("1")), "DeploymentNotReady")
     await deleted(box, obj)
-    await wipe(box, await back_up(box, "pvc"))
+    await wipe(box, await back_up(box, "pvc", "deployments"))
     obj = await box.not_ready(await box.apply(database("2")), "DeploymentNotReady")
     assert not await box.client.list("jobs", box.namespace)
 

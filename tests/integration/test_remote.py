@@ -50,7 +50,8 @@ async def test_they_are_watched_repaired_pruned_and_deleted_before_their_owner(b
     assert (await contents(spoke), await contents(box)) == ({"a": "x"}, {})
     await remove(box, obj)
     assert await contents(spoke) == {}
-    assert not [e for e in requests(box.cluster, box.namespace) if e["objectRef"]["resource"] == "configmaps"]
+    at_home = (e for e in requests(box.cluster, box.namespace) if e["objectRef"]["resource"] == "configmaps")
+    assert all("record" in e["requestURI"] for e in at_home)
 
 
 async def test_a_read_there_wakes_its_reader_and_the_client_goes_there(box, spoke):
@@ -194,7 +195,7 @@ async def test_an_owner_restored_without_status_gets_its_children_back(box, spok
 
 @pytest.mark.parametrize(
     ("options", "is_held", "outlives"),
-    [({"protect_data": True}, True, False), ({"keep": True}, False, False), ({"orphan": True}, False, True)],
+    [({"protect_data": True}, True, True), ({"keep": True}, False, False), ({"orphan": True}, False, True)],
 )
 async def test_the_options_of_apply_hold_there(box, spoke, options, is_held, outlives):
     await spoke.apply(V1ConfigMap(metadata={"name": "a"}, data={"mode": "theirs"}))

@@ -102,7 +102,10 @@ async def test_a_renamed_service_gets_the_port_of_the_old_one(own):
     await own.run(stating(children))
     for name in ("web", "front"):
         await own.ready(await own.apply(widget(mode=name)), 10)
-    assert [each["metadata"]["name"] for each in await own.client.list("svc", own.namespace)] == ["front"]
+    assert [each["metadata"]["name"] for each in await own.client.list("svc", own.namespace)] == [
+        "front",
+        "kubernetes",
+    ]
 
 
 async def test_a_job_gets_its_ttl_only_when_it_is_no_longer_stated(box):

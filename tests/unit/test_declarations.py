@@ -33,7 +33,7 @@ def twice(decorator):
     [
         (lambda app: app.reconcile(Widget)(blocking), "write `async def blocking(obj, ctx)`"),
         (lambda app: app.reconcile(Widget)(kopf_style), "must take two arguments"),
-        (lambda app: twice(app.reconcile(Widget)), "merge the two, or use @app.report"),
+        (lambda app: twice(app.reconcile(Widget)), "give each its own name="),
         (lambda app: twice(app.cleanup(Widget)), "merge the two"),
         (lambda app: twice(app.reporting()), "give each function its own manager="),
         (lambda app: app.report(Widget, manager="ours"), "give the report another"),

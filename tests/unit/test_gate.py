@@ -33,7 +33,11 @@ CASES = list(
     itertools.product(
         # What is not ours, or is leaving, stays whatever else is true, so one case of each will do.
         [Candidate("uid", "Thing", **facts) for facts in every(FACTS[2:])]
-        + [Candidate("uid", "Thing", is_ours=False), Candidate("uid", "Thing", is_leaving=True)],
+        + [Candidate("uid", "Thing", is_ours=False), Candidate("uid", "Thing", is_leaving=True)]
+        + [
+            Candidate("uid", "Thing", needed_by="a Deployment", **facts)
+            for facts in every(["is_kept", "data"])
+        ],
         Motive,
         [Knowledge(**known) for known in every(Knowledge._fields)],
     )
@@ -48,6 +52,7 @@ def expected(child, motive, known):
         Motive.PRUNE: (left_out, is_protected),
         Motive.LET_GO: (left_out, (is_protected or known.is_paused) and not known.has_consent),
         Motive.RECREATE: (child.intent_changed and child.is_immutable and not child.is_orphan, is_protected),
+        Motive.REPLACE: (not (child.is_stated or child.is_orphan), is_protected),
         Motive.ASKED: (not child.is_stated, False),
         Motive.OWNER_DELETED: (
             not (child.is_stated or child.is_orphan or known.is_orphaning),
@@ -62,6 +67,8 @@ def expected(child, motive, known):
         return Action.WAIT, False
     if is_held or child.doubt:
         return Action.KEEP, not child.is_kept
+    if child.needed_by and motive is Motive.PRUNE:
+        return Action.KEEP, False
     return Action.WAIT if known.owner_changed else Action.DELETE, False
 
 

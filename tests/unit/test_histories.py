@@ -16,6 +16,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim, V1Se
 
 from kopfstand import ApiError, External, Model, NotReady, Operator, Paused, Resource
 from kopfstand.decide import gate
+from kopfstand.decide.gate import ONLY_IN_THE_COPY
 from kopfstand.status.outcome import State
 from tests.support.serverless import IMMUTABLE, Process, World, patched
 
@@ -132,6 +133,7 @@ class History:
         self.world, self.cloud, self.passwords, self.losses = World(), {}, {}, []
         self.world.on_delete = lambda obj: self.check_deletion(obj["metadata"]["name"], "data" in obj)
         Thing.history, self.has_stale_copy = self, False
+        self.has_no_copy = False
         adopted = child_of("adopted", 1)[0] | {"data": {"files": "precious"}}
         self.world.put(adopted, "someone", owned=adopted)
         metadata = {"name": "w", "labels": {"tier": "gold"}}
@@ -233,6 +235,7 @@ class History:
         copies = [
             json.loads(obj["data"]["record"]) for obj in backup.values() if "record" in obj.get("data", ())
         ]
+        self.has_no_copy |= not copies
         self.has_stale_copy |= any(copy != self.owner.get("status", {}).get("kopfstand") for copy in copies)
         for name in backup:
             self.world.remove(*name)
@@ -302,6 +305,8 @@ class History:
                 self.world.patch(
                     "Store", "w", {"metadata": {"annotations": {"kopfstand.dev/retry": next(passwords)}}}
                 )
+            if result.outcome.reason == "RecordMissing" and self.has_no_copy:
+                self.world.patch("Store", "w", {"metadata": {"annotations": {"kopfstand.dev/reached": "{}"}}})
         return result
 
 
@@ -312,7 +317,11 @@ async def test_no_data_is_deleted_unasked_and_the_object_recovers(seeds):
         history = History(seed, seen)
         await history.play()
         result = await history.recover()
-        assert (history.losses, result.outcome.reason, result.hold) == ([], "Reconciled", None), seed
+        assert (history.losses, result.outcome.reason) == ([], "Reconciled"), seed
+        # What a stale copy lists, and has not shown since, can be neither deleted nor forgotten.
+        assert not result.hold or (
+            history.has_stale_copy and ONLY_IN_THE_COPY in result.hold.condition["message"]
+        ), seed
         assert sorted(name for name, _ in history.cloud.values()) == ["bucket", "key"], seed
     assert all(
         seen[what]

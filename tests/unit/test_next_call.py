@@ -118,7 +118,8 @@ def job(condition=None, since=None, uid="j", unstarted=False, suspend=False, del
         ("j", job(active=1), 0, "SUSPEND", ""),
         ("j", job(suspend=True, terminating=1), -5, "WAIT", "being stopped"),
         ("j", job("Suspended", since=5, suspend=True, active=1), -999, "WAIT", "being stopped"),
-        ("j", job("Suspended", since=200, suspend=True, active=1), -999, "FAIL", "was suspended"),
+        ("j", job("Suspended", since=200, suspend=True, active=1), -999, "WAIT", "being stopped"),
+        ("restored", job(active=1), 99, "SUSPEND", ""),
         ("j", job(suspend=True), -5, "FAIL", "was suspended"),
     ],
 )

@@ -103,7 +103,7 @@ WRITES = {
 
 
 def write_for(child, seen, parent):
-    return next_write(as_written(child, seen, parent, protect_data=True), seen, parent).name
+    return next_write(as_written(child, seen, parent), seen, parent).name
 
 
 @pytest.mark.parametrize(("child", "live", "cached", "whole"), WRITES.values(), ids=WRITES)

@@ -107,7 +107,7 @@ CRD, CUSTOM = "apiextensions.k8s.io/v1/CustomResourceDefinition", "example.com/v
         ("v1/Pod", {"phase": "Running"} | has("Ready=True"), READY),
         ("v1/Pod", {"phase": "Running"} | CRASHING, FAILED),
         ("v1/Pod", {"phase": "Succeeded"} | has("Ready=False"), READY),
-        ("v1/Pod", {"phase": "Failed"}, READY),
+        ("v1/Pod", {"phase": "Failed"}, FAILED),
         ("v1/PersistentVolumeClaim", {"phase": "Pending"}, WAITING),
         ("v1/PersistentVolumeClaim", {"phase": "Bound"}, READY),
         ("batch/v1/Job", {"startTime": "then", "active": 1}, WAITING),

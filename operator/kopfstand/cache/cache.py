@@ -1,7 +1,8 @@
 """The cache: all the stores that an operator's declarations call for."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from kopfstand.cache.bodies import Bodies
 from kopfstand.cache.departures import Departures
@@ -18,6 +19,13 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, NAMESPACE, SECRET, Kind
 from kopfstand.model.names import OPERATOR_LABEL, RECORD_LABEL
 from kopfstand.model.selector import selector_of
+
+
+class Statements(NamedTuple):
+    """Which reconciler of an object states each thing, and which ones have had a complete pass."""
+
+    holders: dict[Hashable, str]
+    complete: set[str]
 
 
 class Cache:
@@ -76,6 +84,8 @@ class Cache:
             )
             at_home = frozenset(home for handler in keepers if handler.copies_at_home)
             self.copies.store.reach = Reach(any(handler.kind.namespaced for handler in keepers), at_home)
+        # By uid, for the objects that have several reconcilers.
+        self.statements: dict[str, Statements] = {}
         self.bodies, self.departures, self.unlabelled = Bodies(), Departures(), Unlabelled()
         for kind, tracker in self.owned.items():
             tracker.store.facets.prepare(By.OWNER)

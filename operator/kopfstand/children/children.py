@@ -90,7 +90,7 @@ class Children:
     async def unstated(self) -> list[Resident]:
         """The owner's children that this pass has neither stated nor deleted."""
         return [
-            *await self.remote.unstated(),
+            *([] if self._scene.handler.part else await self.remote.unstated()),
             *await self.cluster.unstated(),
             *await self._outside.unstated(),
         ]

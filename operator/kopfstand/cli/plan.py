@@ -73,7 +73,7 @@ async def _plan(
 def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
     outcome = plan.outcome
     ending = ": ".join(filter(None, (outcome.reason, outcome.message))) if outcome else "no status to report"
-    click.secho(f"{plan.handler.field_manager}: {ending}", bold=True)
+    click.secho(f"{plan.handler.status_manager}: {ending}", bold=True)
     if outcome and outcome.raised:
         click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
     sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]

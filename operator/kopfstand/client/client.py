@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import orjson
+from kubernetes_asyncio.client import V1Eviction
 
 from kopfstand.client import chain, deleting, pods
 from kopfstand.client.api import PATCH_TYPES, Api
@@ -122,6 +123,8 @@ class Client:
         """
         api = api_of(self)
         where = await resolve(api, kind)
+        if (where, subresource) == (POD, "log"):
+            return await pods.read_log(api, key_in(api, where, namespace, name), None, None)
         return typed(
             class_for(kind), where, await api.get(where, key_in(api, where, namespace, name), subresource)
         )
@@ -213,6 +216,14 @@ class Client:
         Example:
             await client.create(V1ConfigMap(metadata=V1ObjectMeta(name="notes")))
         """
+        if isinstance(obj, V1Eviction) or (
+            isinstance(obj, dict) and (obj.get("apiVersion"), obj.get("kind")) == ("policy/v1", "Eviction")
+        ):
+            # That is no object of its own, but a request to a pod.
+            api, body = api_of(self), dump(obj) | {"apiVersion": "policy/v1", "kind": "Eviction"}
+            key = key_in(api, POD, body["metadata"].get("namespace"), body["metadata"]["name"])
+            await api.write("create", POD, key, body, subresource="eviction", dry_run=dry_run)
+            return cast(T, obj)
         target = await target_of(api_of(self), obj)
         await self._refuse_lost_status(target, obj, exists=False)
         return await self._write("create", target, target.body, None, manager, dry_run)

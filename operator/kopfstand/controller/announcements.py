@@ -79,7 +79,7 @@ class Announcer:
         return None
 
     def _log(self, obj: Snapshot) -> ObjectLog:
-        return ObjectLog(self._handler.kind, obj, self._handler.field_manager)
+        return ObjectLog(self._handler.kind, obj, self._handler.status_manager)
 
     def _event(self, obj: Snapshot, reason: str, message: str, warning: bool) -> None:
         self._post(Event.about(self._handler.kind, obj, reason, message, warning))

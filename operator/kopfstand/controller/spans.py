@@ -18,7 +18,7 @@ async def traced(
         "k8s.namespace.name": key.namespace,
         "kopfstand.kind": handler.kind.resource,
         "kopfstand.name": key.name,
-        "kopfstand.manager": handler.field_manager,
+        "kopfstand.manager": handler.status_manager,
         "kopfstand.cause": str(cause),
     }
     with tracing.span_of_pass(

@@ -39,6 +39,7 @@ from kopfstand.pass_state.result import PassResult
 from kopfstand.reconcile.reconciler import Reconciler
 from kopfstand.status.conditions import is_verdict
 from kopfstand.status.intent import status_of
+from kopfstand.status.parts import reported
 from kopfstand.status.record import stored_record
 
 _START, _OBJECT, _STATUS = Cause(Trigger.START), Cause(Trigger.OBJECT), Cause(Trigger.STATUS)
@@ -293,6 +294,12 @@ class Wakeups:
     def _wake_on_status(self, change: Change) -> None:
         handler, old, new = self._handler, change.old, change.new
         if (
+            old
+            and new
+            and any(reported(each.part, old) != reported(each.part, new) for each in handler.parts)
+        ):
+            self._queue.add(change.key, _STATUS)
+        if (
             not old
             or not new
             or not (handler.on_status or handler.when)
@@ -305,7 +312,8 @@ class Wakeups:
     def _our_part(self, obj: Snapshot) -> list[Any]:
         # A verdict that someone else has put there is as wrong as one that is missing.
         conditions = conditions_in(status_of(obj)) if self._handler.gives_verdict else ()
-        record = None if self._handler.is_report or is_foreign(self._handler.cls) else stored_record(obj)
+        is_shared = self._handler.is_report or is_foreign(self._handler.cls) or self._handler.lead.parts
+        record = None if is_shared else stored_record(obj)
         return [self._reconciler.our_part(obj), record, [c["type"] for c in conditions if is_verdict(c)]]
 
     def _may_be_anothers(self, old: Snapshot, new: Snapshot) -> bool:
@@ -314,7 +322,7 @@ class Wakeups:
         return is_held or not (self._reconciler.our_part(old) or self._reconciler.our_part(new))
 
     def _restore_if_lost(self, change: Change) -> None:
-        key, old, new, manager = change.key, change.old, change.new, self._handler.field_manager
+        key, old, new, manager = change.key, change.old, change.new, self._handler.status_manager
         if not old or not new or same(self._our_part(old), self._our_part(new)):
             return
         if self._may_be_anothers(old, new) and judge(self._handler, new)[0] is not Selection.SELECTED:

@@ -62,7 +62,11 @@ def with_holdings(
                 )  # The pass has not come to them.
             goes = bool(child.placement and child.placement.goes)
             data[entry.identity] = entry.but(
-                generated=marks.data == GENERATED, keys=tuple(keys), held=bool(is_held), goes=goes
+                generated=marks.data == GENERATED,
+                keys=tuple(keys),
+                held=bool(is_held),
+                goes=goes,
+                by=marks.reconciler or "",
             )
         for prefix in () if cluster else claim_prefixes(live):
             claims.setdefault(

@@ -24,7 +24,11 @@ _ANNOTATIONS = (
     names.HELD_KEYS_ANNOTATION,
     names.NEEDS_ANNOTATION,
 )
-_PLACES = [*(("labels", name) for name in _LABELS), *(("annotations", name) for name in _ANNOTATIONS)]
+_PLACES = [
+    *(("labels", name) for name in _LABELS),
+    *(("annotations", name) for name in _ANNOTATIONS),
+    ("labels", names.RECONCILER_LABEL),
+]
 
 
 class Marks(NamedTuple):
@@ -44,13 +48,20 @@ class Marks(NamedTuple):
     ttl: str | None = None
     held_keys: str | None = None
     needs: str | None = None
+    reconciler: str | None = None
 
     @classmethod
     def of(cls, obj: Json) -> "Marks":
         """The marks on an object in its wire form."""
         metadata = obj.get("metadata") or {}
         labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
-        return cls._make([*map(labels.get, _LABELS), *map(annotations.get, _ANNOTATIONS)])
+        return cls._make(
+            [
+                *map(labels.get, _LABELS),
+                *map(annotations.get, _ANNOTATIONS),
+                labels.get(names.RECONCILER_LABEL),
+            ]
+        )
 
     @property
     def is_kept(self) -> bool:
@@ -79,3 +90,8 @@ def annotation_of(owner: Snapshot, name: str) -> str | None:
         return None
     text: str | None = owner.parse()["metadata"].get("annotations", {}).get(name)
     return text
+
+
+def reconciler_of(child: Snapshot) -> str:
+    """The name of the reconciler that has last stated a child, which is empty for the unnamed one."""
+    return (child.labels or {}).get(names.RECONCILER_LABEL, "")

@@ -37,6 +37,8 @@ def phase_of(
 ) -> Phase:
     """`has_our_work` says whether the object has our status, our finalizer or a child that we have made."""
     unsure = Phase.FILTER_FAILED if has_our_work else Phase.UNJUDGED
+    if handler.part and (obj.deleting or selection is Selection.UNSELECTED):
+        return Phase.IGNORE  # The unnamed reconciler deals with what it leaves.
     if not obj.deleting:
         if selection is Selection.UNSELECTED:
             return Phase.LET_GO if has_our_work else Phase.RELEASE

@@ -20,7 +20,21 @@ class Selection(Enum):
 
 
 def judge(handler: Handler, obj: Snapshot) -> tuple[Selection, BaseException | None]:
-    """What the filter says, and the error that has kept it from saying yes or no."""
+    """What the filter says, and the error that has kept it from saying yes or no.
+
+    The filter of a kind's unnamed reconciler holds for the named ones too.
+    """
+    if handler.part and (overall := _judged(handler.lead, obj))[0] is not Selection.SELECTED:
+        return overall
+    if handler.parts and not handler.function:
+        return min(
+            (_judged(each, obj) for each in handler.parts),
+            key=lambda each: (each[0] is Selection.UNSELECTED, each[0].value),
+        )
+    return _judged(handler, obj)
+
+
+def _judged(handler: Handler, obj: Snapshot) -> tuple[Selection, BaseException | None]:
     try:
         is_selected = handler.labels.matches(obj.labels) and (
             handler.when is None or bool(handler.when(load(handler.cls, obj.body)))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from kopfstand.declarations.checks import Read
+from kopfstand.declarations.checks import Owns, Read
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan
 from kopfstand.declarations.mentions import mentions
@@ -21,7 +21,7 @@ from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.data import DATA_KINDS
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import SECRET, STATEFUL_SET, Kind
-from kopfstand.model.names import finalizer_of, slug
+from kopfstand.model.names import finalizer_of, part_manager, slug
 from kopfstand.model.resource import is_foreign, status_model_of
 from kopfstand.model.selector import Selector
 from kopfstand.model.shape import shape_of
@@ -56,6 +56,8 @@ class Handler:
     cls: type[Any]
     field_manager: str
     is_report: bool = False
+    # The name of a reconciler that has one.
+    part: str = ""
     function: Function | None = None
     cleanup: Function | None = None
     # What it uses in its own cluster, and in others.
@@ -78,11 +80,34 @@ class Handler:
         self.kind = kind_of(self.cls)
         self.owns, self.reads = self.here.owns, self.here.reads
         # The label of this handler's metrics.
-        self.name = self.kind.name.lower() + (f"/{self.field_manager}" if self.is_report else "")
+        self.name = self.kind.name.lower() + (
+            f"/{self.field_manager}" if self.is_report else f"/{self.part}".rstrip("/")
+        )
+        # All reconcilers write children under one manager, so that a child can pass from one to another.
+        self.status_manager = (
+            part_manager(self.field_manager) + self.part if self.part else self.field_manager
+        )
+        # The unnamed reconciler of the kind, and the named ones that it leads. It owns all that they own.
+        self.lead, self.parts = self, list[Handler]()
         # Built-in kinds have controllers of their own, which own their conditions.
         status = status_model_of(self.cls)
         self.kind_has_verdict = status is not None and issubclass(status, Status)
-        self.gives_verdict = self.kind_has_verdict and not self.is_report
+        self.gives_verdict = self.kind_has_verdict and not self.is_report and not self.part
+
+    @property
+    def family(self) -> list["Handler"]:
+        """All reconcilers of its kind, or a report alone."""
+        return [self.lead, *self.lead.parts]
+
+    @property
+    def functions(self) -> list[Function]:
+        """The functions of all those."""
+        return [
+            inspect.unwrap(function)
+            for each in self.family
+            for function in (each.function, each.cleanup)
+            if function
+        ]
 
     @property
     def needs_finalizer(self) -> bool:
@@ -92,7 +117,7 @@ class Handler:
     @functools.cached_property
     def mentions(self) -> frozenset[str]:
         """The names in its code. Ask only once all of that has been imported."""
-        return mentions(*(inspect.unwrap(each) for each in (self.function, self.cleanup) if each))
+        return mentions(*self.functions)
 
     @functools.cached_property
     def has_workflows(self) -> bool:
@@ -112,7 +137,8 @@ class Handler:
     @functools.cached_property
     def keeps_record(self) -> bool:
         """Whether its objects may have a record, and so a copy of that."""
-        is_needed = self.may_hold_data or self.has_workflows or self.externals or self.remote.owns
+        lead = self.lead
+        is_needed = lead.may_hold_data or lead.has_workflows or lead.externals or lead.remote.owns
         return bool(is_needed) and not self.is_report and not is_foreign(self.cls)
 
     @property
@@ -123,14 +149,29 @@ class Handler:
     @property
     def copies_at_home(self) -> bool:
         """Whether the copy of a record may have to lie in the operator's own namespace."""
+        lead = self.lead
         return self.keeps_record and bool(
-            not self.kind.namespaced or self.externals or self.remote.owns or self.placed_kinds
+            not self.kind.namespaced or lead.externals or lead.remote.owns or lead.placed_kinds
         )
 
     @property
     def placed_kinds(self) -> list[Kind]:
         """The kinds of which a child in this cluster may be unable to refer to its owner."""
         return [kind for kind, reach in self.reach.items() if reach.namespaces and self.kind.namespaced]
+
+    def add_owns(
+        self, owned: Owns, externals: dict[str, type[External[Any]]], data: frozenset[str] | None
+    ) -> None:
+        """Declare children, for this reconciler and for its lead."""
+        for handler in {self, self.lead}:
+            handler.here.owns |= {
+                kind: cls for kind, cls in owned.here.items() if handler is self or kind not in handler.owns
+            }
+            handler.remote.owns |= owned.remote
+            handler.externals |= externals
+            handler.data = handler.data if data is None else data.union(handler.data or ())
+            for kind, reach in owned.reach.items():
+                handler.reach[kind] = reach.joined(handler.reach.get(kind, reach))
 
     def add_reads(self, reads: Iterable[Read]) -> None:
         """Declare kinds that the handler looks up. Raises `UsageError` if one is narrowed in two ways."""
@@ -213,7 +254,7 @@ class Declarations:
 
     def handler_for(self, kind: Kind, field_manager: str) -> Handler | None:
         """The handler that writes to `kind` under this field manager, if there is one."""
-        return next((h for h in self.handlers if (h.kind, h.field_manager) == (kind, field_manager)), None)
+        return next((h for h in self.handlers if (h.kind, h.status_manager) == (kind, field_manager)), None)
 
     def legacy_of(self, handler: Handler) -> tuple[str, ...]:
         """The earlier status writers whose fields `handler` takes over.
@@ -221,7 +262,7 @@ class Declarations:
         Only one writer of each kind inherits the old status: its reconciler, or else its first report.
         """
         writers = [other for other in self.handlers if other.kind == handler.kind and other.function]
-        heir = min(writers, key=lambda other: other.is_report, default=None)
+        heir = min(writers, key=lambda other: (other.is_report, bool(other.part)), default=None)
         return self.migrate_from if heir is handler else ()
 
     def writer_of(self, handler: Handler) -> Writer:
@@ -229,17 +270,22 @@ class Declarations:
         is_sole = not any(other.kind == handler.kind and other is not handler for other in self.handlers)
         shape = shape_of(status_model_of(handler.cls))
         return Writer(
-            handler.field_manager,
+            handler.status_manager,
             handler.kind_has_verdict,
             handler.gives_verdict,
             is_foreign(handler.cls),
             is_sole,
             shape,
+            handler.part * handler.kind_has_verdict,
         )
 
     def judged_kinds(self) -> set[Kind]:
         """The kinds of which a reconciler says whether each object is Ready."""
-        return {handler.kind for handler in self.handlers if handler.gives_verdict and handler.function}
+        return {
+            handler.kind
+            for handler in self.handlers
+            if handler.gives_verdict and (handler.function or handler.parts)
+        }
 
     def check(self) -> None:
         """Raise `UsageError` for what is missing now that all is declared, with the line to write."""

@@ -39,6 +39,7 @@ _RECORD = "status", RECORD_FIELD
 class DryRun(Live):
     """It keeps the handler's `events`, and its `own_writes` through a client, like "POST ConfigMap a/b"."""
 
+    calls_hooks = False
     dry_run = True
 
     def __init__(self, wiring: Wiring, uid: str) -> None:

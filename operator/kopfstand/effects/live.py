@@ -13,6 +13,7 @@ from kopfstand.client.api import Api
 from kopfstand.client.chain import Link, Request, Response, Send
 from kopfstand.client.client import Client, client_on
 from kopfstand.client.deleting import delete
+from kopfstand.client.pods import evict
 from kopfstand.client.scope import Scope
 from kopfstand.declarations.external import External
 from kopfstand.declarations.operator import Handler
@@ -25,7 +26,7 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.applying import Destination, Reported
 from kopfstand.status.intent import Intent
 from kopfstand.status.record import StepEntry
-from kopfstand.status.reporter import StatusReporter, report_intent, report_record
+from kopfstand.status.reporter import StatusReporter, report_intent, report_record, withdraw
 from kopfstand.telemetry.events import Event
 from kopfstand.telemetry.logs import ObjectLog
 
@@ -111,6 +112,12 @@ class Live(Effects):
 
     async def report(self, onto: Snapshot, intent: Intent) -> Reported:
         return await report_intent(self._wiring.reporter, self._destination(is_record=False), onto, intent)
+
+    async def withdraw(self, onto: Snapshot, manager: str) -> Snapshot:
+        return await withdraw(self._destination(is_record=True), onto, manager)
+
+    async def evict(self, pod: Snapshot) -> None:
+        await evict(self._api, pod.key, pod.uid)
 
     async def record(self, onto: Snapshot, record: Json) -> Snapshot:
         return await report_record(self._destination(is_record=True), onto, record)

@@ -45,6 +45,8 @@ class Effects(Protocol):
 
     # What `ctx.dry_run` tells the handler.
     dry_run: bool
+    # Whether the `before=` of a roll is called, which may change something.
+    calls_hooks: bool = True
     # The most that any `settles_in` counts for.
     longest_settling: float
 
@@ -78,8 +80,14 @@ class Effects(Protocol):
     async def delete(self, kind: Kind, obj: Snapshot, propagation: str) -> None:
         """Delete one version of an object. Raises `Conflict` if the server has another."""
 
+    async def evict(self, pod: Snapshot) -> None:
+        """Delete a pod if its disruption budget allows that. Raises `EvictionRefused`."""
+
     async def report(self, onto: Snapshot, intent: Intent) -> Reported:
         """Give the owner a status. Raises `NotFound` if it is gone."""
+
+    async def withdraw(self, onto: Snapshot, manager: str) -> Snapshot:
+        """Remove the owner's status under another manager of ours. Raises `Conflict` as `record` does."""
 
     async def record(self, onto: Snapshot, record: Json) -> Snapshot:
         """Replace the owner's record. Raises `Conflict` if the owner has moved on from `onto`."""

@@ -31,6 +31,7 @@ from kopfstand.model.resource import Resource
 from kopfstand.model.selector import Labels, selector_of
 from kopfstand.runtime.background import BackgroundContext
 from kopfstand.status.outcome import NotReady, Seconds, Stalled
+from kopfstand.status.parts import types_of
 from kopfstand.status.reporter import checked_legacy
 from kopfstand.webhooks.admission import Admission
 
@@ -86,6 +87,7 @@ class Operator:
         self,
         kind: type[T],
         *,
+        name: str | None = None,
         owns: Sequence[Owned] = (),
         data: Sequence[type | str] | None = None,
         reads: Sequence[Readable] = (),
@@ -98,10 +100,12 @@ class Operator:
         """Declare the reconciler of a kind: the handler that states each object's status and children.
 
         The handler is `async (obj, ctx)`. It returns the status, as the kind's status model or a dict, or
-        None if it has no fields to report. A kind can have one reconciler.
+        None if it has no fields to report.
 
         Args:
             kind: A `Resource` class, or a kubernetes_asyncio model of a built-in kind.
+            name: For each further reconciler of the kind, in lower-case letters, digits and hyphens. Each has
+                its own children, status fields, schedule and backoff. The object is Ready when all are.
             owns: The kinds of its children, as classes or as names like "apps/v1/Deployment", and its
                 `External` classes. `Anywhere` and `Remote` allow children away from their owner.
             data: The kinds in `owns=` that hold data, beyond those that always do. It is required, if only as
@@ -115,7 +119,7 @@ class Operator:
             workers: How many of its passes may run at once, in place of the setting `workers`.
 
         Raises:
-            UsageError: An argument is wrong, or the kind has a reconciler already.
+            UsageError: An argument is wrong, or the kind has a reconciler of that name already.
 
         Example:
             @app.reconcile(Greeting, owns=[V1ConfigMap])
@@ -129,16 +133,20 @@ class Operator:
             _options(reads, every, on_status, labels, when, workers),
             checks.checked_data(data, owned),
         )
+        if name is not None and not (
+            isinstance(name, str) and re.fullmatch("[a-z]([-a-z0-9]{0,38}[a-z0-9])?", name)
+        ):
+            raise UsageError(f"name={name!r:.60} must be up to 40 lower-case letters, digits and hyphens")
+        if name and owned.remote:
+            raise UsageError("only the reconciler without a name can have children in other clusters")
 
         def declare(function: HandlerFn[T]) -> HandlerFn[T]:
             checked, handler = _checked(function), self._handler(kind, self.name, is_report=False)
-            _refuse_second(
-                handler.function, f"{where.name} has a reconciler", "merge the two, or use @app.report"
-            )
-            handler.function, handler.reach, handler.externals = checked, owned.reach, externals
-            handler.data = precious
-            handler.here.owns.update(owned.here)
-            handler.remote.owns.update(owned.remote)
+            if name:
+                handler = self._part_of(handler, kind, name)
+            _refuse_second(handler.function, f"{where.name} has a reconciler", "give each its own name=")
+            handler.function = checked
+            handler.add_owns(owned, externals, precious)
             configure(handler)
             return function
 
@@ -461,6 +469,13 @@ class Operator:
         if not handler:
             self._declared.handlers.append(handler := Handler(cls, field_manager, is_report))
         return handler
+
+    def _part_of(self, lead: Handler, cls: type, name: str) -> Handler:
+        if not (part := next((each for each in lead.parts if types_of(each.part) == types_of(name)), None)):
+            self._declared.handlers.append(part := Handler(cls, self.name, part=name))
+            part.lead = lead
+            lead.parts.append(part)
+        return part
 
     def _webhook(self, type: WebhookType, cls: Any) -> Callable[[F], F]:
         kind_of(cls)

@@ -44,6 +44,8 @@ def _grants_for_child(kind: Kind, handler: Handler) -> Iterator[Grant]:
     if kind == STATEFUL_SET:
         yield _grant(CLAIM, *_READ, "patch", "delete")
         yield _grant(POD, "get", "list", "delete")
+    if kind in (POD, STATEFUL_SET) and "roll" in handler.mentions:
+        yield _grant(POD, "create", subresource="eviction")
     if handler.has_workflows and (kind == JOB or kind.resource in POD_MAKERS):
         yield _grant(POD, "list")
 

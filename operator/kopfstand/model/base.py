@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from kopfstand.model.codec.builtin import is_builtin, load_builtin
+from kopfstand.model.codec.builtin_schema import schema_of
 from kopfstand.model.codec.dump import EMBEDDED_SOURCE, dump
 from kopfstand.model.json import pack
 
@@ -56,7 +57,7 @@ def _embed_builtins(node: Any) -> None:
         node.update(
             core_schema.no_info_plain_validator_function(
                 lambda value: value if isinstance(value, cls) else _load_embedded(cls, value),
-                json_schema_input_schema=core_schema.dict_schema(),
+                metadata={"pydantic_js_functions": [lambda *_: schema_of(cls)]},
                 serialization=core_schema.plain_serializer_function_ser_schema(lambda value: dump(value)),
             )
         )

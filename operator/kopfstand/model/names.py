@@ -35,6 +35,10 @@ LET_GO_ANNOTATION = "kopfstand.dev/let-go"
 RETRY_ANNOTATION = "kopfstand.dev/retry"
 # On the Job of a workflow's step: the step's name.
 STEP_LABEL = "kopfstand.dev/step"
+# On a child: the named reconciler that states it, the roll of which it is a member, and its content then.
+RECONCILER_LABEL = "kopfstand.dev/reconciler"
+ROLL_LABEL = "kopfstand.dev/roll"
+REVISION_ANNOTATION = "kopfstand.dev/revision"
 # On such a Job: that it is suspended until the record has its uid, and the TTL that it gets when its result
 # is in the record.
 UNRECORDED_ANNOTATION = "kopfstand.dev/unrecorded"
@@ -97,3 +101,8 @@ def operator_of_finalizer(finalizer: str) -> str | None:
     """A name that gives this finalizer, or None if it is no operator's of this framework."""
     prefix, _, name = finalizer.partition("/")
     return name if prefix == "kopfstand.dev" and DNS_LABEL.fullmatch(name) else None
+
+
+def part_manager(operator: str) -> str:
+    """How the field manager of each named reconciler's status begins."""
+    return f"{slug(operator)}/reconciler/"

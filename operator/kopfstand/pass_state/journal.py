@@ -63,7 +63,7 @@ class Journal:
     @functools.cached_property
     def log(self) -> ObjectLog:
         """The logger for lines about this object."""
-        return ObjectLog(self.handler.kind, self._obj, self.handler.field_manager)
+        return ObjectLog(self.handler.kind, self._obj, self.handler.status_manager)
 
     def announce(self, reason: str, message: str, warning: bool = False, is_deletion: bool = False) -> None:
         """Leave both a log line and an Event, as every deletion must."""

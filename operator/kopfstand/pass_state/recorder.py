@@ -9,6 +9,7 @@ Edits that wait for their turn together are stored by one write.
 """
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable
 
@@ -18,7 +19,6 @@ from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict, Invalid, NoSuchSubresource
 from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot
@@ -35,6 +35,7 @@ from kopfstand.status.record import (
     record_of,
     stored_record,
 )
+from kopfstand.status.record_merge import Collision, merged
 
 _BLANK = Record(version=VERSION, owner="")
 
@@ -157,8 +158,8 @@ class Recorder:
                 f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
                 "in a ConfigMap or a volume, and divide many outside resources among several objects"
             )
-        await self._write(wire, before_acting)
-        self._stored, self._current, self.has_changed = wire, after, True
+        self._current = await self._write(before, after, before_acting)
+        self._stored, self.has_changed = self._current.wire(), True
 
     async def change_if_possible(self, edit: Callable[[Record], Record]) -> None:
         """The same as `change`, except that an object whose kind has no room for a record goes without."""
@@ -169,12 +170,18 @@ class Recorder:
             if self.exists:
                 raise
 
-    async def _write(self, wire: Json, before_acting: bool) -> None:
-        owner = self._owner
+    async def _write(self, before: Record, after: Record, before_acting: bool) -> Record:
+        owner, written = self._owner, after
 
         async def attempt(onto: Snapshot) -> Snapshot:
-            self._require_same(onto, before_acting)
-            return await self._effects.record(onto, wire)
+            nonlocal written
+            written, has_merged = after, False
+            if self._journal.handler.lead.parts and stored_record(onto) not in (None, self._stored):
+                # Another reconciler of the object may have changed its own entries meanwhile.
+                with contextlib.suppress(Collision, UnreadableRecord):
+                    written, has_merged = merged(before, after, record_of(onto)), True
+            self._require_same(onto, before_acting, has_merged)
+            return await self._effects.record(onto, written.wire())
 
         try:
             owner.latest = await retry_on_conflict(attempt, owner.newest(), owner.reread)
@@ -186,11 +193,12 @@ class Recorder:
             is_missing = "field not declared in schema" in str(error)
             raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
         self._journal.note_echo(owner.latest)
-        if stored_record(owner.latest) != wire:
+        if stored_record(owner.latest) != written.wire():
             raise self._not_stored("the server has dropped or changed a part of it")
+        return written
 
-    def _require_same(self, newest: Snapshot, with_spec: bool) -> None:
-        if stored_record(newest) != self._stored:
+    def _require_same(self, newest: Snapshot, with_spec: bool, has_merged: bool = False) -> None:
+        if not has_merged and stored_record(newest) != self._stored:
             raise Outdated("RecordOvertaken", f"Someone else has written the record of {self._owner}.")
         if with_spec and newest.inputs != self._owner.seen.inputs:
             raise Outdated("ObjectChanged", f"{self._owner} has changed during the pass.")

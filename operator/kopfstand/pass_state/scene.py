@@ -17,6 +17,7 @@ from kopfstand.pass_state.journal import Journal
 from kopfstand.pass_state.owner import Memory, Owner
 from kopfstand.pass_state.reads import Reads
 from kopfstand.pass_state.recorder import Recorder
+from kopfstand.pass_state.siblings import Siblings
 from kopfstand.pass_state.status import PassStatus
 from kopfstand.status.intent import Writer
 
@@ -58,6 +59,7 @@ class Scene:
         self.owner = Owner(setup.cache.handled[self.handler.kind], obj, effects)
         self.journal = Journal(self.handler, obj, effects)
         self.reads = Reads(self.handler, obj.key, self.journal, setup.cache, effects, supervision.track)
+        self.siblings = Siblings(self.handler, obj, self.journal, setup.cache.statements)
         self.recorder = Recorder(self.owner, self.journal, effects)
         self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
         # That of the author's code, while it runs.

@@ -2,17 +2,20 @@
 
 import contextlib
 
+from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import ApiError, Invalid, NotFound
 from kopfstand.decide.holds import stored_hold
 from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.journal import Journal
 from kopfstand.pass_state.owner import Owner
 from kopfstand.pass_state.progress import DeferredProgress
 from kopfstand.status.conditions import DELETION_HELD
-from kopfstand.status.intent import Intent, Writer, intent_for
-from kopfstand.status.outcome import Outcome, State, outcome_of_error
+from kopfstand.status.intent import Intent, Stored, Writer, intent_for
+from kopfstand.status.outcome import Outcome, Outdated, State, outcome_of_error
+from kopfstand.status.parts import reported
 from kopfstand.status.refusals import AtomicConditions, Overtaken
 
 # No event tells us that a CRD or a Role was put right, so what it refused is tried again after this long.
@@ -29,6 +32,8 @@ class PassStatus:
         self._effects, self._prompted = effects, prompted
         self.sent = self.skipped = 0
         self._deferred: DeferredProgress | None = None
+        # The version that has our part of the status as this pass knows it.
+        self._known = owner.seen
 
     @property
     def is_settled(self) -> bool:
@@ -36,7 +41,7 @@ class PassStatus:
         seen = self._owner.seen
         if self._writer.gives_verdict:
             return seen.ready is not None and seen.ready.generation == seen.generation
-        return self.is_written
+        return reported(self._writer.part, seen) is not None if self._writer.part else self.is_written
 
     @property
     def is_written(self) -> bool:
@@ -55,16 +60,39 @@ class PassStatus:
         conditions = [{**condition, "observedGeneration": generation}]
         await self._send(Intent({}, conditions, keep=True, from_pass=True, shape=writer.shape))
 
-    async def progress(self, outcome: Outcome, always: bool) -> None:
-        """Show that work is under way, unless that would only make Ready flap."""
+    async def withdraw(self, manager: str) -> None:
+        """Remove the status that another field manager of ours has left."""
+        owner = self._owner
+        owner.latest = await retry_on_conflict(
+            lambda onto: self._effects.withdraw(onto, manager), owner.newest(), owner.reread
+        )
+        self._journal.note_echo(owner.latest)
+
+    async def progress(self, outcome: Outcome, always: bool, is_conditional: bool = False) -> None:
+        """Show that work is under way, unless that would only make Ready flap.
+
+        If it `is_conditional`, raise `Outdated` unless the server still has our part as this pass has read
+        it.
+        """
         # The last write of the pass meets the same list, and has the pass run again.
         with contextlib.suppress(Overtaken):
             if always or not self.is_settled:
-                await self._write(outcome)
+                sent, expects = self.sent, self._our_part(self._known) if is_conditional else None
+                await self._write(outcome, expects=expects)
+                # With nothing sent, the server has not vouched for it.
+                if (
+                    is_conditional
+                    and sent == self.sent
+                    and self._our_part(await self._owner.reread()) != expects
+                ):
+                    raise Outdated("StatusChanged", "The status has changed since this pass read it.")
             elif self._deferred:
                 await self._deferred.update(outcome)
             elif self._prompted:
                 self._deferred = DeferredProgress(self._write, outcome)
+
+    def _our_part(self, obj: Snapshot) -> Json:
+        return Stored.of(obj, self._writer.field_manager).owned()
 
     async def end_progress(self) -> None:
         """Make sure that no progress is written after this point."""
@@ -101,8 +129,11 @@ class PassStatus:
         if outcome.state.is_failure:
             self._journal.log.warning("%s: %s", outcome.reason, outcome.message, exc_info=outcome.raised)
 
-    async def _write(self, outcome: Outcome, conditions: bool = True, is_last: bool = False) -> None:
+    async def _write(
+        self, outcome: Outcome, conditions: bool = True, is_last: bool = False, expects: Json | None = None
+    ) -> None:
         intent = intent_for(outcome, self._journal.conditions.values(), self._owner.seen, self._writer)
+        intent = intent if expects is None else intent._replace(expects=expects)
         if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._owner.seen):
             # Even a pass that ends early has worked out what is still held.
             intent = intent._replace(dropped=(DELETION_HELD,))
@@ -111,7 +142,7 @@ class PassStatus:
     async def _send(self, intent: Intent) -> None:
         self._owner.latest, was_sent = await self._effects.report(self._owner.newest(), intent)
         if was_sent:
-            self.sent += 1
+            self.sent, self._known = self.sent + 1, self._owner.latest
             self._journal.note_echo(self._owner.latest)
         else:
             self.skipped += 1

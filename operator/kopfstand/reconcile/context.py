@@ -14,6 +14,7 @@ from kopfstand.decide.objects.intent import Options, Update
 from kopfstand.declarations.external import External
 from kopfstand.declarations.lifespans import Lifespan, value_of
 from kopfstand.declarations.operator import Index
+from kopfstand.members.roll import Roll
 from kopfstand.model.codec.convert import to_dict
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -21,6 +22,7 @@ from kopfstand.model.resource import is_foreign
 from kopfstand.model.selector import Labels
 from kopfstand.model.shape import shape_of
 from kopfstand.model.status import stated
+from kopfstand.pass_state.explaining import note_failure
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
@@ -135,6 +137,41 @@ class Context:
             config = await ctx.apply(V1ConfigMap(data={"text": "Hello"}))
         """
         return await self._children.apply(child, Options(keep, adopt, orphan, update, initial, shared))
+
+    async def roll(
+        self,
+        name: str,
+        members: Sequence[Any],
+        *,
+        healthy: Callable[[Any], object] | None = None,
+        order: Callable[[Any], object] | None = None,
+        before: Callable[[Any], object] | None = None,
+    ) -> builtins.list[Any]:
+        """State the members of a replicated system, and return those that exist.
+
+        Missing ones are made at once, and labels and annotations apply at once. Any other change, and the
+        removal of a member that is no longer listed, is made to one member at a time, while all the others
+        are healthy. An unhealthy one that is due goes first. A Pod is evicted and made anew. The pass goes on
+        meanwhile, and the owner is not Ready. Each function is given a live member, and may be async.
+
+        Args:
+            members: Children, or one StatefulSet with `OnDelete`, whose pods are then the members.
+            healthy: Whether a member is well. The default is the rules of `require_ready`.
+            order: A sort key, and the lowest goes first. By default, the last listed does.
+            before: It is called for the next member on each pass until it is true. Switch over or drain here.
+
+        Example:
+            await ctx.roll("notes", [V1ConfigMap(data={"who": greeting.spec.who})])
+        """
+        try:
+            return await Roll(self._children.cluster, name, healthy, order, before).take(
+                builtins.list(members)
+            )
+        except Exception as error:
+            # A handler that goes on has not stated every member, so nothing may be pruned.
+            note_failure(self._scene, error, "ChildNotApplied", f"The roll {name} has failed")
+            self._journal.note_gap(f"the roll {name} has failed")
+            raise
 
     async def delete(self, child: Any) -> None:
         """Delete one of this object's children on purpose, even one that is kept or protected.
@@ -389,6 +426,10 @@ class Context:
         It is written at once for a generation that has no verdict yet. For a later pass it would make Ready
         flap. So it then shows only if a change woke the pass, and the pass goes on for another second.
 
+        If this reconciler's part of the status has changed since the pass read it, nothing is written, and
+        the pass ends here and runs again. So with `always=True`, you can store a decision before acting on
+        it.
+
         Args:
             status: Fields to lay over the last status.
             always: Write it in any case, also on a retry, a timer or a start-up.
@@ -399,7 +440,8 @@ class Context:
         outcome = Outcome(
             State.WAITING, checked_reason(reason), message, stated(status), shape=shape_of(type(status))
         )
-        await self._scene.status.progress(outcome, always)
+        self._scene.siblings.claim_status(outcome.fields or {})
+        await self._scene.status.progress(outcome, always, is_conditional=True)
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Post a Kubernetes Event about the object. It is sent in the background, so this never waits.

@@ -51,7 +51,10 @@ class Invocation:
             # A handler that swallowed its cancellation may have skipped children that it still wants.
             if (scene.deadline and scene.deadline.expired()) or scene.supervision.is_ending():
                 raise asyncio.CancelledError
+            scene.siblings.claim_status(outcome.fields or {})
             returned = outcome
+            if outcome.state.is_complete:
+                scene.siblings.conclude()
             await self.workflows.conclude(is_cleanup=not is_reconciler)
             if not (
                 is_reconciler and outcome.state.is_complete and (scene.handler.owns or scene.holds_finalizer)

@@ -6,6 +6,7 @@ from kopfstand.decide.gate import Action, Candidate, Motive, why_deferred
 from kopfstand.decide.holds import condition_for
 from kopfstand.decide.phase import CLEANED_UP
 from kopfstand.declarations.operator import Function
+from kopfstand.model.names import RECORD_MANAGER, part_manager
 from kopfstand.pass_state.scene import Scene
 from kopfstand.pass_state.status import RECHECK
 from kopfstand.reconcile import finalizer
@@ -101,6 +102,11 @@ class Leaving:
         if scene.owner.newest().inputs != scene.owner.seen.inputs:
             return None  # It has changed again, and the next pass judges it anew.
         await self._lifetime.leave()
+        await withdraw_former_parts(scene)
+        if scene.recorder.exists and not (
+            scene.recorder.current.lists_anything or scene.recorder.current.workflows
+        ):
+            await scene.status.withdraw(RECORD_MANAGER)
         await scene.status.release()
         if scene.holds_finalizer:
             await finalizer.set_finalizer(scene, False)
@@ -136,6 +142,17 @@ class Leaving:
                 f"handler deletes it: {', '.join(kinds)}."
             )
             self._scene.journal.announce("RecordMissing", message, warning=True)
+
+
+async def withdraw_former_parts(scene: Scene) -> None:
+    """Remove the status of named reconcilers that are gone, once the others have stated theirs."""
+    seen, siblings = scene.owner.seen, scene.siblings
+    if b"/reconciler/" not in seen.managers:
+        return
+    prefix = part_manager(scene.operator.name)
+    for entry in seen.entries():
+        if entry.manager.startswith(prefix) and siblings.is_ours(entry.manager.removeprefix(prefix)):
+            await scene.status.withdraw(entry.manager)
 
 
 async def forget_cleanup(scene: Scene) -> None:

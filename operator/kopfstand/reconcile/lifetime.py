@@ -20,6 +20,7 @@ from kopfstand.decide.inheritance import (
     says_restored,
     vouched_for,
 )
+from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.ownership import data_of
 from kopfstand.decide.problems import Trouble, held_among
@@ -33,7 +34,8 @@ from kopfstand.pass_state.past import require_known_past
 from kopfstand.pass_state.scene import Scene
 from kopfstand.reconcile import finalizer
 from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay
-from kopfstand.status.record import Record, UnreadableRecord, blank_record
+from kopfstand.status.parts import reported
+from kopfstand.status.record import Record, UnreadableRecord, blank_record, record_of
 
 # How long an object that has come from elsewhere waits for the rest of its export or backup.
 _ARRIVAL = 5.0
@@ -123,7 +125,9 @@ class Lifetime:
         if self.needs_finalizer and not scene.holds_finalizer:
             await finalizer.set_finalizer(scene, True)
         if scene.handler.keeps_record and recorder.exists:
-            await self._copies.keep_current(recorder.current)
+            await self._copies.keep_current(
+                record_of(scene.owner.newest()) if scene.handler.lead.parts else recorder.current
+            )
 
     async def leave(self) -> None:
         """Leave a copy of the record if anything stays behind, and otherwise none."""
@@ -176,7 +180,12 @@ class Lifetime:
 
     async def _note_wishes(self, is_complete: bool, is_paused: bool) -> None:
         scene, journal, owner = self._scene, self._scene.journal, self._scene.owner.seen
-        holdings = self._holdings() if self._may_have_data else []
+        is_ours = scene.siblings.is_ours
+        holdings = (
+            [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
+            if self._may_have_data
+            else []
+        )
         held = {each.candidate.uid for each in held_among(journal.problems)} if is_complete else None
         # Data that is neither stated nor there any longer has been deleted by someone who has ended its hold.
         stated = {
@@ -184,14 +193,22 @@ class Lifetime:
             for each in journal.children.values()
             if each.after
         }
-        ended = {each.identity async for each in vanished_data(scene)} - stated if is_complete else set()
+        ended = (
+            {each.identity async for each in vanished_data(scene) if is_ours(each.by)} - stated
+            if is_complete
+            else set()
+        )
         options = {
             prefix: each.child.options
             for each in journal.applied
             if isinstance(each.child, Child)
             for prefix in claim_prefixes(each.child.body)
         }
-        wishes = wishes_of(owner) if is_complete and (holdings or self._recorder.current.externals) else None
+        parts = (reported(each, scene.owner.newest()) for each in scene.siblings.living)
+        is_judged = is_complete and all(each and each[0] is State.READY for each in parts)
+        wishes = (
+            wishes_of(owner) if is_judged and (holdings or self._recorder.current.lists_anything) else None
+        )
         if is_paused or (is_complete and wishes != scene.memory.judged):
             scene.memory = scene.memory._replace(judged=wishes)
 
@@ -205,12 +222,19 @@ class Lifetime:
             )
             if held is not None:
                 record = record.but(
-                    externals=tuple(each.but(held=each.uid in held) for each in record.externals)
+                    externals=tuple(
+                        each.but(held=each.uid in held) if is_ours(each.by) else each
+                        for each in record.externals
+                    )
                 )
             is_needed = any(
                 each.goes for entries in (record.data, record.claims, record.externals) for each in entries
             )
-            return record.but(judged=wishes if is_needed else None) if is_complete or is_paused else record
+            return (
+                record.but(judged=wishes if is_needed else None)
+                if (is_complete or is_paused) and not scene.handler.part
+                else record
+            )
 
         if (
             scene.handler.keeps_record

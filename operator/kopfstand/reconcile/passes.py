@@ -13,10 +13,11 @@ from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene
 from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
-from kopfstand.reconcile.leaving import Leaving, forget_cleanup
+from kopfstand.reconcile.leaving import Leaving, forget_cleanup, withdraw_former_parts
 from kopfstand.reconcile.lifetime import Lifetime
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
+from kopfstand.status.parts import types_of, with_parts
 
 _STUCK = Outcome(
     State.UNDER_WAY,
@@ -41,6 +42,7 @@ class Pass:
         scene, phase = self._scene, None
         try:
             selection, error = judge(scene.handler, self._first)
+            scene.siblings.covers_all |= selection is Selection.UNSELECTED
             has_our_work = selection is not Selection.SELECTED and await self._has_our_work()
             phase = phase_of(self._first, selection, has_our_work, scene.operator, scene.handler)
             outcome = await self._in_phase(phase, error)
@@ -59,6 +61,9 @@ class Pass:
                 # The conditions of a kind that has no verdict belong to its own controllers.
                 if hold and scene.handler.gives_verdict:
                     journal.conditions[DELETION_HELD] = hold.condition
+                elif hold and scene.handler.part and scene.handler.kind_has_verdict:
+                    own = types_of(scene.handler.part)[0].removesuffix("Ready") + DELETION_HELD
+                    journal.conditions[own] = hold.condition | {"type": own}
                 outcome = await scene.status.report(outcome)
         except Exception as failure:
             # Whatever it is about this object that we did not foresee, it must not hold up the others.
@@ -147,8 +152,12 @@ class Pass:
         except InvalidObject as error:
             if error.__cause__:
                 scene.journal.log.error("A validator failed.", exc_info=error.__cause__)
-            return Outcome(State.STALLED, "InvalidObject", error.summary) if handler.function else None
-        if not handler.function or scene.owner.seen.deleting:
+            return (
+                Outcome(State.STALLED, "InvalidObject", error.summary)
+                if handler.function or handler.parts
+                else None
+            )
+        if not (handler.function or handler.parts) or scene.owner.seen.deleting:
             return None
         # The annotation outlasts the letting go that it was meant for.
         if (
@@ -161,7 +170,17 @@ class Pass:
                 "would therefore delete its data: remove the annotation, unless you are about to let it go."
             )
             scene.journal.announce("LetGoAllowed", message, warning=True)
-        return await self.invocation.call(handler.function, obj)
+        outcome = await self.invocation.call(handler.function or _state_nothing, obj)
+        if not handler.gives_verdict:
+            return outcome
+        if outcome.state.is_complete:
+            await withdraw_former_parts(scene)
+        outcome = (
+            with_parts(outcome, scene.siblings.living, scene.owner.newest()) if handler.parts else outcome
+        )
+        # What an unnamed reconciler of an earlier release has stated stays until the named ones have run.
+        is_early = not handler.function and outcome.state is State.UNREADY
+        return outcome._replace(state=State.UNDER_WAY) if is_early else outcome
 
     async def _settle_finalizer(self) -> bool:
         """Hold the finalizer exactly if there is work to do at a deletion.
@@ -173,9 +192,9 @@ class Pass:
         has_leftovers = scene.recorder.current.has_children and any(
             name in scene.owner.seen.finalizers for name in ours
         )
-        if finalizer.is_settled(
-            scene, wanted := scene.handler.needs_finalizer or has_leftovers or self._lifetime.needs_finalizer
-        ):
+        wanted = scene.handler.lead.needs_finalizer or has_leftovers or self._lifetime.needs_finalizer
+        # Only the unnamed reconciler sees all that may need it.
+        if (scene.handler.part and not wanted) or finalizer.is_settled(scene, wanted):
             return False
         try:
             await finalizer.set_finalizer(scene, wanted)
@@ -197,7 +216,9 @@ class Pass:
                 scene.memory = scene.memory._replace(held=held if outcome else ())
             return hold_after(seen, held, 0, scene.operator.name)
         unstated: list[Candidate] | None = []
-        if known or (known is None and stored_hold(seen) and not is_held_unselected(seen)):
+        if known or (
+            known is None and not scene.handler.part and stored_hold(seen) and not is_held_unselected(seen)
+        ):
             try:
                 unstated = [each.candidate for each in await self.invocation.children.unstated()]
             except (ApiError, NotReady, Stalled):
@@ -206,6 +227,10 @@ class Pass:
         for decision in still:
             scene.journal.note_decision(decision)
         return hold_after(seen, held_among(scene.journal.problems), unsure, scene.operator.name)
+
+
+async def _state_nothing(obj: object, context: object) -> None:
+    """Stands in for the unnamed reconciler of a kind that has only named ones."""
 
 
 def _outcome_of(failure: Exception) -> Outcome | None:

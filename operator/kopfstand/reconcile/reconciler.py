@@ -43,7 +43,7 @@ class Reconciler:
         self.operator, self.handler = operator, handler
         self.setup = Setup(operator, handler, operator.writer_of(handler), cache, settings, values)
         reporter = StatusReporter(
-            client_on(api), handler.field_manager, migrate_from=operator.legacy_of(handler)
+            client_on(api), handler.status_manager, migrate_from=operator.legacy_of(handler)
         )
         connections = connections or Connections(operator, settings)
         self.wiring = Wiring(handler, api, cache.handled[handler.kind], reporter, connections, post, calls)
@@ -75,6 +75,7 @@ class Reconciler:
         """Drop what is remembered of an object that is gone."""
         forget_object(self.wiring.reporter, uid)
         self._memories.pop(uid, None)
+        self.setup.cache.statements.pop(uid, None)
         self.wiring.connections.keep_only(User(self.handler, uid))
 
     def notice(self, obj: Snapshot) -> None:

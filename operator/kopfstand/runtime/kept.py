@@ -81,7 +81,7 @@ async def remove_spent_copies(
 
 
 def _ownerless_copies(operator: Declarations, cache: Cache) -> Iterator[tuple[Copy, Snapshot, Handler]]:
-    handlers = {each.kind.resource: each for each in operator.handlers if each.keeps_record}
+    handlers = {each.kind.resource: each for each in operator.handlers if each.keeps_record and not each.part}
     for stored in cache.copies.store.objects.values() if cache.copies else ():
         copy = Copy.of(stored.parse())
         resource, *key = copy.owner.split("/")

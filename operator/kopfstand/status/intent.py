@@ -19,6 +19,7 @@ from kopfstand.status.conditions import (
 )
 from kopfstand.status.nested import with_nested_stamped
 from kopfstand.status.outcome import Outcome, State, conditions_for
+from kopfstand.status.parts import part_conditions, types_of
 from kopfstand.status.shared import SharedLists, only_our_entries, with_all_entries, with_our_entries
 
 
@@ -40,6 +41,8 @@ class Intent(NamedTuple):
     is_sole_writer: bool = False
     # The types of the manager's earlier conditions that go in spite of `keep`.
     dropped: tuple[str, ...] = ()
+    # It is written only while the manager's part of the status is still this.
+    expects: Json | None = None
 
 
 class Writer(NamedTuple):
@@ -54,6 +57,8 @@ class Writer(NamedTuple):
     is_foreign: bool
     is_sole_writer: bool
     shape: Shape
+    # The name of a reconciler that reports in conditions of its own.
+    part: str = ""
 
 
 class Stored(NamedTuple):
@@ -106,6 +111,8 @@ def intent_for(outcome: Outcome, own: Iterable[Json], seen: Snapshot, writer: Wr
         fields.pop("observedGeneration", None)
     returned = _returned_conditions(fields.pop("conditions"), seen, writer) if "conditions" in fields else []
     conditions = [*(conditions_for(outcome) if writer.gives_verdict else ()), *returned, *own]
+    if writer.part:
+        conditions += part_conditions(writer.part, outcome)
     gives_verdict = writer.gives_verdict and outcome.state is not State.PAUSED
     if seen.generation is not None:
         conditions = [{**condition, "observedGeneration": seen.generation} for condition in conditions]
@@ -114,7 +121,8 @@ def intent_for(outcome: Outcome, own: Iterable[Json], seen: Snapshot, writer: Wr
     if shape.shared:
         fields = only_our_entries(fields, status_of(seen), shape.shared)
     keep = not outcome.state.is_complete
-    return Intent(fields, conditions, keep, True, gives_verdict, shape, seen, writer.is_sole_writer)
+    dropped = types_of(writer.part) if writer.part else ()
+    return Intent(fields, conditions, keep, True, gives_verdict, shape, seen, writer.is_sole_writer, dropped)
 
 
 def _returned_conditions(conditions: object, seen: Snapshot, writer: Writer) -> list[Json]:

@@ -124,6 +124,8 @@ class ExternalEntry(_Part):
     keep: bool = False
     orphan: bool = False
     goes: bool = False
+    # The named reconciler that states it.
+    by: str = ""
     # The time from which `settles_in` counts, or at which its deletion was accepted.
     attempted: datetime.datetime | None = None
     # The call that has begun, and of which no end was recorded.
@@ -190,6 +192,7 @@ class DataEntry(_Part):
     keys: tuple[str, ...] = ()
     goes: bool = False
     held: bool = False
+    by: str = ""
     # What the retry annotation was when its loss was first seen.
     lost: str | None = None
 

@@ -33,6 +33,7 @@ from kopfstand.model.status import stated
 from kopfstand.status.applying import Attempt, Destination, KindMemory, Reported
 from kopfstand.status.intent import Intent, Stored, intent_of
 from kopfstand.status.migration import has_legacy_status, migrated
+from kopfstand.status.outcome import Outdated
 from kopfstand.status.recent import RecentWrites
 from kopfstand.status.refusals import (
     with_advice,
@@ -127,6 +128,8 @@ class StatusReporter:
         memory, conflicts, warn_at = self._memory_of(to.kind), 0, time.monotonic() + _PATIENCE
 
         async def attempt(onto: Snapshot) -> Reported:
+            if intent.expects is not None and Stored.of(onto, self._manager).owned() != intent.expects:
+                raise Outdated("StatusChanged", "The status has changed since this pass read it.")
             if self._must_migrate(onto):
                 onto = await self._migrate(to, onto)
             for _ in range(_MOST_GAPS):
@@ -208,6 +211,15 @@ async def report_record(to: Destination, onto: Snapshot, record: Json) -> Snapsh
         "apply", to.kind, onto.key, body, subresource="status", manager=RECORD_MANAGER, force=True
     )
     return to.snapshot_of(answer)
+
+
+async def withdraw(to: Destination, onto: Snapshot, manager: str) -> Snapshot:
+    """Remove the status of another field manager of ours. Raises `Conflict` as `report_record` does."""
+    body: Json = to.kind.stub(onto.key)
+    body["metadata"]["resourceVersion"] = str(onto.version)
+    return to.snapshot_of(
+        await to.api.write("apply", to.kind, onto.key, body, subresource="status", manager=manager)
+    )
 
 
 def forget_object(reporter: StatusReporter, uid: str) -> None:

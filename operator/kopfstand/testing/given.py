@@ -31,7 +31,7 @@ from kopfstand.model.calls import Call
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
-from kopfstand.model.kinds import Key, Kind, key_of
+from kopfstand.model.kinds import POD, Key, Kind, key_of
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.selector import selector_of
 from kopfstand.model.shape import with_value
@@ -145,6 +145,12 @@ class Given(Effects):
     async def report(self, onto: Snapshot, intent: Intent) -> Reported:
         self.intent = intent
         return Reported(onto, sent=True)
+
+    async def withdraw(self, onto: Snapshot, manager: str) -> Snapshot:
+        return onto
+
+    async def evict(self, pod: Snapshot) -> None:
+        await self.delete(POD, pod, "")
 
     async def record(self, onto: Snapshot, record: Json) -> Snapshot:
         owner = with_value(onto.parse(), ("status", RECORD_FIELD), record)

@@ -156,21 +156,21 @@ class Running:
         identity = handler.kind, result.first.key
         if outcome:
             self.handled.add(identity)
-        if not handler.is_report:
+        if not (handler.is_report or (handler.part and not result.awaits_outside)):
             (self.awaiting_outside.add if result.awaits_outside else self.awaiting_outside.discard)(identity)
-        others = self.due.pop(identity, set()) - {handler.field_manager}
-        if due := others | ({handler.field_manager} if upcoming else set()):
+        others = self.due.pop(identity, set()) - {handler.status_manager}
+        if due := others | ({handler.status_manager} if upcoming else set()):
             self.due[identity] = due
         errors = self._errors.setdefault((handler.kind, result.first.key), {})
-        errors.pop(handler.field_manager, None)
-        (exceptions := self.exceptions.setdefault(identity, {})).pop(handler.field_manager, None)
+        errors.pop(handler.status_manager, None)
+        (exceptions := self.exceptions.setdefault(identity, {})).pop(handler.status_manager, None)
         if outcome and outcome.error:
-            exceptions[handler.field_manager] = type(outcome.error)
+            exceptions[handler.status_manager] = type(outcome.error)
         if outcome and outcome.state is not State.READY:
             detail = (
                 "".join(traceback.format_exception(outcome.raised)) if outcome.raised else outcome.message
             )
-            errors[handler.field_manager] = f"{handler.field_manager} ended with {outcome.reason}: {detail}"
+            errors[handler.status_manager] = f"{handler.status_manager} ended with {outcome.reason}: {detail}"
 
 
 async def _is_caught_up(informer: Informer) -> bool:

@@ -18,7 +18,7 @@ def require_new_workflow(scene: Scene, function: Callable[..., Any], name: str, 
         others := [each for each in recorded if each not in asked and each.isidentifier()]
     ):
         return
-    known = mentions(scene.handler.function, scene.handler.cleanup, but=function)
+    known = mentions(*scene.handler.functions, but=function)
     if lost := next((each for each in others if each not in known), None):
         raise Stalled(
             "WorkflowRenamed",

@@ -83,7 +83,9 @@ class Workflows:
                     self._home.spare(JOB, key_of_job(step, scene))
             if workflow.name in self._answered and not workflow.settled:
                 await self._store(workflow.but(settled=True))
-            if run and not run.ended and not run.left and workflow.name not in self._asked and not is_cleanup:
+            # With several reconcilers, another may be calling it.
+            is_left = workflow.name not in self._asked and not (is_cleanup or scene.handler.lead.parts)
+            if run and not run.ended and not run.left and is_left:
                 await self._store(workflow.but(run=run.but(left=True)))
                 message = (
                     f"The handler no longer calls the workflow {workflow.name}, whose run has not ended. "
@@ -141,6 +143,7 @@ class Workflows:
             )
         if name in self._asked:
             raise UsageError(f"the workflow {name} is called twice in one pass: give each call its own name=")
+        self._scene.siblings.claim(("workflow", name), lambda: f"the workflow {name}")
         self._asked.add(name)
         return name
 

@@ -15,7 +15,7 @@ from kopfstand.children.objects.writer import ChildWriter
 from kopfstand.client.errors import NoSuchKind
 from kopfstand.client.scope import Scope
 from kopfstand.decide.gate import Action, Candidate, Knowledge, Motive, decide
-from kopfstand.decide.marks import Marks
+from kopfstand.decide.marks import Marks, reconciler_of
 from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.decide.objects.ownership import candidate_of, claimants_of, earlier_owner, lost_mark
 from kopfstand.decide.objects.pitfalls import pitfalls_of
@@ -27,11 +27,12 @@ from kopfstand.declarations.external import External
 from kopfstand.effects.protocol import fetch
 from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json, serialised
+from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import HELD_KEYS_ANNOTATION, PLACED_LABEL
 from kopfstand.model.placement import label_for
 from kopfstand.model.selector import selector_of
+from kopfstand.model.shape import with_value
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.explaining import applying, note_unstatable
 from kopfstand.pass_state.journal import Applied
@@ -50,9 +51,21 @@ class ClusterHome:
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """Make the server have a child as stated, and return the live object."""
-        scene, cls = self._scene, dict if isinstance(obj, dict) else type(obj)
+        cls = dict if isinstance(obj, dict) else type(obj)
+        return load_child(cls, (await self.state(obj, options, cls)).body)
+
+    async def restate(self, obj: Any, cls: type) -> None:
+        """State a child otherwise than this pass already has, as a roll does when its turn has come."""
+        child = child_for(obj, self.site.parent, NO_OPTIONS)
+        del self._stated[self._identity(child.kind, child.key)]
+        await self.state(obj, NO_OPTIONS, cls)
+
+    async def state(self, obj: Any, options: Options, cls: type) -> Snapshot:
+        """The same as `apply`, without loading the result."""
+        scene = self._scene
         try:
             child = child_for(obj, self.site.parent, options)
+            scene.siblings.claim((child.kind.resource, child.key), lambda: child.kind.describe(child.key))
         except UsageError as error:
             note_unstatable(scene, error)
             raise
@@ -68,10 +81,14 @@ class ClusterHome:
             )
             scene.journal.not_ready("ChildWaiting", message)
             scene.journal.run_after(30 if scene.status.is_settled else 0)
-            return load_child(cls, serialised(child.body))
+            return Snapshot(
+                with_value(
+                    with_value(child.body, ("metadata", "uid"), ""), ("metadata", "resourceVersion"), "0"
+                )
+            )
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
-        return load_child(cls, stored.body)
+        return stored
 
     def child_of_step(self, obj: Any, options: Options = NO_OPTIONS, uncached: Json | None = None) -> Child:
         """A child as a step of a workflow states it. Raises `UsageError` if it cannot.
@@ -228,6 +245,7 @@ class ClusterHome:
         return (
             child.uid not in self._scene.journal.stated_uids
             and self._identity(kind, child.key) not in self._stated
+            and self._scene.siblings.is_ours(reconciler_of(child))
         )
 
     async def _left_out(self, cached: Iterable[tuple[Kind, Snapshot]]) -> list[StoredChild]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kopfstand.children.objects.losses import forget_data
 from kopfstand.children.objects.site import Site
-from kopfstand.client.errors import ApiError, Conflict, NotFound, is_outage
+from kopfstand.client.errors import ApiError, Conflict, EvictionRefused, NotFound, is_outage
 from kopfstand.client.redaction import is_redacted, redacted
 from kopfstand.decide.gate import Action, Candidate, Decision, Motive
 from kopfstand.decide.objects.ownership import candidate_of
@@ -22,6 +22,8 @@ class StoredChild(NamedTuple):
     kind: Kind
     snapshot: Snapshot
     candidate: Candidate
+    # Whether it is a pod that goes only if its disruption budget allows that.
+    is_evicted: bool = False
 
     @classmethod
     def of(cls, site: Site, kind: Kind, live: Json) -> "StoredChild":
@@ -57,11 +59,12 @@ class StoredChild(NamedTuple):
         await forget_data(self.site, kind, child.key)
         try:
             with self.site.guard():
-                await self.site.effects.delete(kind, child, propagation)
+                effects = self.site.effects
+                await (effects.evict(child) if self.is_evicted else effects.delete(kind, child, propagation))
         except NotFound:
             return False
         except ApiError as error:
-            if isinstance(error, Conflict) or is_outage(error) or is_redacted(error):
+            if isinstance(error, Conflict | EvictionRefused) or is_outage(error) or is_redacted(error):
                 raise
             raise redacted(error, f"to delete {kind.describe(child.key)}", child.parse()) from None
         if not is_recreated:

@@ -104,6 +104,7 @@ class OutsideHome:
         """Make the resource exist as stated, and return what was found."""
         try:
             require_recoverable(obj, wanted := self._entry_for(obj, options))
+            self._scene.siblings.claim(wanted.identity, wanted.__str__)
         except UsageError as error:
             note_unstatable(self._scene, error)
             raise
@@ -122,7 +123,11 @@ class OutsideHome:
         """The recorded resources that this pass has not stated, with the one that was stated last first."""
         scene = self._scene
         entries = reversed(scene.recorder.current.externals) if scene.holds_finalizer else ()
-        return [RecordedChild.of(scene, each) for each in entries if each.identity not in self._stated]
+        return [
+            RecordedChild.of(scene, each)
+            for each in entries
+            if each.identity not in self._stated and scene.siblings.is_ours(each.by)
+        ]
 
     async def to_delete(self, obj: External[Any]) -> RecordedChild | None:
         """The recorded resource of this class and name. If there were several, the fields say which."""
@@ -176,6 +181,6 @@ class OutsideHome:
 
     def _entry_for(self, obj: External[Any], options: Options) -> ExternalEntry:
         self._scene.journal.secrets.update(secrets_in(obj))
-        entry = entry_for(obj, self._scene.handler, options)
+        entry = entry_for(obj, self._scene.handler, options).but(by=self._scene.handler.part)
         self._scene.recorder.require_usable("an External")
         return entry

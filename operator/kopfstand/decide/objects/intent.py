@@ -262,14 +262,18 @@ def placement_for(parent: Parent, key: Key, orphan: bool | None, is_data: bool) 
 
 def claimed_by(parent: Parent, body: Json, key: Key, options: Options, is_data: bool = False) -> Json:
     """A body with the marks and the reference that say whose child it is."""
-    owner, kind = parent.owner, parent.handler.kind
+    owner, kind, part = parent.owner, parent.handler.kind, parent.handler.part or None
     references = body["metadata"].get("ownerReferences") or ()
     keep = "true" if options.keep or (options.orphan and not is_data) else None
     if is_data or _is_away(parent, key):
         if any(reference.get("controller") for reference in references):
             raise UsageError(f"the child {key.name} cannot have a controller other than its owner")
-        return placement_for(parent, key, options.orphan, is_data)._replace(keep=keep).onto(body)
-    marks = Marks(parent.operator.slug, owner=owner.uid, keep=keep)
+        return (
+            placement_for(parent, key, options.orphan, is_data)
+            ._replace(keep=keep, reconciler=part)
+            .onto(body)
+        )
+    marks = Marks(parent.operator.slug, owner=owner.uid, keep=keep, reconciler=part)
     body = marks.onto(body)
     if not options.orphan:
         reference = {

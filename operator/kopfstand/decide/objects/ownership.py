@@ -208,7 +208,7 @@ def marks_patch(child: Child, live: Json, owner_uid: str) -> Json:
     # These describe the object's content, which stays as it is.
     of_content = {
         name: getattr(present, name)
-        for name in ("intent", "paths", "shared", "scaled", "unrecorded", "ttl", "held_keys")
+        for name in ("intent", "paths", "shared", "scaled", "unrecorded", "ttl", "held_keys", "needs")
     }
     if child.kind == SECRET and present.intent and child.options.update == "never":
         of_content["intent"] = None  # That of an earlier release would confirm a guess at its values.

@@ -11,7 +11,7 @@ from kopfstand.model.kinds import Kind
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
-_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
+_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL, names.RECONCILER_LABEL
 _ANNOTATIONS = (
     names.OWNER_ANNOTATION,
     names.INTENT_ANNOTATION,

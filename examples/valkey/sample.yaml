@@ -1,0 +1,4 @@
+apiVersion: valkey.example.com/v1
+kind: Cache
+metadata: {name: sessions}
+spec: {members: 3}

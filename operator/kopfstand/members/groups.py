@@ -1,0 +1,183 @@
+"""The two forms that members take: children of their own, or the pods of one StatefulSet."""
+
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from kubernetes_asyncio.client import V1Pod
+
+from kopfstand.children.deletions import Deletions
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.children.objects.pods import pods_of
+from kopfstand.children.objects.stored import StoredChild
+from kopfstand.client.errors import AlreadyExists, ApiError
+from kopfstand.client.redaction import redacted
+from kopfstand.decide.gate import Action, Candidate, Motive
+from kopfstand.decide.marks import annotation_of
+from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for
+from kopfstand.decide.objects.refusals import is_name_taken
+from kopfstand.decide.pods import REVISION_LABEL, has_ended, ordinal_of
+from kopfstand.model.codec.convert import body_of
+from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json, serialised
+from kopfstand.model.kinds import POD, STATEFUL_SET, Key, Kind
+from kopfstand.model.names import REVISION_ANNOTATION, ROLL_LABEL, digest
+from kopfstand.model.shape import value_at, with_value
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.pass_state.result import ChildChange
+
+ROLLING = "Rolling"
+
+
+class Seat(NamedTuple):
+    """One member. `disturb` changes or removes it, and is None if it needs neither."""
+
+    kind: Kind
+    key: Key
+    cls: type
+    live: Snapshot | None
+    disturb: Callable[[], Awaitable[object]] | None = None
+
+
+class Group:
+    """States the members of one roll as far as that disturbs none."""
+
+    def __init__(self, home: ClusterHome, name: str) -> None:
+        self._home, self._site, self._scene, self._name = home, home.site, home.site.scene, name
+
+    async def seats(self, members: Sequence[Any]) -> list[Seat]:
+        """The members that are listed, in that order, and then those that are to be removed."""
+        bodies = [body_of(each, "stated") for each in members]
+        if len(bodies) == 1 and bodies[0].get("kind") == STATEFUL_SET.name:
+            return await self._pods_of(bodies[0], dict if isinstance(members[0], dict) else V1Pod)
+        listed = [await self._listed(*each) for each in zip(members, bodies, strict=True)]
+        classes = self._scene.handler.owns | {each.kind: each.cls for each in listed}
+        return listed + await self._surplus(classes, {(each.kind, each.key) for each in listed})
+
+    async def _listed(self, member: Any, body: Json) -> Seat:
+        revision = digest(
+            serialised({name: body[name] for name in body.keys() - {"metadata"}}, sort_keys=True), 16
+        )
+        body = with_value(body, ("metadata", "labels", ROLL_LABEL), self._name)
+        body = with_value(body, ("metadata", "annotations", REVISION_ANNOTATION), revision)
+        cls, child = (
+            dict if isinstance(member, dict) else type(member),
+            child_for(body, self._site.parent, NO_OPTIONS),
+        )
+        kind, key, cached = child.kind, child.key, await self._home.cached(child.kind, child.key)
+        is_outdated = bool(cached and annotation_of(cached, REVISION_ANNOTATION) != revision)
+        if kind != POD and not is_outdated:
+            return Seat(kind, key, cls, await self._home.state(body, NO_OPTIONS, cls))
+        live = await self._home.state(body, Options(update="never"), cls)
+        live = await self._with_metadata(child, live)
+        if kind != POD:
+            return Seat(kind, key, cls, live, lambda: self._home.restate(body, cls))
+        is_due = annotation_of(live, REVISION_ANNOTATION) != revision or has_ended(live.parse())
+        return Seat(kind, key, cls, live, functools.partial(self._replace, child, live) if is_due else None)
+
+    async def _with_metadata(self, child: Child, live: Snapshot) -> Snapshot:
+        """Give a member its labels and annotations, and nothing else."""
+        present, patch, manager = (
+            live.parse()["metadata"],
+            dict[str, Json](),
+            self._scene.handler.field_manager,
+        )
+        for section in ("labels", "annotations"):
+            stated = child.body["metadata"].get(section, {})
+            owned = (
+                value_at(each.fields, ("f:metadata", f"f:{section}")) or ()
+                for each in live.entries()
+                if each.manager == manager
+            )
+            names = {*stated, *(step[2:] for steps in owned for step in steps if step != ".")}
+            for name in names:
+                is_mark = name.startswith("kopfstand.dev/") and name != ROLL_LABEL
+                if not is_mark and stated.get(name) != present.get(section, {}).get(name):
+                    patch.setdefault(section, {})[name] = stated.get(name)
+        if not patch or live.deleting:
+            return live
+        after = Snapshot(
+            await self._site.effects.write(
+                "merge", child.kind, child.key, {"metadata": patch | {"uid": live.uid}}
+            ),
+            manager,
+        )
+        self._scene.journal.note_echo(after)
+        self._scene.journal.note_child(ChildChange(child.kind, child.key, live, after))
+        return after
+
+    async def _surplus(self, classes: dict[Kind, type], listed: set[tuple[Kind, Key]]) -> list[Seat]:
+        scene, seats = self._scene, []
+        for kind, cls in classes.items():
+            for whose in (scene.owner.seen.uid, self._site.parent.name):
+                for child in self._site.reads.children_of(kind, whose):
+                    if (child.labels or {}).get(ROLL_LABEL) != self._name or (kind, child.key) in listed:
+                        continue
+                    stored = StoredChild.of(self._site, kind, child.parse())
+                    candidate = stored.candidate._replace(is_ours=True)
+                    # Data is no longer a member, and is held like any other child that is left out.
+                    if (
+                        child.deleting
+                        or Deletions(scene, Motive.PRUNE).would(candidate).action is not Action.KEEP
+                    ):
+                        self._home.spare(kind, child.key)
+                        seats.append(
+                            Seat(
+                                kind,
+                                child.key,
+                                cls,
+                                child,
+                                functools.partial(self._remove, kind, child, Motive.PRUNE),
+                            )
+                        )
+        return sorted(seats, key=lambda each: (len(each.key.name), each.key))
+
+    async def _pods_of(self, body: Json, cls: type) -> list[Seat]:
+        if value_at(body, ("spec", "updateStrategy", "type")) != "OnDelete":
+            raise UsageError(
+                "ctx.roll needs a StatefulSet with updateStrategy.type OnDelete, or Kubernetes rolls it too"
+            )
+        path = "spec", "replicas"
+        key, wanted = child_for(body, self._site.parent, NO_OPTIONS).key, value_at(body, path)
+        cached = await self._home.cached(STATEFUL_SET, key)
+        count = max(wanted, cached.parse()["spec"]["replicas"]) if cached and wanted is not None else wanted
+        stated_cls = self._scene.handler.owns[STATEFUL_SET]
+        live = (await self._home.state(with_value(body, path, count), NO_OPTIONS, stated_cls)).parse()
+        pods = {ordinal_of(pod): pod for pod in await pods_of(self._site.effects, live)}
+        first, count = value_at(live, ("spec", "ordinals", "start")) or 0, live["spec"].get("replicas", 1)
+        status = live.get("status") or {}
+        is_known = status.get("observedGeneration") == live["metadata"].get("generation")
+        seats = []
+        for ordinal in sorted({*range(first, first + count), *pods}):
+            pod = Snapshot(pods[ordinal]) if ordinal in pods else None
+            seat = Seat(POD, key._replace(name=f"{key.name}-{ordinal}"), cls, pod)
+            if wanted is not None and ordinal >= first + wanted:
+                if ordinal == first + count - 1:
+                    seat = seat._replace(
+                        disturb=functools.partial(
+                            self._home.restate, with_value(body, path, count - 1), stated_cls
+                        )
+                    )
+            elif pod and is_known and (pod.labels or {}).get(REVISION_LABEL) != status.get("updateRevision"):
+                seat = seat._replace(disturb=functools.partial(self._remove, POD, pod, Motive.REPLACE))
+            seats.append(seat)
+        if not is_known:
+            self._scene.journal.not_ready(
+                ROLLING, f"The controller of {STATEFUL_SET.describe(key)} has not seen its spec yet."
+            )
+        return seats
+
+    async def _replace(self, child: Child, live: Snapshot) -> None:
+        try:
+            await self._site.effects.preview("create", POD, child.key, child.body)
+        except ApiError as error:
+            if not (isinstance(error, AlreadyExists) or is_name_taken(error)):
+                raise redacted(error, POD.describe(child.key), child.body) from None
+        await self._remove(POD, live, Motive.REPLACE)
+
+    async def _remove(self, kind: Kind, live: Snapshot, motive: Motive) -> None:
+        stored = StoredChild.of(self._site, kind, live.parse())
+        candidate = Candidate(live.uid, stored.candidate.name)
+        await Deletions(self._scene, motive).delete(
+            [stored._replace(candidate=candidate, is_evicted=kind == POD)]
+        )

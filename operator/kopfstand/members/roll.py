@@ -1,0 +1,120 @@
+"""One call of `ctx.roll`: asking how each member is, and disturbing the one that `decide/rolls.py` names."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kopfstand.children.objects.home import ClusterHome
+from kopfstand.client.errors import EvictionRefused
+from kopfstand.decide.pods import has_ended
+from kopfstand.decide.rolls import Member, standing_of
+from kopfstand.effects.protocol import fetch
+from kopfstand.members.groups import ROLLING, Group, Seat
+from kopfstand.model.codec.convert import load_child
+from kopfstand.model.errors import UsageError
+from kopfstand.model.kinds import POD, Key
+from kopfstand.model.shape import value_at
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.readiness import unreadiness
+
+Hook = Callable[[Any], Any]
+_NAME = re.compile("[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LOOK_AGAIN = 1.0
+
+
+class Roll:
+    """The arguments are those of `ctx.roll`."""
+
+    def __init__(
+        self, home: ClusterHome, name: str, healthy: Hook | None, order: Hook | None, before: Hook | None
+    ) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise UsageError(
+                f"{name!r:.80} cannot name a roll: use up to 63 letters, digits, '-', '_' and '.'"
+            )
+        self._scene, self._group, self._name = home.site.scene, Group(home, name), name
+        self._healthy, self._order, self._before = healthy, order, before
+
+    async def take(self, members: Sequence[Any]) -> list[Any]:
+        """State the members, make at most one move, and return those that exist."""
+        journal = self._scene.journal
+        if journal.stated.setdefault((Roll, self._name), self) is not self:
+            raise UsageError(
+                f"the roll {self._name} is called twice in one pass: give each call its own name"
+            )
+        seats = await self._group.seats(members)
+        if any(each.disturb for each in seats):
+            # A cache that lags may show the last member as it was before its turn.
+            seats = [await self._confirmed(each) for each in seats]
+        objects: dict[Key, Any] = {
+            each.key: load_child(each.cls, each.live.body) for each in seats if each.live
+        }
+        by_name = {each.kind.describe(each.key): each for each in await self._in_order(seats, objects)}
+        turn, awaited = standing_of(
+            [await self._member(name, each, objects) for name, each in by_name.items()]
+        )
+        if turn and not awaited:
+            doing = await self._disturb(turn, by_name[turn], objects.get(by_name[turn].key))
+        else:
+            doing = (
+                f"{turn} is next, and " * bool(turn)
+                + f"{'' if turn else 'it '}waits until {awaited} is healthy"
+            )
+        if turn or awaited:
+            journal.not_ready(ROLLING, f"In the roll {self._name}, {doing}.")
+            journal.run_after(_LOOK_AGAIN)
+        return list(objects.values())
+
+    async def _confirmed(self, seat: Seat) -> Seat:
+        if not seat.live or self._scene.effects.dry_run:
+            return seat
+        live = await fetch(self._scene.effects, seat.kind, seat.key, seat.live.uid)
+        return seat._replace(live=Snapshot(live) if live else None)
+
+    async def _in_order(self, seats: list[Seat], objects: dict[Key, Any]) -> list[Seat]:
+        present = [each for each in reversed(seats) if each.live]
+        if self._order and any(each.disturb for each in present):
+            keys = {each.key: await _answer(self._order, objects[each.key]) for each in present}
+            present.sort(key=lambda each: keys[each.key])
+        return present + [each for each in seats if not each.live]
+
+    async def _member(self, name: str, seat: Seat, objects: dict[Key, Any]) -> Member:
+        scene, live = self._scene, seat.live
+        if not live:
+            # A StatefulSet's pod that cannot be made must not keep it from shrinking.
+            return Member(name, is_due=bool(seat.disturb), is_in_transit=not seat.disturb)
+        if live.deleting:
+            return Member(name, is_in_transit=True)
+        body = live.parse()
+        is_down = bool(unreadiness(body, scene.effects.now(), scene.journal.kinds_with_status)) or (
+            seat.kind == POD and has_ended(body)
+        )
+        is_healthy = not is_down
+        if self._healthy:
+            is_seen = seat.kind == POD or value_at(body, ("status", "observedGeneration")) in (
+                None,
+                live.generation,
+            )
+            is_healthy = is_seen and bool(await _answer(self._healthy, objects[seat.key]))
+        return Member(name, bool(seat.disturb), is_healthy, is_down)
+
+    async def _disturb(self, name: str, seat: Seat, obj: Any) -> str:
+        """Return what the status is to say."""
+        assert seat.disturb
+        if (
+            self._before
+            and obj is not None
+            and not (self._scene.effects.calls_hooks and await _answer(self._before, obj))
+        ):
+            return f"{name} is next, and waits until before= is true for it"
+        try:
+            await seat.disturb()
+        except EvictionRefused:
+            return f"{name} is next, and waits until its PodDisruptionBudget allows that"
+        return f"it is the turn of {name}"
+
+
+async def _answer(hook: Hook, obj: Any) -> Any:
+    answer = hook(obj)
+    return await answer if inspect.isawaitable(answer) else answer
