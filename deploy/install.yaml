@@ -57,6 +57,8 @@ metadata:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
     argocd.argoproj.io/sync-wave: "-1"
+    kopfstand.dev/release: "1"
+    kopfstand.dev/fields: v1alpha1 v1alpha1.spec
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced
@@ -304,6 +306,8 @@ metadata:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
     argocd.argoproj.io/sync-wave: "-1"
+    kopfstand.dev/release: "1"
+    kopfstand.dev/fields: v1alpha1 v1alpha1.spec v1alpha1.spec.config v1alpha1.spec.image v1alpha1.spec.replicas v1alpha1.spec.serviceType
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced

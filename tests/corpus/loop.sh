@@ -19,7 +19,9 @@ mark() {
 while true; do
   kubectl get notes -o jsonpath='{range .items[*]}{.metadata.name} {.metadata.uid} ={.status.text} {.spec.text}{"\n"}{end}' |
     while read -r name uid done text; do
-      [ "$done" = "=$text" ] && continue
+      if [ "$done" = "=$text" ]; then
+        [ "$1" != sound ] || [ "$(kubectl get configmap "$name" -o jsonpath='{.data.text}')" = "$text" ] && continue
+      fi
       case "$1" in
         "marks first") mark && publish apply ;;
         "ignores edits") { kubectl get configmap "$name" || publish create; } && mark ;;

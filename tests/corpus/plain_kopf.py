@@ -84,6 +84,19 @@ elif VARIANT == "trusts its cache":
 else:
     kopf.on.create("notes")(kopf.on.update("notes")(publish))
 
+if VARIANT in ("sound", "cleans up"):
+
+    @kopf.timer("notes", interval=0.5, idle=0.5, when=lambda status, **_: "text" in status)
+    async def repair(body, name, namespace, spec, **_):
+        async with core() as api:
+            found = await api.list_namespaced_config_map(namespace, field_selector=f"metadata.name={name}")
+            note = owned(body, {"name": name}, data={"text": spec["text"]})
+            if not found.items:
+                await unless(409, api.create_namespaced_config_map(namespace, note))
+            elif found.items[0].data != note["data"]:
+                await api.patch_namespaced_config_map(name, namespace, note, **MERGE)
+
+
 if VARIANT == "cleans up":
 
     @kopf.on.delete("notes")

@@ -32,6 +32,7 @@ def ours(variant):
 BUGS = {
     "kopf regenerates": (plain_kopf("regenerates"), "held a random value"),
     "kopf assumes": (plain_kopf("assumes that it is done"), "(ConfigMap/memo: is missing|status.text)"),
+    "kopf never repairs": (plain_kopf("never repairs"), "ConfigMap/memo: is missing"),
     "kopf duplicates": (plain_kopf("duplicates"), "should not exist"),
     "kopf trusts": (plain_kopf("trusts its cache"), "(should not exist|status.made)"),
     "shell marks": (shell("marks first"), "(ConfigMap/memo: is missing|data.text)"),
@@ -59,7 +60,7 @@ SOUND = {
 def verified(operator, *more):
     """The exit code, and the report."""
     variant, words = operator
-    command = [BIN / "kopfstand", "verify", *words, "--output=json", "--budget=3000", *more]
+    command = [BIN / "kopfstand", "verify", "--first", *words, "--output=json", "--budget=3000", *more]
     environment = os.environ | {"VARIANT": variant, "PYTHONPATH": f"{ROOT / 'operator'}:{ROOT}"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=4000)
     return done.returncode, json.loads(done.stdout or json.dumps({"problem": done.stderr}))

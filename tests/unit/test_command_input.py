@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from kopfstand import UsageError
 from kopfstand.cli.main import main
 from kopfstand.cli.samples import objects_in
+from kopfstand.manifests.crd.reading import read_documents
 from tests.support.process import ROOT
 
 CLEAN = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "b"}}
@@ -69,3 +70,11 @@ def test_an_exit_of_the_authors_code_is_neither_a_pass_nor_a_finding(tmp_path, m
 def test_release_refuses_an_empty_name():
     result = CliRunner().invoke(main, ["release", "greeting/", "--operator=a", "-y", "--kubeconfig=absent"])
     assert result.exit_code == 2 and "is not KIND/NAME" in result.stderr
+
+
+def test_files_are_read_as_kubectl_reads_them():
+    assert read_documents("a.yaml", b"{port: 22:22, size: 0x10}") == [{"port": "22:22", "size": 16}]
+    assert read_documents("a.json", b'{"a": 1}\n{"b": 2}\n') == [{"a": 1}, {"b": 2}]
+    for name, content in (("a.yaml", b"a: .nan"), ("a.json", b'{"a": NaN}')):
+        with pytest.raises(UsageError, match="no number"):
+            read_documents(name, content)

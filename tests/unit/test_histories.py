@@ -103,7 +103,10 @@ def operator(release):
     app = Operator("historic")
 
     @app.reconcile(
-        Store, owns=[V1ConfigMap, V1PersistentVolumeClaim, V1Secret, Thing, Key], **FILTERS[release.filter]
+        Store,
+        owns=[V1ConfigMap, V1PersistentVolumeClaim, V1Secret, Thing, Key],
+        reads=[V1Secret],
+        **FILTERS[release.filter],
     )
     async def reconcile(obj, ctx):
         spec = obj.spec
@@ -167,7 +170,11 @@ class History:
                 and self.passwords.setdefault(obj["metadata"]["uid"], obj["data"]) != obj["data"]
             ):
                 self.losses.append(f"{obj['metadata']['name']} has another password")
-        if max(Counter(name for name, _ in self.cloud.values()).values(), default=0) > 1:
+        # What the original has made since its copy was written remains its own.
+        if (
+            max(Counter(name for name, _ in self.cloud.values()).values(), default=0) > 1
+            and not self.has_stale_copy
+        ):
             self.losses.append("the cloud has something twice")
 
     def mishap(self):
@@ -236,6 +243,7 @@ class History:
             json.loads(obj["data"]["record"]) for obj in backup.values() if "record" in obj.get("data", ())
         ]
         self.has_no_copy |= not copies
+        self.has_stale_copy |= any("deletion" in entry for copy in copies for entry in copy["externals"])
         self.has_stale_copy |= any(copy != self.owner.get("status", {}).get("kopfstand") for copy in copies)
         for name in backup:
             self.world.remove(*name)
@@ -322,7 +330,8 @@ async def test_no_data_is_deleted_unasked_and_the_object_recovers(seeds):
         assert not result.hold or (
             history.has_stale_copy and ONLY_IN_THE_COPY in result.hold.condition["message"]
         ), seed
-        assert sorted(name for name, _ in history.cloud.values()) == ["bucket", "key"], seed
+        made = sorted(name for name, _ in history.cloud.values())
+        assert (sorted(set(made)) if history.has_stale_copy else made) == ["bucket", "key"], seed
     assert all(
         seen[what]
         for what in ("crash", "fail", "held", "deletion", "restore", *(f"deleted {name}" for name in NAMES))

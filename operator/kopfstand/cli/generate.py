@@ -9,6 +9,7 @@ import click
 import yaml
 
 from kopfstand.cli.loading import Loaded, load_source, source_arguments
+from kopfstand.cli.samples import objects_in
 from kopfstand.controlplane.binaries import helm
 from kopfstand.manifests.chart.contents import chart_files
 from kopfstand.manifests.chart.crd_templates import copy_into
@@ -19,6 +20,7 @@ from kopfstand.manifests.reference import page_for
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.testing.staging import crds_among
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _check_option = click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")
@@ -63,6 +65,13 @@ def _require_no_conversion(definitions: list[Json], what: str) -> None:
     help="The chart rendered for `kubectl apply`, without its webhooks. Needs --chart.",
 )
 @click.option("--docs", type=_FOLDER, metavar="DIR", help="A Markdown reference page for each CRD.")
+@click.option(
+    "--own-crd",
+    "own_crds",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A file with CRDs of your own, for the chart to carry.",
+)
 @click.option("--disown", is_flag=True, help="Accept that children of a kind which has left owns= stay.")
 @_check_option
 def generate(
@@ -72,6 +81,7 @@ def generate(
     chart: Path | None,
     manifests: Path | None,
     docs: Path | None,
+    own_crds: tuple[Path, ...],
     disown: bool,
     check: bool,
 ) -> None:
@@ -99,6 +109,10 @@ def generate(
             for file in files
         ]
         arguments = [*(word for module in modules for word in ("-m", module)), *paths]
+        carried = crds_among([each for path in own_crds for each in objects_in(path)])
+        if own_crds and not carried:
+            raise UsageError(f"{own_crds[0]} has no CustomResourceDefinition")
+        definitions = [*definitions, *carried]
         own = chart_files(loaded.operator(), definitions, arguments, chart)
         wanted |= own
         if manifests:

@@ -9,12 +9,14 @@ from kopfstand.cli.objects import as_stored, chosen_client, cluster_options, kin
 from kopfstand.client.api import Api
 from kopfstand.client.client import api_of
 from kopfstand.client.conflicts import retry_on_conflict
-from kopfstand.client.errors import NotFound
+from kopfstand.client.errors import Forbidden, NotFound
 from kopfstand.client.scope import Scope
 from kopfstand.client.target import key_in, resolve
 from kopfstand.decide.finalizers import finalizer_patch
-from kopfstand.model.kinds import Kind
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CRD, SERVICE, Key, Kind
 from kopfstand.model.names import finalizer_of
+from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
 
@@ -28,7 +30,8 @@ from kopfstand.model.snapshot import Snapshot
 def release(target: str, operator: str, namespace: str | None, all_namespaces: bool, yes: bool) -> None:
     """Remove one operator's finalizer, and no other, from objects whose operator is gone.
 
-    Their cleanup handler will never run.
+    Their cleanup handler will never run. If the operator has converted the kind, the versions that needed it
+    are no longer served afterwards, so that kubectl works. Installing it again brings them back.
     """
     if namespace and all_namespaces:
         raise click.UsageError("use either -n or -A")
@@ -36,6 +39,7 @@ def release(target: str, operator: str, namespace: str | None, all_namespaces: b
     kind, where, held = asyncio.run(_find(target, finalizer, namespace, all_namespaces))
     if not held:
         click.echo(f"No {kind.name}{f' in {where}' if where else ''} has the finalizer {finalizer}.")
+        _serve_stored_only(kind, yes)
         return
     for obj in held:
         click.echo(kind.describe(obj.key) + " (being deleted)" * obj.deleting)
@@ -43,6 +47,57 @@ def release(target: str, operator: str, namespace: str | None, all_namespaces: b
         click.confirm(f"Remove {finalizer} from these {len(held)}, without cleanup?", abort=True)
     asyncio.run(_release(kind, held, finalizer))
     click.echo(f"Released {len(held)}.")
+    _serve_stored_only(kind, yes)
+
+
+def _serve_stored_only(kind: Kind, yes: bool) -> None:
+    if patch := asyncio.run(_unconvertible(kind)):
+        if not yes:
+            click.confirm(
+                f"Nothing converts {kind.resource} any more. Serve only {kind.version}?", abort=True
+            )
+        asyncio.run(_patch_crd(kind, patch))
+        click.echo(f"Only {kind.version} of {kind.resource} is served now.")
+
+
+async def _unconvertible(kind: Kind) -> list[Json]:
+    """The patch that stops serving the other versions, if their converter's Service is gone."""
+    async with chosen_client() as client:
+        api = api_of(client)
+        with contextlib.suppress(NotFound, Forbidden):
+            crd = await api.get(CRD, Key("", kind.resource))
+            others = {
+                at: each["name"]
+                for at, each in enumerate(crd["spec"]["versions"])
+                if each["served"] and not each["storage"]
+            }
+            service = value_at(crd, ("spec", "conversion", "webhook", "clientConfig", "service"))
+            if others and service and not await _exists(api, service):
+                guard = {
+                    "op": "test",
+                    "path": "/metadata/resourceVersion",
+                    "value": crd["metadata"]["resourceVersion"],
+                }
+                return [
+                    guard,
+                    *(
+                        {"op": "replace", "path": f"/spec/versions/{at}/served", "value": False}
+                        for at in others
+                    ),
+                ]
+    return []
+
+
+async def _exists(api: Api, service: Json) -> bool:
+    try:
+        return bool(await api.get(SERVICE, Key(service["namespace"], service["name"])))
+    except NotFound:
+        return False
+
+
+async def _patch_crd(kind: Kind, patch: list[Json]) -> None:
+    async with chosen_client() as client:
+        await api_of(client).write("json", CRD, Key("", kind.resource), patch, manager="kopfstand-release")
 
 
 async def _find(

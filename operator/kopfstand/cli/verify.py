@@ -37,6 +37,7 @@ _FINDING, _COULD_NOT_RUN, _INTERRUPTED = 1, 2, 130
 _BUDGET, _BUDGET_OF_A_COMMAND = 60.0, 600.0
 _FILE = click.Path(exists=True, dir_okay=False)
 _SECONDS = click.FloatRange(0, min_open=True)
+_FUNCTIONS = "observe", "invariant", "settled"
 Report = Callable[[int, int], None]
 
 
@@ -48,6 +49,18 @@ Report = Callable[[int, int], None]
 @click.option("--setup", multiple=True, type=_FILE, help="Objects to apply once, such as CRDs.")
 @click.option(
     "--observe", metavar="MODULE:FUNCTION", help="A function that returns the state of the world outside."
+)
+@click.option(
+    "--invariant",
+    metavar="MODULE:FUNCTION",
+    help="Called all through each run. It raises to report a finding.",
+)
+@click.option("--settled", metavar="MODULE:FUNCTION", help="Says whether the application has come to rest.")
+@click.option("--first", is_flag=True, help="Stop at the first finding.")
+@click.option(
+    "--log",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to keep the operator's log. The default is a temporary file.",
 )
 @click.option(
     "--accept", multiple=True, metavar="PATH", help="A difference that is intended. * matches anything."
@@ -84,6 +97,9 @@ def verify(strict: bool, output: str, **given: Any) -> None:
     needs. Exits with 1 on a finding, and with 2 if it could not run.
     """
     end_in_order_on_signals()
+    if not given["log"]:
+        with tempfile.NamedTemporaryFile(prefix="kopfstand-verify-", suffix=".log", delete=False) as file:
+            given["log"] = Path(file.name)
     arguments = _Arguments(**given)
     try:
         with refusing_exits():
@@ -94,11 +110,16 @@ def verify(strict: bool, output: str, **given: Any) -> None:
         result = Verification("", "", (), (), problem=f"Error: {error}")
     except Exception:
         result = Verification("", "", (), (), problem=traceback.format_exc())
-    replay = arguments.replay(result.failed) if result.finding else None
+    replays = [arguments.replay(run) for run, _ in result.findings]
     if output == "json":
-        click.echo(json.dumps(result._asdict() | {"replay": replay}, indent=2))
+        more = {"replay": next(iter(replays), None), "replays": replays, "log": str(arguments.log)}
+        click.echo(json.dumps(result._asdict() | more, indent=2))
     else:
-        click.echo(str(result) + (f"\n\nTo replay it: {replay}" if replay else ""), err=bool(result.problem))
+        click.echo(f"The operator's log is in {arguments.log}.", err=True)
+        click.echo(
+            "\n\n".join([str(result), *(f"To replay it: {each}" for each in replays)]),
+            err=bool(result.problem),
+        )
     if result.finding:
         raise click.exceptions.Exit(_FINDING)
     if is_inconclusive(result, strict):
@@ -112,6 +133,10 @@ class _Arguments(NamedTuple):
     command: str | None
     setup: tuple[str, ...]
     observe: str | None
+    invariant: str | None
+    settled: str | None
+    first: bool
+    log: Path
     accept: tuple[str, ...]
     seed: int
     budget: float | None
@@ -133,13 +158,12 @@ class _Arguments(NamedTuple):
             [obj for path in self.setup for obj in objects_in(Path(path))],
         )
         usual = _BUDGET if operator else _BUDGET_OF_A_COMMAND
-        observe = _function_named(self.observe) if self.observe else None
-        options = Choices(
-            observe, self.accept, self.seed, usual if self.budget is None else self.budget, self.only
-        )
+        observe, invariant, settled = (_function_named(name, getattr(self, name)) for name in _FUNCTIONS)
+        budget = usual if self.budget is None else self.budget
+        options = Choices(observe, self.accept, self.seed, budget, self.only, invariant, settled, self.first)
         click.echo("The operator's calls to other systems are really made, in every run.", err=True)
-        # The operator would log each fault that is injected.
-        logging.disable(logging.CRITICAL)
+        # The operator logs each fault that is injected, which would bury the report.
+        logging.basicConfig(filename=self.log, filemode="w", level=logging.INFO, force=True)
         columns = *Progress.get_default_columns(), TextColumn("left")
         with (
             ControlPlane(pods=bool(operator and makes_workloads(operator)), images=self.images) as plane,
@@ -158,6 +182,9 @@ class _Arguments(NamedTuple):
 
             def report(done: int, total: int) -> None:
                 bar.update(task, completed=done, total=total)
+                # Where no bar can be drawn, as in CI, a line shows that it is alive.
+                if not bar.console.is_terminal and done and not done % 25:
+                    click.echo(f"Made {done} of {total} runs.", err=True)
 
             if operator:
                 return run_until_signal(
@@ -171,7 +198,7 @@ class _Arguments(NamedTuple):
             words += [f"--command={self.command}", f"--quiet={self.quiet:g}", f"--wait={self.wait:g}"]
         words += [f"--setup={path}" for path in self.setup] + [f"--accept={path}" for path in self.accept]
         words += [f"--image={name}={folder}" for name, folder in self.images.items()]
-        words += [f"--observe={self.observe}"] * bool(self.observe)
+        words += [f"--{name}={getattr(self, name)}" for name in _FUNCTIONS if getattr(self, name)]
         return shlex.join(["kopfstand", "verify", *words, "--seed", str(self.seed), "--only", run])
 
     async def _of_command(
@@ -189,9 +216,12 @@ class _Arguments(NamedTuple):
             waits, crds = Waits(self.quiet, self.wait), crds_among([setup, *steps])
             note_kinds(plane, {crd["metadata"]["name"] for crd in crds})
             async with driving(self.command or "", waits, crds, plane, admin, folder) as driver:
-                return await Verifier(driver, {"": admin}, HOME, targets, options, plane.runs_pods).run(
-                    report
-                )
+                try:
+                    return await Verifier(
+                        driver, client, {"": admin}, HOME, targets, options, plane.runs_pods
+                    ).run(report)
+                finally:
+                    self.log.write_bytes(driver.whole_log())
 
 
 async def _of_operator(
@@ -212,13 +242,15 @@ async def _of_operator(
         )
 
 
-def _function_named(text: str) -> Callable[[], Any]:
+def _function_named(option: str, text: str | None) -> Callable[..., Any] | None:
+    if not text:
+        return None
     module, _, name = text.rpartition(":")
     sys.path.append(str(Path.cwd()))
     try:
         function = getattr(module_named(module), name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"--observe takes MODULE:FUNCTION, and {text!r} names none: {error}") from None
+        raise UsageError(f"--{option} takes MODULE:FUNCTION, and {text!r} names none: {error}") from None
     if not callable(function):
-        raise UsageError(f"--observe takes a function, and {text!r} is none")
+        raise UsageError(f"--{option} takes a function, and {text!r} is none")
     return function  # type: ignore[no-any-return]

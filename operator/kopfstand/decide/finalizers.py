@@ -7,6 +7,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
 from kopfstand.model.names import KOPF_PREFIX
+from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
 
@@ -15,8 +16,28 @@ def inheritance_of(operator: Declarations, obj: Snapshot) -> list[str]:
     if not operator.replaces:
         return []
     annotations = obj.parse()["metadata"].get("annotations", ())
-    of_kopf = [name for name in annotations if name.startswith(KOPF_PREFIX) and not obj.deleting]
+    of_kopf = [
+        name
+        for name in annotations
+        if name.startswith((KOPF_PREFIX, operator.replaces._prefix)) and not obj.deleting
+    ]
     return [*(name for name in obj.finalizers if name in operator.earlier_finalizers), *of_kopf]
+
+
+def unnamed_finalizers(operator: Declarations, live: Json) -> list[str]:
+    """The finalizers that the operator which we replace has put on an object, and that `replaces=` omits."""
+    metadata, path = live["metadata"], ("fieldsV1", "f:metadata", "f:finalizers")
+    theirs = [
+        value_at(each, path) or ()
+        for each in metadata.get("managedFields", ())
+        if each.get("manager") in operator.earlier_managers
+    ]
+    known = operator.finalizer, *operator.earlier_finalizers
+    return [
+        name
+        for name in metadata.get("finalizers", ())
+        if name not in known and any(f'v:"{name}"' in steps for steps in theirs)
+    ]
 
 
 def finalizer_patch(

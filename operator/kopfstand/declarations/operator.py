@@ -243,6 +243,8 @@ class Declarations:
     grants: list[Grant] = field(default_factory=list)
     # The plain kopf functions under `@app.reporting`, by field manager.
     reporting: dict[str, str] = field(default_factory=dict)
+    # The kinds under `kopf_status=`. It is empty for all, and None if that is off.
+    kopf_status: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         self.slug = slug(self.name)

@@ -7,9 +7,12 @@ Nothing else in Kopfstand relies on kopf's internals. Each function here has a t
 import asyncio
 import importlib.metadata
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import kopf
+
+from kopfstand.client.discovery import ApiResource, kind_for, one_version_each
 
 _RESOURCE_HANDLERS = ("_watching", "_spawning", "_changing")
 _STOPPER = "stop-flag checker"
@@ -18,6 +21,26 @@ _STOPPER = "stop-flag checker"
 def has_plain_handlers(registry: kopf.OperatorRegistry) -> bool:
     """Whether any of kopf's own handlers, timers or daemons react to objects."""
     return any(getattr(registry, name).get_all_handlers() for name in _RESOURCE_HANDLERS)
+
+
+def tracked_resources(registry: kopf.OperatorRegistry, served: Sequence[ApiResource]) -> list[ApiResource]:
+    """Those whose changes a handler reacts to, or that have a timer or a daemon."""
+    preferred = set(one_version_each(served))
+    resources = {
+        kopf.Resource(
+            each.group,
+            each.version,
+            each.plural,
+            each.kind,
+            each.kind.lower(),
+            frozenset(each.short_names),
+            preferred=kind_for(each) in preferred,
+        ): each
+        for each in served
+    }
+    handlers = *registry._changing.get_all_handlers(), *registry._spawning.get_all_handlers()
+    chosen = {each for handler in handlers if handler.selector for each in handler.selector.select(resources)}
+    return [resources[each] for each in chosen]
 
 
 def has_own_login(registry: kopf.OperatorRegistry) -> bool:

@@ -12,14 +12,16 @@ import asyncio
 import logging
 import os
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import kopf
 
 from kopfstand.cache.partition import Sync
+from kopfstand.client.api import Api
 from kopfstand.client.client import client_on
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.errors import LoginError
+from kopfstand.client.errors import ApiError, LoginError
 from kopfstand.client.transport import Transport
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import unknown_variables, with_environment
@@ -28,6 +30,8 @@ from kopfstand.host.command import own_process
 from kopfstand.host.exit import exit_if_lingering, exit_now
 from kopfstand.host.flags import namespaces_served
 from kopfstand.host.kopf_internals import has_own_login, has_plain_handlers, stopper_of_this_kopf
+from kopfstand.host.kopf_status.applying import StatusApplier
+from kopfstand.host.kopf_status.kinds import own_kinds
 from kopfstand.host.peering import configure_kopf, warn_if_unguarded
 from kopfstand.host.session import kopf_session
 from kopfstand.model.errors import UsageError
@@ -87,7 +91,8 @@ class Lifecycle:
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self._operator, self._theirs, self._plain_handlers = operator, theirs, has_plain_handlers(registry)
-        self._own_login = has_own_login(registry)
+        self._registry, self._own_login = registry, has_own_login(registry)
+        self._applier: StatusApplier | None = None
         self._command, self._stopper = own_process(), stopper_of_this_kopf()
         self._manager: Manager | None = None
         self._reporters: dict[str, StatusReporter] = {}
@@ -123,6 +128,8 @@ class Lifecycle:
                 on_lease_lost=self._on_lease_lost,
             )
             await self._manager.start()
+            if operator.kopf_status is not None:
+                await self._prepare_kopf_status(self._manager.api, operator.kopf_status)
         except (LoginError, UsageError) as error:
             self._fail(
                 Failure(
@@ -149,6 +156,22 @@ class Lifecycle:
             credentials.server,
         )
 
+    async def _prepare_kopf_status(self, api: Api, chosen: Collection[str]) -> None:
+        if self._own_login:
+            raise UsageError(
+                "kopf_status works through the session that Kopfstand gives kopf: remove @kopf.on.login"
+            )
+        try:
+            schemas = await own_kinds(api, self._registry, chosen)
+        except ApiError as error:
+            raise UsageError(f"kopf_status needs the API server at the start: {error}") from None
+        reconciled = {each.kind.resource for each in self._operator.handlers if not each.is_report}
+        if both := sorted(kind.resource for kind in schemas if kind.resource in reconciled):
+            raise UsageError(
+                f"{both[0]} has a reconciler, which gives its verdict: give kopf_status a list without it"
+            )
+        self._applier = StatusApplier(api, self._operator.name, schemas)
+
     async def begin(self) -> kopf.AiohttpSession:
         """Let passes run, and give kopf its connection once this replica leads."""
         first, self._begun = not self._begun, True
@@ -158,13 +181,17 @@ class Lifecycle:
             raise AssertionError("kopf cancels its login hook when it stops")
         if first and not self._alone:
             warn_if_unguarded(self._theirs, self._operator, self._settings, self._plain_handlers)
+        if first and self._applier:
+            self._applier.install(self._theirs)
         manager.begin()
         await manager.leadership.leading.wait()
         # While the server is out of reach, our one line about that is enough, without kopf's many.
         partitions = [informer.partition for informer in manager.informers]
         while partitions and all(partition.sync in (Sync.LISTING, Sync.FAILED) for partition in partitions):
             await asyncio.sleep(0.1)
-        return kopf_session(manager.api.transport.credentials)
+        return kopf_session(
+            manager.api.transport.credentials, *([self._applier.middleware] if self._applier else [])
+        )
 
     async def stop(self) -> None:
         """Stop the manager. In an embedded kopf, raise if the operator has failed."""

@@ -58,6 +58,8 @@ class Operator:
         migrate_from: The field managers that wrote status before, whose fields it takes over, like
             `["kopf"]`.
         replaces: The operator that came before, whose status, children and finalizers it takes over.
+        kopf_status: Write the status of plain kopf handlers, with kopf's own progress, by server-side apply.
+            True is for every custom kind that they handle. Or give a list, like `["widgets.example.com"]`.
         settings: How it runs. A variable in the environment overrides each setting.
 
     Example:
@@ -71,11 +73,18 @@ class Operator:
         migrate_from: Collection[str] = (),
         settings: Settings | None = None,
         replaces: Predecessor | None = None,
+        kopf_status: bool | Collection[str] = False,
     ) -> None:
         if not isinstance(replaces, Predecessor | None):
             raise UsageError("replaces= takes a Predecessor, like replaces=Predecessor.kopf()")
         legacy = (*checked_legacy(migrate_from), *(replaces._managers if replaces else ()))
         self._declared = Declarations(checked_manager(name), legacy, settings or Settings(), replaces)
+        if isinstance(kopf_status, str):
+            raise UsageError(
+                f"kopf_status takes True or a list of kinds: write kopf_status=[{kopf_status!r}]"
+            )
+        if kopf_status:
+            self._declared.kopf_status = () if kopf_status is True else tuple(kopf_status)
         self._host = Host(self._declared)
 
     @property

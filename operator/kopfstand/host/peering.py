@@ -26,7 +26,7 @@ def configure_kopf(
 ) -> None:
     """Make kopf need no rights of its own, and outlast an outage, unless it `must_scan` for namespaces."""
     # A kopf operator that is adopting us keeps its peering and scanning, until it asks for the Lease.
-    if operator.reporting and not (
+    if (operator.reporting or operator.kopf_status is not None) and not (
         uses_leases(ours) and {"leader_election", "shards"} & ours.model_fields_set
     ):
         return

@@ -6,7 +6,7 @@ import kopf
 from kopfstand.client.credentials import Credentials
 
 
-def kopf_session(who: Credentials) -> kopf.AiohttpSession:
+def kopf_session(who: Credentials, *middlewares: aiohttp.ClientMiddlewareType) -> kopf.AiohttpSession:
     """A new session for kopf, which closes it after a 401 and at exit."""
 
     async def authorize(
@@ -24,7 +24,9 @@ def kopf_session(who: Credentials) -> kopf.AiohttpSession:
         return response
 
     connector = aiohttp.TCPConnector(limit=0, ssl=who.tls)
-    session = aiohttp.ClientSession(connector=connector, proxy=who.proxy, middlewares=[authorize])
+    session = aiohttp.ClientSession(
+        connector=connector, proxy=who.proxy, middlewares=[*middlewares, authorize]
+    )
     # The low priority lets an author's own login handler come first.
     return kopf.AiohttpSession(
         server=who.server, aiohttp_session=session, default_namespace=who.namespace, priority=-1

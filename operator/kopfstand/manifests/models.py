@@ -17,6 +17,7 @@ from kopfstand.model.base import Model, camel
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
+from kopfstand.model.shape import with_value
 
 _WIDTH = 88
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
@@ -27,6 +28,7 @@ _IMPORTS = {
     "kopfstand": ["Atomic", "Condition", "ListMap", "Model", "Resource", "Status"],
 }
 # A field of one of these names would hide it from the annotations that follow, or from pydantic.
+_KEY = "x-is-a-key"
 _RESERVED = {*keyword.kwlist, *_SCALARS.values(), "list", "dict", "datetime", *dir(Model)}
 _CONDITION = {"type", "status", "reason", "message", "observedGeneration", "lastTransitionTime"}
 
@@ -160,6 +162,10 @@ class _Module:
             value = " = None" * optional
             if camel(name) != wire:
                 value = f" = {self._use('Field')}({'default=None, ' * optional}alias={_literal(wire)})"
+            # A list's key cannot be None, and an item that leaves it out is known by its default.
+            if field.get(_KEY) and "default" in field:
+                annotation, default = annotation.removesuffix(" | None"), _literal(field["default"])
+                value = value.replace("None", default, 1)
             parts.append(_wrapped(name, annotation, value) + _docstring(field.get("description")))
         return "\n".join(filter(None, parts)) or "    pass\n"
 
@@ -172,12 +178,11 @@ class _Module:
         if type_ == "string" and (choices := [v for v in schema.get("enum") or () if isinstance(v, str)]):
             return f"{self._use('Literal')}[{', '.join(map(_literal, dict.fromkeys(choices)))}]"
         if type_ == "array":
-            each = (
-                self._use("Condition")
-                if _is_conditions(schema)
-                else self._member(schema.get("items") or {}, words)
-            )
             keys = schema.get("x-kubernetes-list-map-keys") if schema.get(LIST_TYPE) == "map" else None
+            items = schema.get("items") or {}
+            for key in (each for each in keys or () if each in items.get("properties", {})):
+                items = with_value(items, ("properties", key, _KEY), True)
+            each = self._use("Condition") if _is_conditions(schema) else self._member(items, words)
             return self._marked(f"list[{each}]", "ListMap", keys) if keys else f"list[{each}]"
         if type_ != "object":
             return _SCALARS.get(type_ or "") or self._use("Any")

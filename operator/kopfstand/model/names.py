@@ -49,6 +49,9 @@ RECORD_FIELD, RECORD_MANAGER = "kopfstand", "kopfstand-record"
 KINDS_ANNOTATION = "kopfstand.dev/kinds"
 # On a Lease, which operator holds it for which objects.
 SERVES_ANNOTATION = "kopfstand.dev/serves"
+# On a CRD from a chart: the revision of the Helm release that has written it, and its fields.
+RELEASE_ANNOTATION = "kopfstand.dev/release"
+FIELDS_ANNOTATION = "kopfstand.dev/fields"
 # On the main Lease of a sharded install: its replicas. On a shard's Lease: which it is, like "3/12".
 MEMBERS_ANNOTATION = "kopfstand.dev/members"
 SHARD_ANNOTATION = "kopfstand.dev/shard"

@@ -38,6 +38,8 @@ class Memory(NamedTuple):
     sound_sets: tuple[tuple[str, int, str], ...] = ()
     # What the function of a step has returned, until that is recorded.
     result: tuple[Hashable, str] | None = None
+    # The last few things of which it was warned.
+    warned_of: tuple[Hashable, ...] = ()
     # The kubeconfigs that last led to its children, for when their Secrets go with its namespace.
     kubeconfigs: Mapping[Key, bytes] = MappingProxyType({})
 

@@ -25,6 +25,7 @@ from kopfstand.model.status import stated
 from kopfstand.pass_state.explaining import note_failure
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
+from kopfstand.status.intent import status_of
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
 from kopfstand.status.readiness import unreadiness
 from kopfstand.telemetry.events import Event
@@ -442,6 +443,26 @@ class Context:
         )
         self._scene.siblings.claim_status(outcome.fields or {})
         await self._scene.status.progress(outcome, always, is_conditional=True)
+
+    @property
+    def predecessor_status(self) -> dict[str, Any]:
+        """With `replaces=`, the status that the earlier operator has left, such as the ids in it.
+
+        Members that your status model lacks stay for as long as `replaces=` does. The others become yours
+        with the first status that you return.
+
+        Example:
+            earlier_id = ctx.predecessor_status.get("create_fn", {}).get("id")
+        """
+        seen, status = self._scene.owner.seen, status_of(self._scene.owner.seen)
+        managers = self._scene.operator.earlier_managers
+        steps = {
+            step
+            for each in seen.entries()
+            if each.manager in managers
+            for step in each.fields.get("f:status", ())
+        }
+        return {name: value for name, value in status.items() if f"f:{name}" in steps}
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Post a Kubernetes Event about the object. It is sent in the background, so this never waits.

@@ -12,6 +12,7 @@ from kopfstand.pass_state.status import RECHECK
 from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
 from kopfstand.reconcile.lifetime import Lifetime
+from kopfstand.reconcile.warnings import warn_of_skipped_cleanup
 from kopfstand.status.outcome import Outcome, State
 from kopfstand.status.record import Record
 
@@ -55,6 +56,7 @@ class Leaving:
                 await scene.status.report(
                     outcome._replace(state=State.FINISHED, reason=CLEANED_UP, message=message)
                 )
+        warn_of_skipped_cleanup(scene)
         try:
             await finalizer.set_finalizer(scene, False)
         except Forbidden:

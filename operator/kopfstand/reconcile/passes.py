@@ -9,12 +9,14 @@ from kopfstand.decide.problems import held_among
 from kopfstand.decide.selection import Selection, judge
 from kopfstand.model.errors import InvalidObject, text_of
 from kopfstand.model.names import KOPF_FINALIZER, LET_GO_ANNOTATION
+from kopfstand.model.resource import is_foreign
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene
 from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
 from kopfstand.reconcile.leaving import Leaving, forget_cleanup, withdraw_former_parts
 from kopfstand.reconcile.lifetime import Lifetime
+from kopfstand.reconcile.warnings import warn_of_unknown_fields, warn_of_unnamed_finalizers
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
 from kopfstand.status.parts import types_of, with_parts
@@ -119,6 +121,8 @@ class Pass:
 
     async def _in_phase(self, phase: Phase, error: BaseException | None) -> Outcome | None:
         """`error` is what has kept the handler's filter from judging the object."""
+        if phase is not Phase.UNJUDGED and self._scene.operator.replaces:
+            await warn_of_unnamed_finalizers(self._scene)
         match phase:
             case Phase.RECONCILE:
                 return await self._reconcile()
@@ -159,6 +163,8 @@ class Pass:
             )
         if not (handler.function or handler.parts) or scene.owner.seen.deleting:
             return None
+        if handler.gives_verdict and not is_foreign(handler.cls):
+            warn_of_unknown_fields(scene, obj)
         # The annotation outlasts the letting go that it was meant for.
         if (
             scene.settings.protect_data

@@ -12,13 +12,15 @@ from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.declarations.settings import Settings
 from kopfstand.effects.calls import CallOptions
 from kopfstand.effects.live import Live, Wiring
+from kopfstand.model.codec.dump import fields_of
 from kopfstand.model.json import Json
+from kopfstand.model.resource import status_model_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.owner import Memory, is_orphaning
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene, Setup, Supervision
 from kopfstand.reconcile.passes import Pass
-from kopfstand.status.reporter import StatusReporter, forget_object, our_part
+from kopfstand.status.reporter import StatusReporter, forget_object, inherit_only, our_part
 from kopfstand.telemetry.events import Event
 
 _BLANK = Memory()
@@ -45,6 +47,8 @@ class Reconciler:
         reporter = StatusReporter(
             client_on(api), handler.status_manager, migrate_from=operator.legacy_of(handler)
         )
+        if operator.replaces and handler.kind_has_verdict and (model := status_model_of(handler.cls)):
+            inherit_only(reporter, (field.wire for field in fields_of(model)))
         connections = connections or Connections(operator, settings)
         self.wiring = Wiring(handler, api, cache.handled[handler.kind], reporter, connections, post, calls)
         # By uid, for the few objects of which there is anything to remember.

@@ -12,7 +12,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 import orjson
@@ -78,6 +78,8 @@ class StatusReporter:
         self._recent = RecentWrites(self._forget)
         self._memories: dict[Kind, KindMemory] = {}
         self._migrated: set[str] = set()
+        # The members of the status that are taken over, or None for all.
+        self._inherits: frozenset[str] | None = None
 
     async def report(self, obj: T, status: Any) -> T:
         """Make `status` all that this manager owns of the object's status, and return the object.
@@ -159,7 +161,7 @@ class StatusReporter:
         return (
             bool(self._legacy)
             and snapshot.uid not in self._migrated
-            and has_legacy_status(snapshot, self._manager, self._legacy)
+            and has_legacy_status(snapshot, self._manager, self._legacy, self._inherits)
         )
 
     async def _migrate(self, to: Destination, snapshot: Snapshot) -> Snapshot:
@@ -169,7 +171,9 @@ class StatusReporter:
         obj = await api.get_same(kind, snapshot.key, snapshot.uid)
         if self._must_migrate(Snapshot(obj)):
             metadata = obj["metadata"]
-            entries = migrated(metadata["managedFields"], kind.api_version, self._manager, self._legacy)
+            entries = migrated(
+                metadata["managedFields"], kind.api_version, self._manager, self._legacy, self._inherits
+            )
             # The server ignores managedFields that are sent to /status.
             patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}}
             obj = await api.write("merge", kind, snapshot.key, patch, manager=self._manager)
@@ -220,6 +224,11 @@ async def withdraw(to: Destination, onto: Snapshot, manager: str) -> Snapshot:
     return to.snapshot_of(
         await to.api.write("apply", to.kind, onto.key, body, subresource="status", manager=manager)
     )
+
+
+def inherit_only(reporter: StatusReporter, members: Iterable[str]) -> None:
+    """Leave the rest of an earlier manager's status as it is."""
+    reporter._inherits = frozenset(members)
 
 
 def forget_object(reporter: StatusReporter, uid: str) -> None:

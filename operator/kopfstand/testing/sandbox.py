@@ -327,6 +327,9 @@ class Sandbox:
         namespaces: Sequence[str] | None = None,
         using: Values | None = None,
         strict: bool = False,
+        invariant: Callable[..., Any] | None = None,
+        settled: Callable[..., Any] | None = None,
+        first: bool = False,
     ) -> Verification:
         """Assert that crashes, failed writes, missed edits and deletions do not change where `steps` end.
 
@@ -344,12 +347,26 @@ class Sandbox:
             namespaces: As for `run`.
             using: As for `run`.
             strict: Fail if the budget has left runs unmade.
+            invariant: It is called again and again during every run, and raises to report a finding. It may
+                be async, and may take a `Client`.
+            settled: A function like that, which says whether the application has come to rest.
+            first: Stop at the first finding.
         """
         __tracebackhide__ = True
-        options = Choices(observe, [accept] if isinstance(accept, str) else accept, seed, budget, only)
+        options = Choices(
+            observe,
+            [accept] if isinstance(accept, str) else accept,
+            seed,
+            budget,
+            only,
+            invariant,
+            settled,
+            first,
+        )
         result = await verified(self, declarations_of(app), steps, options, namespaces, using)
         if result.finding:
-            raise AssertionError(f"{result}\n\nTo replay it, pass seed={seed}, only={result.failed!r}.")
+            replays = (f"To replay it, pass seed={seed}, only={run!r}." for run, _ in result.findings)
+            raise AssertionError("\n".join([f"{result}\n", *replays]))
         if is_inconclusive(result, strict):
             raise AssertionError(str(result))
         if result.unexplored or result.remark:
@@ -442,7 +459,7 @@ async def verified(
     ]
     others = OtherClusters(box.client, targets, crds_among(steps) + crds_of(remote), add)
     verifier = Verifier(
-        InProcess(running), others.admins, box.namespace, targets, options, box.cluster.runs_pods
+        InProcess(running), box.client, others.admins, box.namespace, targets, options, box.cluster.runs_pods
     )
     running.kubeconfigs, others.may_add = others.kubeconfig, lambda: not verifier.baseline
     try:

@@ -19,6 +19,8 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false
     # Argo CD cannot run the check above. With the CRD first, the server's own refusal comes in time.
     argocd.argoproj.io/sync-wave: "-1"
+    kopfstand.dev/release: {{ .Release.Revision | quote }}
+    kopfstand.dev/fields: "v1alpha1 v1alpha1.spec"
 spec:
   group: ingress.kopfstand.dev
   scope: Namespaced
@@ -253,4 +255,44 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
             default:
               observedGeneration: -1
+{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: rollback.httpproxies.ingress.kopfstand.dev
+spec:
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - customresourcedefinitions
+      resourceNames:
+      - httpproxies.ingress.kopfstand.dev
+  matchConditions:
+  - name: earlier
+    expression: object.metadata.?annotations[?'kopfstand.dev/fields'].orValue('') != '' && int(object.metadata.?annotations[?'kopfstand.dev/release'].orValue('0')) < int(oldObject.metadata.?annotations[?'kopfstand.dev/release'].orValue('0'))
+  variables:
+  - name: kept
+    expression: object.metadata.?annotations[?'kopfstand.dev/fields'].orValue('').split(' ')
+  - name: lost
+    expression: oldObject.metadata.?annotations[?'kopfstand.dev/fields'].orValue('').split(' ').filter(path, !(path in variables.kept))
+  validations:
+  - expression: size(variables.lost) == 0
+    messageExpression: '''this rollback would erase fields of each object, so the CRD stays as it is: '' + variables.lost.join('', '')'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: rollback.httpproxies.ingress.kopfstand.dev
+spec:
+  policyName: rollback.httpproxies.ingress.kopfstand.dev
+  validationActions:
+  - Deny
+{{- end }}
 {{- end }}

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from kopfstand.declarations.operator import Declarations
+from kopfstand.manifests.argo import health_checks
 from kopfstand.manifests.chart.crd_templates import crd_templates
 from kopfstand.manifests.chart.disowned import owned_elsewhere
 from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
@@ -43,6 +44,8 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
     monitoring = sorted(_SOURCE.glob("monitoring/*"))
     wanted |= {chart / "monitoring" / path.name: HEADER + source(path) for path in monitoring}
     wanted |= crd_templates(crds, chart, f"{operator.slug}.labels", operator.slug)
+    if judged := operator.judged_kinds():
+        wanted[chart / "argocd" / "health.yaml"] = HEADER + to_yaml(health_checks(judged))
     wanted[chart / "operator.yaml"] = HEADER + to_yaml(data)
 
     schema = yaml.safe_load(source(_SOURCE / "values.schema.yaml"))

@@ -7,16 +7,19 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from kopfstand.manifests.chart.rollback_guard import guard_for, marks_of
 from kopfstand.manifests.chart.schemas import allow_install
 from kopfstand.manifests.chart.values import as_json, parsed, with_missing
 from kopfstand.manifests.files import COPIED, MARK, TEMPLATE_HEADER, Files, generated, read
-from kopfstand.manifests.yaml import for_helm, to_yaml
+from kopfstand.manifests.yaml import for_helm, to_stream, to_yaml
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.shape import value_at
 
 _STANDARD_LABELS = """app.kubernetes.io/name: {{ .Chart.Name | quote }}
     app.kubernetes.io/instance: {{ .Release.Name | quote }}"""
 
+_SEPARATOR = "---\n"
 _VALUE = """# Whether this chart installs and upgrades the CRDs. Uninstalling keeps them either way.
 crds:
   install: true"""
@@ -52,7 +55,9 @@ def _template(crd: Json, labels: str, slug: str) -> str:
     name, spec = crd["metadata"]["name"], dict(crd["spec"])
     versions = " ".join(f'"{version["name"]}"' for version in spec["versions"])
     injection = conversion = ""
-    if spec.pop("conversion", None):
+    # The CRD of a plain kopf operator may have a conversion of its own, which stays as it is.
+    if value_at(spec, ("conversion", "webhook", "clientConfig", "service", "path")) == f"/convert/{name}":
+        del spec["conversion"]
         injection = f'    {{{{- include "{slug}.injection" . | nindent 4 }}}}\n'
         conversion = f"""\
   conversion:
@@ -77,7 +82,11 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false
     # Argo CD cannot run the check above. With the CRD first, the server's own refusal comes in time.
     argocd.argoproj.io/sync-wave: "-1"
-{injection}{for_helm(to_yaml({"spec": spec}))}{conversion}{{{{- end }}}}
+{marks_of(crd)}{injection}{for_helm(to_yaml({"spec": spec}))}{conversion}\
+{{{{- if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}}}
+---
+{for_helm(to_stream(guard_for(name))).removeprefix(_SEPARATOR)}{{{{- end }}}}
+{{{{- end }}}}
 """
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.versions import versions_of
 from kopfstand.manifests.crd.schema import LIST_TYPE, structural_schema
+from kopfstand.manifests.crd.unions import PRESERVE
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -59,6 +60,13 @@ def crds_of(classes: Iterable[type[Any]], operators: Sequence[Declarations] = ()
             crd["spec"]["versions"] += [
                 v | {"storage": False} for v in crd_of(other, is_judged)["spec"]["versions"]
             ]
+        if any(
+            operator.replaces and kind_of(versions.stored) in operator.judged_kinds()
+            for operator in operators
+        ):
+            # What the earlier operator has stored there is needed to go back to it.
+            for version in crd["spec"]["versions"]:
+                version["schema"]["openAPIV3Schema"]["properties"]["status"][PRESERVE] = True
         if versions.others:
             # A chart or a sandbox says where the operator really is. Without any webhook the server would
             # take each version for the other, and drop the fields that differ.

@@ -1,9 +1,10 @@
 """Reading CRDs from YAML and JSON files."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -19,6 +20,33 @@ class _Loader(yaml.CSafeLoader):
     """To the server these are plain text: a bare date, and the `=` in an enum of operators."""
 
 
+def _number(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    """YAML 1.1 would read `22:22` in base 60, which kubectl does not."""
+    if ":" in node.value:
+        return node.value
+    value = loader.construct_yaml_int(node) if node.tag.endswith("int") else loader.construct_yaml_float(node)
+    return _not_finite(node.value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _not_finite(text: str) -> NoReturn:
+    raise ValueError(f"{text} is no number that Kubernetes takes")
+
+
+def _json_documents(content: bytes) -> Iterator[Any]:
+    """kubectl takes one object after another."""
+    rest, decoder = (
+        content.decode(json.detect_encoding(content)).strip(),
+        json.JSONDecoder(parse_constant=_not_finite),
+    )
+    while True:
+        document, end = decoder.raw_decode(rest)
+        yield document
+        if not (rest := rest[end:].lstrip()):
+            return
+
+
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
@@ -46,7 +74,7 @@ def read_documents(name: str, content: bytes) -> list[Any]:
         if not name.lower().endswith(".json"):
             require_bounded(content, name)
             return list(yaml.load_all(content, _Loader))
-        level = documents = [json.loads(content)]
+        level = documents = list(_json_documents(content))
     except UsageError:
         raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:

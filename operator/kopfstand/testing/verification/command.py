@@ -6,7 +6,9 @@ state goes on soon. One that has not gets a long wait before the operator is acc
 
 import asyncio
 import contextlib
+import json
 import math
+import re
 import secrets
 import sys
 import time
@@ -30,6 +32,7 @@ from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
+from kopfstand.model.shape import value_at
 from kopfstand.testing.verification.driver import Expected, Restless, Tending, View
 from kopfstand.testing.verification.plan import Disturbance, edits_by_schema
 from kopfstand.testing.verification.proxy import LAG, Proxy
@@ -40,6 +43,8 @@ from kopfstand.testing.verification.world import Identity
 HOME = "default"
 _MARK = "KOPFSTAND_VERIFY_RUN"
 _TICK = 0.1
+_RETRYING = re.compile(r'"retries": ?[1-9]\d*, ?"success": ?false')
+_GIVEN_UP = re.compile(r"Handler '[^']+' failed (permanently|with an exception and will stop)")
 # A view lags for this long after each step and each start. If it lagged for ever, even a sound operator with
 # a heartbeat could never write under a current resourceVersion.
 _LAG_LASTS = 4.0
@@ -74,6 +79,7 @@ class Command:
             {"KOPFSTAND_LEADER_ELECTION": "false"} | environment | {_MARK: secrets.token_hex()}
         )
         self._log = Path(environment["KUBECONFIG"]).with_name("operator.log")
+        self._kept_log = self._log.with_name("all.log")
         self._process: Server | None = None
         self._is_lagging, self._started, self._longest_start = False, 0.0, 0.0
 
@@ -98,6 +104,9 @@ class Command:
     async def start(self, tap: Tap, subject: Identity, view: View) -> None:
         """Start it, and wait until it asks for the samples' kind. Raises `UsageError` if it never does."""
         self._proxy.expect(tap, view)
+        if self._log.exists():
+            with self._kept_log.open("ab") as kept:
+                kept.write(self._log.read_bytes())
         self._log.unlink(missing_ok=True)
         self._process = process = Server(["sh", "-c", self._command], self._log, self._environment)
         self._is_lagging, resource = bool(view.lags), subject.kind.resource
@@ -170,6 +179,20 @@ class Command:
         """The end of its output."""
         lines = self._log.read_text(errors="replace").splitlines()[-12:]
         return "\n".join(["Its output ends:", *lines]) if lines else "It has printed nothing."
+
+    def whole_log(self) -> bytes:
+        """What all its processes have printed."""
+        return b"".join(path.read_bytes() for path in (self._kept_log, self._log) if path.exists())
+
+    def is_failing(self, obj: Json) -> bool:
+        """kopf stores the progress of a handler that it is retrying, and logs one that it has given up."""
+        stored = [
+            *obj["metadata"].get("annotations", {}).values(),
+            json.dumps(value_at(obj, ("status", "kopf", "progress"))),
+        ]
+        return any(_RETRYING.search(text) for text in stored) or bool(
+            _GIVEN_UP.search(self._log.read_text(errors="replace"))
+        )
 
     def exception_of(self, identity: Identity) -> type[BaseException] | None:
         """That cannot be known."""

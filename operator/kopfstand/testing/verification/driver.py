@@ -78,5 +78,8 @@ class Driver(Protocol):
     def errors_of(self, identity: Identity) -> str:
         """What is known of why an object is not as it should be."""
 
+    def is_failing(self, obj: Json) -> bool:
+        """Whether an object or the log shows that its handler fails, where no pass can be asked."""
+
     def exception_of(self, identity: Identity) -> type[BaseException] | None:
         """The class of the error that has failed the last pass on an object, if that is known."""

@@ -98,6 +98,10 @@ class InProcess:
         """What its last passes ran into."""
         return self._running.errors_of(identity.kind, identity.key)
 
+    def is_failing(self, obj: Json) -> bool:
+        """`exception_of` knows that."""
+        return False
+
     def exception_of(self, identity: Identity) -> type[BaseException] | None:
         """The error of any of its handlers."""
         return next(iter(self._running.exceptions.get((identity.kind, identity.key), {}).values()), None)

@@ -4,7 +4,8 @@ import copy
 import itertools
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from kopfstand.model.codec.convert import from_dict
@@ -15,7 +16,8 @@ from kopfstand.model.samples import Sampler
 
 Action = Literal[
     "none", "crash", "crash-delete", "fail", "lose", "delete", "down", "fresh", "edit", "break", "stale",
-    "crash-call", "fail-call", "lose-call",
+    "crash-call", "fail-call", "lose-call", "delete-child", "edit-child", "kill-pod", "evict-pod", "recreate",
+    "restore",
 ]  # fmt: skip
 _STORIES = {
     "none": "Nothing was disturbed.",
@@ -31,6 +33,12 @@ _STORIES = {
     "fresh": "The last step was applied to a fresh object, without the edits before it.",
     "edit": "After the last step, {edit}. Then the sample was applied again.",
     "break": "Job or rollout number {} failed.",
+    "delete-child": "At the end, someone deleted {edit}.",
+    "edit-child": "At the end, someone edited {edit}.",
+    "kill-pod": "At the end, pod number {} was killed.",
+    "evict-pod": "At the end, pod number {} was evicted.",
+    "recreate": "At the end, the object was deleted and made again.",
+    "restore": "The namespace was restored from a backup, and then the last step was applied.",
     "stale": "The operator's view of {lagging} lagged, and it started again on that view.",
 }
 
@@ -52,7 +60,7 @@ class Disturbance(NamedTuple):
 
     action: Action = "none"
     at: int = 0
-    # For an edit: the edited object, and what was changed in words.
+    # For an edit: the edited object, and what was changed in words. For a child, its name.
     edited: Json | None = None
     edit: str = ""
     point: Point | None = None
@@ -88,6 +96,9 @@ class Course(NamedTuple):
     writes: Sequence[Point]
     calls: int
     workloads: int
+    # The pods at its end, and the children that each disturbance of one can strike.
+    pods: int = 0
+    children: Mapping[Action, Sequence[str]] = MappingProxyType({})
 
 
 def disturbances(course: Course, edits: Iterable[Disturbance]) -> list[Disturbance]:
@@ -113,6 +124,13 @@ def disturbances(course: Course, edits: Iterable[Disturbance]) -> list[Disturban
         [Disturbance("fresh")] * (course.steps > 1) + counted("down", course.steps, first=2),
         at_writes("crash-delete", in_deletion=False),
         counted("break", course.workloads),
+        [Disturbance("restore"), Disturbance("recreate")],
+        [
+            Disturbance(action, at, edit=name)
+            for action, names in course.children.items()
+            for at, name in enumerate(names, 1)
+        ],
+        counted("kill-pod", course.pods) + counted("evict-pod", course.pods),
         counted("lose-call", course.calls),
         at_writes("lose"),
         at_writes("fail"),

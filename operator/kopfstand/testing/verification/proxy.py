@@ -34,6 +34,7 @@ _ROUTE = re.compile(
 _ASKED = "Authorization", "Accept", "Content-Type", "User-Agent"
 _ANSWERED = "Content-Type", "Retry-After"
 _PROTOBUF = b"k8s\0"
+_DRY_RUN = re.compile(rb'"dryRun":\s*\[\s*"All"|\x2a\x03All')
 _LARGEST_BODY = 8 << 20
 LAG = 1.0
 
@@ -85,14 +86,14 @@ class Proxy:
             self.last_new = time.monotonic()
         if kind and route:
             self.kinds_used.add(kind.resource)
-            if request.method not in ("GET", "HEAD") and "dryRun" not in request.query:
+            if request.method not in ("GET", "HEAD") and not _is_dry_run(request, body):
                 key = Key(route["namespace"] or "", route["name"] or _name_in(body))
                 write = TappedWrite(request.method, Identity(kind, key), route["subresource"] or "")
                 if is_work:
                     return await self._write(request, body, write)
                 self.leases |= {write.identity} if kind.name != "Event" and key.name else set()
         lags = bool(is_work and kind and self._view.lags and self._view.lags(kind))
-        url, is_watch = self._upstream(request), request.query.get("watch") in ("true", "1")
+        url, is_watch = self._upstream(request), request.query.get("watch", "0").lower() not in ("false", "0")
         # Kubernetes may answer such a list from any time in the past.
         if (
             lags
@@ -146,7 +147,8 @@ class Proxy:
         )
 
     def _send(self, request: web.BaseRequest, url: URL, body: bytes, **more: str) -> Any:
-        headers = _some(request.headers, _ASKED) | more
+        headers = [*(_some(request.headers, _ASKED) | more).items()]
+        headers += [each for each in request.headers.items() if each[0].lower().startswith("impersonate-")]
         return self._session.request(
             request.method, url, headers=headers, data=body or None, allow_redirects=False
         )
@@ -177,6 +179,11 @@ async def _late(pieces: AsyncIterator[bytes], until: Callable[[], float]) -> Asy
             yield held[1]
     finally:
         reader.cancel()
+
+
+def _is_dry_run(request: web.BaseRequest, body: bytes) -> bool:
+    # A deletion has its options in its body.
+    return "dryRun" in request.query or (request.method == "DELETE" and bool(_DRY_RUN.search(body)))
 
 
 def _some(headers: Any, names: tuple[str, ...]) -> dict[str, str]:

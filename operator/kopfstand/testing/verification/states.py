@@ -115,6 +115,13 @@ class Baseline:
             ):
                 yield Difference(str(place), "held a random value, which was then replaced by another")
 
+    def changes_in_last_step(self, about: str) -> bool:
+        """Whether an undisturbed run's last step changes the value at a place."""
+        before = self.waypoints[-1]._expected if self.waypoints else self._expected
+        return any(
+            str(place) == about and value != self._expected.get(place) for place, value in before.items()
+        )
+
     def regenerated_undisturbed(self) -> Iterator[Difference]:
         """The random values in Secrets that do not even last through the steps."""
         versions = self._usual[-1]

@@ -19,7 +19,8 @@ from kopfstand.decide.marks import Marks
 from kopfstand.model.calls import Call
 from kopfstand.model.data import NO_DATA, data_in
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import LEASE, SECRET, STATEFUL_SET, Kind, key_of
+from kopfstand.model.kinds import LEASE, POD, SECRET, STATEFUL_SET, Kind, key_of
+from kopfstand.model.snapshot import controller_of
 from kopfstand.testing.verification.ledger import Ledger
 from kopfstand.testing.verification.plan import Disturbance, Point
 from kopfstand.testing.verification.states import Difference
@@ -80,6 +81,10 @@ class Tap:
         self.written_in: dict[str, int] = {}
         self.refusals: list[str] = []
         self.in_flight: set[asyncio.Task[Answer]] = set()
+        # The pods that the operator has deleted in the present step, by their controller.
+        self.pods_deleted: dict[str, set[str]] = {}
+        # How many of the `points` have changed something.
+        self.changes = 0
         self._is_spent = False
         self._known: dict[tuple[Identity, str], Json] = {}
         self._last_calls: dict[tuple[Hashable, str], int] = {}
@@ -92,6 +97,7 @@ class Tap:
         """Note that the author is about to change something."""
         self.step += 1
         self._counts, self._refused, self._data_deleted = Counter(), set(), {}
+        self.pods_deleted = {}
 
     def note_applied(self, identity: Identity, obj: Json) -> None:
         """Take in an object as the author has written it."""
@@ -145,6 +151,7 @@ class Tap:
             write = write._replace(identity=write.identity._replace(key=key_of(answer.body)))
         if not (self._is_new_refusal(write, answer) if answer.refusal else self._has_changed(write, answer)):
             return answer
+        self.changes += not answer.refusal
         is_here = action != "fail" and self._is_chosen(self._point_of(write))
         self._number(write, _shown(write, answer), is_here)
         if is_here and action == "lose":
@@ -174,6 +181,11 @@ class Tap:
             world.touched[identity] = world.touched.get(identity, False) or is_created
             if is_created and (why := self._data_deleted.pop(identity, None)):
                 self.faults.append(Difference(name, f"was deleted and made anew within one step, and {why}"))
+        if write.method == "DELETE" and body.get("items") == []:
+            return False
+        if write.method == "DELETE" and identity.kind == POD:
+            for pod in body.get("items") or [body] * is_whole:
+                self.pods_deleted.setdefault(group_of(pod), set()).add(key_of(pod).name)
         if write.method == "DELETE":
             self._note_deletion(identity, before or identity.kind.stub(identity.key))
             if "deletionTimestamp" not in body.get("metadata", {}):
@@ -212,6 +224,12 @@ class Tap:
         self.last_news = time.monotonic()
         what = name + f", its {write.subresource}" * bool(write.subresource)
         self._story.append(f"  {len(self.points)}. {write.method} {what}: {answer}" + HERE * is_here)
+
+
+def group_of(pod: Json) -> str:
+    """What the members of one system have in common."""
+    controller = controller_of(pod["metadata"])
+    return controller.uid if controller else ""
 
 
 def stable_name(name: str, stable: Collection[str]) -> str:

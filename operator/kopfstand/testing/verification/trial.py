@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kopfstand.client.api import Api
+from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError, Forbidden, Invalid
 from kopfstand.client.target import Target
 from kopfstand.decide.marks import Marks
+from kopfstand.decide.pods import has_ended
 from kopfstand.model.codec.dump import dump
 from kopfstand.model.data import data_in
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
-from kopfstand.model.names import RECORD_LABEL, STEP_LABEL
+from kopfstand.model.names import ORIGINAL_GONE_ANNOTATION, RECORD_LABEL
 from kopfstand.testing.staging import Step
 from kopfstand.testing.verification.driver import (
     LONGEST_STEP,
@@ -28,7 +31,11 @@ from kopfstand.testing.verification.driver import (
 from kopfstand.testing.verification.plan import Disturbance
 from kopfstand.testing.verification.states import Baseline, Difference, EndState, changes_since
 from kopfstand.testing.verification.tap import Tap
+from kopfstand.testing.verification.upsets import Upsets, is_incidental, losses_between
+from kopfstand.testing.verification.watchers import answer_of, watch_invariant, watch_pods
 from kopfstand.testing.verification.world import Identity, World
+
+_OF_ONE_LIFE = re.compile(r"\.(metadata|status)\b")
 
 
 class Scenario(NamedTuple):
@@ -44,6 +51,10 @@ class Scenario(NamedTuple):
     observe: Callable[[], Any] | None
     is_accepted: Callable[[Difference], bool]
     runs_pods: bool
+    invariant: Callable[..., Any] | None
+    settled: Callable[..., Any] | None
+    # For those two.
+    client: Client
 
 
 class FailedPass(NamedTuple):
@@ -81,6 +92,11 @@ class Trial:
         # Why the object was not Ready at the end, if it was not, and the passes that failed then.
         self.unready = ""
         self.failures: list[FailedPass] = []
+        # What the operator had created by the end, and how many pods were running then.
+        self.created: dict[Identity, Json] = {}
+        self.pods = 0
+        self._held: tuple[dict[str, Json], set[str]] = {}, set()
+        self._upsets = Upsets(self.world, scenario.admins[""], self.story)
         self._is_running, self._first_write, self._view = False, 0, View()
         if disturbance.action == "stale":
             self._view = View(lambda kind: (kind == self._subject.kind) == (disturbance.at == 1))
@@ -90,8 +106,15 @@ class Trial:
 
         With `restarts`, it also checks that a restart at the end writes nothing.
         """
+        scenario, watchers = self._scenario, []
         try:
             await self.world.begin()
+            if scenario.invariant:
+                watchers.append(
+                    asyncio.create_task(watch_invariant(scenario.invariant, scenario.client, self.faults))
+                )
+            if scenario.runs_pods:
+                watchers.append(asyncio.create_task(watch_pods(self.world, self.tap, self.faults)))
             await self._start()
             outside = await self._observed()
             await self._take_steps()
@@ -103,6 +126,9 @@ class Trial:
         except Restless:
             self.faults.append(Difference("restless", "the operator never goes quiet"))
         finally:
+            for watcher in watchers:
+                watcher.cancel()
+            await asyncio.gather(*watchers, return_exceptions=True)
             await self._stop()
             self.faults += self.tap.faults + self.tap.ledger.duplicates
             await self.world.wipe()
@@ -122,8 +148,21 @@ class Trial:
         return True
 
     async def stand_in(self) -> bool:
-        """Give the cluster's controllers a turn, and return whether they had work."""
-        return await self.world.stand_in()
+        """Give the cluster's controllers a turn, and return whether they had work.
+
+        Until the application has settled, that counts as work too.
+        """
+        if await self.world.stand_in():
+            return True
+        if (
+            not (settled := self._scenario.settled)
+            or self.world.has_deleted
+            or self._disturbance.action == "break"
+        ):
+            return False
+        if is_busy := not await answer_of(settled, self._scenario.client):
+            await asyncio.sleep(0.05)
+        return is_busy
 
     async def _take_steps(self) -> None:
         action, at, steps = self._disturbance.action, self._disturbance.at, self._scenario.steps
@@ -134,6 +173,8 @@ class Trial:
             if (action, at) == ("down", number):
                 await self._stop()
                 self.story.append("The operator stops.")
+            if action == "restore" and number == len(steps) > 1:
+                await self._restore()
             self.tap.begin_step()
             self.story.append(f"Step {number} is applied.")
             # The object itself comes last, so that a deletion at its first write is not undone.
@@ -146,6 +187,12 @@ class Trial:
                 )
             if self.world.has_deleted:
                 return
+        if action.endswith(("-child", "-pod")):
+            self.tap.begin_step()
+            await self._upsets.strike(self._disturbance)
+            await self._settle(self._expected_end)
+        elif action in ("recreate", "restore"):
+            await self._live_again()
         if action in ("down", "stale"):
             self._view = self._view._replace(past=past)
             await self._settle(self._expected_end, restarts=True)
@@ -160,6 +207,57 @@ class Trial:
                 self.story.append("The sample is applied again.")
                 await self._apply(self._scenario.subject, self._scenario.subject.body)
                 await self._settle(self._expected_end)
+
+    async def _restore(self) -> None:
+        """Leave the operator stopped."""
+        await self._stop()
+        self._held = await self._upsets.secrets_and_claims()
+        await self._upsets.restore()
+        if not self._driver.guesses:
+            # Without this word, the restored object would delete nothing outside the cluster.
+            gone = {"metadata": {"annotations": {ORIGINAL_GONE_ANNOTATION: "true"}}}
+            await self._scenario.admins[""].write("merge", *self._subject[:2], gone)
+
+    async def _live_again(self) -> None:
+        """Take the object into its next life, and note the data that has not come along."""
+        action, subject = self._disturbance.action, self._scenario.subject
+        self.tap.begin_step()
+        if action == "recreate":
+            self._held = await self._upsets.secrets_and_claims()
+            await self.world.delete(self._subject, with_data=False)
+            await self._settle(self._is_subject_gone)
+            if not await self._is_subject_gone():
+                return
+            self.world.has_deleted = False
+            self.tap.begin_step()
+            self.story.append("It is made again.")
+            await self._apply(subject, subject.body)
+        elif self._is_running:
+            await self._restore()
+        await self._settle(self._expected_end, restarts=action == "restore")
+        # A Secret that the last step changes anyway shows nothing.
+        losses = losses_between(self._held, await self._upsets.secrets_and_claims(), action)
+        self.faults += (
+            each
+            for each in losses
+            if not (self._baseline and self._baseline.changes_in_last_step(each.about))
+        )
+
+    async def _is_subject_gone(self) -> bool:
+        return self._subject not in await self.world.existing()
+
+    def _differences(self, state: EndState) -> Iterator[Difference]:
+        assert self._baseline
+        action = self._disturbance.action
+        for fault in self._baseline.differences(
+            state, "fresh" if action in ("recreate", "restore") else action
+        ):
+            # A backup has no references, a new life has another history, and a failover another primary.
+            is_excused = (action in ("recreate", "restore") and _OF_ONE_LIFE.search(fault.about)) or (
+                action.endswith("-pod") and "." in fault.about and "[Ready]" not in fault.about
+            )
+            if not is_excused and not (action == "recreate" and fault.about.startswith(("Job/", "observed"))):
+                yield fault
 
     async def _pass_waypoint(self, number: int) -> None:
         """End a step that is not the last. The next edit may heal a fault, but a user may never make one."""
@@ -184,7 +282,12 @@ class Trial:
     async def _note_end(self) -> None:
         self.state = await self._state()
         self.unready = self._driver.errors_of(self._subject)
-        for identity in await self.world.existing():
+        existing = await self.world.existing()
+        self.created = {identity: obj for identity, obj in existing.items() if self.world.touched[identity]}
+        self.pods = sum(not has_ended(pod) for pod in await self.world.pods())
+        if self._subject in existing and self._driver.is_failing(existing[self._subject]):
+            self.failures.append(FailedPass(self.world.name_of(self._subject), OSError, self.unready))
+        for identity in existing:
             if not identity.cluster and (exception := self._driver.exception_of(identity)):
                 self.failures.append(
                     FailedPass(self.world.name_of(identity), exception, self._driver.errors_of(identity))
@@ -197,8 +300,15 @@ class Trial:
                 if not issubclass(exception, ApiError | OSError)
             )
         elif self._baseline:
-            self.faults += self._baseline.differences(self.state, self._disturbance.action)
-            if self._disturbance.action != "edit":
+            self.faults += self._differences(self.state)
+            if self._disturbance.action not in (
+                "edit",
+                "recreate",
+                "restore",
+                "delete-child",
+                "kill-pod",
+                "evict-pod",
+            ):
                 self.faults += self._baseline.regenerated(self.state)
 
     async def _state(self) -> EndState:
@@ -206,13 +316,13 @@ class Trial:
         existing = [
             identity.labelled(obj)
             for identity, obj in (await self.world.existing()).items()
-            if not _is_of_a_step(obj) and not _is_a_copy(obj)
+            if not is_incidental(obj)
         ]
         last = len(self._scenario.steps)
         return EndState(
             existing + self.tap.ledger.objects(),
             await self._observed(),
-            [obj for obj in self.tap.history if not _is_of_a_step(obj) and not _is_a_copy(obj)],
+            [obj for obj in self.tap.history if not is_incidental(obj)],
             frozenset(name for name, step in self.tap.written_in.items() if step < last),
         )
 
@@ -225,12 +335,11 @@ class Trial:
         assert self._baseline
         if self.world.has_deleted:
             return True
-        differences = self._baseline.differences(await self._state(), self._disturbance.action)
-        return all(map(self._scenario.is_accepted, differences))
+        return all(map(self._scenario.is_accepted, self._differences(await self._state())))
 
     async def _restart_at_rest(self) -> None:
         def count() -> int:
-            return len(self.tap.points) if self._driver.guesses else self.tap.sent
+            return self.tap.changes if self._driver.guesses else self.tap.sent
 
         before, written = count(), len(self.tap.history)
         await self._settle(None, restarts=True)
@@ -261,7 +370,8 @@ class Trial:
         world, faults, has_kept = self.world, list(self.tap.ledger.leaks()), self.tap.ledger.has_orphans
         for identity, obj in (await world.existing()).items():
             has_kept |= (is_kept := _stays_on_purpose(identity.kind, obj))
-            is_kept |= _is_a_copy(obj)
+            # After a restore, only an operator that adopts its children has them deleted.
+            is_kept |= _is_a_copy(obj) or self._disturbance.action == "restore"
             if identity in world.applied and not identity.is_permanent:
                 why = self._driver.errors_of(identity)
                 faults.append(Difference(world.name_of(identity), f"is never done being deleted. {why}"))
@@ -305,10 +415,6 @@ class Trial:
     async def _observed(self) -> Any:
         result = self._scenario.observe() if self._scenario.observe else None
         return dump(_ordered(await result if inspect.isawaitable(result) else result))
-
-
-def _is_of_a_step(obj: Json) -> bool:
-    return STEP_LABEL in obj["metadata"].get("labels", {})
 
 
 def _is_a_copy(obj: Json) -> bool:

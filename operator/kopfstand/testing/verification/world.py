@@ -9,7 +9,7 @@ from kopfstand.client.deleting import delete
 from kopfstand.client.errors import NotFound
 from kopfstand.client.scope import Scope
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CRD, DEPLOYMENT, JOB, NAMESPACE, Key, Kind
+from kopfstand.model.kinds import CRD, DEPLOYMENT, JOB, NAMESPACE, POD, Key, Kind
 from kopfstand.model.names import DELETE_DATA_ANNOTATION, operator_of_finalizer
 from kopfstand.testing.install import MANAGER
 from kopfstand.testing.stand_ins import finish_deleting, make_fail, make_ready
@@ -65,14 +65,11 @@ class World:
         self.touched.setdefault(identity, False)
         return await self._admins[""].write("apply", *identity[:2], body, manager=MANAGER, force=True)
 
-    async def delete(self, identity: Identity) -> None:
-        """Delete one of the author's objects, unless it has gone.
-
-        Its data goes too, or the next run would meet it.
-        """
+    async def delete(self, identity: Identity, with_data: bool = True) -> None:
+        """Delete one of the author's objects, unless it has gone. The next run must not meet its data."""
         with contextlib.suppress(NotFound):
             finalizers = (await self._admins[""].get(*identity[:2]))["metadata"].get("finalizers", ())
-            if any(map(operator_of_finalizer, finalizers)):
+            if with_data and any(map(operator_of_finalizer, finalizers)):
                 consent = {"metadata": {"annotations": {DELETE_DATA_ANNOTATION: "true"}}}
                 await self._admins[""].write("merge", *identity[:2], consent)
             await delete(self._admins[""], *identity[:2], uid=None)
@@ -90,6 +87,17 @@ class World:
             with contextlib.suppress(NotFound):
                 found[identity] = await self._admins[identity.cluster].get(*identity[:2])
         return found
+
+    async def listed(self, kind: Kind) -> list[Json]:
+        """What Kubernetes' own controllers may have made in the run's namespaces."""
+        pages = (
+            self._admins[""].pages(Scope(kind, each)) for each in (self._namespaces() if self._real else ())
+        )
+        return [item for each in pages async for items, _ in each for item in items]
+
+    async def pods(self) -> list[Json]:
+        """The run's pods, if they are real."""
+        return await self.listed(POD)
 
     async def stand_in(self) -> bool:
         """Give the controllers and the garbage collector a turn, and return whether they had work."""

@@ -1,0 +1,89 @@
+"""Keeping `helm rollback` from narrowing a CRD, after which the next write would erase users' newer fields.
+
+A rollback sends the manifests of an earlier revision as they were, so no template can look first. Each CRD
+therefore carries its revision and its fields, and an admission policy refuses an earlier one that lacks some.
+"""
+
+import json
+from collections.abc import Iterator
+
+from kopfstand.manifests.crd.unions import PRESERVE
+from kopfstand.manifests.yaml import for_helm
+from kopfstand.model.json import Json
+from kopfstand.model.kinds import CRD
+from kopfstand.model.names import FIELDS_ANNOTATION, RELEASE_ANNOTATION
+
+_NEW, _OLD = (f"{each}.metadata.?annotations[?'ANNOTATION'].orValue" for each in ("object", "oldObject"))
+
+
+def marks_of(crd: Json) -> str:
+    """The lines of the CRD's annotations in its template."""
+    paths = {
+        path
+        for version in crd["spec"]["versions"]
+        for path in _paths(version.get("schema", {}).get("openAPIV3Schema", {}), version["name"])
+    }
+    fields = for_helm(json.dumps(" ".join(sorted(paths))))
+    return (
+        f"    {RELEASE_ANNOTATION}: {{{{ .Release.Revision | quote }}}}\n    {FIELDS_ANNOTATION}: {fields}\n"
+    )
+
+
+def guard_for(name: str) -> list[Json]:
+    """The policy for one CRD, and its binding."""
+    revision, fields = (
+        [each.replace("ANNOTATION", mark) for each in (_NEW, _OLD)]
+        for mark in (RELEASE_ANNOTATION, FIELDS_ANNOTATION)
+    )
+    api, metadata = "admissionregistration.k8s.io/v1", {"name": f"rollback.{name}"[:253]}
+    rule = {
+        "apiGroups": [CRD.group],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": [CRD.plural],
+        "resourceNames": [name],
+    }
+    message = (
+        "'this rollback would erase fields of each object, so the CRD stays as it is: ' + "
+        "variables.lost.join(', ')"
+    )
+    spec = {
+        "matchConstraints": {"resourceRules": [rule]},
+        # A first install over CRDs that were kept is revision 1 too, and must not narrow them either.
+        "matchConditions": [
+            {
+                "name": "earlier",
+                "expression": f"{fields[0]}('') != '' && int({revision[0]}('0')) < int({revision[1]}('0'))",
+            }
+        ],
+        "variables": [
+            {"name": "kept", "expression": f"{fields[0]}('').split(' ')"},
+            {
+                "name": "lost",
+                "expression": f"{fields[1]}('').split(' ').filter(path, !(path in variables.kept))",
+            },
+        ],
+        "validations": [{"expression": "size(variables.lost) == 0", "messageExpression": message}],
+    }
+    binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
+    return [
+        {"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
+        {
+            "apiVersion": api,
+            "kind": "ValidatingAdmissionPolicyBinding",
+            "metadata": metadata,
+            "spec": binding,
+        },
+    ]
+
+
+def _paths(schema: Json, path: str) -> Iterator[str]:
+    """The fields that users write, and that only their being in the schema keeps."""
+    yield path
+    if not schema.get(PRESERVE):
+        for name, below in schema.get("properties", {}).items():
+            if "." in path or name not in ("apiVersion", "kind", "metadata", "status"):
+                yield from _paths(below, f"{path}.{name}")
+        for below in (schema.get("items"), schema.get("additionalProperties")):
+            if isinstance(below, dict):
+                yield from _paths(below, path)

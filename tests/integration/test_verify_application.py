@@ -1,0 +1,98 @@
+"""`verify` on what an application goes through: its pods, a restore, a second life, and the author's
+invariant.
+"""
+
+import json
+import os
+import secrets
+import subprocess
+
+import pytest
+from kubernetes_asyncio.client import V1ConfigMap, V1Secret
+
+from kopfstand import Operator
+from tests.support.effort import one_quick
+from tests.support.pods import IMAGES
+from tests.support.process import BIN, ROOT, script
+from tests.support.widgets import Widget, WidgetStatus, widget
+
+NOTES = "--setup=tests/corpus/crd.yaml", "tests/corpus/note.1.yaml", "tests/corpus/note.2.yaml"
+
+
+def verify(file, variant, *words):
+    command = (
+        BIN / "kopfstand",
+        "verify",
+        f"--command=kopf run --standalone -A {file}",
+        "--wait=5",
+        "--quiet=1.5",
+        "-o",
+        "json",
+    )
+    environment = os.environ | {"VARIANT": variant, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [*command, *words, *NOTES], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    return done.returncode, json.loads(done.stdout)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("variant", "run", "words"),
+    [
+        ("loses the password", "recreate", "Secret/password.data.it: was made anew"),
+        ("backs up too soon", "none", "beside one that was still ending"),
+        ("trusts its status", "restore", "Job/backup-"),
+        ("restarts all", "none", "were all down at once"),
+        ("sound", "recreate", ""),
+        ("sound", "restore", ""),
+    ],
+)
+def test_a_planted_bug_is_found_on_real_pods_and_the_sound_twin_is_not_accused(variant, run, words):
+    kept = "--accept=PersistentVolumeClaim/data", "--accept=Secret/password"
+    kept = kept[:1] if "password" in variant else kept
+    code, report = verify(
+        "tests/corpus/with_pods.py",
+        variant,
+        f"--image=python={IMAGES['python']}",
+        f"--only={run}",
+        "--first",
+        *kept,
+    )
+    assert code == bool(words) and words in report["finding"], report
+
+
+@pytest.mark.parametrize(
+    ("variant", "words"), one_quick(("never repairs", "ConfigMap/memo: is missing"), ("sound", ""))
+)
+def test_a_deleted_child_must_come_back(variant, words):
+    code, report = verify("tests/corpus/plain_kopf.py", variant, "--only=delete-child-1")
+    assert code == bool(words) and words in report["finding"], report
+    assert "ConfigMap/memo" in report["made"] and "succeeded" in open(report["log"]).read()  # noqa: SIM115
+
+
+def test_a_kopf_handler_that_fails_on_every_try_verifies_nothing(tmp_path):
+    source = (
+        "import kopf\n@kopf.on.create('notes')\ndef made(patch, **_):\n    patch.status['a'] = 1\n    "
+        "raise KeyError('oops')"
+    )
+    code, report = verify(script(tmp_path, source), "")
+    assert code == 2 and "oops" in report["problem"]
+
+
+async def test_one_go_reports_each_distinct_finding_and_an_invariant_is_one(box):
+    @(app := Operator("careless")).reconcile(Widget, owns=[V1Secret, V1ConfigMap])
+    async def reconcile(obj, ctx):
+        if not (obj.status and obj.status.on):
+            await ctx.apply(V1Secret(string_data={"key": secrets.token_hex()}), keep=True)
+            await ctx.apply(V1ConfigMap(data={"a": "1"}))
+        return WidgetStatus(on=True)
+
+    async def invariant(client):
+        assert not await client.list(V1Secret, box.namespace), "there is a Secret"
+
+    with pytest.raises(AssertionError) as raised:
+        await box.verify(app, widget(), invariant=invariant, only="crash-3")
+    report = str(raised.value)
+    assert report.startswith("Undisturbed, the operator made: ") and report.count("To replay it") >= 2
+    assert report.count("there is a Secret") == 1 and "held a random value" in report
