@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import subprocess
+from pathlib import Path
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret
@@ -68,7 +69,7 @@ def test_a_planted_bug_is_found_on_real_pods_and_the_sound_twin_is_not_accused(v
 def test_a_deleted_child_must_come_back(variant, words):
     code, report = verify("tests/corpus/plain_kopf.py", variant, "--only=delete-child-1")
     assert code == bool(words) and words in report["finding"], report
-    assert "ConfigMap/memo" in report["made"] and "succeeded" in open(report["log"]).read()  # noqa: SIM115
+    assert "ConfigMap/memo" in report["made"] and "succeeded" in Path(report["log"]).read_text()
 
 
 def test_a_kopf_handler_that_fails_on_every_try_verifies_nothing(tmp_path):

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from pydantic import BaseModel
 import kopfstand
 import kopfstand.testing
 from kopfstand.cache.cache import Cache
-from kopfstand.cli.main import main
+from kopfstand.cli import main
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model import names
 from kopfstand.runtime.census import Census
@@ -22,6 +24,8 @@ from tests.support.process import ROOT
 from tools import api_page
 
 VALUES = yaml.safe_load((ROOT / "operator/kopfstand/manifests/chart/source/values.yaml").read_text())
+
+COMMANDS = {name: main.main.get_command(None, name) for name in main.COMMANDS}
 
 
 def parameters(function):
@@ -76,7 +80,7 @@ def surface():
         for name in module.__all__:
             yield from (f"{module.__name__}.{line}" for line in described(name, getattr(module, name)))
     yield "class keywords " + parameters(kopfstand.Resource.__init_subclass__)
-    for name, command in sorted(main.commands.items()):
+    for name, command in sorted(COMMANDS.items()):
         yield from (f"command {name} {option}".strip() for option in ("", *options(command)))
     yield from (f"value {name}" for name in dotted(VALUES))
     yield from (f"metric {name}" for name in metrics())
@@ -98,7 +102,7 @@ def test_the_surface_is_as_promised():
         ("api", [*kopfstand.__all__, *kopfstand.testing.__all__]),
         ("settings", list(kopfstand.Settings.model_fields)),
         ("chart", [part for name in dotted(VALUES) if "settings." not in name for part in name.split(".")]),
-        ("cli", [*main.commands, *(o for c in main.commands.values() for o in options(c) if "--" in o)]),
+        ("cli", [*COMMANDS, *(o for c in COMMANDS.values() for o in options(c) if "--" in o)]),
         ("production", metrics()),
     ],
 )
@@ -169,3 +173,18 @@ def test_the_chart_has_the_projects_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     chart = yaml.safe_load((ROOT / "deploy/chart/Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == version, "run `make manifests`"
+
+
+def test_the_help_has_the_first_sentence_of_each_command():
+    assert {name: each.get_short_help_str(200) for name, each in COMMANDS.items()} == {
+        name: each[1] for name, each in main.COMMANDS.items()
+    }
+
+
+@pytest.mark.parametrize("module", ["kopfstand.cli.main", "kopfstand.testing.fixtures"])
+def test_the_command_and_the_plugin_start_without_the_framework(module):
+    code = (
+        f"import sys, {module}; print(sorted({{'kopf', 'aiohttp', 'kubernetes_asyncio', 'pydantic'}} & "
+        "sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

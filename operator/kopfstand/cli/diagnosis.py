@@ -74,7 +74,11 @@ class _Diagnosis:
     async def _list(self, scope: Scope) -> list[Json]:
         try:
             async with self._turns:
-                return [item async for items, _ in self._api.pages(scope) for item in items]
+                return (
+                    await self._api.recent(scope)
+                    if scope.labels
+                    else [item async for items, _ in self._api.pages(scope) for item in items]
+                )
         except ApiError:
             self._unreadable.add(scope.kind.resource + (f" in {scope.namespace}" if scope.namespace else ""))
             return []

@@ -139,6 +139,11 @@ class Api:
             limit = min(max(_PAGE_BYTES * len(items) // size, _SMALLEST_PAGE), _LARGEST_PAGE)
             params = {"continue": metadata["continue"], "limit": limit}
 
+    async def recent(self, scope: Scope) -> list[Json]:
+        """The objects as the server's own cache has them. A selector is then far cheaper than in `pages`."""
+        items = (await self._list(scope, {"resourceVersion": "0"})).body.get("items") or []
+        return [item | {"apiVersion": scope.kind.api_version, "kind": scope.kind.name} for item in items]
+
     async def watch(self, scope: Scope, version: str, seconds: float) -> AsyncGenerator[list[Json]]:
         """Batches of events after `version`, until the server ends the watch after `seconds`.
 

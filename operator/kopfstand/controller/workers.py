@@ -11,6 +11,7 @@ from kopfstand.reconcile.containment import current_pass
 
 # A turn of the loop that takes longer than this has run something that blocks.
 _SLOW_TURN = 0.1
+_QUICK_PASS, _LONGEST_GATHERING = 0.08, 0.03
 _QUICK_TURN, _MOST_IN_A_TURN = 0.01, 4
 
 
@@ -46,6 +47,7 @@ class Workers:
         # In order of starting.
         self.running: dict[Key, RunningPass] = {}
         self._has_room, self._starts_left = asyncio.Event(), 0
+        self._has_burst, self._last_took = asyncio.Event(), 0.0
         self._cancelled: set[Key] = set()
         # The passes that no longer count towards the limit, as they have had to wait for another cluster.
         self._aside: set[Key] = set()
@@ -91,9 +93,22 @@ class Workers:
             self._starts_left = (_MOST_IN_A_TURN - 1) * (took < _QUICK_TURN)
             if took > _SLOW_TURN:
                 await asyncio.sleep(_SLOW_TURN / 2)
+        if not self._is_full:
+            return
         while self._is_full:
             self._has_room.clear()
             await self._has_room.wait()
+        # Under a backlog of quick passes, those that start together share their turns of the loop.
+        if self._last_took < _QUICK_PASS and not self._is_mostly_free:
+            self._has_burst.clear()
+            timer = asyncio.get_running_loop().call_later(_LONGEST_GATHERING, self._has_burst.set)
+            await self._has_burst.wait()
+            timer.cancel()
+            self._starts_left = self.limit - len(self.running) + len(self._aside) - 1
+
+    @property
+    def _is_mostly_free(self) -> bool:
+        return len(self.running) - len(self._aside) <= self.limit // 4
 
     def start(self, key: Key, uid: str, name: str, work: Coroutine[Any, Any, None]) -> None:
         """Run one pass, as a task with this name."""
@@ -122,9 +137,11 @@ class Workers:
         return key in self._cancelled
 
     def _finish(self, key: Key, task: asyncio.Task[None]) -> None:
-        del self.running[key]
+        self._last_took = self.running.pop(key).age
         self._aside.discard(key)
         self._pinned.discard(key)
         self._has_room.set()
+        if self._is_mostly_free:
+            self._has_burst.set()
         self._on_done(key, task)
         self._cancelled.discard(key)

@@ -164,7 +164,10 @@ class _Module:
                 value = f" = {self._use('Field')}({'default=None, ' * optional}alias={_literal(wire)})"
             # A list's key cannot be None, and an item that leaves it out is known by its default.
             if field.get(_KEY) and "default" in field:
-                annotation, default = annotation.removesuffix(" | None"), _literal(field["default"])
+                annotation, default = (
+                    annotation.removesuffix(" | None"),
+                    _literal(given) if isinstance(given := field[("default")], str) else repr(given),
+                )
                 value = value.replace("None", default, 1)
             parts.append(_wrapped(name, annotation, value) + _docstring(field.get("description")))
         return "\n".join(filter(None, parts)) or "    pass\n"

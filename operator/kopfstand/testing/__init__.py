@@ -1,20 +1,10 @@
 """Testing operators: on a real API server through pytest fixtures, or with no server through `call`."""
 
-from kopfstand.controlplane.cluster import Cluster
-from kopfstand.controlplane.plane import ControlPlane
-from kopfstand.testing.offline import Result, call
-from kopfstand.testing.round_trips import assert_round_trips
-from kopfstand.testing.sandbox import Sandbox
-from kopfstand.testing.verification.verifier import Verification
-from kopfstand.testing.waiting import until
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Cluster",
-    "ControlPlane",
-    "Result",
-    "Sandbox",
-    "Verification",
-    "assert_round_trips",
-    "call",
-    "until",
-]
+from kopfstand.lazy import public_names
+
+if TYPE_CHECKING:
+    from kopfstand.testing.public import *  # noqa: F403
+else:
+    __getattr__, __dir__ = public_names(__name__)

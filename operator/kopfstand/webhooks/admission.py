@@ -4,10 +4,9 @@ import asyncio
 import base64
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import jsonpatch
 import orjson
 
 from kopfstand.client import chain
@@ -18,7 +17,7 @@ from kopfstand.declarations.lifespans import Lifespan, Values, value_of
 from kopfstand.declarations.operator import Webhook
 from kopfstand.model.codec.convert import kind_of, load, to_dict
 from kopfstand.model.errors import InvalidObject
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, same
 from kopfstand.model.kinds import NAMESPACE, Key
 from kopfstand.model.resource import replicas_path
 
@@ -136,7 +135,7 @@ async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json, val
     else:
         for webhook in webhooks:
             obj = await webhook.function(obj, admission) or obj
-        if mutating and (patch := jsonpatch.make_patch(request["object"], to_dict(obj)).patch):
+        if mutating and (patch := list(_edits(request["object"], to_dict(obj), ""))):
             response = {"patchType": "JSONPatch", "patch": base64.b64encode(orjson.dumps(patch)).decode()}
     if admission._denials:
         causes = [
@@ -149,3 +148,23 @@ async def _judge(webhooks: Sequence[Webhook], client: Client, request: Json, val
             "status": {"code": 422, "reason": "Invalid", "message": message, "details": details},
         }
     return response | {"warnings": admission._warnings}
+
+
+def _edits(old: Any, new: Any, path: str) -> Iterator[Json]:
+    """A JSON patch. A general library looks for moves too, which blocks the loop on a large object."""
+    if same(old, new):
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            place = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+            if name not in new:
+                yield {"op": "remove", "path": place}
+            elif name not in old:
+                yield {"op": "add", "path": place, "value": new[name]}
+            else:
+                yield from _edits(old[name], new[name], place)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for at, pair in enumerate(zip(old, new, strict=True)):
+            yield from _edits(*pair, f"{path}/{at}")
+    else:
+        yield {"op": "replace", "path": path, "value": new}

@@ -12,9 +12,9 @@ import orjson
 from kopfstand.client.api import Api
 from kopfstand.client.openapi import Schema
 from kopfstand.client.scope import Scope
-from kopfstand.host.kopf_status.statuses import difference, status_to_apply, still_to_remove
+from kopfstand.host.kopf_status.statuses import status_to_apply, still_to_remove
 from kopfstand.host.kopf_status.storage import DiffBase, Progress
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, difference
 from kopfstand.model.kinds import Key, Kind, key_of
 from kopfstand.model.shape import with_value
 from kopfstand.status.conditions import timestamp

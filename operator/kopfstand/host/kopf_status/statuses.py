@@ -56,17 +56,6 @@ def still_to_remove(patch: Json, status: Json) -> Json:
     return left
 
 
-def difference(old: Json, new: Json) -> Json:
-    """The merge patch from one status to another."""
-    return dict.fromkeys(old.keys() - new.keys()) | {
-        name: difference(old[name], value)
-        if isinstance(value, dict) and isinstance(old.get(name), dict)
-        else value
-        for name, value in new.items()
-        if name not in old or old[name] != value
-    }
-
-
 def without_additions(status: Json) -> Json:
     """A status as plain kopf would have it."""
     rest = {
