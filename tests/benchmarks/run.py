@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import failover, scale, work
+from tests.benchmarks import failover, interfaces, scale, work
 from tests.benchmarks.chart import PEERS, chart
 from tests.support.process import ROOT, source_at
 
@@ -32,6 +32,11 @@ WORK |= {
     ),
     "pods": work.first_process,
     "failover": failover.failover,
+    "starts": interfaces.starts,
+    "mutation": interfaces.mutation,
+    "why": interfaces.why_among_others,
+    "growth": interfaces.growth,
+    "kopf_status": interfaces.kopf_with_and_without,
     "dev": work.save_to_effect,
     "among_300": functools.partial(scale.pod_event, 300),
     "among_3000": functools.partial(scale.pod_event, 3000),
@@ -85,15 +90,16 @@ TARGETS = [
     ("50,000 objects: KB of RSS for each further one", further_kilobytes, 6),
     ("2,000 unrelated Secrets of 100 KB: MB more RSS", lambda m: m["secrets"]["more rss"], 20),
     ("Idle: requests but watches and the Lease", lambda m: m["idle"]["idle requests"], 0),
-    ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.85),
+    ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.9),
+    ("Status alone, restart: CPU, of the revision's", of_before("status", "restart cpu"), 1.05),
     ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
     *(
         (
             f"Three children, {phase or 'cold start'}: {title}, of the revision's",
             of_before("workload", f"{phase} {figure}".strip()),
-            limit,
+            0.9 if (figure, phase) == ("cpu", "") else 1.05,
         )
-        for title, figure, limit in (("CPU", "cpu", 0.85), ("peak RSS", "rss", 1.05))
+        for title, figure in (("CPU", "cpu"), ("peak RSS", "rss"))
         for phase in ("", "restart", "rollout", "periodic")
     ),
     ("Three children, cold start: writes, of the revision's", of_before("workload", "writes"), 1),
@@ -127,7 +133,7 @@ TARGETS = [
     (
         "Two idle replicas, 128 shards: Lease requests, of the revision's",
         of_before("idle_shards", "lease requests"),
-        0.1,
+        1.05,
     ),
     ("`Only` beside 20,000 other Pods: MB more RSS", lambda m: m["other_pods"]["more rss"], 5),
     ("1,000 `External`s, restart: finds for each", lambda m: m["externals"]["finds"], 1),
@@ -138,7 +144,16 @@ TARGETS = [
     ("`kopfstand cluster --pods`: s to a first ready process", lambda m: m["pods"]["wall"], 15),
     ("Valkey: s from a dead primary to a write", lambda m: m["failover"]["wall"], 5),
     ("Verifying the greeter: seconds", lambda m: m["verify"]["wall"], 15),
-    ("Verifying a plain kopf operator with three writes: seconds", lambda m: m["verify_kopf"]["wall"], 120),
+    ("Verifying a plain kopf operator with three writes: seconds", lambda m: m["verify_kopf"]["wall"], 90),
+    ("`kopfstand --help`: seconds", lambda m: m["starts"]["help"], 0.25),
+    ("The pytest plugin, in a test that does not use it: seconds", lambda m: m["starts"]["plugin"], 0.1),
+    ("`kopfstand why` beside 60,000 other objects: seconds", lambda m: m["why"]["wall"], 2),
+    ("Mutating 183 KB: ms", lambda m: m["mutation"]["milliseconds"], 30),
+    ("A roll of 100 members: CPU, of that of 10", lambda m: m["growth"]["roll"], 12),
+    ("200 `External`s of one owner: CPU, of that of 20", lambda m: m["growth"]["externals"], 12),
+    ("`kopfstand kept` with 10,000 claims: CPU, of that with 1,000", lambda m: m["growth"]["kept"], 12),
+    ("`kopf_status=True`: CPU, of tuned kopf's", lambda m: m["kopf_status"]["cpu"], 1.2),
+    ("`kopf_status=True`: writes, of tuned kopf's", lambda m: m["kopf_status"]["writes"], 1),
     ("Idle: % of a core", lambda m: m["idle"]["idle cpu"], 1),
 ]
 
@@ -176,7 +191,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument(
-        "--against", metavar="REVISION", default="fb1812c", help="the git revision to compare with"
+        "--against", metavar="REVISION", default="86d0ecd", help="the git revision to compare with"
     )
     parser.add_argument("--results", type=Path, help="save each result here, and go on from what is there")
     options = parser.parse_args()

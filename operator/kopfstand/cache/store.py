@@ -246,7 +246,7 @@ class Store:
             self.admitted.pop(key, None)
         change = Change(key, old, new, self.facets.update(key, old, new), relisted)
         if old and new and old.found_current and change.is_status_only and self._is_owned_alike(old, new):
-            new.found_current = old.found_current
+            new.found_current, new.found_stated = old.found_current, old.found_stated
         for listener in self.listeners:
             listener(change)
 

@@ -46,6 +46,7 @@ class Snapshot:
         "deleting",
         "finalizers",
         "found_current",
+        "found_stated",
         "found_status",
         "generation",
         "inputs",
@@ -88,6 +89,8 @@ class Snapshot:
         # have.
         self.found_current: str | None = None
         self.found_status: int | None = None
+        # A hash of what the handler stated, and of its owner, when that came to the intent above.
+        self.found_stated: int | None = None
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})
         self.managers = pack(

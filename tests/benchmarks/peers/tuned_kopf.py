@@ -1,8 +1,15 @@
 """The plain kopf peer at its best: bounded workers, a paged list, and no Events."""
 
+import os
+
 import kopf
 
 import tests.benchmarks.peers.plain_kopf  # noqa: F401
+
+if os.environ.get("BENCH_WITH") == "kopf_status":
+    from kopfstand import Operator
+
+    app = Operator("bench", kopf_status=True)
 
 
 @kopf.on.startup()

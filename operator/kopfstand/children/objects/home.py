@@ -27,7 +27,7 @@ from kopfstand.declarations.external import External
 from kopfstand.effects.protocol import fetch
 from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import HELD_KEYS_ANNOTATION, PLACED_LABEL
 from kopfstand.model.placement import label_for
@@ -64,7 +64,13 @@ class ClusterHome:
         """The same as `apply`, without loading the result."""
         scene = self._scene
         try:
-            child = child_for(obj, self.site.parent, options)
+            body = body_of(obj, "stated")
+            # Most passes state what the last one did, and need not work out its intent again.
+            mark = self._mark_of(body) if options == NO_OPTIONS else None
+            is_revisited = mark is not None and scene.owner.seen.found_status is not None
+            if is_revisited and (unchanged := await self._unchanged(obj, body, mark)):
+                return unchanged
+            child = child_for(obj, self.site.parent, options, body)
             scene.siblings.claim((child.kind.resource, child.key), lambda: child.kind.describe(child.key))
         except UsageError as error:
             note_unstatable(scene, error)
@@ -88,7 +94,31 @@ class ClusterHome:
             )
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
+        if stored.found_current == child.digest and not child.is_placed and child.kind != STATEFUL_SET:
+            stored.found_stated = mark
         return stored
+
+    def _mark_of(self, body: Json) -> int:
+        """A hash of all that the intent of a child without options depends on."""
+        owner = self._scene.owner.seen
+        return hash((serialised(body), owner.uid, owner.inputs, self._scene.handler))
+
+    async def _unchanged(self, obj: Any, body: Json, mark: int | None) -> Snapshot | None:
+        """The cached child, if it was found current when just the same was stated.
+
+        It then counts as stated.
+        """
+        journal, parent = self._scene.journal, self.site.parent
+        kind = declared_kind(obj, body, parent)
+        key = key_for(kind, dict(body.get("metadata") or {}), parent)
+        cached = await self.site.reads.cached_child(kind, key)
+        if not cached or cached.found_stated != mark or self._identity(kind, key) in self._stated:
+            return None
+        self._scene.siblings.claim((kind.resource, key), lambda: kind.describe(key))
+        self._stated[self._identity(kind, key)] = cached.found_current
+        journal.stated_uids.add(cached.uid)
+        journal.note_child(ChildChange(kind, key, cached, cached, cluster=self.site.name))
+        return cached
 
     def child_of_step(self, obj: Any, options: Options = NO_OPTIONS, uncached: Json | None = None) -> Child:
         """A child as a step of a workflow states it. Raises `UsageError` if it cannot.

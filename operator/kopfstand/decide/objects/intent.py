@@ -170,13 +170,16 @@ def ownable(body: Json) -> Json:
     return intent
 
 
-def child_for(obj: Any, parent: Parent, options: Options) -> Child:
-    """Turn what a handler passed to `ctx.apply` into a child of the pass's object, or raise `UsageError`."""
+def child_for(obj: Any, parent: Parent, options: Options, dumped: Json | None = None) -> Child:
+    """Turn what a handler passed to `ctx.apply` into a child of the pass's object, or raise `UsageError`.
+
+    `dumped` is its body, if the caller has that already and can spare it.
+    """
     if options.update not in _UPDATES:
         raise UsageError(f"update={options.update!r} must be 'apply', 'never' or 'recreate'")
     if (options.initial or options.shared) and options.update == "never":
         raise UsageError("update='never' would not fill in what initial= or shared= names: leave update= out")
-    body = body_of(obj, "stated")
+    body = dumped or body_of(obj, "stated")
     kind = declared_kind(obj, body, parent)
     metadata = body["metadata"] = body.get("metadata") or {}
     if not _is_blank(body.pop("status", None)) or any(
