@@ -149,6 +149,8 @@ async def test_a_charts_objects_become_children_and_follow_its_values(sandbox, s
     assert (await sandbox.client.get(k8s.V1Deployment, "news-blog-chart")).spec.replicas == 2
     account = await sandbox.client.get(k8s.V1ServiceAccount, "news-blog-chart")
     await sandbox.client.patch(blog, {"spec": {"values": {"serviceAccount": {"create": False}}}})
+    await sandbox.idle()
+    await sandbox.make_workloads_ready()
     await sandbox.gone(account)
 
 

@@ -38,8 +38,9 @@ async def test_a_claim_that_someone_has_grown_stays_even_when_the_intent_changes
     await until(grow)
     await box.client.patch(claim("w"), {"spec": {"resources": {"requests": {"storage": "5Gi"}}}})
     await box.make_workloads_ready()
-    await box.not_ready(obj, "Invalid")
-    assert "not made anew" in verdict(await box.not_ready(await box.apply(widget(size=2)), "Invalid"))
+    await box.ready(obj)
+    await box.ready(await box.apply(widget(size=2)))
+    assert (await box.client.get("pvc", "w"))["spec"]["resources"]["requests"] == {"storage": "5Gi"}
     assert not audit.deleted(box)
 
 
@@ -62,7 +63,7 @@ async def test_an_orphan_or_a_protected_child_is_not_made_anew(box, options, pro
 
 
 async def test_a_users_claim_is_not_deleted_to_adopt_it(box):
-    await box.apply(claim("w", "5Gi"))
+    await box.apply(claim("w", accessModes=["ReadWriteMany"]))
     await box.run(operator(sized, adopt=True))
     assert "not this owner's child" in verdict(await box.not_ready(await box.apply(widget()), "Invalid"))
     assert not audit.deleted(box)
@@ -125,7 +126,8 @@ async def test_a_stateful_set_leaves_its_pods_and_claims_to_the_new_one(
         await box.wait(first, lambda live: live.metadata.finalizers == ["example.com/slow"])
         await box.client.patch(first, {"metadata": {"finalizers": None}})
         await box.restart()
-    await box.ready(await box.apply(widget(size=2)))
+    # Nothing binds the claims here, so they cannot grow.
+    await box.not_ready(await box.apply(widget(size=2)), "ClaimGrowing")
     second = await box.client.get(V1StatefulSet, "w")
     assert second.spec.volume_claim_templates[0].spec.resources.requests == {"storage": "2Gi"}
     assert await until(lambda: controlled_by(second.metadata.uid), timeout=60) == before

@@ -46,7 +46,9 @@ async def test_a_planted_bug_is_found(sandbox, bug):
     # Of the bugs that many runs find, the one run is asked for, which also tests a replay.
     only = run if run[-1:].isdigit() else None
     with pytest.raises(AssertionError, match=f"(?s){words}.*only='{run}"):
-        await sandbox.verify(operator(bug, tickets), *steps, observe=lambda: tickets, only=only, budget=600)
+        await sandbox.verify(
+            operator(bug, tickets), *steps, observe=lambda: tickets, only=only, budget=600, first=True
+        )
 
 
 async def test_the_same_operator_without_a_bug_passes_and_leaves_nothing(sandbox):
@@ -105,7 +107,7 @@ def test_the_command_tells_a_story_that_can_be_replayed(tmp_path):
             [BIN / "kopfstand", "verify", *words], cwd=ROOT, capture_output=True, text=True, timeout=300
         )
 
-    found = verify("examples/vault_with_a_bug.py", "examples/vault.yaml")
+    found = verify("examples/vault_with_a_bug.py", "examples/vault.yaml", "--first")
     assert found.returncode == 1
     story = found.stdout.partition("\n\nOne finding")[0]
     assert story in (ROOT / "docs" / "verify.md").read_text()

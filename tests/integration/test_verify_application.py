@@ -96,4 +96,4 @@ async def test_one_go_reports_each_distinct_finding_and_an_invariant_is_one(box)
         await box.verify(app, widget(), invariant=invariant, only="crash-3")
     report = str(raised.value)
     assert report.startswith("Undisturbed, the operator made: ") and report.count("To replay it") >= 2
-    assert report.count("there is a Secret") == 1 and "held a random value" in report
+    assert report.count("there is a Secret") == 1 and "ConfigMap/w" in report.partition("crashed")[2]

@@ -163,8 +163,8 @@ async def test_a_result_that_only_its_annotation_makes_a_secret_is_refused():
     async def reconcile(obj, ctx):
         await ctx.workflow(flow)
 
-    with pytest.raises(UsageError, match="holds a secret"):
-        await call(app, reconcile, widget())
+    result = await call(app, reconcile, widget())
+    assert "holds a secret" in result.message and "hunter2" not in str(result)
 
 
 async def test_a_release_that_changes_a_default_of_none_makes_a_run(box):

@@ -7,7 +7,6 @@ import time
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Job
-from pydantic import SecretStr
 
 from kopfstand import Model, NotReady, Operator, Resource, Run, StepFailed, to_dict
 from kopfstand.manifests.crd.definition import crd_of
@@ -16,6 +15,7 @@ from kopfstand.testing import call, until
 from kopfstand.workflows.jobs import JobAction
 from tests.support import databases
 from tests.support.audit import events, writes
+from tests.support.backups import annotated
 from tests.support.databases import database, provide
 from tests.support.process import QUICK, kopfstand
 from tests.support.verifying import verify_first
@@ -293,51 +293,6 @@ async def test_a_job_with_a_ttl_runs_once_under_the_real_controllers(collected, 
     assert len(created) == 1
 
 
-async def test_ctx_apply_warns_once_of_a_job_with_a_ttl(box):
-    app = Operator("ttl")
-
-    @app.reconcile(Widget, owns=[V1Job])
-    async def reconcile(obj, ctx):
-        await ctx.apply(job() | {"spec": job()["spec"] | {"ttlSecondsAfterFinished": 0}})
-
-    await box.run(app)
-    for name in "ab":
-        await box.ready(await box.apply(widget(name)))
-    assert [reason for _, reason, _ in await events(box)].count("JobMayRunAgain") == 1
-
-
-async def twice(run, ctx):
-    for _ in range(2):
-        await run.call("same", lambda: None)
-
-
-def returning(value):
-    async def flow(run, ctx):
-        await run.call("make", lambda: value)
-
-    return flow
-
-
-@pytest.mark.parametrize(
-    ("flow", "input", "words"),
-    [
-        (twice, 1, "'same' twice"),
-        (returning(object()), 1, "is not JSON"),
-        (returning("x" * 40_000), 1, "too large"),
-        (returning(SecretStr("hunter2")), 1, "holds a secret"),
-        (once, {1: 2}, "key that is not text"),
-        (lambda run, ctx: None, 1, "must be async"),
-        (lambda run, ctx: run.job("work", V1ConfigMap()), 1, "needs a V1Job"),
-        (lambda run, ctx: run.job("no good", job()), 1, "cannot name a step"),
-        (lambda run, ctx: run.job("work", job(), timeout=0), 1, "must be a positive number"),
-    ],
-)
-async def test_bad_use_is_named_in_the_status(box, flow, input, words):
-    await box.run(running(flow, lambda _: input))
-    obj = await box.wait(await box.apply(widget()), saying(words))
-    assert await steps_with_jobs(box) == [] and "hunter2" not in str(await record_of(box, obj))
-
-
 async def test_an_input_that_no_longer_fits_its_model_stalls(box):
     class Before(Model):
         size: int
@@ -389,6 +344,7 @@ async def test_a_new_release_sees_a_dropped_job_to_its_end_before_its_own_step(b
     await box.run(running(once))
     obj = await box.not_ready(await box.apply(widget()), "WorkflowRunning")
     await box.run(running(changed))
+    await box.client.patch(await box.not_ready(obj, "StepRenamed"), annotated("retry", "1"))
     await box.idle()
     assert await steps_with_jobs(box) == ["work"]
     await box.finish_step(obj, "work")

@@ -11,7 +11,7 @@ from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.leases.record import Replica
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import LEASE, Key, key_of
-from kopfstand.model.names import SERVES_ANNOTATION
+from kopfstand.model.names import SERVES_ANNOTATION, SHARD_ANNOTATION
 
 
 class Rivals:
@@ -45,6 +45,8 @@ class Rivals:
         try:
             theirs = orjson.loads(lease["metadata"]["annotations"][SERVES_ANNOTATION])
             age = now - datetime.datetime.fromisoformat(spec["renewTime"])
+            if SHARD_ANNOTATION in lease["metadata"]["annotations"]:
+                return False  # Its main Lease speaks for it.
             is_live = spec["holderIdentity"] and age.total_seconds() < spec["leaseDurationSeconds"]
             return bool(is_live) and theirs["operator"] == self._operator and overlap(ours, theirs)
         except (KeyError, TypeError, ValueError):

@@ -51,8 +51,9 @@ class JobAction(StepAction):
 
     async def begin(self, step: StepEntry) -> StepEntry:
         """Create the Job, which cannot run yet. If that fails, `advance` meets the error again."""
+        # The first write of the record has to show that the CRD has room for one.
         with contextlib.suppress(ApiError):
-            self._created = await self._create(step)
+            self._created = await self._create(step) if self._scene.recorder.exists else None
         return step.but(job_uid=self._created.uid) if self._created else step
 
     async def advance(self, turn: Turn) -> None:

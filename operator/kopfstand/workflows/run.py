@@ -111,6 +111,6 @@ class Run(Generic[T]):
             StepFailed: The function has raised that, or the timeout has passed.
 
         Example:
-            await run.wait("approval", lambda: ctx.get(V1ConfigMap, "approval"), seconds=60)
+            await run.wait("pause", lambda: run.input != "nobody", seconds=1)
         """
         await self._steps.take(step, WaitAction(self._steps, until, seconds), timeout)

@@ -32,8 +32,11 @@ _OF_THE_SERVER = (
 _NOT_RESTORED = SECRET, JOB
 
 
-def targets_among(created: Mapping[Identity, Json], may_edit: bool) -> dict[Action, list[str]]:
-    """Those of an operator's children that it must put right, if they are edited or deleted."""
+def targets_among(created: Mapping[Identity, Json], is_foreign: bool) -> dict[Action, list[str]]:
+    """Those of an operator's children that it must put right, if they are edited or deleted.
+
+    One of our own operators chooses what is a child, and whether that is repaired, which no object shows.
+    """
     children = {
         identity: obj
         for identity, obj in created.items()
@@ -42,9 +45,10 @@ def targets_among(created: Mapping[Identity, Json], may_edit: bool) -> dict[Acti
         )
         and not data_in(identity.kind, obj, Marks.of(obj).data)
         and not Marks.of(obj).is_kept
+        and (is_foreign or Marks.of(obj).operator)
     }
     edited = [
-        each for each, obj in children.items() if may_edit and each.kind == CONFIG_MAP and obj.get("data")
+        each for each, obj in children.items() if is_foreign and each.kind == CONFIG_MAP and obj.get("data")
     ]
     return {"delete-child": [*map(_name, children)], "edit-child": [*map(_name, edited)]}
 

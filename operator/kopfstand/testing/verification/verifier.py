@@ -234,9 +234,7 @@ class Verifier:
         stable = {
             each: obj for each, obj in trial.created.items() if trial.world.name_of(each) in baseline.stable
         }
-        # Whether one of our own children is repaired is a choice of its handler, which an object does not
-        # show.
-        children = targets_among(stable, may_edit=self._driver.guesses)
+        children = targets_among(stable, is_foreign=self._driver.guesses)
         course = Course(
             len(scenario.steps), points, trial.tap.calls, len(trial.world.workloads), trial.pods, children
         )
