@@ -76,6 +76,7 @@ async def test_an_object_with_fields_that_the_release_does_not_know_gets_a_warni
     class Mirror(Resource[New], api=api): ...
 
     await box.install(Mirror)
+    await box.restart()
     obj = await box.ready(await box.apply(Mirror(metadata={"name": "m"}, spec={"excluded": ["a"]})))
     assert obj.spec.excluded == ["a"]
     assert [

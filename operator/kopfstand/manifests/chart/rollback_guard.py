@@ -14,6 +14,8 @@ from kopfstand.model.kinds import CRD
 from kopfstand.model.names import FIELDS_ANNOTATION, RELEASE_ANNOTATION
 
 _NEW, _OLD = (f"{each}.metadata.?annotations[?'ANNOTATION'].orValue" for each in ("object", "oldObject"))
+# A whole version may go. The server refuses that by itself while objects may be stored in it.
+_IS_LOST = "!(path in variables.kept) && path.split('.')[0] in variables.kept"
 
 
 def marks_of(crd: Json) -> str:
@@ -60,7 +62,7 @@ def guard_for(name: str) -> list[Json]:
             {"name": "kept", "expression": f"{fields[0]}('').split(' ')"},
             {
                 "name": "lost",
-                "expression": f"{fields[1]}('').split(' ').filter(path, !(path in variables.kept))",
+                "expression": f"{fields[1]}('').split(' ').filter(path, {_IS_LOST})",
             },
         ],
         "validations": [{"expression": "size(variables.lost) == 0", "messageExpression": message}],
