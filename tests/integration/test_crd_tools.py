@@ -9,6 +9,8 @@ from click.testing import CliRunner
 
 from kopfstand import Operator, from_dict, to_dict
 from kopfstand.cli.main import main
+from kopfstand.manifests.crd.definition import crd_of
+from kopfstand.manifests.models import module_for
 from tests.support.process import BIN, ROOT
 from tests.support.widgets import Widget, widget
 
@@ -219,3 +221,18 @@ def test_the_cost_of_a_rule_is_the_servers_verdict(tmp_path, shape, advice):
     (tmp_path / "shop.py").write_text(SHOP.format(shape))
     result = cli("crds", tmp_path / "shop.py")
     assert result.exit_code == bool(advice) and (advice or "kind: Shop") in result.output
+
+
+def test_the_model_of_a_list_whose_key_has_a_default_gives_that_list_back():
+    port = {"port": {"type": "integer"}, "protocol": {"type": "string", "default": "TCP"}}
+    ports = {"type": "array", "items": {"type": "object", "properties": port, "required": ["port"]}}
+    ports |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["port", "protocol"]}
+    crd = crd_of(Widget)
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] = {
+        "ports": ports
+    }
+    exec(module_for([crd]).replace("external=True", "external=False"), names := {"__name__": __name__})
+    schema = crd_of(names["Widget"])["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    back = schema["properties"]["spec"]["properties"]["ports"]
+    assert back["x-kubernetes-list-map-keys"] == ["port", "protocol"]
+    assert back["items"]["properties"]["protocol"] == port["protocol"]

@@ -8,6 +8,7 @@ import pytest
 from kopfstand import ApiError, Client
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import ControlPlane, Sandbox
+from kopfstand.testing.waiting import until
 from tests.support.pages import RELEASES, loaded
 from tests.support.pod import as_pod, container_of
 from tests.support.process import BIN, until_status
@@ -199,3 +200,22 @@ def test_a_local_run_can_leave_out_the_versions_that_need_a_webhook(cluster, tmp
     local = cluster.run(BIN / "kopfstand", "crds", source, "--stored-only")
     assert "v1alpha1" not in local and "Webhook" not in local
     assert "created" in cluster.run("kubectl", "apply", "--dry-run=server", "-f", "-", input=local)
+
+
+async def test_after_an_uninstall_release_lets_kubectl_delete_again(helm):
+    await helm.upgrade("both, storing old")
+    await helm.box.ready(await helm.box.apply(page("v1alpha1", "a", title="a")))
+    await helm.process.stop()
+    helm.box.cluster.run("helm", "uninstall", "pages")
+    said = helm.box.cluster.run(
+        BIN / "kopfstand", "release", f"pages.{GROUP}", "--operator=pages", "-A", "-y"
+    )
+    assert "Only v1alpha1" in said
+
+    async def has_one_version():
+        return f"{GROUP}/v1\n" not in helm.box.cluster.run("kubectl", "api-versions")
+
+    await until(has_one_version)
+    assert "deleted" in helm.box.cluster.run(
+        "kubectl", "delete", f"pages.{GROUP}", "a", "-n", helm.box.namespace
+    )

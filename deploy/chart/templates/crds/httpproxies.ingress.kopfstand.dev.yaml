@@ -281,7 +281,7 @@ spec:
   - name: kept
     expression: object.metadata.?annotations[?'kopfstand.dev/fields'].orValue('').split(' ')
   - name: lost
-    expression: oldObject.metadata.?annotations[?'kopfstand.dev/fields'].orValue('').split(' ').filter(path, !(path in variables.kept))
+    expression: oldObject.metadata.?annotations[?'kopfstand.dev/fields'].orValue('').split(' ').filter(path, !(path in variables.kept) && path.split('.')[0] in variables.kept)
   validations:
   - expression: size(variables.lost) == 0
     messageExpression: '''this rollback would erase fields of each object, so the CRD stays as it is: '' + variables.lost.join('', '')'

@@ -21,6 +21,7 @@ from kopfstand.decide.objects.ownership import candidate_of, claimants_of, earli
 from kopfstand.decide.objects.pitfalls import pitfalls_of
 from kopfstand.decide.objects.stepping import protected_as_before
 from kopfstand.decide.objects.workloads import needs_of, takes_port_of
+from kopfstand.decide.objects.write import is_plainly_current
 from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.external import External
@@ -365,7 +366,12 @@ class ClusterHome:
         # For a child without options, the digest covers all that we compare. A snapshot is of one version,
         # so it can remember that it has matched this digest.
         is_memorable = child.is_plain and not owner.deleting
-        if cached and is_memorable and cached.found_current == child.digest:
+        if (
+            cached
+            and is_memorable
+            and (cached.found_current == child.digest or is_plainly_current(child, cached, self.site.parent))
+        ):
+            cached.found_current = child.digest
             return ChildChange(child.kind, child.key, cached, cached, cluster=self.site.name)
         change = await ChildWriter(child, self.site, self.leftovers).converge(cached)
         if (

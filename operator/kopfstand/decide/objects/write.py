@@ -17,8 +17,10 @@ from kopfstand.decide.objects.ownership import earlier_owner, is_ours, lost_mark
 from kopfstand.decide.objects.parent import Parent
 from kopfstand.decide.objects.takeover import has_fields_of, has_only_writers
 from kopfstand.model.data import ADOPTED, GENERATED, NO_DATA, was_made_by_another
+from kopfstand.model.fields import covers
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, SECRET
+from kopfstand.model.names import DATA_ANNOTATION
 from kopfstand.model.snapshot import Snapshot
 
 
@@ -67,6 +69,23 @@ class Seen(NamedTuple):
         return cls(
             snapshot, live, snapshot.applied_by(manager), is_whole, is_ours(live, uid), is_inherited, admitted
         )
+
+
+def is_plainly_current(child: Child, cached: Snapshot, parent: Parent) -> bool:
+    """Whether a child without options or data surely needs nothing, as most do after a restart."""
+    if child.is_placed or child.kind == SECRET or parent.operator.earlier_managers or cached.deleting:
+        return False
+    if not cached.owner or cached.owner.uid != parent.owner.uid:
+        return False
+    live, stated = cached.parse(), child.body["metadata"]
+    present = live["metadata"].get("annotations", {})
+    return (
+        present.get(DATA_ANNOTATION) == (NO_DATA if parent.protect_data else None)
+        and stated["annotations"].items() <= present.items()
+        and stated["labels"].items() <= live["metadata"].get("labels", {}).items()
+        and bool(owned := cached.applied_by(parent.handler.field_manager))
+        and covers(ownable(child.body), live, owned, child.is_custom)
+    )
 
 
 def as_written(child: Child, seen: Seen | None, parent: Parent) -> Child:
