@@ -243,7 +243,9 @@ class History:
             json.loads(obj["data"]["record"]) for obj in backup.values() if "record" in obj.get("data", ())
         ]
         self.has_no_copy |= not copies
-        self.has_stale_copy |= any("deletion" in entry for copy in copies for entry in copy["externals"])
+        self.has_stale_copy |= not copies or any(
+            "deletion" in entry for copy in copies for entry in copy["externals"]
+        )
         self.has_stale_copy |= any(copy != self.owner.get("status", {}).get("kopfstand") for copy in copies)
         for name in backup:
             self.world.remove(*name)

@@ -8,7 +8,7 @@ from kopfstand.model.snapshot import Snapshot
 
 
 def has_legacy_status(
-    snapshot: Snapshot, manager: str, legacy: Collection[str], only: Container[str] | None
+    snapshot: Snapshot, manager: str, legacy: Collection[str], only: Container[str] | None = None
 ) -> bool:
     """Whether one of the `legacy` managers still owns part of the status, or `only` of these members."""
     return any(
@@ -21,7 +21,11 @@ def has_legacy_status(
 
 
 def migrated(
-    entries: list[Json], api_version: str, manager: str, legacy: Collection[str], only: Container[str] | None
+    entries: list[Json],
+    api_version: str,
+    manager: str,
+    legacy: Collection[str],
+    only: Container[str] | None = None,
 ) -> list[Json]:
     """`managedFields` with the legacy managers' status fields moved into `manager`'s apply on /status."""
     ours = {"manager": manager, "operation": "Apply", "subresource": "status"}
