@@ -162,3 +162,18 @@ async def test_a_second_process_waits_for_the_first_under_any_name_of_the_lease(
     await second.says(f"holds the Lease {box.namespace}/installed")
     await first.stop()
     await second.says("Leading")
+
+
+async def test_a_later_step_that_states_no_replicas_ends_the_stop(box):
+    async def upgrade(run, ctx):
+        await run.apply("stop", workload(replicas=0))
+        await run.apply("change", workload(container={"image": "new"}))
+
+    await box.run(running(upgrade))
+    obj = await box.wait(await box.apply(widget()), saying("step stop"))
+    await roll_out(box, "w")
+    await box.wait(obj, saying("step change"))
+    await box.idle()
+    before = box.writes
+    await box.restart()
+    assert box.writes == before

@@ -69,18 +69,17 @@ class ApplyAction(StepAction):
             raise self._verdict(turn, change.kind.describe(change.key), unready)
 
     def stops(self) -> dict[Hashable, Stop | None]:
-        """The workloads among the children."""
+        """Any other way to state a workload ends its stop, even one without a number of replicas."""
         owner, stops = self._steps.scene.owner.seen.key, dict[Hashable, Stop | None]()
         for child in self._children:
             body = body_of(child, "stated")
-            if value_at(body, ("spec", "replicas")) is not None:
-                metadata = body.get("metadata") or {}
-                key = (
-                    body.get("kind"),
-                    metadata.get("namespace") or owner.namespace,
-                    metadata.get("name") or owner.name,
-                )
-                stops[key] = functools.partial(self._stop_again, child) if _is_stopped(body) else None
+            metadata = body.get("metadata") or {}
+            key = (
+                body.get("kind"),
+                metadata.get("namespace") or owner.namespace,
+                metadata.get("name") or owner.name,
+            )
+            stops[key] = functools.partial(self._stop_again, child) if _is_stopped(body) else None
         return stops
 
     async def _stop_again(self, child: Any) -> str | None:

@@ -10,6 +10,7 @@ from kopfstand.decide.gate import Candidate, Motive
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.workloads import SIZE, is_larger, template_sizes
 from kopfstand.decide.pods import may_be_stuck, ordinal_of, stuck_pod
+from kopfstand.decide.problems import Trouble
 from kopfstand.model.data import prefix_of_claim
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CLAIM, POD, key_of
@@ -17,6 +18,7 @@ from kopfstand.model.selector import selector_of
 from kopfstand.model.shape import value_at, with_value
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import ChildChange
+from kopfstand.pass_state.status import RECHECK
 
 _LOOK_AGAIN, _MOST_REMEMBERED = 2.0, 100
 
@@ -38,7 +40,8 @@ async def look_after(site: Site, child: Child, stored: Snapshot) -> None:
         others = (each for each in site.scene.memory.sound_sets if each[0] != stored.uid)
         site.scene.memory = site.scene.memory._replace(sound_sets=(*others, version)[-_MOST_REMEMBERED:])
     else:
-        site.scene.journal.run_after(_LOOK_AGAIN)
+        is_refused = any(each.trouble is Trouble.STALLED for each in site.scene.journal.problems)
+        site.scene.journal.run_after(RECHECK if is_refused else _LOOK_AGAIN)
 
 
 async def _grow_claims(site: Site, child: Child, live: Json) -> bool:
