@@ -11,7 +11,7 @@ def public_names(package: str) -> tuple[Callable[[str], Any], Callable[[], list[
     members = vars(sys.modules[package])
 
     def get(name: str) -> Any:
-        if name == "__all__" or not name.startswith("__"):
+        if name == "__all__" or not name.startswith("_"):
             public = importlib.import_module(f"{package}.public")
             members.update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
         if name not in members:

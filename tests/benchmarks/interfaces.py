@@ -11,6 +11,7 @@ from pathlib import Path
 from kubernetes_asyncio.client import V1ConfigMap, V1Pod
 
 from kopfstand import Operator, to_dict
+from kopfstand.client.api import Api
 from kopfstand.decide.marks import Marks
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
@@ -59,7 +60,10 @@ async def mutation():
     for _ in range(5):
         started = time.perf_counter()
         answer = await review(
-            declarations_of(app).webhooks, None, {"apiVersion": "admission.k8s.io/v1", "request": request}, {}
+            declarations_of(app).webhooks,
+            Api(None, []),
+            {"apiVersion": "admission.k8s.io/v1", "request": request},
+            {},
         )
         times.append(1000 * (time.perf_counter() - started))
         assert answer["response"]["patch"]

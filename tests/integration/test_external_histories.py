@@ -1,5 +1,6 @@
 """Through seeded histories of crashes, edits and restores, the cloud ends with exactly what is stated."""
 
+import asyncio
 import random
 
 import pytest
@@ -37,6 +38,8 @@ class History:
         await self.running.start()
 
     async def restore_without_status(self):
+        # What only the copy lists is kept, unless a pass finds it while it is stated. So it must be showing.
+        await asyncio.sleep(SETTLES_IN)
         await self.crashes.stop()
         live = await self.box.client.get(Widget, "w")
         await self.box.client.delete(await self.box.client.patch(live, {"metadata": {"finalizers": None}}))
@@ -62,7 +65,8 @@ class History:
 
         await until(is_settled, lambda: f"{self.spec} after {self.crashes.points}", 60)
         stated = sorted((name, self.spec["mode"]) for name in self.spec["names"]) if self.spec else []
-        assert self.cloud.contents == stated, self.crashes.points
+        copies = await self.box.client.list("configmaps", self.box.namespace)
+        assert self.cloud.contents == stated, f"{self.cloud.things} {[each['data'] for each in copies]}"
 
 
 @pytest.fixture

@@ -56,6 +56,9 @@ async def test_the_same_operator_without_a_bug_passes_and_leaves_nothing(sandbox
     result = await sandbox.verify(operator(None, tickets), *STEPS[:2], observe=lambda: tickets, budget=600)
     assert {name.rstrip("-0123456789") for name in result.explored} == {
         "crash-delete",
+        "recreate",
+        "restore",
+        "delete-child",
         "break",
         "stale",
         "crash",
@@ -151,7 +154,7 @@ async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):
     app = Operator("verified", settings=Settings(protect_data=False))
     app.reconcile(Widget, owns=["persistentvolumeclaims"])(forgetful)
     with pytest.raises(AssertionError, match="PersistentVolumeClaim/w: was deleted and made anew"):
-        await box.verify(app, widget(size=1), widget(size=2))
+        await box.verify(app, widget(size=1), widget(size=2), first=True)
 
 
 @pytest.mark.parametrize("child", [job(), workload()], ids=["Job", "Deployment"])
