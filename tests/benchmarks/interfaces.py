@@ -12,6 +12,8 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Pod
 
 from kopfstand import Operator, to_dict
 from kopfstand.client.api import Api
+from kopfstand.client.credentials import Credentials
+from kopfstand.client.transport import Transport
 from kopfstand.decide.marks import Marks
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
@@ -56,17 +58,18 @@ async def mutation():
 
     obj = to_dict(widget(names=[f"name-{number:010}" for number in range(10_400)]))
     request = {"uid": "1", "operation": "CREATE", "object": obj, "userInfo": {}, "namespace": "n"}
-    times = []
+    times, api = [], Api(transport := Transport(Credentials(), 1, "bench"), [])
     for _ in range(5):
         started = time.perf_counter()
         answer = await review(
             declarations_of(app).webhooks,
-            Api(None, []),
+            api,
             {"apiVersion": "admission.k8s.io/v1", "request": request},
             {},
         )
         times.append(1000 * (time.perf_counter() - started))
         assert answer["response"]["patch"]
+    await transport.close()
     return {"milliseconds": min(times)}
 
 

@@ -11,7 +11,7 @@ from tests.support.pods import claim, container, is_ready, pod
 
 VARIANT = os.environ["VARIANT"]
 SLOW_TO_STOP = (
-    "import signal, os, time; signal.signal(15, lambda *_: (time.sleep(2), os._exit(0))); time.sleep(999)"
+    "import signal, os, time; signal.signal(15, lambda *_: (time.sleep(4), os._exit(0))); time.sleep(999)"
 )
 VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.client.errors import EvictionRefused
+from kopfstand.client.scope import Scope
 from kopfstand.decide.pods import has_ended
 from kopfstand.decide.rolls import Member, standing_of
-from kopfstand.effects.protocol import fetch
 from kopfstand.members.groups import ROLLING, Group, Seat
 from kopfstand.model.codec.convert import load_child
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import POD, Key
+from kopfstand.model.names import ROLL_LABEL
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.readiness import unreadiness
@@ -46,7 +47,7 @@ class Roll:
         seats = await self._group.seats(members)
         if any(each.disturb for each in seats):
             # A cache that lags may show the last member as it was before its turn.
-            seats = [await self._confirmed(each) for each in seats]
+            seats = await self._confirmed(seats)
         objects: dict[Key, Any] = {
             each.key: load_child(each.cls, each.live.body) for each in seats if each.live
         }
@@ -66,11 +67,30 @@ class Roll:
             journal.run_after(_LOOK_AGAIN)
         return list(objects.values())
 
-    async def _confirmed(self, seat: Seat) -> Seat:
-        if not seat.live or self._scene.effects.dry_run:
-            return seat
-        live = await fetch(self._scene.effects, seat.kind, seat.key, seat.live.uid)
-        return seat._replace(live=Snapshot(live) if live else None)
+    async def _confirmed(self, seats: list[Seat]) -> list[Seat]:
+        # A StatefulSet's pods have no such label, and have just come from the server.
+        cached = [each for each in seats if each.live and ROLL_LABEL in (each.live.labels or ())]
+        if self._scene.effects.dry_run:
+            return seats
+        scopes = {Scope(each.kind, each.key.namespace, f"{ROLL_LABEL}={self._name}") for each in cached}
+        now = {
+            item["metadata"]["uid"]: item
+            for scope in scopes
+            async for item in self._scene.effects.list(scope)
+        }
+        stale = {
+            each.live.uid
+            for each in cached
+            if each.live
+            and now.get(each.live.uid, {}).get("metadata", {}).get("resourceVersion")
+            != str(each.live.version)
+        }
+        return [
+            each._replace(live=Snapshot(now[each.live.uid]) if each.live.uid in now else None)
+            if each.live and each.live.uid in stale
+            else each
+            for each in seats
+        ]
 
     async def _in_order(self, seats: list[Seat], objects: dict[Key, Any]) -> list[Seat]:
         present = [each for each in reversed(seats) if each.live]

@@ -9,7 +9,7 @@ from typing import Any
 from kopfstand.client.client import Client
 from kopfstand.decide.pods import is_pod_ready
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CLAIM, JOB
+from kopfstand.model.kinds import JOB
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import controller_of
 from kopfstand.testing.verification.states import Difference
@@ -76,7 +76,7 @@ def meetings(pods: Sequence[Json]) -> Iterator[Difference]:
         ):
             for claim in _claims_of(pod) & _claims_of(other):
                 beside = "another Job's" if is_apart else "one that was still ending"
-                yield Difference(f"{CLAIM.name}/{claim}", f"was used by a Job's pod beside {beside}")
+                yield Difference("pods", f"a Job's ran on the claim {claim} beside {beside}")
 
 
 def _is_of_a_job(pod: Json) -> bool:
