@@ -70,8 +70,6 @@ class Roll:
     async def _confirmed(self, seats: list[Seat]) -> list[Seat]:
         # A StatefulSet's pods have no such label, and have just come from the server.
         cached = [each for each in seats if each.live and ROLL_LABEL in (each.live.labels or ())]
-        if self._scene.effects.dry_run:
-            return seats
         scopes = {Scope(each.kind, each.key.namespace, f"{ROLL_LABEL}={self._name}") for each in cached}
         now = {
             item["metadata"]["uid"]: item
