@@ -13,6 +13,7 @@ from kopfstand.model.names import digest
 from kopfstand.testing.sandbox import close
 from tests.support import etcd, pages, stored_3
 from tests.support.backups import erase
+from tests.support.effort import one_quick
 from tests.support.killing import Crashes
 from tests.support.stored import stored, stored_operator
 from tests.support.widgets import Widget
@@ -118,7 +119,7 @@ def named(name, namespace):
     return Widget(metadata={"name": name, "namespace": namespace})
 
 
-@pytest.mark.parametrize("is_crashing", [False, True])
+@pytest.mark.parametrize("is_crashing", one_quick(False, True))
 async def test_format_3_opens_and_its_run_and_its_holds_go_on(own, format_3, is_crashing):
     cloud, spoke = await format_3("protected", is_crashing)
     assert cloud == stored(3)["cloud"]

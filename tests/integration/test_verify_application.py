@@ -12,7 +12,6 @@ import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Secret
 
 from kopfstand import Operator
-from tests.support.effort import one_quick
 from tests.support.pods import IMAGES
 from tests.support.process import BIN, ROOT, script
 from tests.support.widgets import Widget, WidgetStatus, widget
@@ -63,8 +62,9 @@ def test_a_planted_bug_is_found_on_real_pods_and_the_sound_twin_is_not_accused(v
     assert code == bool(words) and words in report["finding"], report
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("variant", "words"), one_quick(("never repairs", "ConfigMap/memo: is missing"), ("sound", ""))
+    ("variant", "words"), [("never repairs", "ConfigMap/memo: is missing"), ("sound", "")]
 )
 def test_a_deleted_child_must_come_back(variant, words):
     code, report = verify("tests/corpus/plain_kopf.py", variant, "--only=delete-child-1")
