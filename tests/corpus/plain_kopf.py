@@ -86,15 +86,18 @@ else:
 
 if VARIANT in ("sound", "cleans up"):
 
-    @kopf.timer("notes", interval=0.5, idle=0.5, when=lambda status, **_: "text" in status)
-    async def repair(body, name, namespace, spec, **_):
+    @kopf.on.event("configmaps")
+    async def repair(type, name, namespace, body, **_):
         async with core() as api:
-            found = await api.list_namespaced_config_map(namespace, field_selector=f"metadata.name={name}")
-            note = owned(body, {"name": name}, data={"text": spec["text"]})
-            if not found.items:
-                await unless(409, api.create_namespaced_config_map(namespace, note))
-            elif found.items[0].data != note["data"]:
-                await api.patch_namespaced_config_map(name, namespace, note, **MERGE)
+            notes = await client.CustomObjectsApi(api.api_client).list_namespaced_custom_object(
+                "corpus.example.com", "v1", namespace, "notes", field_selector=f"metadata.name={name}"
+            )
+            for note in (each for each in notes["items"] if "deletionTimestamp" not in each["metadata"]):
+                wanted = owned(note, {"name": name}, data={"text": note["spec"]["text"]})
+                if type == "DELETED":
+                    await unless(409, api.create_namespaced_config_map(namespace, wanted))
+                elif body.get("data") != wanted["data"]:
+                    await unless(404, api.patch_namespaced_config_map(name, namespace, wanted, **MERGE))
 
 
 if VARIANT == "cleans up":
