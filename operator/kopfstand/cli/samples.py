@@ -7,9 +7,7 @@ from typing import Any
 from kopfstand.manifests.crd.reading import bytes_of, read_documents
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
-
-# What `kubectl get -o yaml` prints of one cluster, and no other would take.
-_OF_THE_SERVER = "uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"
+from kopfstand.testing.staging import OF_THE_SERVER
 
 
 def objects_in(path: Path) -> list[Json]:
@@ -40,4 +38,4 @@ def _to_apply(obj: Json, path: Path) -> Json:
     for field, value in texts.items():
         if not isinstance(value, str | None):
             raise UsageError(f"{path} has an object whose {field} is not text: put it in quotes")
-    return obj | {"metadata": {name: value for name, value in metadata.items() if name not in _OF_THE_SERVER}}
+    return obj | {"metadata": {name: value for name, value in metadata.items() if name not in OF_THE_SERVER}}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import DAEMON_SET, DEPLOYMENT, POD, REPLICA_SET, STATEFUL_SET, key_of
 from kopfstand.model.shape import value_at
-from kopfstand.model.snapshot import conditions_in
+from kopfstand.model.snapshot import conditions_in, controller_of
 
 # The kinds whose pods a step waits for.
 POD_MAKERS = frozenset(kind.resource for kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET))
@@ -27,10 +27,9 @@ def is_pod_ready(pod: Json) -> bool:
 
 def is_pod_of(workload: Json, pod: Json) -> bool:
     """Whether a pod that a workload's selector matches is that workload's, and not, say, a Job's."""
-    references = pod["metadata"].get("ownerReferences", ())
-    if not (controller := next((each for each in references if each.get("controller")), None)):
+    if not (controller := controller_of(pod["metadata"])):
         return False
-    kind, name = controller["kind"], controller["name"]
+    kind, name = controller.kind, controller.name
     if kind == REPLICA_SET.name and workload["kind"] == DEPLOYMENT.name:
         kind, name = DEPLOYMENT.name, name.rpartition("-")[0]
     return (kind, name) == (workload["kind"], workload["metadata"]["name"])

@@ -1,7 +1,6 @@
 """One call of `ctx.roll`: asking how each member is, and disturbing the one that `decide/rolls.py` names."""
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +13,12 @@ from kopfstand.members.groups import ROLLING, Group, Seat
 from kopfstand.model.codec.convert import load_child
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import POD, Key
-from kopfstand.model.names import ROLL_LABEL
+from kopfstand.model.names import LABEL_VALUE, ROLL_LABEL
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.readiness import unreadiness
 
 Hook = Callable[[Any], Any]
-_NAME = re.compile("[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _LOOK_AGAIN = 1.0
 
 
@@ -30,7 +28,7 @@ class Roll:
     def __init__(
         self, home: ClusterHome, name: str, healthy: Hook | None, order: Hook | None, before: Hook | None
     ) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not isinstance(name, str) or not LABEL_VALUE.fullmatch(name):
             raise UsageError(
                 f"{name!r:.80} cannot name a roll: use up to 63 letters, digits, '-', '_' and '.'"
             )
@@ -76,19 +74,16 @@ class Roll:
             for scope in scopes
             async for item in self._scene.effects.list(scope)
         }
-        stale = {
-            each.live.uid
-            for each in cached
-            if each.live
-            and now.get(each.live.uid, {}).get("metadata", {}).get("resourceVersion")
-            != str(each.live.version)
-        }
-        return [
-            each._replace(live=Snapshot(now[each.live.uid]) if each.live.uid in now else None)
-            if each.live and each.live.uid in stale
-            else each
-            for each in seats
-        ]
+
+        def confirmed(seat: Seat) -> Seat:
+            if not seat.live or ROLL_LABEL not in (seat.live.labels or ()):
+                return seat
+            if not (live := now.get(seat.live.uid)):
+                return seat._replace(live=None)
+            is_same = live["metadata"].get("resourceVersion") == str(seat.live.version)
+            return seat if is_same else seat._replace(live=Snapshot(live))
+
+        return [confirmed(each) for each in seats]
 
     async def _in_order(self, seats: list[Seat], objects: dict[Key, Any]) -> list[Seat]:
         present = [each for each in reversed(seats) if each.live]

@@ -70,6 +70,8 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
+LABEL_VALUE = re.compile("[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
 
 def checked_manager(name: str) -> str:
     """`name`, if the server takes it as a field manager."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import ApiError
 from kopfstand.controlplane.processes import remove_folder
+from kopfstand.decide.pods import has_ended
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import POD, key_of
 from kopfstand.model.snapshot import conditions_in, controller_of
@@ -98,7 +99,7 @@ class Pod:
         async with asyncio.TaskGroup() as tasks:
             chores = [tasks.create_task(work) for work in (self._publish(), self._refresh_volumes())]
             # A pod that was restored from a backup may have ended long ago.
-            if self.obj["status"].get("phase") not in ("Succeeded", "Failed"):
+            if not has_ended(self.obj):
                 running, deleted = (
                     tasks.create_task(self._run_containers(tasks)),
                     tasks.create_task(self._is_deleted.wait()),
@@ -190,7 +191,7 @@ class Pod:
             status, is_finished = self._status(), self._is_finished
             await self._refresh()
             try:
-                if status != written and self.obj["status"].get("phase") not in ("Succeeded", "Failed"):
+                if status != written and not has_ended(self.obj):
                     patch = {"metadata": {"uid": uid}, "status": status}
                     await api.write("strategic", POD, key, patch, subresource="status", manager=MANAGER)
                     written = status

@@ -12,6 +12,8 @@ from kopfstand.testing.install import MANAGER, install_crds
 
 # Objects that are applied together.
 Step = Sequence[Target[Any]]
+# What `kubectl get -o yaml` prints of one cluster, and no other would take.
+OF_THE_SERVER = "uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"
 
 
 def crds_among(objects: Sequence[Any]) -> list[Json]:
@@ -37,8 +39,7 @@ async def staged(client: Client, steps: Sequence[Any]) -> list[Step]:
         for step in steps
     ]
     for target in itertools.chain(*targets):
-        # An export has these, and they are of another cluster.
-        for name in ("uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"):
+        for name in OF_THE_SERVER:
             target.body.get("metadata", {}).pop(name, None)
     await make_namespaces(client, targets)
     return targets

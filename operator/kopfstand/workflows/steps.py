@@ -14,7 +14,6 @@ import abc
 import asyncio
 import datetime
 import math
-import re
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Literal, NamedTuple
 
@@ -22,15 +21,13 @@ from kopfstand.client.errors import is_outage
 from kopfstand.effects.protocol import NotYet
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import scrubbed
-from kopfstand.model.names import RETRY_ANNOTATION
+from kopfstand.model.names import LABEL_VALUE, RETRY_ANNOTATION
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import NotReady, Seconds, Stalled, UnderWay, seconds
 from kopfstand.status.record import RunEntry, StepEntry, WorkflowEntry
 
 RUNNING = "WorkflowRunning"
-# A step's name becomes the value of a label.
-NAME = re.compile("[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _LONGEST_FAILURE = 1000
 
 
@@ -190,7 +187,7 @@ class Steps:
         return cut(scrubbed(text, self.scene.journal.secrets), _LONGEST_FAILURE)
 
     def _checked(self, name: str) -> str:
-        if not isinstance(name, str) or not NAME.fullmatch(name):
+        if not isinstance(name, str) or not LABEL_VALUE.fullmatch(name):
             raise UsageError(
                 f"{name!r:.80} cannot name a step: use up to 63 letters, digits, '-', '_' and '.'"
             )

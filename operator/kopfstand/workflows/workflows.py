@@ -14,7 +14,7 @@ from kopfstand.decide.runs import Due, due
 from kopfstand.decide.values import Codec, input_codec
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import JOB
-from kopfstand.model.names import RETRY_ANNOTATION
+from kopfstand.model.names import LABEL_VALUE, RETRY_ANNOTATION
 from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of
@@ -22,7 +22,7 @@ from kopfstand.status.record import RunEntry, WorkflowEntry
 from kopfstand.workflows.jobs import JobAction, key_of_job
 from kopfstand.workflows.renames import names_asked_by, require_new_workflow
 from kopfstand.workflows.run import Run
-from kopfstand.workflows.steps import NAME, RUNNING, StepFailed, Steps, can_be_given_up
+from kopfstand.workflows.steps import RUNNING, StepFailed, Steps, can_be_given_up
 
 Procedure = Callable[[Run[Any]], Awaitable[object]]
 
@@ -136,7 +136,7 @@ class Workflows:
                 "ctx.workflow takes a function like `async def upgrade(run, ctx)`, without calling it"
             )
         name = getattr(function, "__name__", "") if name is None else name
-        if not isinstance(name, str) or not NAME.fullmatch(name.strip("_")):
+        if not isinstance(name, str) or not LABEL_VALUE.fullmatch(name.strip("_")):
             raise UsageError(
                 f"{name!r:.80} cannot name a workflow: pass name= with up to 63 letters, digits, '-', '_' "
                 "and '.'"

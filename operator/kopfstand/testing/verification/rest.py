@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from kopfstand.decide.pods import has_ended as has_pod_ended
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import POD, WORKLOADS
 from kopfstand.model.snapshot import conditions_in, controller_of
@@ -26,7 +27,7 @@ def patience_for(workloads: Sequence[Json]) -> float:
 
 
 def _is_at_work(pod: Json) -> bool:
-    if _has_ended(pod) or not pod["spec"].get("nodeName"):
+    if has_pod_ended(pod) or not pod["spec"].get("nodeName"):
         return False
     is_serving = pod["spec"]["restartPolicy"] == "Always" and _is_true(pod, "Ready")
     return "deletionTimestamp" in pod["metadata"] or not (is_serving or _is_stuck(pod))
@@ -56,7 +57,7 @@ def _has_arrived(obj: Json) -> bool:
     spec, status = obj["spec"], obj.get("status", {})
     match obj["kind"]:
         case "Pod":
-            return _has_ended(obj) or _is_true(obj, "Ready")
+            return has_pod_ended(obj) or _is_true(obj, "Ready")
         case "PersistentVolumeClaim":
             return bool(status.get("phase") == "Bound")
         case "Job":
@@ -70,10 +71,6 @@ def _has_arrived(obj: Json) -> bool:
             ) == {"partition": 0}
             counts |= {status.get("updatedReplicas", 0)} if is_rolled else set()
     return len(counts) == 1 and status.get("observedGeneration") == obj["metadata"]["generation"]
-
-
-def _has_ended(pod: Json) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
 def _is_true(obj: Json, condition: str) -> bool:

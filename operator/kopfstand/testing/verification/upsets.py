@@ -15,19 +15,13 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import CLAIM, CONFIG_MAP, JOB, POD, SECRET, key_of
 from kopfstand.model.names import RECORD_LABEL, STEP_LABEL
 from kopfstand.model.shape import with_value
+from kopfstand.testing.staging import OF_THE_SERVER
 from kopfstand.testing.verification.plan import Action, Disturbance
 from kopfstand.testing.verification.states import Difference
 from kopfstand.testing.verification.tap import HERE
 from kopfstand.testing.verification.world import Identity, World
 
-_OF_THE_SERVER = (
-    "uid",
-    "resourceVersion",
-    "creationTimestamp",
-    "generation",
-    "managedFields",
-    "ownerReferences",
-)
+_NOT_IN_A_BACKUP = *OF_THE_SERVER, "ownerReferences"
 # Their deletion is a loss of data, or repeats something that should happen once.
 _NOT_RESTORED = SECRET, JOB
 
@@ -161,7 +155,7 @@ def _name(identity: Identity) -> str:
 
 
 def _as_restored(obj: Json) -> Json:
-    metadata = {name: value for name, value in obj["metadata"].items() if name not in _OF_THE_SERVER}
+    metadata = {name: value for name, value in obj["metadata"].items() if name not in _NOT_IN_A_BACKUP}
     metadata["labels"] = metadata.get("labels", {}) | {"velero.io/restore-name": "verify"}
     body = {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
     return with_value(body, ("spec", "nodeName"), None) if obj["kind"] == POD.name else body
