@@ -66,18 +66,25 @@ def resumed(**_):
     note("resumed")
 
 
-@kopf.timer(KIND, interval=0.2)
+def has_finalizer(meta, **_):
+    # If a write gets in before kopf's finalizer, kopf retries adding that on a later event. When the
+    # finalizer is there by then, kopf skips the create handlers and makes no write, so that no further event
+    # comes.
+    return bool(meta.get("finalizers"))
+
+
+@kopf.timer(KIND, interval=0.2, when=has_finalizer)
 def ticked(status, patch, **_):
     if "ticked" not in status:
         patch.status["ticked"] = {"once": True}
 
 
-@kopf.daemon(KIND, cancellation_timeout=1)
+@kopf.daemon(KIND, cancellation_timeout=1, when=has_finalizer)
 async def served(**_):
     return "over"
 
 
-@kopf.on.event(KIND)
+@kopf.on.event(KIND, when=has_finalizer)
 def seen(status, patch, type, **_):
     if "seen" not in status and type != "DELETED":
         patch.status["seen"] = True
