@@ -91,6 +91,38 @@ rules:
   cluster: []
   elsewhere: {}
   home: []
+rightsGuard:
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata:
+    name: rights.ROLE
+  spec:
+    failurePolicy: Ignore
+    matchConstraints:
+      resourceRules:
+      - apiGroups:
+        - rbac.authorization.k8s.io
+        apiVersions:
+        - '*'
+        operations:
+        - DELETE
+        resources:
+        - roles
+        - rolebindings
+    matchConditions:
+    - name: ours
+      expression: oldObject.metadata.name == 'ROLE'
+    validations:
+    - expression: '!has(namespaceObject.metadata.deletionTimestamp) || (has(namespaceObject.status.conditions) && namespaceObject.status.conditions.exists(each, each.type == ''NamespaceFinalizersRemaining'' && each.status == ''False''))'
+      message: an operator needs these rights until the finalizers in this namespace are gone
+- apiVersion: admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicyBinding
+  metadata:
+    name: rights.ROLE
+  spec:
+    policyName: rights.ROLE
+    validationActions:
+    - Deny
 webhooks:
   ValidatingWebhookConfiguration:
   - name: httpproxies.ingress.kopfstand.dev.kopfstand.dev

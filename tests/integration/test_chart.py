@@ -9,6 +9,7 @@ import yaml
 import greeter
 from kopfstand import Invalid
 from kopfstand.controlplane.processes import free_ports
+from kopfstand.manifests.rights_guard import rights_guard
 from kopfstand.testing import until
 from tests.support import audit
 from tests.support.charts import CHART, rendered
@@ -252,6 +253,26 @@ async def test_helm_waits_for_one_of_our_objects_until_the_operator_has_made_it_
     await own.run(greeter.app)
     assert await helm.exit_code() == 0
     assert (await own.client.get(greeter.Greeting, "hello")).status.condition("Ready").status == "True"
+
+
+@pytest.mark.parametrize(
+    ("value", "is_guarded"),
+    [("namespaces={a}", True), ("namespaces={a},crds.install=false", False), ("replicas=1", False)],
+)
+def test_roles_are_guarded_by_a_policy_if_the_installer_may_make_one(cluster, value, is_guarded):
+    objects = rendered(
+        cluster,
+        "--set",
+        value,
+        "-n",
+        "system",
+        "--api-versions=admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy",
+    )
+    guard = [obj for obj in objects if obj["metadata"]["name"].startswith("rights.")]
+    assert guard == rights_guard("r-kopfstand-ingress.system") * is_guarded
+    assert not is_guarded or ("Role", "r-kopfstand-ingress.system") in [
+        (obj["kind"], obj["metadata"]["name"]) for obj in objects
+    ]
 
 
 @pytest.mark.parametrize(

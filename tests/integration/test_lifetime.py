@@ -1,5 +1,6 @@
 """Data and its record outlive the owner."""
 
+import asyncio
 import json
 import secrets
 
@@ -345,9 +346,13 @@ async def test_the_marks_of_deployment_tools_are_not_handed_down(box):
         "argocd.argoproj.io/tracking-id",
         "kopfstand.dev/delete-data",
     )
+    # The owner is another operator's child, and has the marks of one.
+    ours = "kopfstand.dev/owner", "kopfstand.dev/needs", "kopfstand.dev/ttl", "kopfstand.dev/revision"
     await box.run(app)
     await box.ready(
-        await box.apply(Widget(metadata={"name": "w", "annotations": dict.fromkeys([*tools, "team"], "{}")}))
+        await box.apply(
+            Widget(metadata={"name": "w", "annotations": dict.fromkeys([*tools, *ours, "team"], "{}")})
+        )
     )
     live = await box.client.get("statefulsets", "w")
     assert live["spec"]["template"]["metadata"]["annotations"] == {"team": "{}"}
@@ -416,3 +421,25 @@ async def test_a_deleted_namespace_goes_and_what_stays_outside_is_listed_at_the_
         assert not await back_up(spoke, "configmaps")
         assert "Thing bucket" in await kopfstand(box, "kept", "-n", tenant.namespace)
         await wipe(box, await copies_in(box))
+
+
+async def test_an_install_with_roles_keeps_them_until_its_cleanups_have_finished(collected, cloud, tmp_path):
+    app, thing, box, may_finish = Operator("roles"), cloud.external(), collected, asyncio.Event()
+
+    @app.reconcile(Widget, owns=[thing])
+    async def reconcile(obj, ctx):
+        await ctx.apply(thing(name="bucket"), orphan=False)
+
+    @app.cleanup(Widget)
+    async def clean_up(obj, ctx):
+        await may_finish.wait()
+
+    async with opened(box.cluster, tmp_path) as tenant:
+        await box.run(app, namespaces=[tenant.namespace])
+        obj = await tenant.ready(await tenant.apply(widget()))
+        await box.client.delete(namespace := await box.client.get("namespaces", tenant.namespace))
+        await box.wait(namespace, lambda live: "SomeFinalizersRemain" in str(live), 60)
+        may_finish.set()
+        await box.gone(obj)
+        await box.gone(namespace, 60)
+        assert not cloud.things

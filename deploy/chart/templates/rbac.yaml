@@ -64,6 +64,14 @@ metadata:
 {{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" $name "namespace" $namespace "rules" .) }}
 {{- end }}
 {{- end }}
+{{- /* A policy is cluster-scoped, so it is left to those installers who may make CRDs. */}}
+{{- $hasPolicies := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
+{{- if and $named $hasPolicies .Values.crds.install }}
+{{- range $operator.rightsGuard }}
+---
+{{ toYaml . | replace "ROLE" $name }}
+{{- end }}
+{{- end }}
 {{- range $namespace, $granted := $rules.elsewhere }}
 {{- include "kopfstand-ingress.role" (dict "root" $ "kind" "Role" "name" (printf "%s.children" $name) "namespace" $namespace "rules" $granted) }}
 {{- end }}

@@ -9,8 +9,9 @@ from kopfstand.model.snapshot import Snapshot
 
 # The member of a Job's spec that the mark `ttl` holds back.
 TTL = "ttlSecondsAfterFinished"
-_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL
-_ANNOTATIONS = (
+# Both are in the order of the fields of `Marks`.
+MARK_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL, names.RECONCILER_LABEL
+MARK_ANNOTATIONS = (
     names.OWNER_ANNOTATION,
     names.INTENT_ANNOTATION,
     names.KEEP_ANNOTATION,
@@ -24,11 +25,7 @@ _ANNOTATIONS = (
     names.HELD_KEYS_ANNOTATION,
     names.NEEDS_ANNOTATION,
 )
-_PLACES = [
-    *(("labels", name) for name in _LABELS),
-    *(("annotations", name) for name in _ANNOTATIONS),
-    ("labels", names.RECONCILER_LABEL),
-]
+_PLACES = [*(("labels", name) for name in MARK_LABELS), *(("annotations", name) for name in MARK_ANNOTATIONS)]
 
 
 class Marks(NamedTuple):
@@ -36,6 +33,7 @@ class Marks(NamedTuple):
 
     operator: str | None = None
     placed_by: str | None = None
+    reconciler: str | None = None
     owner: str | None = None
     intent: str | None = None
     keep: str | None = None
@@ -48,20 +46,13 @@ class Marks(NamedTuple):
     ttl: str | None = None
     held_keys: str | None = None
     needs: str | None = None
-    reconciler: str | None = None
 
     @classmethod
     def of(cls, obj: Json) -> "Marks":
         """The marks on an object in its wire form."""
         metadata = obj.get("metadata") or {}
         labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
-        return cls._make(
-            [
-                *map(labels.get, _LABELS),
-                *map(annotations.get, _ANNOTATIONS),
-                labels.get(names.RECONCILER_LABEL),
-            ]
-        )
+        return cls._make([*map(labels.get, MARK_LABELS), *map(annotations.get, MARK_ANNOTATIONS)])
 
     @property
     def is_kept(self) -> bool:

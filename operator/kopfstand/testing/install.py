@@ -10,6 +10,7 @@ from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.declarations.operator import Declarations
 from kopfstand.manifests.crd.cost import cost_refusal
 from kopfstand.manifests.rbac import rules_of
+from kopfstand.manifests.rights_guard import rights_guard
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -67,7 +68,10 @@ async def install_account(
         await client.apply(NAMESPACE.stub(Key("", namespace)), manager=MANAGER)
         roles.append(("Role", f"{name}.children", namespace, granted))
     roles += [("Role", f"{name}.records", home, rules.home)] * bool(rules.home)
-    made = []
+    # The sandbox's own namespace outlasts its operator.
+    made = rights_guard(name) if set(namespaces) - {home} else []
+    for obj in made:
+        await client.apply(obj, manager=MANAGER, force=True)
     for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:
         head = {
             "apiVersion": f"{_RBAC}/v1",

@@ -260,7 +260,9 @@ def placement_for(parent: Parent, key: Key, orphan: bool | None, is_data: bool) 
     is_beside = bool(key.namespace) and key.namespace == parent.owner.key.namespace and not parent.hub
     goes = is_data and orphan is False
     placement = Placement(parent.name, "/".join(key), parent.hub, parent.via, bool(orphan), goes, is_beside)
-    return Marks(parent.operator.slug, label_for(parent.name), parent.owner.uid, placement=placement.text)
+    return Marks(
+        parent.operator.slug, label_for(parent.name), owner=parent.owner.uid, placement=placement.text
+    )
 
 
 def claimed_by(parent: Parent, body: Json, key: Key, options: Options, is_data: bool = False) -> Json:

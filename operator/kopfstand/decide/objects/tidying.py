@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from kopfstand.decide.marks import MARK_ANNOTATIONS, MARK_LABELS
 from kopfstand.decide.objects.initial import Place
 from kopfstand.model import names
 from kopfstand.model.json import Json, serialised
@@ -11,19 +12,7 @@ from kopfstand.model.kinds import Kind
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
-_LABELS = names.OPERATOR_LABEL, names.PLACED_LABEL, names.RECONCILER_LABEL
-_ANNOTATIONS = (
-    names.OWNER_ANNOTATION,
-    names.INTENT_ANNOTATION,
-    names.KEEP_ANNOTATION,
-    names.DATA_ANNOTATION,
-    names.PLACEMENT_ANNOTATION,
-    names.SHARED_ANNOTATION,
-    names.PATHS_ANNOTATION,
-    names.SCALED_ANNOTATION,
-    names.CONVERSION_ANNOTATION,
-    names.HELD_KEYS_ANNOTATION,
-)
+_ANNOTATIONS = (*MARK_ANNOTATIONS, names.CONVERSION_ANNOTATION, names.REVISION_ANNOTATION)
 # With these a tool would take a child for its own and prune it, or a word about the owner would pass to a
 # child.
 _ABOUT_THE_OWNER = (
@@ -78,12 +67,12 @@ def selects_by_marks_alone(body: Json, owner_labels: Mapping[str, str]) -> bool:
 
 
 def _is_label(place: Place) -> bool:
-    return place[-1] in _LABELS or (len(place) > 1 and place[-2] in ("labels", "matchLabels", "selector"))
+    return place[-1] in MARK_LABELS or (len(place) > 1 and place[-2] in ("labels", "matchLabels", "selector"))
 
 
 def _is_vague_selector(holder: Json, place: Place) -> bool:
     return bool({"selector", "matchLabels"}.intersection(place)) and all(
-        name in _LABELS or name.startswith(_ABOUT_THE_OWNER) for name in holder
+        name in MARK_LABELS or name.startswith(_ABOUT_THE_OWNER) for name in holder
     )
 
 
@@ -100,7 +89,8 @@ def _marks_in(value: Any, place: Place, owner_labels: Mapping[str, str]) -> Iter
         is_copied = any(name in value for name in (names.OWNER_ANNOTATION, names.CONVERSION_ANNOTATION))
         for name, item in value.items():
             if (is_copied and name in _ANNOTATIONS) or (
-                (name in _LABELS or str(name).startswith(_ABOUT_THE_OWNER)) and item == owner_labels.get(name)
+                (name in MARK_LABELS or str(name).startswith(_ABOUT_THE_OWNER))
+                and item == owner_labels.get(name)
             ):
                 yield value, (*place, name)
             else:

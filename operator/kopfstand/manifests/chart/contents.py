@@ -12,6 +12,7 @@ from kopfstand.manifests.chart.disowned import owned_elsewhere
 from kopfstand.manifests.chart.values import as_json, parsed, settings_schema, with_missing
 from kopfstand.manifests.files import HEADER, TEMPLATE_HEADER, Files, generated, is_copied, read
 from kopfstand.manifests.rbac import rules_of, user_rules_of
+from kopfstand.manifests.rights_guard import rights_guard
 from kopfstand.manifests.webhooks import webhooks_of
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.json import Json
@@ -30,6 +31,7 @@ def chart_files(operator: Declarations, crds: Sequence[Json], arguments: Sequenc
         "drainTimeout": operator.settings.drain_timeout,
         "shards": operator.settings.shards,
         "rules": rules_of(operator)._asdict(),
+        "rightsGuard": rights_guard("ROLE"),
         "webhooks": webhooks_of(operator),
         "converts": bool(operator.converters),
         "userRules": user_rules_of(crds),

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 
 from kopfstand.manifests.crd.unions import PRESERVE
+from kopfstand.manifests.policies import policy_with_binding
 from kopfstand.manifests.yaml import for_helm
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CRD
@@ -37,7 +38,6 @@ def guard_for(name: str) -> list[Json]:
         [each.replace("ANNOTATION", mark) for each in (_NEW, _OLD)]
         for mark in (RELEASE_ANNOTATION, FIELDS_ANNOTATION)
     )
-    api, metadata = "admissionregistration.k8s.io/v1", {"name": f"rollback.{name}"[:253]}
     rule = {
         "apiGroups": [CRD.group],
         "apiVersions": ["*"],
@@ -67,16 +67,7 @@ def guard_for(name: str) -> list[Json]:
         ],
         "validations": [{"expression": "size(variables.lost) == 0", "messageExpression": message}],
     }
-    binding = {"policyName": metadata["name"], "validationActions": ["Deny"]}
-    return [
-        {"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec},
-        {
-            "apiVersion": api,
-            "kind": "ValidatingAdmissionPolicyBinding",
-            "metadata": metadata,
-            "spec": binding,
-        },
-    ]
+    return policy_with_binding(f"rollback.{name}", spec)
 
 
 def _paths(schema: Json, path: str) -> Iterator[str]:
