@@ -38,7 +38,7 @@ BUGS = {
     "shell marks": (shell("marks first"), "(ConfigMap/memo: is missing|data.text)"),
     "shell ignores": (shell("ignores edits"), "data.text"),
     "ours duplicates": (ours("duplicate"), "observed"),
-    "ours regenerates": (ours("regenerates"), "held a random value"),
+    "ours regenerates": (ours("regenerates"), "Secret/s.data.password: (held a random value|was made anew)"),
     "ours misses edits": (ours("edge"), "text"),
     "ours swallows": (ours("swallows"), "ConfigMap/note"),
     "ours gives up": (ours("gives up"), "Ready"),

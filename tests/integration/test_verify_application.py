@@ -97,3 +97,53 @@ async def test_one_go_reports_each_distinct_finding_and_an_invariant_is_one(box)
     report = str(raised.value)
     assert report.startswith("Undisturbed, the operator made: ") and report.count("To replay it") >= 2
     assert report.count("there is a Secret") == 1 and "ConfigMap/w" in report.partition("crashed")[2]
+
+
+async def test_a_default_that_the_operator_has_written_into_the_spec_is_no_finding(box):
+    app = Operator("defaults")
+    app.allow(Widget, "patch")
+
+    @app.reconcile(Widget)
+    async def reconcile(obj, ctx):
+        if not obj.status:
+            await ctx.client.patch(obj, {"spec": {"mode": "usual"}})
+        return WidgetStatus(on=True)
+
+    for number in range(1, 9):
+        await box.verify(app, widget(size=1), only=f"edit-{number}")
+
+
+async def test_a_run_goes_on_until_the_application_has_settled(box):
+    app, asked = Operator("slow"), []
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        await ctx.apply(V1ConfigMap(data={"a": "1"}))
+
+    async def settled(client):
+        """The application is at rest some time after it has been told to start, and then says so."""
+        [child] = await client.list(V1ConfigMap, box.namespace) or [None]
+        asked.append(child and child.metadata.uid)
+        return child and asked.count(child.metadata.uid) > 5
+
+    def observe():
+        return [uid for uid in set(asked) if uid and asked.count(uid) <= 5]
+
+    await box.verify(app, widget(), settled=settled, observe=observe, only="crash-1")
+    assert len(set(asked) - {None}) == 4 and not observe()
+
+
+async def test_the_invariant_sees_a_state_that_lasts_only_from_one_write_to_the_next(box):
+    app, is_between = Operator("hasty"), [False]
+
+    @app.reconcile(Widget, owns=[V1ConfigMap])
+    async def reconcile(obj, ctx):
+        is_between[0] = True
+        await ctx.apply(V1ConfigMap(data={"a": "1"}))
+        is_between[0] = False
+
+    async def invariant():
+        assert not is_between[0], "it is between"
+
+    with pytest.raises(AssertionError, match=r"(?s)Nothing was disturbed.*it is between"):
+        await box.verify(app, widget(), invariant=invariant, first=True)

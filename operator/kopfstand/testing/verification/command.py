@@ -1,7 +1,8 @@
 """Driving any operator as a process, which shows us nothing but its requests.
 
 So quiet is a guess, and the operator's own delays cannot be cut short. A run that has reached the expected
-state goes on soon. One that has not gets a long wait before the operator is accused.
+state goes on after twice the longest pause that the operator has been seen to make. One that has not gets a
+long wait before the operator is accused.
 """
 
 import asyncio
@@ -82,6 +83,9 @@ class Command:
         self._kept_log = self._log.with_name("all.log")
         self._process: Server | None = None
         self._is_lagging, self._started, self._longest_start = False, 0.0, 0.0
+        # The longest that the operator has been silent and then gone on, in a step that was waited out in
+        # full.
+        self._longest_pause = 0.0
 
     def rank(self, kind: Kind) -> int:
         """A custom kind is likelier than one that is built in."""
@@ -148,7 +152,7 @@ class Command:
 
     async def _settle(self, tap: Tap, tending: Tending, expected: Expected | None, is_patient: bool) -> None:
         (quiet, wait), proxy = self._waits, self._proxy
-        began = stirred = time.monotonic()
+        began = stirred = last = time.monotonic()
         wait = max(wait, quiet) if is_patient else 2 * quiet
         while True:
             if self._process and self._process.exited:
@@ -156,14 +160,18 @@ class Command:
             if await tending.revive() or await tending.stand_in():
                 stirred = time.monotonic()
             proxy.lags_until = max(began, self._started) + _LAG_LASTS
-            last = max(stirred, tap.last_news, proxy.last_new)
+            earlier, last = max(stirred, last), max(stirred, tap.last_news, proxy.last_new)
+            if not expected and not self._is_lagging:
+                self._longest_pause = max(self._longest_pause, last - earlier)
             # A step may include one start. The starts of an operator that keeps crashing count against it.
             if last > began + self._longest_start + tending.longest_step + (wait if expected else 0):
                 raise Restless
             silence = time.monotonic() - last - LAG * self._is_lagging
-            # What a new process will do to a state that looks right is just what a crash is to find out.
-            is_warm = self._started < began and not self._is_lagging
-            needed = quiet / 3 if expected and is_warm else quiet
+            # A new process may take a while to begin, and what it then does to a state that looks right is
+            # just what a crash is to find out.
+            is_warm = self._started < max(began, tap.last_news)
+            brief = min(max(quiet / 6, 2 * self._longest_pause), quiet)
+            needed = brief if expected and is_warm else quiet
             is_quiet = silence >= needed and not tap.in_flight
             if is_quiet and (not expected or silence >= wait or await expected()):
                 return

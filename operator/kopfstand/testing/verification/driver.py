@@ -34,6 +34,10 @@ class Tending(Protocol):
     def longest_step(self) -> float:
         """After how many seconds in one step the operator counts as never going quiet."""
 
+    @property
+    def has_programs(self) -> bool:
+        """Whether pods run, for whose programs an object may be waiting with no sign at the API server."""
+
     async def revive(self) -> bool:
         """Start the operator again if it has crashed, and return whether it had. Raises `Restless`."""
 

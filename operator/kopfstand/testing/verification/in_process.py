@@ -19,7 +19,8 @@ from kopfstand.testing.verification.world import Identity
 
 # How often a pass that fails or waits is run again, with no write, before it counts as stuck there.
 _PATIENCE = 4
-# Every `settles_in` is cut to this many seconds, and an outside resource gets this long to show or to go.
+# Every `settles_in` is cut to this many seconds, and an outside resource or a program gets this long to come
+# or to go.
 _LONGEST_SETTLING, _OUTSIDE_PATIENCE = 3.0, 8.0
 _LAG = 0.15
 
@@ -77,12 +78,12 @@ class InProcess:
             acted = await tending.stand_in()
             calm = 0 if acted or len(tap.points) != before else calm + 1
             last_active = last_active if calm else time.monotonic()
-            if (
-                running.awaiting_outside & running.due.keys()
-                and time.monotonic() < last_active + _OUTSIDE_PATIENCE
-            ):
-                calm = min(calm, 2)
             waiting = any(running.errors_of(*identity) for identity in running.due)
+            awaits_others = running.awaiting_outside & running.due.keys() or (
+                waiting and calm > _PATIENCE and tending.has_programs and not (expected and await expected())
+            )
+            if awaits_others and time.monotonic() < last_active + _OUTSIDE_PATIENCE:
+                calm = min(calm, 2)
             if calm > (_PATIENCE if waiting else 1 if running.due else 0):
                 return
             if calm:

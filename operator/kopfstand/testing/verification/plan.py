@@ -31,7 +31,7 @@ _STORIES = {
     "delete": "The object was deleted just after {write}.",
     "down": "The operator was down from step {} on, and saw only the last step.",
     "fresh": "The last step was applied to a fresh object, without the edits before it.",
-    "edit": "After the last step, {edit}. Then the sample was applied again.",
+    "edit": "After the last step, {edit}. Then that was taken back.",
     "break": "Job or rollout number {} failed.",
     "delete-child": "At the end, someone deleted {edit}.",
     "edit-child": "At the end, someone edited {edit}.",

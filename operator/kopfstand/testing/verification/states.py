@@ -28,6 +28,8 @@ _ABSENT = "(absent)"
 CLUSTER = "(cluster)"
 _COUNTERS = "deprecated.daemonset.template.generation", "deployment.kubernetes.io/revision"
 _BOOKKEEPING = INTENT_ANNOTATION, OWNER_ANNOTATION, LAST_APPLIED, *_COUNTERS
+# Whether Kubernetes puts the last three on a claim depends on who comes first, its controller or the driver.
+_OTHERS_BOOKKEEPING = KOPF_PREFIX, "pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/"
 # Shorter values can be equal by chance.
 _SHORTEST_RANDOM = 6
 
@@ -230,7 +232,9 @@ def _comparable(obj: Json) -> Json:
     result["metadata"] = {
         "labels": metadata.get("labels", {}),
         "annotations": {
-            k: v for k, v in annotations.items() if k not in _BOOKKEEPING and not k.startswith(KOPF_PREFIX)
+            k: v
+            for k, v in annotations.items()
+            if k not in _BOOKKEEPING and not k.startswith(_OTHERS_BOOKKEEPING)
         },
         "finalizers": sorted(set(metadata.get("finalizers", ())) - {KOPF_FINALIZER}),
         "owners": sorted(owner["kind"] for owner in metadata.get("ownerReferences", ())),

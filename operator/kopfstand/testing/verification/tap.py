@@ -66,8 +66,13 @@ class Tap:
         subject: Identity,
         stable: Collection[str],
         essence: Callable[[Json], object],
+        check: Callable[[], Awaitable[None]],
     ) -> None:
-        """`stable` has the names that are the same in every run."""
+        """`stable` has the names that are the same in every run.
+
+        Each write waits for `check`, which so sees states that would otherwise last only for a moment.
+        """
+        self._check = check
         self._world, self._story, self._disturbance = world, story, disturbance
         self._subject, self._stable, self._essence = subject, stable, essence
         self.crashed, self.ledger = asyncio.Event(), Ledger()
@@ -146,6 +151,7 @@ class Tap:
             await asyncio.Event().wait()
 
     async def _made(self, write: TappedWrite, send: Callable[[], Awaitable[Answer]]) -> Answer:
+        await self._check()
         answer, action = await send(), self._disturbance.action
         if answer.body.get("kind") == write.identity.kind.name:
             write = write._replace(identity=write.identity._replace(key=key_of(answer.body)))

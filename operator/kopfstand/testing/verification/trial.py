@@ -2,59 +2,32 @@
 
 import asyncio
 import contextlib
-import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kopfstand.client.api import Api
-from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError, Forbidden, Invalid
 from kopfstand.client.target import Target
-from kopfstand.decide.marks import Marks
 from kopfstand.decide.pods import has_ended
-from kopfstand.model.codec.dump import dump
-from kopfstand.model.data import data_in
-from kopfstand.model.json import Json
-from kopfstand.model.kinds import Kind
-from kopfstand.model.names import ORIGINAL_GONE_ANNOTATION, RECORD_LABEL
-from kopfstand.testing.staging import Step
+from kopfstand.model.json import Json, difference
+from kopfstand.model.names import ORIGINAL_GONE_ANNOTATION
 from kopfstand.testing.verification.driver import (
     LONGEST_STEP,
     LONGEST_STEP_WITH_PODS,
     MOST_WRITES,
-    Driver,
     Expected,
     Restless,
     View,
 )
+from kopfstand.testing.verification.ends import Ends, unexplained
 from kopfstand.testing.verification.plan import Disturbance
+from kopfstand.testing.verification.scenario import Scenario
 from kopfstand.testing.verification.states import Baseline, Difference, EndState, changes_since
 from kopfstand.testing.verification.tap import Tap
-from kopfstand.testing.verification.upsets import Upsets, is_incidental, losses_between
-from kopfstand.testing.verification.watchers import answer_of, watch_invariant, watch_pods
+from kopfstand.testing.verification.upsets import Upsets, losses_between
+from kopfstand.testing.verification.watchers import Invariant, answer_of, watch_pods
 from kopfstand.testing.verification.world import Identity, World
 
-_OF_ONE_LIFE = re.compile(r"\.(metadata|status)\b")
-
-
-class Scenario(NamedTuple):
-    """What is the same for all runs."""
-
-    driver: Driver
-    # An administrator's view of each cluster, and the namespace that goes unsaid.
-    admins: Mapping[str, Api]
-    home: str
-    steps: Sequence[Step]
-    # The last form of the object that is verified.
-    subject: Target[Any]
-    observe: Callable[[], Any] | None
-    is_accepted: Callable[[Difference], bool]
-    runs_pods: bool
-    invariant: Callable[..., Any] | None
-    settled: Callable[..., Any] | None
-    # For those two.
-    client: Client
+# After these, a random value may rightly be a new one.
+_MAY_REGENERATE = "edit", "recreate", "restore", "delete-child", "kill-pod", "evict-pod"
 
 
 class FailedPass(NamedTuple):
@@ -84,8 +57,18 @@ class Trial:
             scenario.runs_pods,
         )
         stable = baseline.stable if baseline else ()
-        self.tap = Tap(self.world, self.story, disturbance, self._subject, stable, self._driver.essence)
         self.faults: list[Difference] = []
+        self._invariant = Invariant(scenario.invariant, scenario.client, self.faults)
+        self.tap = Tap(
+            self.world,
+            self.story,
+            disturbance,
+            self._subject,
+            stable,
+            self._driver.essence,
+            self._invariant.check,
+        )
+        self._ends = Ends(scenario, self.world, self.tap, disturbance.action)
         self.state: EndState | None = None
         # Without a baseline: where each step but the last has ended.
         self.waypoints: list[EndState] = []
@@ -110,13 +93,11 @@ class Trial:
         try:
             await self.world.begin()
             if scenario.invariant:
-                watchers.append(
-                    asyncio.create_task(watch_invariant(scenario.invariant, scenario.client, self.faults))
-                )
+                watchers.append(asyncio.create_task(self._invariant.watch()))
             if scenario.runs_pods:
                 watchers.append(asyncio.create_task(watch_pods(self.world, self.tap, self.faults)))
             await self._start()
-            outside = await self._observed()
+            outside = await self._ends.observed()
             await self._take_steps()
             if not self.world.has_deleted:
                 await self._note_end()
@@ -137,6 +118,11 @@ class Trial:
     def longest_step(self) -> float:
         """After how many seconds in one step the operator counts as never going quiet."""
         return LONGEST_STEP_WITH_PODS if self._scenario.runs_pods else LONGEST_STEP
+
+    @property
+    def has_programs(self) -> bool:
+        """Whether pods run, and none has been made to fail."""
+        return self._scenario.runs_pods and self._disturbance.action != "break"
 
     async def revive(self) -> bool:
         """Start the operator again if it has crashed, and return whether it had. Raises `Restless`."""
@@ -179,7 +165,7 @@ class Trial:
             self.story.append(f"Step {number} is applied.")
             # The object itself comes last, so that a deletion at its first write is not undone.
             for each in sorted(step, key=lambda each: Identity(each.kind, each.key) == self._subject):
-                await self._apply(each, each.body)
+                await self._apply(each)
             past = past or await self.world.revision()
             if self._is_running:
                 await (
@@ -199,14 +185,22 @@ class Trial:
         if edited := self._disturbance.edited:
             # The server has rules that the model lacks, and an edit that it refuses proves nothing.
             with contextlib.suppress(Invalid, Forbidden):
-                self.tap.begin_step()
-                await self._apply(self._scenario.subject, edited)
-                self.story.append("The edit is applied.")
-                await self._settle(None)
-                self.tap.begin_step()
-                self.story.append("The sample is applied again.")
-                await self._apply(self._scenario.subject, self._scenario.subject.body)
-                await self._settle(self._expected_end)
+                await self._edit_and_take_back(edited)
+
+    async def _edit_and_take_back(self, edited: Json) -> None:
+        """Change one field, and then put back what it had, which may be a default that the operator wrote."""
+        subject, admin = self._subject, self._scenario.admins[""]
+        before = await admin.get(subject.kind, subject.key)
+        self.tap.begin_step()
+        after = await self.world.patch(subject, difference(self._scenario.subject.body, edited))
+        self.tap.note_applied(subject, after)
+        self.story.append("The edit is made.")
+        await self._settle(None)
+        self.tap.begin_step()
+        self.story.append("The edit is taken back.")
+        back = difference({"spec": after.get("spec")}, {"spec": before.get("spec")})
+        self.tap.note_applied(subject, await self.world.patch(subject, back))
+        await self._settle(self._expected_end)
 
     async def _restore(self) -> None:
         """Leave the operator stopped."""
@@ -231,7 +225,7 @@ class Trial:
             self.world.has_deleted = False
             self.tap.begin_step()
             self.story.append("It is made again.")
-            await self._apply(subject, subject.body)
+            await self._apply(subject)
         elif self._is_running:
             await self._restore()
         await self._settle(self._expected_end, restarts=action == "restore")
@@ -246,26 +240,13 @@ class Trial:
     async def _is_subject_gone(self) -> bool:
         return self._subject not in await self.world.existing()
 
-    def _differences(self, state: EndState) -> Iterator[Difference]:
-        assert self._baseline
-        action = self._disturbance.action
-        for fault in self._baseline.differences(
-            state, "fresh" if action in ("recreate", "restore") else action
-        ):
-            # A backup has no references, a new life has another history, and a failover another primary.
-            is_excused = (action in ("recreate", "restore") and _OF_ONE_LIFE.search(fault.about)) or (
-                action.endswith("-pod") and "." in fault.about and "[Ready]" not in fault.about
-            )
-            if not is_excused and not (action == "recreate" and fault.about.startswith(("Job/", "observed"))):
-                yield fault
-
     async def _pass_waypoint(self, number: int) -> None:
         """End a step that is not the last. The next edit may heal a fault, but a user may never make one."""
         baseline = self._baseline
 
         async def differences() -> list[Difference]:
             assert baseline
-            return list(baseline.waypoints[number - 1].differences(await self._state()))
+            return list(baseline.waypoints[number - 1].differences(await self._ends.state()))
 
         async def is_reached() -> bool:
             return all(map(self._scenario.is_accepted, await differences()))
@@ -273,14 +254,14 @@ class Trial:
         is_compared = baseline and self._disturbance.action.removesuffix("-call") in ("crash", "fail", "lose")
         await self._settle(is_reached if is_compared else None)
         if not baseline:
-            self.waypoints.append(await self._state())
+            self.waypoints.append(await self._ends.state())
         elif is_compared:
             self.faults += (
                 fault._replace(text=f"{fault.text}, after step {number}") for fault in await differences()
             )
 
     async def _note_end(self) -> None:
-        self.state = await self._state()
+        self.state = await self._ends.state()
         self.unready = self._driver.errors_of(self._subject)
         existing = await self.world.existing()
         self.created = {identity: obj for identity, obj in existing.items() if self.world.touched[identity]}
@@ -300,31 +281,9 @@ class Trial:
                 if not issubclass(exception, ApiError | OSError)
             )
         elif self._baseline:
-            self.faults += self._differences(self.state)
-            if self._disturbance.action not in (
-                "edit",
-                "recreate",
-                "restore",
-                "delete-child",
-                "kill-pod",
-                "evict-pod",
-            ):
+            self.faults += unexplained(self._baseline, self.state, self._disturbance.action)
+            if self._disturbance.action not in _MAY_REGENERATE:
                 self.faults += self._baseline.regenerated(self.state)
-
-    async def _state(self) -> EndState:
-        # Which Jobs the last run of a workflow has left depends on where that run started from.
-        existing = [
-            identity.labelled(obj)
-            for identity, obj in (await self.world.existing()).items()
-            if not is_incidental(obj)
-        ]
-        last = len(self._scenario.steps)
-        return EndState(
-            existing + self.tap.ledger.objects(),
-            await self._observed(),
-            [obj for obj in self.tap.history if not is_incidental(obj)],
-            frozenset(name for name, step in self.tap.written_in.items() if step < last),
-        )
 
     @property
     def _expected_end(self) -> Expected | None:
@@ -335,7 +294,8 @@ class Trial:
         assert self._baseline
         if self.world.has_deleted:
             return True
-        return all(map(self._scenario.is_accepted, self._differences(await self._state())))
+        differences = unexplained(self._baseline, await self._ends.state(), self._disturbance.action)
+        return all(map(self._scenario.is_accepted, differences))
 
     async def _restart_at_rest(self) -> None:
         def count() -> int:
@@ -353,7 +313,7 @@ class Trial:
 
     async def _delete_all(self, outside: Any) -> None:
         async def is_all_gone() -> bool:
-            return all(map(self._scenario.is_accepted, await self._left_over(outside)))
+            return all(map(self._scenario.is_accepted, await self._ends.left_over(outside)))
 
         self.tap.begin_step()
         doomed = [
@@ -362,25 +322,10 @@ class Trial:
             if not each.is_permanent
         ]
         for identity in doomed:
-            await self.world.delete(identity)
-            await self._settle(is_all_gone if identity is doomed[-1] else None)
-        self.faults += await self._left_over(outside)
-
-    async def _left_over(self, outside: Any) -> list[Difference]:
-        world, faults, has_kept = self.world, list(self.tap.ledger.leaks()), self.tap.ledger.has_orphans
-        for identity, obj in (await world.existing()).items():
-            has_kept |= (is_kept := _stays_on_purpose(identity.kind, obj))
-            # After a restore, only an operator that adopts its children has them deleted.
-            is_kept |= _is_a_copy(obj) or self._disturbance.action == "restore"
-            if identity in world.applied and not identity.is_permanent:
-                why = self._driver.errors_of(identity)
-                faults.append(Difference(world.name_of(identity), f"is never done being deleted. {why}"))
-            elif world.touched[identity] and not is_kept and not identity.is_permanent:
-                faults.append(Difference(world.name_of(identity), "is left behind after the deletion"))
-        # An operator that orphans a child on purpose may well keep what that stands for.
-        if not has_kept and await self._observed() != outside:
-            faults.append(Difference("observed", "is not as it was before, although the object is deleted"))
-        return faults
+            is_last = identity is doomed[-1]
+            if await self.world.delete(identity) or (is_last and not await is_all_gone()):
+                await self._settle(is_all_gone if is_last else None)
+        self.faults += await self._ends.left_over(outside)
 
     async def _settle(self, expected: Expected | None, restarts: bool = False) -> None:
         self._first_write = len(self.tap.points)
@@ -407,26 +352,7 @@ class Trial:
         self.story.append("The operator starts again.")
         await self._start()
 
-    async def _apply(self, target: Target[Any], body: Json) -> None:
+    async def _apply(self, target: Target[Any]) -> None:
         if not self.world.has_deleted:
             identity = Identity(target.kind, target.key)
-            self.tap.note_applied(identity, await self.world.apply(identity, body))
-
-    async def _observed(self) -> Any:
-        result = self._scenario.observe() if self._scenario.observe else None
-        return dump(_ordered(await result if inspect.isawaitable(result) else result))
-
-
-def _is_a_copy(obj: Json) -> bool:
-    """The record is compared in the status, and its copy may stay to list what is kept."""
-    return RECORD_LABEL in obj["metadata"].get("labels", {})
-
-
-def _stays_on_purpose(kind: Kind, obj: Json) -> bool:
-    # Data stays in spite of the annotation if its owner was deleted before it had the finalizer.
-    marks = Marks.of(obj)
-    return marks.is_kept or bool(marks.placement and marks.data and data_in(kind, obj, marks.data))
-
-
-def _ordered(value: Any) -> Any:
-    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            self.tap.note_applied(identity, await self.world.apply(identity, target.body))

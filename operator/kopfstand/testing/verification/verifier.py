@@ -16,9 +16,10 @@ from kopfstand.model.kinds import WORKLOADS
 from kopfstand.testing.staging import Step
 from kopfstand.testing.verification.driver import Driver
 from kopfstand.testing.verification.plan import Course, Disturbance, Point, disturbances
+from kopfstand.testing.verification.scenario import Scenario
 from kopfstand.testing.verification.states import Baseline, Difference
 from kopfstand.testing.verification.tap import HERE, stable_name
-from kopfstand.testing.verification.trial import Scenario, Trial
+from kopfstand.testing.verification.trial import Trial
 from kopfstand.testing.verification.upsets import targets_among
 from kopfstand.testing.verification.world import Identity
 

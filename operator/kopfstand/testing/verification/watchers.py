@@ -30,17 +30,28 @@ async def answer_of(function: Callable[..., Any], client: Client | None) -> Any:
     return await answer if inspect.isawaitable(answer) else answer
 
 
-async def watch_invariant(
-    function: Callable[..., Any], client: Client | None, faults: list[Difference]
-) -> None:
-    """Call it until it raises, which is a finding."""
-    while True:
-        try:
-            await answer_of(function, client)
-        except Exception as error:
-            faults.append(Difference("invariant", f"{type(error).__name__}: {error}"))
-            return
-        await asyncio.sleep(_PAUSE)
+class Invariant:
+    """The author's check of the application. The first time that it raises is a finding."""
+
+    def __init__(self, function: Callable[..., Any] | None, client: Client, faults: list[Difference]) -> None:
+        self._function, self._client, self._faults = function, client, faults
+        self._one_at_a_time = asyncio.Lock()
+
+    async def check(self) -> None:
+        """Call it once."""
+        async with self._one_at_a_time:
+            try:
+                if self._function:
+                    await answer_of(self._function, self._client)
+            except Exception as error:
+                self._function = None
+                self._faults.append(Difference("invariant", f"{type(error).__name__}: {error}"))
+
+    async def watch(self) -> None:
+        """Call it again and again."""
+        while self._function:
+            await self.check()
+            await asyncio.sleep(_PAUSE)
 
 
 async def watch_pods(world: World, tap: Tap, faults: list[Difference]) -> None:

@@ -8,6 +8,7 @@ from kopfstand.client.api import Api
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import NotFound
 from kopfstand.client.scope import Scope
+from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CRD, DEPLOYMENT, JOB, NAMESPACE, POD, Key, Kind
 from kopfstand.model.names import DELETE_DATA_ANNOTATION, operator_of_finalizer
@@ -45,7 +46,8 @@ class World:
         self._admins, self._home, self._story, self._failing = admins, home, story, failing
         # Each object that was applied or written, in order, and whether the operator created it.
         self.touched: dict[Identity, bool] = {}
-        self.applied: dict[Identity, None] = {}
+        # The author's objects, each as it was last applied.
+        self.applied: dict[Identity, Json] = {}
         self.has_deleted = False
         # The uid and generation of each Job and rollout that has been brought to an end, in order.
         self.workloads: list[tuple[str, int]] = []
@@ -60,13 +62,26 @@ class World:
         return name_of(identity.labelled(identity.kind.stub(identity.key)), self._home)
 
     async def apply(self, identity: Identity, body: Json) -> Json:
-        """Apply one of the author's objects."""
-        self.applied[identity] = None
+        """Apply one of the author's objects, as `kubectl apply` would.
+
+        For a custom resource, that is a merge patch which removes only what the last body had.
+        """
+        last, self.applied[identity] = self.applied.get(identity), body
         self.touched.setdefault(identity, False)
+        if last and is_custom(identity.kind):
+            with contextlib.suppress(NotFound):
+                return await self.patch(identity, _with_removals(body, last))
         return await self._admins[""].write("apply", *identity[:2], body, manager=MANAGER, force=True)
 
-    async def delete(self, identity: Identity, with_data: bool = True) -> None:
-        """Delete one of the author's objects, unless it has gone. The next run must not meet its data."""
+    async def patch(self, identity: Identity, patch: Json) -> Json:
+        """Change one of the author's objects by a merge patch."""
+        return await self._admins[""].write("merge", *identity[:2], patch, manager=MANAGER)
+
+    async def delete(self, identity: Identity, with_data: bool = True) -> bool:
+        """Delete one of the author's objects, and return whether it was there.
+
+        The next run must not meet its data.
+        """
         with contextlib.suppress(NotFound):
             finalizers = (await self._admins[""].get(*identity[:2]))["metadata"].get("finalizers", ())
             if with_data and any(map(operator_of_finalizer, finalizers)):
@@ -75,6 +90,8 @@ class World:
             await delete(self._admins[""], *identity[:2], uid=None)
             self.has_deleted = True
             self._story.append(f"{self.name_of(identity)} is deleted.")
+            return True
+        return False
 
     async def revision(self) -> int:
         """How far the storage of the operator's own cluster has come."""
@@ -152,3 +169,12 @@ class World:
         else:
             return await make_ready(api, kind, obj)
         return True
+
+
+def _with_removals(body: Json, last: Json) -> Json:
+    """`body` with a null for each field that only `last` has."""
+    patch = dict.fromkeys(last) | body
+    for name, value in body.items():
+        if isinstance(value, dict) and isinstance(last.get(name), dict):
+            patch[name] = _with_removals(value, last[name])
+    return patch
