@@ -98,7 +98,7 @@ def test_a_process_that_keeps_crashing_is_restless(tmp_path):
 
 @pytest.mark.parametrize(
     ("is_as_expected", "crashes", "takes"),
-    [(None, 0, 2.55), (True, 0, 0.85), (None, 1, 1 + 2.55), (True, 1, 1 + 2.55)],
+    [(None, 0, 2.55), (True, 0, 0.425), (None, 1, 1 + 2.55), (True, 1, 1 + 2.55)],
 )
 def test_a_wait_lasts_as_long_as_its_silence_and_no_longer(tmp_path, is_as_expected, crashes, takes):
     async def expected():
@@ -112,6 +112,26 @@ def test_a_wait_lasts_as_long_as_its_silence_and_no_longer(tmp_path, is_as_expec
         began = now()
         await run.settle(expected if is_as_expected else None)
         assert takes - 1e-6 <= now() - began < takes + 0.04
+
+    check()
+
+
+@pytest.mark.parametrize(("pause", "takes"), [(0.1, 0.425), (1, 2), (2, 2.55)])
+def test_the_expected_state_must_last_for_twice_the_longest_pause_that_the_operator_has_made(
+    tmp_path, pause, takes
+):
+    async def expected():
+        return True
+
+    @on_virtual_time
+    async def check():
+        run = Run(tmp_path, 1, 65, quiet=2.55)
+        await run.start()
+        asyncio.get_running_loop().call_later(pause, lambda: setattr(run.tap, "last_news", now()))
+        await run.settle()
+        began = now()
+        await run.settle(expected)
+        assert now() - began == pytest.approx(takes, abs=0.04)
 
     check()
 
