@@ -13,6 +13,8 @@ from examples.valkey.test_caches import cache, control_plane
 pytestmark = pytest.mark.thorough
 
 STEPS = cache(members=2), cache(members=2, image="valkey/valkey:9")
+# Which member is the primary depends on what has happened before.
+WHO_LEADS = "Cache/c.status.primary", "Service/c.spec.selector"
 
 
 async def one_primary(client):
@@ -39,20 +41,14 @@ async def test_a_failover_that_promotes_before_it_demotes_is_found(sandbox):
     exec("\n".join(lines), vars(planted := types.ModuleType(caches.__name__)))
     steps = [each.model_dump(by_alias=True, exclude_none=True) for each in STEPS]
     with pytest.raises(AssertionError, match="there are two primaries"):
-        await sandbox.verify(planted.app, *steps, invariant=one_primary, first=True, accept=KEPT)
+        await sandbox.verify(planted.app, *steps, invariant=one_primary, first=True, accept=WHO_LEADS)
 
 
-KEPT = ()
-
-
-async def test_the_example_is_not_accused(sandbox):
+@pytest.mark.parametrize("seed", os.environ.get("SEEDS", "0").split())
+async def test_the_example_is_not_accused(sandbox, seed):
+    """All of its 230 runs would take half an hour. BUDGET has the seconds to spend on each seed."""
+    budget = float(os.environ.get("BUDGET", 120))
     result = await sandbox.verify(
-        caches.app,
-        *STEPS,
-        invariant=one_primary,
-        budget=int(os.environ.get("B", 400)),
-        accept=KEPT,
-        only=os.environ.get("ONLY"),
+        caches.app, *STEPS, invariant=one_primary, accept=WHO_LEADS, seed=int(seed), budget=budget
     )
-    print(result)
-    assert result.explored
+    assert result.explored and not result.remark

@@ -198,14 +198,33 @@ async def test_no_disturbance_changes_where_a_role_and_its_database_end(sandbox,
 
 
 @pytest.mark.thorough
-async def test_no_disturbance_changes_where_a_migration_ends(sandbox, admin):
+@pytest.mark.parametrize("seed", os.environ.get("SEEDS", "0").split())
+async def test_no_disturbance_changes_where_a_migration_ends(sandbox, admin, dsn, seed):
+    """All runs are made, unless BUDGET has the seconds to spend on each seed."""
+
     def schema(revision):
-        spec = {"database": "d", "claim": "backups", "migration": {"revision": revision, "sql": "SELECT 1"}}
+        sql = f"CREATE TABLE IF NOT EXISTS orders (revision int); INSERT INTO orders VALUES ({revision})"
+        spec = {"database": "d", "claim": "backups", "migration": {"revision": revision, "sql": sql}}
         return Schema(metadata={"name": "s"}, spec=spec)
+
+    async def has_the_rows(client):
+        """What the status says has been migrated is in the database."""
+        for each in await client.list(Schema, sandbox.namespace):
+            if each.status and each.status.revision in (1, 2) and not each.metadata.deletion_timestamp:
+                connection = await asyncpg.connect(dsn, database=sandbox.namespace)
+                try:
+                    rows = await connection.fetch("SELECT revision FROM orders")
+                finally:
+                    await connection.close()
+                assert (each.status.revision,) in map(tuple, rows)
 
     await sandbox.apply(CLAIM)
     others = [role(sandbox, deletion_policy="Delete"), database(sandbox, deletion_policy="Delete")]
-    await sandbox.verify(app, [*others, schema(1)], schema(2), budget=1800, strict=True)
+    budget = os.environ.get("BUDGET")
+    steps = [*others, schema(1)], schema(2)
+    await sandbox.verify(
+        app, *steps, invariant=has_the_rows, seed=int(seed), budget=float(budget or 3000), strict=not budget
+    )
 
 
 async def test_the_server_and_a_migration_run_under_kopfstand_dev(programs, tmp_path):
