@@ -52,6 +52,13 @@ COMPARED = {
     "idle_shards": work.idle_shards,
 }
 WORK |= {name: functools.partial(run, ROOT / "operator") for name, run in COMPARED.items()}
+# These take minutes each, mostly to fill a server or to watch an idle operator, so only `--all` has them.
+SLOW = (
+    "plain_kopf", "many", "children", "idle", "secrets", "readers", "one_replica", "two_replicas", (
+"among_300"
+),
+    "among_3000", "joining", "other_pods", "clusters", "idle_shards",
+)  # fmt: skip
 
 
 def ratio(figure, peer):
@@ -92,6 +99,11 @@ TARGETS = [
     ("Idle: requests but watches and the Lease", lambda m: m["idle"]["idle requests"], 0),
     ("Status alone, cold start: CPU, of the revision's", of_before("status", "cpu"), 0.9),
     ("Status alone, restart: CPU, of the revision's", of_before("status", "restart cpu"), 1.05),
+    (
+        "Status alone: median from an edit to its status, of the revision's",
+        of_before("status", "edit median"),
+        1.05,
+    ),
     ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
     *(
         (
@@ -166,7 +178,7 @@ def measured(options, folder):
     """The figures of each round, by work. `folder` is for the other revision's source."""
     works = {}
     earlier = options.against and source_at(options.against, folder)
-    for name in options.only:
+    for name in options.only or [name for name in WORK if options.all or name not in SLOW]:
         works[name] = WORK[name]
         if options.against and name in COMPARED:
             works[f"{name} before"] = functools.partial(COMPARED[name], earlier)
@@ -175,9 +187,10 @@ def measured(options, folder):
         compileall.compile_dir(source, quiet=1)
 
     saved = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
-    for number in range(1, options.rounds + 1):
+    for number in range(1, (options.rounds or 3) + 1):
         for name, run in works.items():
-            if len(results := saved.setdefault(name, [])) < number:
+            is_due = number == 1 or options.rounds or name.split()[0] in COMPARED
+            if is_due and len(results := saved.setdefault(name, [])) < number:
                 results.append(asyncio.run(run()))
                 print(f"round {number}, {name}: {shown(results[-1])}", flush=True)
                 if options.results:
@@ -187,8 +200,9 @@ def measured(options, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=WORK, default=list(WORK))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=WORK)
+    parser.add_argument("--all", action="store_true", help="with the slow work too")
+    parser.add_argument("--rounds", type=int, help="by default 3 beside the revision, and otherwise 1")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     parser.add_argument(
         "--against", metavar="REVISION", default="86d0ecd", help="the git revision to compare with"

@@ -33,12 +33,12 @@ async def cold_start(rig, peer, count, **variables):
     return figures | {"writes": rig.writes / count, "open files": rig.open_files}
 
 
-async def edit_latencies(rig):
+async def edit_latencies(rig, edits=EDITS):
     version = (await rig.client.patch(sample(0), {"metadata": {"labels": {"a": "b"}}}))["metadata"][
         "resourceVersion"
     ]
     events, latencies = rig.client.watch(KIND, resource_version=version), []
-    for number in range(1, EDITS + 1):
+    for number in range(1, edits + 1):
         await asyncio.sleep(0.02)
         edited, started = sample(number, "edited"), time.perf_counter()
         await rig.client.patch(edited, {"spec": edited["spec"]})
@@ -75,8 +75,10 @@ async def cold_and_restart(peer, count, source):
         with rig.running(peer, source=source) as process:
             await rig.until_quiet()
             figures |= {"restart cpu": cpu_seconds(process), "restart rss": megabytes(process, peak=True)}
+            figures["restart writes"] = rig.writes
+            figures |= await edit_latencies(rig, 200)
         await rig.check(count)
-    return figures | {"restart writes": rig.writes}
+    return figures
 
 
 async def workload(source):
