@@ -1,6 +1,5 @@
 """Finding the objects of a store by what they have in common, without looking at the others."""
 
-import contextlib
 import logging
 from collections.abc import Collection, Hashable, Mapping
 from enum import Enum
@@ -48,8 +47,8 @@ class Facets:
     def __init__(self, kind: Kind, objects: Mapping[Key, Snapshot], shards: int) -> None:
         self._kind, self._objects, self._shards = kind, objects, shards
         self._tables: dict[By | Index[Any], dict[Hashable, set[Key]]] = {}
-        # What the author's functions returned, so that each sees a version only once.
-        self._index_keys: dict[tuple[Index[Any], Key], Collection[Hashable]] = {}
+        # The values that are costly to work out, so that an author's function sees each version only once.
+        self._remembered: dict[tuple[By | Index[Any], Key], Collection[Hashable]] = {}
 
     def prepare(self, by: By | Index[Any]) -> None:
         """Make a table now. One that is costly is best made before there are objects."""
@@ -85,31 +84,22 @@ class Facets:
         return facets
 
     def _forget(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
-        return (
-            self._values(by, snapshot) if isinstance(by, By) else self._index_keys.pop((by, snapshot.key), ())
-        )
+        if isinstance(by, By) and by is not By.EXTERNAL:
+            return self._values(by, snapshot)
+        return self._remembered.pop((by, snapshot.key), ())
 
     def _learn(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
-        if isinstance(by, By):
+        if isinstance(by, By) and by is not By.EXTERNAL:
             return self._values(by, snapshot)
-        if keys := self._run(by, snapshot):
-            self._index_keys[by, snapshot.key] = keys
-        return keys
+        if values := _externals_of(snapshot) if isinstance(by, By) else self._run(by, snapshot):
+            self._remembered[by, snapshot.key] = values
+        return values
 
     def _values(self, by: By, snapshot: Snapshot) -> Collection[Hashable]:
         if by is By.NAMESPACE:
             return (snapshot.key.namespace,)
         if by is By.LABEL:
             return (snapshot.labels or {}).items()
-        if by is By.EXTERNAL:
-            with contextlib.suppress(UnreadableRecord):
-                return {
-                    value
-                    for each in record_of(snapshot).externals
-                    if not each.copied
-                    for value in likenesses(each)
-                }
-            return ()
         if by is By.OWNER:
             if snapshot.placement:
                 return (snapshot.placement.owner,)
@@ -127,3 +117,10 @@ class Facets:
                 "The index %s failed on %s.", index.function.__name__, self._kind.describe(snapshot.key)
             )
             return (None,)
+
+
+def _externals_of(owner: Snapshot) -> set[Hashable]:
+    try:
+        return {value for each in record_of(owner).externals if not each.copied for value in likenesses(each)}
+    except UnreadableRecord:
+        return set()

@@ -199,7 +199,9 @@ class Transport:
             response = await session.request(
                 request.method,
                 url,
-                data=None if body is None else encode(body),
+                data=None
+                if body is None
+                else aiohttp.BytesPayload(encode(body), content_type=request.content_type),
                 headers=headers,
                 ssl=who.tls,
                 server_hostname=who.server_name,

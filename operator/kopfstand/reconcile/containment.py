@@ -24,7 +24,8 @@ class _TaskFactory:
         self.earlier, self.users = earlier, 0
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> Any:
-        name = current_pass.get()
+        # aiohttp sends the body of each request in a task, which runs no code of the author's.
+        name = None if getattr(work, "__name__", "") == "write_bytes" else current_pass.get()
         coroutine = _contained(work) if name else work
         if self.earlier:
             task = self.earlier(loop, coroutine, **options)
