@@ -70,7 +70,7 @@ class Children:
         self._scene.journal.forget_stated()
         staying: list[Decision] = []
         # Objects in clusters may be using what is outside them, so they are deleted first.
-        for outliving in (self.remote.outliving, self.cluster.outliving, self._outside.unstated):
+        for outliving in (self.remote.outliving, self.cluster.inventory.outliving, self._outside.unstated):
             decisions = await Deletions(self._scene, Motive.OWNER_DELETED).delete(await outliving())
             going = {each.candidate.uid for each in decisions if _is_going(each)}
             # A deletion that was accepted may still be waiting for finalizers.
@@ -91,7 +91,7 @@ class Children:
         """The owner's children that this pass has neither stated nor deleted."""
         return [
             *([] if self._scene.handler.part else await self.remote.unstated()),
-            *await self.cluster.unstated(),
+            *await self.cluster.inventory.unstated(),
             *await self._outside.unstated(),
         ]
 

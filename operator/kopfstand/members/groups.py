@@ -14,7 +14,7 @@ from kopfstand.client.errors import AlreadyExists, ApiError
 from kopfstand.client.redaction import redacted
 from kopfstand.decide.gate import Action, Candidate, Motive
 from kopfstand.decide.marks import annotation_of
-from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for
+from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.decide.objects.refusals import is_name_taken
 from kopfstand.decide.pods import REVISION_LABEL, has_ended, ordinal_of
 from kopfstand.model.codec.convert import body_of
@@ -60,16 +60,15 @@ class Group:
         )
         body = with_value(body, ("metadata", "labels", ROLL_LABEL), self._name)
         body = with_value(body, ("metadata", "annotations", REVISION_ANNOTATION), revision)
-        cls, child = (
-            dict if isinstance(member, dict) else type(member),
-            child_for(body, self._site.parent, NO_OPTIONS),
-        )
-        kind, key, cached = child.kind, child.key, await self._home.cached(child.kind, child.key)
+        cls, parent = dict if isinstance(member, dict) else type(member), self._site.parent
+        kind = declared_kind(member, body, parent)
+        key = key_for(kind, dict(body["metadata"]), parent)
+        cached = await self._home.cached(kind, key)
         is_outdated = bool(cached and annotation_of(cached, REVISION_ANNOTATION) != revision)
         if kind != POD and not is_outdated:
             return Seat(kind, key, cls, await self._home.state(body, NO_OPTIONS, cls))
-        live = await self._home.state(body, Options(update="never"), cls)
-        live = await self._with_metadata(child, live)
+        child = child_for(body, parent, Options(update="never"))
+        live = await self._with_metadata(child, await self._home.state_child(child, cls))
         if kind != POD:
             return Seat(kind, key, cls, live, lambda: self._home.restate(body, cls))
         is_due = annotation_of(live, REVISION_ANNOTATION) != revision or has_ended(live.parse())
@@ -107,30 +106,24 @@ class Group:
         return after
 
     async def _surplus(self, classes: dict[Kind, type], listed: set[tuple[Kind, Key]]) -> list[Seat]:
-        scene, seats = self._scene, []
-        for kind, cls in classes.items():
-            for whose in (scene.owner.seen.uid, self._site.parent.name):
-                for child in self._site.reads.children_of(kind, whose):
-                    if (child.labels or {}).get(ROLL_LABEL) != self._name or (kind, child.key) in listed:
-                        continue
-                    stored = StoredChild.of(self._site, kind, child.parse())
-                    candidate = stored.candidate._replace(is_ours=True)
-                    # Data is no longer a member, and is held like any other child that is left out.
-                    if (
-                        child.deleting
-                        or Deletions(scene, Motive.PRUNE).would(candidate).action is not Action.KEEP
-                    ):
-                        self._home.spare(kind, child.key)
-                        seats.append(
-                            Seat(
-                                kind,
-                                child.key,
-                                cls,
-                                child,
-                                functools.partial(self._remove, kind, child, Motive.PRUNE),
-                            )
-                        )
+        """The members that are no longer listed, with the highest number last."""
+        seats = [
+            Seat(kind, child.key, cls, child, functools.partial(self._remove, kind, child, Motive.PRUNE))
+            for kind, cls in classes.items()
+            for child in self._site.children(kind)
+            if (kind, child.key) not in listed and self._is_removable(kind, child)
+        ]
+        for seat in seats:
+            self._home.spare(seat.kind, seat.key)
         return sorted(seats, key=lambda each: (len(each.key.name), each.key))
+
+    def _is_removable(self, kind: Kind, child: Snapshot) -> bool:
+        """Data is not. It stops being a member, and is held like any other child that is left out."""
+        if (child.labels or {}).get(ROLL_LABEL) != self._name:
+            return False
+        candidate = StoredChild.of(self._site, kind, child.parse()).candidate._replace(is_ours=True)
+        decision = Deletions(self._scene, Motive.PRUNE).would(candidate)
+        return child.deleting or decision.action is not Action.KEEP
 
     async def _pods_of(self, body: Json, cls: type) -> list[Seat]:
         if value_at(body, ("spec", "updateStrategy", "type")) != "OnDelete":
@@ -147,17 +140,14 @@ class Group:
         first, count = value_at(live, ("spec", "ordinals", "start")) or 0, live["spec"].get("replicas", 1)
         status = live.get("status") or {}
         is_known = status.get("observedGeneration") == live["metadata"].get("generation")
+        shrink = functools.partial(self._home.restate, with_value(body, path, count - 1), stated_cls)
         seats = []
         for ordinal in sorted({*range(first, first + count), *pods}):
             pod = Snapshot(pods[ordinal]) if ordinal in pods else None
             seat = Seat(POD, key._replace(name=f"{key.name}-{ordinal}"), cls, pod)
             if wanted is not None and ordinal >= first + wanted:
-                if ordinal == first + count - 1:
-                    seat = seat._replace(
-                        disturb=functools.partial(
-                            self._home.restate, with_value(body, path, count - 1), stated_cls
-                        )
-                    )
+                # A StatefulSet can lose only its last pod, by shrinking.
+                seat = seat._replace(disturb=shrink if ordinal == first + count - 1 else None)
             elif pod and is_known and (pod.labels or {}).get(REVISION_LABEL) != status.get("updateRevision"):
                 seat = seat._replace(disturb=functools.partial(self._remove, POD, pod, Motive.REPLACE))
             seats.append(seat)

@@ -32,7 +32,7 @@ class Leaving:
         await self._lifetime.shelter_data()
         await self._lifetime.recall()
         if self._has_outliving_children and (
-            scene.memory.is_orphaning or self._children.cluster.shows_orphaning()
+            scene.memory.is_orphaning or self._children.cluster.inventory.shows_orphaning()
         ):
             scene.memory = scene.memory._replace(is_orphaning=True)
             await recorder.change_if_possible(lambda record: record.but(orphaned=True))

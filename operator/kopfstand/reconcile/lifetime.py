@@ -1,10 +1,7 @@
-"""The record over an owner's lives: inheriting it, keeping its copy current, and leaving it behind."""
+"""An owner's data in its record: listing it, keeping the record's copy current, and leaving that behind."""
 
-import datetime
 import functools
 
-from kopfstand.cache.facets import By, Facet
-from kopfstand.cache.remains import is_spent
 from kopfstand.children.children import Children
 from kopfstand.children.deletions import may_delete_data
 from kopfstand.children.objects.claims import claims_of
@@ -13,32 +10,21 @@ from kopfstand.children.objects.sheltering import shelter
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.decide.holdings import Holding, data_entry, wishes_of, with_claim_options, with_holdings
 from kopfstand.decide.holds import stored_hold
-from kopfstand.decide.inheritance import (
-    came_with_finalizer,
-    inherited,
-    restored_condition,
-    says_restored,
-    vouched_for,
-)
 from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.ownership import data_of
 from kopfstand.decide.problems import Trouble, held_among
-from kopfstand.declarations.operator import Handler
 from kopfstand.model.data import claim_prefixes
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import STATEFUL_SET, Kind
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.copies import Copies
-from kopfstand.pass_state.past import require_known_past
 from kopfstand.pass_state.scene import Scene
 from kopfstand.reconcile import finalizer
-from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay
+from kopfstand.reconcile.recall import Recall
+from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.parts import reported
-from kopfstand.status.record import Record, UnreadableRecord, blank_record, record_of
-
-# How long an object that has come from elsewhere waits for the rest of its export or backup.
-_ARRIVAL = 5.0
+from kopfstand.status.record import Record, record_of
 
 
 class Lifetime:
@@ -70,29 +56,9 @@ class Lifetime:
         return any(child.placement for _, child in self._children())
 
     async def recall(self) -> None:
-        """Give the owner the record of its earlier life, if it has had one.
-
-        Raises `NotReady` or `Stalled` if there are signs of one, and no record of it.
-        """
-        scene, recorder, seen = self._scene, self._recorder, self._scene.owner.seen
-        if not scene.handler.keeps_record:
-            return
-        scene.journal.is_past_unknown = True
-        try:
-            if not recorder.exists:
-                await self._recall_from_copy()
-            elif (earlier := recorder.current).uid != seen.uid and (earlier.uid or says_restored(seen)):
-                # A restore writes the status after the object, and by then we may have gone on from the copy.
-                copy = await self._copies.read(ask_server=True)
-                is_newer = copy and f'"uid":"{seen.uid}"' in copy.text
-                await self._inherit(copy.record() if copy and is_newer else earlier, bool(is_newer), False)
-        except UnreadableRecord as error:
-            raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
-        scene.journal.is_past_unknown = False
-        if recorder.current.externals:
-            await recorder.change(lambda record: vouched_for(record, seen))
-            if (condition := restored_condition(recorder.current)) and scene.handler.gives_verdict:
-                scene.journal.conditions[condition["type"]] = condition
+        """Give the owner the record of its earlier life, if it has had one."""
+        if self._scene.handler.keeps_record:
+            await Recall(self._site, self._copies).run()
 
     async def shelter_data(self) -> None:
         """See that none of the owner's data refers to it."""
@@ -102,7 +68,7 @@ class Lifetime:
         for kind, child in self._children():
             # Our annotation has the uid too, but not under this name.
             if b'"uid":"%b"' % uid in child.body and (
-                child.placement or _may_be_data(kind, child, scene.handler)
+                child.placement or data_of(kind, child.parse(), scene.handler) is not None
             ):
                 await shelter(self._site, kind, child)
         held = {each.candidate.uid for each in held_among(scene.journal.problems)}
@@ -154,13 +120,7 @@ class Lifetime:
         )
 
     def _children(self) -> list[tuple[Kind, Snapshot]]:
-        reads, whose = self._scene.reads, (self._scene.owner.seen.uid, self._site.parent.name)
-        return [
-            (kind, child)
-            for kind in self._scene.handler.owns
-            for each in whose
-            for child in reads.children_of(kind, each)
-        ]
+        return [(kind, child) for kind in self._scene.handler.owns for child in self._site.children(kind)]
 
     def _holdings(self) -> list[Holding]:
         """The children that hold data, that have claims, or that the record takes for data."""
@@ -250,82 +210,3 @@ class Lifetime:
                     f"{getattr(error, 'message', error)}"
                 )
                 journal.announce("RecordNotStored", message, warning=True)
-
-    async def _recall_from_copy(self) -> None:
-        scene, seen = self._scene, self._scene.owner.seen
-        is_settled = scene.memory.is_new or bool(seen.ready and seen.ready.status == "True")
-        if copy := await self._copies.read(ask_server=not is_settled):
-            if not (copy.is_left and await self._is_spent(copy.record())):
-                await self._inherit(copy.record(), True, copy.is_left)
-                return
-            await self._copies.leave(blank_record(seen))
-        if not is_settled and not seen.deleting:
-            await self._require_new()
-
-    async def _is_spent(self, record: Record) -> bool:
-        """Whether someone has deleted all that an earlier owner had left."""
-        return await is_spent(
-            record, self._scene.owner.seen.key, self._scene.handler.owns, self._scene.effects.list
-        )
-
-    async def _inherit(self, earlier: Record, is_copy: bool, is_left: bool) -> None:
-        scene, seen = self._scene, self._scene.owner.seen
-        record = inherited(
-            earlier, seen, scene.handler, is_copy, is_left or (is_copy and earlier.uid == seen.uid)
-        )
-        await self._recorder.change(lambda _: record)
-        source = "the copy of its record" if is_copy else "its record"
-        scene.journal.announce("RecordInherited", f"This object goes on from an earlier one, by {source}.")
-        if others := [str(each) for each in earlier.externals if not record.external(each.identity)]:
-            message = (
-                f"These remain {earlier.owner:.320}'s, and this object gets its own: "
-                f"{', '.join(others):.2000}."
-            )
-            scene.journal.announce("NotInherited", message, warning=True)
-
-    async def _require_new(self) -> None:
-        """With no record and no copy, raise if the owner's data shows that it is not new."""
-        scene, seen = self._scene, self._scene.owner.seen
-        is_from_elsewhere = says_restored(seen) or (
-            scene.holds_finalizer
-            and came_with_finalizer(
-                await scene.effects.get(scene.owner.kind, seen.key),
-                scene.operator.finalizer,
-                scene.handler.field_manager,
-            )
-        )
-        if is_from_elsewhere:
-            scene.memory = scene.memory._replace(is_from_elsewhere=True)
-            created = datetime.datetime.fromisoformat(seen.parse()["metadata"]["creationTimestamp"])
-            if (
-                wait := min(_ARRIVAL, scene.effects.longest_settling)
-                - (scene.effects.now() - created).total_seconds()
-            ) > 0:
-                scene.journal.awaits_outside = True
-                raise UnderWay(
-                    "AwaitingRecord", "This object comes from elsewhere, and its record may follow.", wait
-                )
-        earlier = [
-            (kind, child)
-            for kind, child in self._children()
-            if child.placement and child.claimant != seen.uid and _may_be_data(kind, child, scene.handler)
-        ]
-        for kind in scene.handler.owns if is_from_elsewhere and not earlier else ():
-            # An earlier release gave data no placement, so we cannot tell whose this is.
-            beside = scene.reads.store_of(kind, seen.key.namespace).find(
-                Facet(By.NAMESPACE, seen.key.namespace)
-            )
-            unowned = (each for each in beside if each.claimant and not each.placement)
-            earlier += [
-                (kind, each)
-                for each in unowned
-                if _may_be_data(kind, each, scene.handler)
-                and not scene.cache.handled[scene.owner.kind].find(Facet(By.UID, each.claimant))
-            ]
-        if earlier:
-            await require_known_past(scene, earlier[0][0].describe(earlier[0][1].key))
-        scene.memory = scene.memory._replace(is_new=True)
-
-
-def _may_be_data(kind: Kind, child: Snapshot, handler: Handler) -> bool:
-    return data_of(kind, child.parse(), handler) is not None

@@ -1,28 +1,22 @@
 """The home of the children that are objects in a cluster."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any
 
-from kopfstand.children.deletions import Deletions
 from kopfstand.children.objects.claimants import first_living
-from kopfstand.children.objects.claims import outliving_claims
+from kopfstand.children.objects.inventory import Inventory
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.losses import forget_data
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stateful_sets import look_after
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.children.objects.writer import ChildWriter
-from kopfstand.client.errors import NoSuchKind
-from kopfstand.client.scope import Scope
-from kopfstand.decide.gate import Action, Candidate, Knowledge, Motive, decide
-from kopfstand.decide.marks import Marks, reconciler_of
+from kopfstand.decide.gate import Candidate, Knowledge, Motive, decide
+from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
-from kopfstand.decide.objects.ownership import candidate_of, claimants_of, earlier_owner, lost_mark
+from kopfstand.decide.objects.ownership import claimants_of, earlier_owner, lost_mark
 from kopfstand.decide.objects.pitfalls import pitfalls_of
 from kopfstand.decide.objects.stepping import protected_as_before
-from kopfstand.decide.objects.workloads import needs_of, takes_port_of
 from kopfstand.decide.objects.write import is_plainly_current
-from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.external import External
 from kopfstand.effects.protocol import fetch
@@ -30,9 +24,7 @@ from kopfstand.model.codec.convert import body_of, load_child
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
-from kopfstand.model.names import HELD_KEYS_ANNOTATION, PLACED_LABEL
-from kopfstand.model.placement import label_for
-from kopfstand.model.selector import selector_of
+from kopfstand.model.names import HELD_KEYS_ANNOTATION
 from kopfstand.model.shape import with_value
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.explaining import applying, note_unstatable
@@ -48,7 +40,7 @@ class ClusterHome:
 
     def __init__(self, site: Site) -> None:
         self._scene, self.site, self.leftovers = site.scene, site, Leftovers(site)
-        self._stated = site.scene.journal.stated
+        self._stated, self.inventory = site.scene.journal.stated, Inventory(site)
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """Make the server have a child as stated, and return the live object."""
@@ -58,7 +50,7 @@ class ClusterHome:
     async def restate(self, obj: Any, cls: type) -> None:
         """State a child otherwise than this pass already has, as a roll does when its turn has come."""
         child = child_for(obj, self.site.parent, NO_OPTIONS)
-        del self._stated[self._identity(child.kind, child.key)]
+        del self._stated[self.inventory.identity(child.kind, child.key)]
         await self.state(obj, NO_OPTIONS, cls)
 
     async def state(self, obj: Any, options: Options, cls: type) -> Snapshot:
@@ -72,6 +64,18 @@ class ClusterHome:
             if is_revisited and (unchanged := await self._unchanged(obj, body, mark)):
                 return unchanged
             child = child_for(obj, self.site.parent, options, body)
+        except UsageError as error:
+            note_unstatable(scene, error)
+            raise
+        stored = await self.state_child(child, cls)
+        if stored.found_current == child.digest and not child.is_placed and child.kind != STATEFUL_SET:
+            stored.found_stated = mark
+        return stored
+
+    async def state_child(self, child: Child, cls: type) -> Snapshot:
+        """The same, for a child whose intent has been worked out."""
+        scene = self._scene
+        try:
             scene.siblings.claim((child.kind.resource, child.key), lambda: child.kind.describe(child.key))
         except UsageError as error:
             note_unstatable(scene, error)
@@ -82,7 +86,7 @@ class ClusterHome:
             if reason not in scene.handler.warned_of:
                 scene.handler.warned_of.add(reason)
                 scene.journal.announce(reason, f"{child.kind.describe(child.key)} {problem}", warning=True)
-        if child.kind == SERVICE and (other := await self._service_in_the_way(child)):
+        if child.kind == SERVICE and (other := await self.inventory.service_in_the_way(child)):
             message = (
                 f"{SERVICE.describe(child.key)} waits until {SERVICE.describe(other)} has freed its port."
             )
@@ -95,8 +99,6 @@ class ClusterHome:
             )
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
-        if stored.found_current == child.digest and not child.is_placed and child.kind != STATEFUL_SET:
-            stored.found_stated = mark
         return stored
 
     def _mark_of(self, body: Json) -> int:
@@ -113,10 +115,10 @@ class ClusterHome:
         kind = declared_kind(obj, body, parent)
         key = key_for(kind, dict(body.get("metadata") or {}), parent)
         cached = await self.site.reads.cached_child(kind, key)
-        if not cached or cached.found_stated != mark or self._identity(kind, key) in self._stated:
+        if not cached or cached.found_stated != mark or self.inventory.identity(kind, key) in self._stated:
             return None
         self._scene.siblings.claim((kind.resource, key), lambda: kind.describe(key))
-        self._stated[self._identity(kind, key)] = cached.found_current
+        self._stated[self.inventory.identity(kind, key)] = cached.found_current
         journal.stated_uids.add(cached.uid)
         journal.note_child(ChildChange(kind, key, cached, cached, cluster=self.site.name))
         return cached
@@ -135,7 +137,7 @@ class ClusterHome:
                 body_of(obj, "stated"), live, options, self._scene.settings.protect_data
             )
             child = child_for(body, parent, options)
-        if self._stated.get(self._identity(child.kind, child.key), child.digest) != child.digest:
+        if self._stated.get(self.inventory.identity(child.kind, child.key), child.digest) != child.digest:
             raise UsageError(
                 f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "
                 "step, and each would undo the other on every pass: state it after ctx.workflow"
@@ -158,62 +160,7 @@ class ClusterHome:
 
     def spare(self, kind: Kind, key: Key) -> None:
         """Keep a child that is not stated from being pruned by this pass."""
-        self._stated.setdefault(self._identity(kind, key), _SPARED)
-
-    async def unstated(self) -> list[StoredChild]:
-        """The owner's children that this pass has neither stated nor deleted."""
-        handler, reads, uid = self._scene.handler, self.site.reads, self._scene.owner.seen.uid
-        whose = uid, self.site.parent.name
-        cached = [
-            (kind, child)
-            for kind in handler.owns
-            for each in whose
-            for child in reads.children_of(kind, each)
-        ]
-        inherited = [
-            await StoredChild.read(self.site, kind, child.key, child.uid)
-            for kind in handler.owns
-            for child in reads.inherited_by(kind, uid)
-            if self._is_left_out(kind, child)
-        ]
-        found = [
-            *await self._left_out(cached),
-            *(each for each in inherited if each and each.candidate.is_ours),
-        ]
-        needed = self._needed() if found else {}
-        return [
-            each._replace(candidate=each.candidate._replace(needed_by=workload))
-            if (
-                workload := needed.get(
-                    (each.snapshot.key.namespace, f"{each.kind.name}/{each.snapshot.key.name}")
-                )
-            )
-            else each
-            for each in found
-        ]
-
-    async def outliving(self) -> list[StoredChild]:
-        """The children without a reference to their owner, as the server itself lists them."""
-        handler, parent, found = self._scene.handler, self.site.parent, []
-        for kind in handler.owns:
-            cached = self.site.reads.children_of(kind, parent.name)
-            for namespace in (
-                handler.reach[kind].among([parent.owner.key.namespace])
-                if cached or kind in handler.placed_kinds
-                else ()
-            ):
-                found += await self._placed_on_server(kind, namespace)
-        return [*{child.snapshot.uid: child for child in found}.values(), *await outliving_claims(self.site)]
-
-    def shows_orphaning(self) -> bool:
-        """Whether the garbage collector has taken the reference off a child, for `--cascade=orphan`."""
-        owner, reads = self._scene.owner.seen, self.site.reads
-        stores = (reads.store_of(kind, owner.key.namespace) for kind in self._scene.handler.owns)
-        return any(
-            child.claimant == owner.uid and not child.placement and not Marks.of(child.parse()).is_kept
-            for store in stores
-            for child in map(store.objects.__getitem__, store.keys_in(owner.key.namespace))
-        )
+        self._stated.setdefault(self.inventory.identity(kind, key), _SPARED)
 
     async def to_delete(self, obj: Any) -> StoredChild | None:
         """The child that `obj` names, which this pass cannot state later.
@@ -223,7 +170,7 @@ class ClusterHome:
         parent, body = self.site.parent, body_of(obj, "stated")
         kind, metadata = declared_kind(obj, body, parent), dict(body.get("metadata") or {})
         key = key_for(kind, metadata, parent)
-        is_stated = self._stated.setdefault(self._identity(kind, key), None) is not None
+        is_stated = self._stated.setdefault(self.inventory.identity(kind, key), None) is not None
         child = await StoredChild.read(self.site, kind, key, metadata.get("uid") or "")
         if not child:
             await forget_data(self.site, kind, key)
@@ -250,61 +197,8 @@ class ClusterHome:
             and not await first_living(self._scene, claimants_of(child.kind, live, parent))
         )
 
-    def _needed(self) -> dict[tuple[str, str], str]:
-        """The stated workloads in mid-rollout, by the namespace and the name of what their old pods need."""
-        return {
-            (change.key.namespace, name): change.kind.describe(change.key)
-            for change in self._scene.journal.children.values()
-            if change.after and change.cluster == self.site.name and change.kind.resource in POD_MAKERS
-            for name in needs_of(change.after.parse(), self._scene.effects.now())
-        }
-
-    async def _service_in_the_way(self, child: Child) -> Key | None:
-        """A Service of this owner's that is not stated so far, and that has a port which a new one needs."""
-        if await self.cached(SERVICE, child.key):
-            return None
-        for whose in (self._scene.owner.seen.uid, self.site.parent.name):
-            for other in self.site.reads.children_of(SERVICE, whose):
-                if self._is_left_out(SERVICE, other) and takes_port_of(child.body, other.parse()):
-                    return other.key
-        return None
-
-    def _identity(self, kind: Kind, key: Key) -> Hashable:
-        return self, kind.resource, key
-
-    def _is_left_out(self, kind: Kind, child: Snapshot) -> bool:
-        return (
-            child.uid not in self._scene.journal.stated_uids
-            and self._identity(kind, child.key) not in self._stated
-            and self._scene.siblings.is_ours(reconciler_of(child))
-        )
-
-    async def _left_out(self, cached: Iterable[tuple[Kind, Snapshot]]) -> list[StoredChild]:
-        found = {child.uid: (kind, child) for kind, child in cached if self._is_left_out(kind, child)}
-        return [child for each in found.values() if (child := await self._examined(*each))]
-
-    async def _examined(self, kind: Kind, cached: Snapshot) -> StoredChild | None:
-        scene, live = self._scene, cached.parse()
-        child = StoredChild(self.site, kind, cached, candidate_of(self.site.parent, kind, cached, live))
-        # Without a mark, only the `managedFields` that the cache has dropped can show that it was adopted.
-        is_in_doubt = scene.settings.protect_data and not Marks.of(live).data
-        if is_in_doubt and Deletions(scene, Motive.PRUNE).would(child.candidate).action is not Action.KEEP:
-            return await child.reread()
-        return child
-
-    async def _placed_on_server(self, kind: Kind, namespace: str) -> list[StoredChild]:
-        scope = Scope(kind, namespace, selector_of({PLACED_LABEL: label_for(self.site.parent.name)}).text)
-        try:
-            with self.site.guard():
-                listed = [
-                    StoredChild.of(self.site, kind, item) async for item in self.site.effects.list(scope)
-                ]
-        except NoSuchKind:
-            return []
-        return [child for child in listed if child.candidate.is_ours]
-
     def _state(self, child: Child) -> None:
-        earlier = self._stated.setdefault(self._identity(child.kind, child.key), child.digest)
+        earlier = self._stated.setdefault(self.inventory.identity(child.kind, child.key), child.digest)
         if earlier is None:
             raise UsageError(
                 f"{child.kind.describe(child.key)} was deleted and applied in one pass, which would happen "
@@ -318,7 +212,7 @@ class ClusterHome:
 
     async def _apply(self, child: Child, cls: type) -> ChildChange:
         journal, is_owner_deleting = self._scene.journal, self._scene.owner.seen.deleting
-        identity = self._identity(child.kind, child.key)
+        identity = self.inventory.identity(child.kind, child.key)
 
         def name() -> str:
             return self.site.parent.describe(child.kind, child.key)

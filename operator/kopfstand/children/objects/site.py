@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from kopfstand.decide.objects.parent import Parent
 from kopfstand.effects.protocol import Effects
+from kopfstand.model.kinds import Kind
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.reads import Reads
 from kopfstand.pass_state.scene import Scene
 
@@ -35,3 +37,10 @@ class Site(NamedTuple):
             self.hub,
             self.via,
         )
+
+    def children(self, kind: Kind) -> list[Snapshot]:
+        """The owner's cached children of one kind: those that refer to it, and those that it has placed."""
+        return [
+            *self.reads.children_of(kind, self.scene.owner.seen.uid),
+            *self.reads.children_of(kind, self.parent.name),
+        ]

@@ -38,7 +38,7 @@ class RemoteHome(ClusterHome):
         for each in unstated:
             cached = await reads.cached_child(each.kind, each.key) if each.kind in owns else None
             # Only the server can say that it has gone.
-            found[each] = await (self._examined(each.kind, cached) if cached else self._find(each))
+            found[each] = await (self.inventory.examined(each.kind, cached) if cached else self._find(each))
         placed = [
             (kind, child)
             for kind, namespace in self._places()
@@ -46,14 +46,14 @@ class RemoteHome(ClusterHome):
             for child in reads.placed_by(kind, namespace, self.site.parent.name)
             if RemoteChild(kind=kind, key=child.key) not in found
         ]
-        return await self._take_stock(unstated, [*found.values(), *await self._left_out(placed)])
+        return await self._take_stock(unstated, [*found.values(), *await self.inventory.left_out(placed)])
 
     async def outliving(self) -> list[StoredChild]:
         """All of them, as the server itself shows them, with the one that was stated last first."""
         recorded = self._recorded
         found = [await self._find(each) for each in reversed(recorded)]
         for kind, namespace in self._places():
-            found += await self._placed_on_server(kind, namespace)
+            found += await self.inventory.placed_on_server(kind, namespace)
         if staying := await self._take_stock(recorded, found):
             for kind, namespace in self._places():
                 if kind in self._scene.handler.remote.owns:
@@ -73,7 +73,7 @@ class RemoteHome(ClusterHome):
         return self._scene.recorder.current.children_in(self.entry)
 
     def _is_stated(self, child: RemoteChild) -> bool:
-        return bool(self._stated.get(self._identity(child.kind, child.key)))
+        return bool(self._stated.get(self.inventory.identity(child.kind, child.key)))
 
     def _places(self) -> Iterable[tuple[Kind, str]]:
         return dict.fromkeys((each.kind, each.key.namespace) for each in self._recorded)
