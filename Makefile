@@ -55,7 +55,7 @@ corpus: $(INSTALLED)
 verify: $(INSTALLED)
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/greeter.py examples/greeting.yaml
 	$(BIN)/kopfstand verify --strict --budget 1800 examples/fleet.py examples/fleet.yaml
-	$(BIN)/pytest -m thorough
+	PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -m thorough -n 3 --dist worksteal $(ARGS)
 
 test-node: $(INSTALLED)
 	$(BIN)/pytest tests/node $(ARGS)
@@ -71,7 +71,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 # The demo needs no development tool, and the API server is fetched while pip installs the rest.
 $(DEMO)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/pip install --quiet --no-compile --constraint constraints.txt py-rattler
+	$(DEMO)/bin/pip install --quiet --no-compile --constraint constraints.txt filelock platformdirs py-rattler
 	$(DEMO)/bin/python operator/kopfstand/controlplane/binaries.py & \
 	$(DEMO)/bin/pip install --quiet --no-compile --constraint constraints.txt --editable .; \
 	status=$$?; wait; exit $$status

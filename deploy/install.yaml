@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -30,7 +30,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -38,7 +38,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     grafana_dashboard: "1"
   name: kopfstand-ingress-grafana
   namespace: kopfstand-ingress-system
@@ -52,7 +52,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -301,7 +301,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false
@@ -463,7 +463,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups:
   - ''
@@ -555,7 +555,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -573,7 +573,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups:
   - coordination.k8s.io
@@ -599,7 +599,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -617,7 +617,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -637,7 +637,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: kopfstand-ingress
     app.kubernetes.io/name: kopfstand-ingress
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -654,7 +654,7 @@ spec:
       labels:
         app.kubernetes.io/instance: kopfstand-ingress
         app.kubernetes.io/name: kopfstand-ingress
-        app.kubernetes.io/version: "0.2.0"
+        app.kubernetes.io/version: "0.3.0"
     spec:
       serviceAccountName: kopfstand-ingress
       enableServiceLinks: false
@@ -675,7 +675,7 @@ spec:
                   app.kubernetes.io/instance: kopfstand-ingress
       containers:
       - name: operator
-        image: kopfstand-ingress:0.2.0
+        image: kopfstand-ingress:0.3.0
         imagePullPolicy: IfNotPresent
         command:
         - kopf

@@ -3,5 +3,5 @@ name: kopfstand-ingress
 description: The kopfstand-ingress operator and its CRDs.
 type: application
 kubeVersion: ">=1.30.0-0"
-version: "0.2.0"
-appVersion: "0.2.0"
+version: "0.3.0"
+appVersion: "0.3.0"

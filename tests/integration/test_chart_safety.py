@@ -117,18 +117,10 @@ def test_the_admin_role_has_its_rules_and_cannot_bind(cluster):
     assert not any("bind" in rule["verbs"] for rule in rules)
 
 
-def test_without_fcntl_only_fetching_is_refused(tmp_path):
-    code = """if True:
-        import subprocess, sys
-        sys.modules["fcntl"] = None
-        import kopfstand.testing.fixtures
-        kopfstand.testing.ControlPlane().__enter__()
-    """
-    environment = {"XDG_CACHE_HOME": str(tmp_path)}
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=60
-    )
-    assert "cannot be fetched on this platform" in done.stderr.splitlines()[-1]
+def test_the_test_kit_imports_without_fcntl_as_on_windows():
+    code = 'import subprocess, sys; sys.modules["fcntl"] = None; import kopfstand.testing.fixtures'
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
 
 
 def test_manifests_are_rendered_with_the_helm_on_the_path(cluster, tmp_path):

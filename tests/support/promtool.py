@@ -1,10 +1,11 @@
 """promtool, which conda-forge's Prometheus lacks."""
 
-import fcntl
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+import filelock
 
 from kopfstand.controlplane.binaries import cache_folder
 
@@ -13,9 +14,7 @@ def promtool():
     """The one on the PATH, or else Debian's. That is unpacked into the user's cache, and needs no root."""
     if found := shutil.which("promtool"):
         return found
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with (cache_folder() / "promtool.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with filelock.FileLock(cache_folder() / "promtool.lock"):
         if not (kept := cache_folder() / "promtool").exists():
             assert shutil.which("apt-get"), "put promtool on the PATH"
             with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import filelock
+import platformdirs
+
 DEFAULT_VERSION = "1.34"
 _ELSE = (
     "Put helm on the PATH, and set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver and kubectl. "
@@ -46,7 +49,7 @@ def helm() -> Path:
 
 def cache_folder() -> Path:
     """Where we keep what can be made again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kopfstand")
+    return platformdirs.user_cache_path("kopfstand")
 
 
 def fetched(label: str, packages: Sequence[str]) -> Path:
@@ -55,13 +58,7 @@ def fetched(label: str, packages: Sequence[str]) -> Path:
     prefix = cache / label
     complete = prefix / ".complete"
     if not complete.exists():
-        try:
-            import fcntl
-        except ImportError:
-            raise ControlPlaneError(f"{label} cannot be fetched on this platform. {_ELSE}") from None
-        cache.mkdir(parents=True, exist_ok=True)
-        with (cache / f"{label}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with filelock.FileLock(cache / f"{label}.lock"):
             if not complete.exists():
                 print(f"Fetching {label} into {prefix} (once).", file=sys.stderr)
                 # In a thread, since the caller may be inside an event loop.
@@ -91,7 +88,8 @@ async def _install(packages: Sequence[str], prefix: Path) -> None:
         ) from None
 
 
-# `make demo` runs this file before Kopfstand's dependencies are installed, so it must import none of them.
+# `make demo` runs this file before most of Kopfstand's dependencies are installed. The Makefile names those
+# that it may import.
 if __name__ == "__main__":
     try:
         program("kube-apiserver")
