@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Literal, Self
 
 import orjson
-from pydantic import ConfigDict, ValidationError
+from pydantic import AwareDatetime, ConfigDict, ValidationError
 
 from kopfstand.model.base import Model
 from kopfstand.model.errors import problems_in
@@ -174,9 +174,8 @@ class Stray(_Part):
 
     what: str
     token: str
-    # When it was asked for without an answer. One whose `create` has returned has no such time, and stays
-    # listed.
-    unanswered: datetime.datetime | None = None
+    # When it was asked for without an answer. If `create` has returned, this is None and it stays listed.
+    unanswered: AwareDatetime | None = None
 
 
 class DataEntry(_Part):
@@ -298,11 +297,9 @@ class Record(_Part):
 
     def without_old_strays(self, now: datetime.datetime) -> Self:
         """The record without the strays that would have shown by now."""
-        return self.but(
-            strays=tuple(
-                each for each in self.strays if not each.unanswered or now < each.unanswered + _STRAYS_LAST
-            )
-        )
+        # A time in a copy may be so late that adding to it would overflow.
+        recent = (each for each in self.strays if not each.unanswered or now - each.unanswered < _STRAYS_LAST)
+        return self.but(strays=tuple(recent))
 
     def workflow(self, name: str) -> WorkflowEntry:
         """The entry of a workflow, which is a blank one if it has never run."""
