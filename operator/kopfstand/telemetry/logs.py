@@ -1,6 +1,7 @@
 """Log lines about one object."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 from kopfstand.model.kinds import Kind
@@ -39,7 +40,10 @@ class ObjectLog(logging.LoggerAdapter[logging.Logger]):
     def log(self, level: int, msg: object, *args: Any, **kwargs: Any) -> None:
         """Write one line, with any line break in the message escaped."""
         if self.isEnabledFor(level):
-            text = on_one_line(str(msg) % args if args else str(msg))
+            # As in the logging module, a lone mapping fills placeholders like `%(name)s`.
+            is_mapping = len(args) == 1 and isinstance(args[0], Mapping) and args[0]
+            values = args[0] if is_mapping else args
+            text = on_one_line(str(msg) % values if values else str(msg))
             kwargs["extra"] = {**self._context, **(kwargs.get("extra") or {})}
             context = self._context["manager"], self._context["generation"]
             self.logger.log(level, "%s (manager=%s generation=%s)", text, *context, **kwargs)
