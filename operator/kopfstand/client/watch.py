@@ -1,6 +1,7 @@
 """A watch for scripts."""
 
 import contextlib
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -36,7 +37,7 @@ class Watch(Generic[T]):
         self, api: Api, cls: type[T], scope: Callable[[], Awaitable[Scope]], version: str | None
     ) -> None:
         self._api, self._cls, self._scope, self._version = api, cls, scope, version
-        self._existing: list[bytes] = []
+        self._existing: deque[bytes] = deque()
         self._events = self._follow()
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -54,15 +55,18 @@ class Watch(Generic[T]):
 
     async def _start(self) -> Self:
         if self._version is None:
-            async for items, self._version in self._api.pages(await self._scope()):  # noqa: B020
-                self._existing += map(orjson.dumps, items)
+            existing: deque[bytes] = deque()
+            version = None
+            async for items, version in self._api.pages(await self._scope()):  # noqa: B007
+                existing += map(orjson.dumps, items)
+            # Only a whole list counts, so that one which broke off is made again.
+            self._existing, self._version = existing, version
         return self
 
     async def _follow(self) -> AsyncGenerator[WatchEvent[T]]:
         await self._start()
-        existing, self._existing = self._existing, []
-        while existing:
-            yield WatchEvent("ADDED", load(self._cls, existing.pop(0)))
+        while self._existing:
+            yield WatchEvent("ADDED", load(self._cls, self._existing.popleft()))
         scope, version = await self._scope(), self._version or ""
         while True:
             async with contextlib.aclosing(self._api.watch(scope, version, _SECONDS)) as batches:
