@@ -11,7 +11,7 @@ from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
 from kopfstand.model.names import digest
 from kopfstand.testing.sandbox import close
-from tests.support import etcd, pages, stored_3
+from tests.support import etcd, pages, stored_3, stored_4
 from tests.support.backups import erase
 from tests.support.effort import one_quick
 from tests.support.killing import Crashes
@@ -159,3 +159,28 @@ async def test_what_a_crash_has_left_in_format_3_is_finished_and_not_made_twice(
     assert cloud == stored(3)["cloud"]
     [job] = await own.client.list("batch/v1/Job", "crashed")
     assert job["metadata"]["uid"] in json.dumps(stored(3)["hub"]) and not job["spec"]["suspend"]
+
+
+async def test_format_4_opens_with_no_write_and_its_run_its_holds_and_its_kept_data_go_on(own):
+    frozen, own.namespace = stored(4), "four"
+    await own.install(crd_of(Widget, judged=True))
+    await own.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "four"}})
+    for path, obj in frozen["hub"].items():
+        etcd.store(own.cluster, path, obj)
+    await own.run(stored_4.stored_operator(cloud := frozen["cloud"]), namespaces=["four"])
+    await own.idle()
+    assert own.writes == []
+    held = (await own.ready(named("w", "four"))).status.condition("DeletionHeld").message
+    assert all(name in held for name in ("Bucket dropped", "four/w-dropped", "the key dropped"))
+
+    await own.finish_step(run := named("run", "four"), "migrate")
+    assert (await own.ready(run)).status.size == 2
+
+    again = Widget(metadata={"name": "gone", "namespace": "four"}, spec={"names": ["a"]})
+    await own.ready(await own.apply(again))
+    secret = await own.client.get("secrets", "gone", "four")
+    assert secret["data"] == frozen["hub"]["secrets/four/gone"]["data"] and cloud == stored(4)["cloud"]
+
+    await erase(own, await own.ready(named("w", "four")))
+    assert sorted(cloud.values()) == ["a", "a"]
+    await close(own)

@@ -14,7 +14,10 @@ from tests.support.workloads import deployment
 
 
 def stored(format):
-    """The objects by their paths in etcd. 0181fac wrote format 1, fb1812c format 2, and 86d0ecd format 3."""
+    """The objects by their paths in etcd.
+
+    0181fac wrote format 1, fb1812c format 2, 86d0ecd format 3, and release 0.3.0 format 4.
+    """
     return json.loads(Path(__file__).with_name(f"stored_format_{format}.json").read_text())
 
 
