@@ -55,10 +55,13 @@ async def test_a_pages_operator_converges_and_its_scripts_run(sandbox, tmp_path,
     scripts = [function for name, function in names.items() if name == "main" or name.startswith("test_")]
     assert scripts or objects(page)
 
-    for obj in objects(page):
-        cls = names.get(obj["kind"])
-        if cls and definition_of(cls).external:
-            await assert_reports_on_a_stand_in(sandbox, names["app"], cls, obj)
+    def is_external(obj):
+        return obj["kind"] in names and definition_of(names[obj["kind"]]).external
+
+    # The operator is not ready until someone else's CRD is there.
+    for obj in sorted(objects(page), key=is_external, reverse=True):
+        if is_external(obj):
+            await assert_reports_on_a_stand_in(sandbox, names["app"], names[obj["kind"]], obj)
         else:
             await sandbox.run(names["app"])
             await sandbox.assert_converges(await sandbox.apply(obj))
@@ -80,7 +83,7 @@ async def assert_reports_on_a_stand_in(sandbox, app, cls, obj):
 
 async def test_the_ingress_example_is_admitted_and_lacks_only_what_it_refers_to(sandbox):
     await sandbox.run(kopfstand_ingress.app)
-    gateway, proxy = [await sandbox.apply(obj) for obj in objects("docs/ingress.md")]
+    gateway, proxy = [await sandbox.apply(obj) for obj in objects("deploy/README.md")]
     await sandbox.not_ready(gateway, "DeploymentUnavailable")
     await sandbox.not_ready(proxy, "SecretNotValid")
 

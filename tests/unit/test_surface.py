@@ -131,8 +131,13 @@ def test_each_declaration_and_each_member_of_the_context_has_an_example():
     assert wanted - EXAMPLES.keys() == {"Operator.name"}
 
 
+def test_the_manual_stays_short():
+    pages = [page for page in ROOT.glob("docs/*.md") if page.name != "api.md"]
+    assert sum(len(page.read_text().split()) for page in pages) <= 24_000
+
+
 def test_links_in_the_docs_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / file if file else page).read_bytes().decode(errors="replace")
             headings = re.findall("^#+ (.*)", text, re.MULTILINE)
