@@ -27,8 +27,9 @@ _IMPORTS = {
     "pydantic": ["ConfigDict", "Field"],
     "kopfstand": ["Atomic", "Condition", "ListMap", "Model", "Resource", "Status"],
 }
-# A field of one of these names would hide it from the annotations that follow, or from pydantic.
+# Our own keyword, which marks a field that is a key of its list.
 _KEY = "x-is-a-key"
+# A field of one of these names would hide it from the annotations that follow, or from pydantic.
 _RESERVED = {*keyword.kwlist, *_SCALARS.values(), "list", "dict", "datetime", *dir(Model)}
 _CONDITION = {"type", "status", "reason", "message", "observedGeneration", "lastTransitionTime"}
 
@@ -60,12 +61,10 @@ class _Module:
         return name
 
     def source(self) -> str:
-        lines = {
-            module: f"from {module} import {', '.join(used)}\n"
-            if (used := [n for n in names if n in self._used])
-            else ""
-            for module, names in _IMPORTS.items()
-        }
+        lines = {}
+        for module, names in _IMPORTS.items():
+            used = [name for name in names if name in self._used]
+            lines[module] = f"from {module} import {', '.join(used)}\n" if used else ""
         imports = "\n".join(
             filter(None, [lines["datetime"] + lines["typing"], lines["kopfstand"] + lines["pydantic"]])
         )
@@ -86,10 +85,10 @@ class _Module:
             and "default" not in wanted
             and wanted.get("required")
         )
-        parts = [
-            self._type(wanted, [name, "Spec"]) + " | None" * bool(is_optional),
-            self._status(fields.pop("status", {"type": "object"}), name),
-        ]
+        spec_type = self._type(wanted, [name, "Spec"])
+        if is_optional:
+            spec_type += " | None"
+        status_type = self._status(fields.pop("status", {"type": "object"}), name)
         others = {
             key: field for key, field in fields.items() if key not in ("apiVersion", "kind", "metadata")
         }
@@ -100,7 +99,7 @@ class _Module:
             "scope": spec["scope"],
         }
         arguments = [
-            f"{self._use('Resource')}[{', '.join(parts)}]",
+            f"{self._use('Resource')}[{spec_type}, {status_type}]",
             *(f"{key}={_literal(value)}" for key, value in keywords.items()),
             "external=True",
         ]
@@ -113,7 +112,7 @@ class _Module:
             [name],
         )
         if is_optional:
-            body = body.removesuffix("    pass\n") + _wrapped("spec", parts[0], " = None")
+            body = body.removesuffix("    pass\n") + _wrapped("spec", spec_type, " = None")
         self._blocks.append(
             f"class {name}(\n" + "".join(f"    {argument},\n" for argument in arguments) + f"):\n{body}"
         )
@@ -156,19 +155,21 @@ class _Module:
                 name = stem + ("_" * clashes[stem] if clashes[stem] <= 3 else f"_{clashes[stem]}")
             taken.add(name)
             annotation = self._type(field, [*words, _class_name(wire)])
-            # What the server fills in is optional here, so that only what an author sets is stated.
-            optional = wire not in (schema.get("required") or ()) or "default" in field
-            annotation += " | None" * bool(optional or field.get("nullable"))
-            value = " = None" * optional
-            if camel(name) != wire:
-                value = f" = {self._use('Field')}({'default=None, ' * optional}alias={_literal(wire)})"
-            # A list's key cannot be None, and an item that leaves it out is known by its default.
+            default = ""
             if field.get(_KEY) and "default" in field:
-                annotation, default = (
-                    annotation.removesuffix(" | None"),
-                    _literal(given) if isinstance(given := field[("default")], str) else repr(given),
-                )
-                value = value.replace("None", default, 1)
+                # A list's key cannot be None, and an item that leaves it out is known by its default.
+                given = field["default"]
+                default = _literal(given) if isinstance(given, str) else repr(given)
+            elif wire not in (schema.get("required") or ()) or "default" in field:
+                # What the server fills in is optional here, so that only what an author sets is stated.
+                annotation += " | None"
+                default = "None"
+            elif field.get("nullable"):
+                annotation += " | None"
+            value = f" = {default}" if default else ""
+            if camel(name) != wire:
+                first = f"default={default}, " if default else ""
+                value = f" = {self._use('Field')}({first}alias={_literal(wire)})"
             parts.append(_wrapped(name, annotation, value) + _docstring(field.get("description")))
         return "\n".join(filter(None, parts)) or "    pass\n"
 
@@ -193,18 +194,16 @@ class _Module:
             embedded = {PRESERVE: True} if schema.get("x-kubernetes-embedded-resource") else {}
             found = self._class(schema | embedded, words)
         else:
-            found = (
-                f"dict[str, {self._member(values, words) if isinstance(values, dict) else self._use('Any')}]"
-            )
-        return (
-            self._marked(found, "Atomic", [])
-            if schema.get("x-kubernetes-map-type") == "atomic" and len(words) > 2
-            else found
-        )
+            member = self._member(values, words) if isinstance(values, dict) else self._use("Any")
+            found = f"dict[str, {member}]"
+        if schema.get("x-kubernetes-map-type") == "atomic" and len(words) > 2:
+            return self._marked(found, "Atomic", [])
+        return found
 
     def _member(self, schema: Json, words: list[str]) -> str:
         singular = re.sub("(?<=ss)es$|(?<=ch|sh)es$|(?<![su])s$", "", re.sub("ies$", "y", words[-1]))
-        return self._type(schema, [*words[:-1], singular]) + " | None" * bool(schema.get("nullable"))
+        annotation = self._type(schema, [*words[:-1], singular])
+        return f"{annotation} | None" if schema.get("nullable") else annotation
 
     def _marked(self, annotation: str, marker: str, arguments: list[str]) -> str:
         call = f"{self._use(marker)}({', '.join(map(_literal, arguments))})"
@@ -219,11 +218,8 @@ def _is_conditions(schema: Json) -> bool:
 def _field_name(wire: str) -> str:
     words = re.findall("[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z0-9]+", wire)
     name = "_".join(words).lower()
-    return (
-        name
-        if name[:1].isalpha() and name not in ("l", "o") and not name.startswith("model_")
-        else f"field_{name}"
-    )
+    is_usable = name[:1].isalpha() and name not in ("l", "o") and not name.startswith("model_")
+    return name if is_usable else f"field_{name}"
 
 
 def _class_name(text: str) -> str:

@@ -27,7 +27,7 @@ OWNER_VERBS = (*_READ, "create", "patch", "delete")
 
 
 class Rules(NamedTuple):
-    """For each served namespace, the whole cluster, further namespaces by name, and the operator's own."""
+    """The rules for each served namespace, the whole cluster, further namespaces, and the operator's own."""
 
     namespaced: list[Json]
     cluster: list[Json]
@@ -67,7 +67,8 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
             yield _grant(kind, "update", subresource="finalizers")
         for child, reach in handler.reach.items():
             for grant in _grants_for_child(child, handler):
-                yield from [grant] * reach.beside
+                if reach.beside:
+                    yield grant
                 yield from (grant._replace(namespaced=False, namespace=name) for name in reach.namespaces)
         if handler.keeps_record and kind.namespaced:
             yield _grant(CONFIG_MAP, *OWNER_VERBS)
@@ -97,14 +98,19 @@ def rules_of(operator: Declarations) -> Rules:
     verbs: dict[Grant, set[str]] = {}
     for grant in _grants(operator):
         verbs.setdefault(grant._replace(verbs=()), set()).update(grant.verbs)
-    copies = {"apiGroups": [""], "resources": [CONFIG_MAP.plural], "verbs": sorted(OWNER_VERBS)}
-    rules = Rules([], [], {}, [copies] * any(handler.copies_at_home for handler in operator.handlers))
+    rules = Rules([], [], {}, [])
+    if any(handler.copies_at_home for handler in operator.handlers):
+        rules.home.append({"apiGroups": [""], "resources": [CONFIG_MAP.plural], "verbs": sorted(OWNER_VERBS)})
     for grant, allowed in sorted(verbs.items()):
         rule: Json = {"apiGroups": [grant.group], "resources": [grant.resource], "verbs": sorted(allowed)}
-        scope = rules.namespaced if grant.namespaced else rules.cluster
-        (rules.elsewhere.setdefault(grant.namespace, []) if grant.namespace else scope).append(
-            rule | ({"resourceNames": list(grant.names)} if grant.names else {})
-        )
+        if grant.names:
+            rule["resourceNames"] = list(grant.names)
+        if grant.namespace:
+            rules.elsewhere.setdefault(grant.namespace, []).append(rule)
+        elif grant.namespaced:
+            rules.namespaced.append(rule)
+        else:
+            rules.cluster.append(rule)
     return rules
 
 
@@ -122,9 +128,8 @@ def user_rules_of(crds: Sequence[Json]) -> dict[str, list[Json]]:
     rules: dict[str, list[Json]] = {}
     for spec in (crd["spec"] for crd in crds):
         plural = spec["names"]["plural"]
-        scale = [f"{plural}/scale"] * any(
-            "scale" in each.get("subresources", {}) for each in spec["versions"]
-        )
+        can_scale = any("scale" in each.get("subresources", {}) for each in spec["versions"])
+        scale = [f"{plural}/scale"] if can_scale else []
         for role, resources, verbs in (
             ("view", [plural, f"{plural}/status", *scale], _READ),
             ("edit", [plural, *scale], (*OWNER_VERBS, "update", "deletecollection")),

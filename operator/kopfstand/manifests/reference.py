@@ -56,12 +56,15 @@ def _rows(schema: Json, path: str) -> Iterator[str]:
         if place == f"status.{RECORD_FIELD}":
             yield f"| {_code(place)} | object | | The operator's own record. Do not edit it. |"
             continue
-        default = _value(field["default"]) if "default" in field else ""
-        default = default or "**required**" * (name in schema.get("required", ()))
+        if "default" in field:
+            default = _value(field["default"])
+        else:
+            default = "**required**" if name in schema.get("required", ()) else ""
         notes, inner, within = list(_notes(field)), field, place
         while member := _member(inner):
             inner, within = member, within + ("[]" if inner.get("type") == "array" else ".*")
-            notes += [f"Each: {' '.join(more)}"] if (more := list(_notes(inner))) else []
+            if more := list(_notes(inner)):
+                notes.append(f"Each: {' '.join(more)}")
         yield f"| {_code(place)} | {_type(field)} | {default} | {' '.join(notes)} |"
         yield from _rows(inner, within)
 
@@ -103,7 +106,7 @@ def _value(value: object) -> str:
 def _code(text: str) -> str:
     """Text as a code span that a table's cell can hold."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * ("`" in text)
+    padding = " " if "`" in text else ""
     return fence + padding + " ".join(text.splitlines()).replace("|", "\\|") + padding + fence
 
 

@@ -1,11 +1,11 @@
-"""The entries of an operator's webhook configurations, less how to reach it."""
+"""The entries of an operator's webhook configurations, without the address at which it is reached."""
 
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.codec.convert import kind_of
 from kopfstand.model.json import Json
 from kopfstand.model.resource import Resource, definition_of, replicas_path
 
-# The server itself decides this, so it holds while the operator is down too.
+# The deletions that empty a namespace skip the webhook. The server decides that, not the operator.
 _NOT_FOR_A_NAMESPACE = {
     "name": "not-the-deletion-of-a-namespace",
     "expression": "request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller' "

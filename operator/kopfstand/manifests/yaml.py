@@ -48,6 +48,7 @@ def for_helm(text: str) -> str:
 
 def require_bounded(content: bytes | str, name: object) -> None:
     """Raise `UsageError` if YAML nests too deep, or if its aliases would make it huge or endless."""
+    # For each anchor: the count of values that it stands for, and their depth. An open one is endless.
     sizes: dict[str | None, tuple[float, int]] = {}
     # For each collection that is open: its anchor, the count of values before it, and the depth within it.
     opened: list[list[Any]] = []
@@ -64,7 +65,9 @@ def require_bounded(content: bytes | str, name: object) -> None:
             depth, sizes[anchor] = within + 1, (count - before, within + 1)
         elif isinstance(event, yaml.AliasEvent):
             size, depth = sizes.get(event.anchor, (1, 0))
-        count += size + isinstance(event, yaml.ScalarEvent)
+        elif isinstance(event, yaml.ScalarEvent):
+            size = 1
+        count += size
         if opened:
             opened[-1][2] = max(opened[-1][2], depth)
         if len(opened) + depth > DEEPEST:

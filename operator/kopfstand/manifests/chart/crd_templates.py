@@ -1,6 +1,6 @@
 """CRDs as Helm templates, in our chart or someone else's.
 
-In `templates/`, because Helm never upgrades what is in `crds/`.
+They go into `templates/`, because Helm never upgrades what is in `crds/`.
 """
 
 import re
@@ -25,7 +25,8 @@ crds:
   install: true"""
 
 
-# The server would refuse such a CRD too, but only after Helm had replaced the operator that can convert.
+# Fails a release whose CRD lacks a version in which objects may be stored. The server would refuse that CRD
+# too, but only after Helm had replaced the operator that can convert them.
 _GUARD = """\
 {{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "NAME" }}
 {{- range dig "status" "storedVersions" list $live }}

@@ -37,9 +37,8 @@ def warnings_of_disowned(operator: Declarations, chart: Path) -> Iterator[str]:
         return f"`kubectl get {resource} -A -l kopfstand.dev/operator={operator.slug}` lists them."
 
     # A chart from before `kinds` was noted shows them only by its rights.
-    owned = set(
-        before.get("kinds", _owned_by(data.get("rules") or {}) - _owned_by(rules_of(operator)._asdict()))
-    )
+    lost_rights = _owned_by(data.get("rules") or {}) - _owned_by(rules_of(operator)._asdict())
+    owned = set(before.get("kinds", lost_rights))
     for resource in sorted(owned - {*now["kinds"], *placed}):
         yield (
             f"the chart had the rights to own {resource}, and this release does not own them. Children of "
@@ -48,11 +47,8 @@ def warnings_of_disowned(operator: Declarations, chart: Path) -> Iterator[str]:
         )
     for resource, namespaces in placed.items():
         reach = now["anywhere"].get(resource, ())
-        if "" not in reach and (
-            lost := [
-                name or "other namespaces or the cluster's scope" for name in namespaces if name not in reach
-            ]
-        ):
+        lost = [name or "other namespaces or the cluster's scope" for name in namespaces if name not in reach]
+        if lost and "" not in reach:
             yield (
                 f"this release no longer owns {resource} in {', '.join(lost)}. Such children stay for good, "
                 f"even when their owners are deleted. {_ADVICE} {listing(resource)}"

@@ -14,7 +14,6 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import CRD
 from kopfstand.model.names import FIELDS_ANNOTATION, RELEASE_ANNOTATION
 
-_NEW, _OLD = (f"{each}.metadata.?annotations[?'ANNOTATION'].orValue" for each in ("object", "oldObject"))
 # A whole version may go. The server refuses that by itself while objects may be stored in it.
 _IS_LOST = "!(path in variables.kept) && path.split('.')[0] in variables.kept"
 
@@ -34,10 +33,8 @@ def marks_of(crd: Json) -> str:
 
 def guard_for(name: str) -> list[Json]:
     """The policy for one CRD, and its binding."""
-    revision, fields = (
-        [each.replace("ANNOTATION", mark) for each in (_NEW, _OLD)]
-        for mark in (RELEASE_ANNOTATION, FIELDS_ANNOTATION)
-    )
+    new_fields, old_fields = (_annotation(each, FIELDS_ANNOTATION, "") for each in ("object", "oldObject"))
+    new, old = (_annotation(each, RELEASE_ANNOTATION, "0") for each in ("object", "oldObject"))
     rule = {
         "apiGroups": [CRD.group],
         "apiVersions": ["*"],
@@ -53,25 +50,24 @@ def guard_for(name: str) -> list[Json]:
         "matchConstraints": {"resourceRules": [rule]},
         # A first install over CRDs that were kept is revision 1 too, and must not narrow them either.
         "matchConditions": [
-            {
-                "name": "earlier",
-                "expression": f"{fields[0]}('') != '' && int({revision[0]}('0')) < int({revision[1]}('0'))",
-            }
+            {"name": "earlier", "expression": f"{new_fields} != '' && int({new}) < int({old})"}
         ],
         "variables": [
-            {"name": "kept", "expression": f"{fields[0]}('').split(' ')"},
-            {
-                "name": "lost",
-                "expression": f"{fields[1]}('').split(' ').filter(path, {_IS_LOST})",
-            },
+            {"name": "kept", "expression": f"{new_fields}.split(' ')"},
+            {"name": "lost", "expression": f"{old_fields}.split(' ').filter(path, {_IS_LOST})"},
         ],
         "validations": [{"expression": "size(variables.lost) == 0", "messageExpression": message}],
     }
     return policy_with_binding(f"rollback.{name}", spec)
 
 
+def _annotation(variable: str, name: str, default: str) -> str:
+    """The CEL expression for an annotation of `object` or `oldObject`."""
+    return f"{variable}.metadata.?annotations[?'{name}'].orValue('{default}')"
+
+
 def _paths(schema: Json, path: str) -> Iterator[str]:
-    """The fields that users write, and that only their being in the schema keeps."""
+    """The fields that users write, and that the server would drop if the schema lacked them."""
     yield path
     if not schema.get(PRESERVE):
         for name, below in schema.get("properties", {}).items():

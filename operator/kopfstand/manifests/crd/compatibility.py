@@ -18,7 +18,7 @@ _MERGING = {LIST_TYPE: "atomic", "x-kubernetes-list-map-keys": None, "x-kubernet
 
 
 def breaking_changes(old: Mapping[str, Json], new: Mapping[str, Json]) -> Iterator[str]:
-    """Both are CRDs by name. Each line names the CRD, the version and the path."""
+    """A line for each breaking change between two sets of CRDs, with the CRD, the version and the path."""
     for name, crd in sorted(old.items()):
         if name not in new:
             yield f"{name}: the CRD was removed"
@@ -32,40 +32,39 @@ def _compare_crds(old_crd: Json, new_crd: Json) -> Iterator[str]:
         yield f": the scope changed from {old['scope']} to {new['scope']}"
     if old["names"]["kind"] != new["names"]["kind"]:
         yield f": the kind changed from {old['names']['kind']} to {new['names']['kind']}"
-    for short in sorted(
-        {*(old["names"].get("shortNames") or ())} - {*(new["names"].get("shortNames") or ())}
-    ):
+    old_shorts, new_shorts = (set(spec["names"].get("shortNames") or ()) for spec in (old, new))
+    for short in sorted(old_shorts - new_shorts):
         yield f": the short name {short} was removed"
     stored = (old_crd.get("status") or {}).get("storedVersions")
     versions = {version["name"]: version for version in new["versions"]}
     for before in old["versions"]:
         name = before["name"]
-        after = versions.get(name)
-        if not after:
-            if before.get("served") or before.get("storage") or name in (stored or ()):
-                yield f" {name}: the version was removed"
-            elif not stored:
-                yield f" {name}: the version was removed, and objects may still be stored in it"
-            continue
-        if before.get("served") and not after.get("served"):
-            yield f" {name}: the version is no longer served"
-        for subresource in sorted(
-            (before.get("subresources") or {}).keys() - (after.get("subresources") or {}).keys()
-        ):
-            yield f" {name}: the {subresource} subresource was removed"
-        if "status" in (after.get("subresources") or {}).keys() - (before.get("subresources") or {}).keys():
-            yield f" {name}: the status subresource was added, so a write to the object no longer sets status"
-        scales = [(version.get("subresources") or {}).get("scale") or {} for version in (before, after)]
-        for key in ("specReplicasPath", "statusReplicasPath", "labelSelectorPath"):
-            if scales[1] and scales[0].get(key) not in (None, scales[1].get(key)):
-                yield f" {name}: the scale subresource's {key} changed"
-        for field in before.get("selectableFields") or ():
-            if field not in (after.get("selectableFields") or ()):
-                yield f" {name} {field['jsonPath']}: the field is no longer selectable"
-        schemas = [(version.get("schema") or {}).get("openAPIV3Schema") or {} for version in (before, after)]
-        yield from (
-            f" {name} {path or '.'}: {problem}" for path, problem in _compare(schemas[0], schemas[1], "")
-        )
+        if after := versions.get(name):
+            yield from (f" {name}{problem}" for problem in _compare_versions(before, after))
+        elif before.get("served") or before.get("storage") or name in (stored or ()):
+            yield f" {name}: the version was removed"
+        elif not stored:
+            yield f" {name}: the version was removed, and objects may still be stored in it"
+
+
+def _compare_versions(old: Json, new: Json) -> Iterator[str]:
+    if old.get("served") and not new.get("served"):
+        yield ": the version is no longer served"
+    before, after = old.get("subresources") or {}, new.get("subresources") or {}
+    for subresource in sorted(before.keys() - after.keys()):
+        yield f": the {subresource} subresource was removed"
+    if "status" in after and "status" not in before:
+        yield ": the status subresource was added, so a write to the object no longer sets status"
+    old_scale, new_scale = before.get("scale") or {}, after.get("scale") or {}
+    for key in ("specReplicasPath", "statusReplicasPath", "labelSelectorPath"):
+        if new_scale and old_scale.get(key) not in (None, new_scale.get(key)):
+            yield f": the scale subresource's {key} changed"
+    for field in old.get("selectableFields") or ():
+        if field not in (new.get("selectableFields") or ()):
+            yield f" {field['jsonPath']}: the field is no longer selectable"
+    old_schema, new_schema = ((each.get("schema") or {}).get("openAPIV3Schema") or {} for each in (old, new))
+    for path, problem in _compare(old_schema, new_schema, ""):
+        yield f" {path or '.'}: {problem}"
 
 
 def _type(schema: Json) -> str:
@@ -122,7 +121,8 @@ def _narrowings(old: Json, new: Json) -> Iterator[str]:
             yield f"the default {old['default']!r} was removed"
         elif not same(old["default"], new["default"]):
             yield f"the default changed from {old['default']!r} to {new['default']!r}"
-    kept, limits = set(map(canonical, new.get("enum", ()))), {key: new[key] for key in new.keys() - {"enum"}}
+    kept = set(map(canonical, new.get("enum", ())))
+    limits = {key: value for key, value in new.items() if key != "enum"}
     lost = [value for value in old.get("enum", ()) if "enum" in new and canonical(value) not in kept]
     if "enum" in old and not lost and all(admits(limits, value) for value in old["enum"]):
         # Every value that an object can hold is known, and still fits.
@@ -166,7 +166,10 @@ def _narrowings(old: Json, new: Json) -> Iterator[str]:
 
 
 def _tightness(schema: Json, key: str) -> tuple[Any, bool]:
-    """Greater is narrower."""
+    """A bound as a value that is the greater, the less the bound admits."""
     if key not in schema:
-        return (0 if key in _LOWER[1:] else -float("inf")), False
-    return (schema[key] if key in _LOWER else -schema[key]), bool(schema.get(f"exclusive{key.capitalize()}"))
+        # No length or count is below 0 anyway.
+        is_least_size = key in _LOWER and key != "minimum"
+        return (0 if is_least_size else -float("inf")), False
+    limit = schema[key] if key in _LOWER else -schema[key]
+    return limit, bool(schema.get(f"exclusive{key.capitalize()}"))

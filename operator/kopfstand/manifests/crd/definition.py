@@ -55,7 +55,8 @@ def crds_of(classes: Iterable[type[Any]], operators: Sequence[Declarations] = ()
     crds = []
     for name, versions in versions_of(used, converters, classes).items():
         is_judged = kind_of(versions.stored) in judged
-        crds.append(crd := crd_of(versions.stored, is_judged))
+        crd = crd_of(versions.stored, is_judged)
+        crds.append(crd)
         for other in versions.others:
             crd["spec"]["versions"] += [
                 v | {"storage": False} for v in crd_of(other, is_judged)["spec"]["versions"]
@@ -86,9 +87,8 @@ def stored_only(crd: Json) -> Json:
     if "conversion" not in crd["spec"]:
         return crd
     spec = {key: value for key, value in crd["spec"].items() if key != "conversion"}
-    return crd | {
-        "spec": spec | {"versions": [version for version in spec["versions"] if version["storage"]]}
-    }
+    spec["versions"] = [version for version in spec["versions"] if version["storage"]]
+    return crd | {"spec": spec}
 
 
 def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
@@ -103,9 +103,10 @@ def crd_of(cls: type[Resource[Any, Any]], judged: bool = False) -> Json:
         _start_unobserved(schema)
     columns = list(_columns(schema, ""))
     # A status that is a map of one type of value has no room for the record.
-    if "additionalProperties" not in (status := schema["properties"]["status"]):
+    status = schema["properties"]["status"]
+    if "additionalProperties" not in status:
         status.setdefault("properties", {})[RECORD_FIELD] = dict(record.SCHEMA)
-    if "conditions" in schema["properties"]["status"].get("properties", {}):
+    if "conditions" in status.get("properties", {}):
         columns += [
             {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
             {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
@@ -153,7 +154,7 @@ def _root_schema(cls: type[Resource[Any, Any]]) -> Json:
     whole["properties"] = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, **properties}
     if not cls.__doc__:
         whole.pop("description", None)
-    # So that the defaults inside it apply when it is left out.
+    # With an empty default, the defaults inside the spec apply even if it is left out.
     spec["default"] = {}
     is_optional = cls.model_fields["spec"].default is None
     is_required = not is_optional and (spec.get("required") or spec.keys() & _MAY_REFUSE_EMPTY)
@@ -182,9 +183,8 @@ def _start_unobserved(schema: Json) -> None:
     """
     status = schema["properties"]["status"]
     # A rule about status was written for one that a handler has stated, and might refuse every new object.
-    if not status.keys() & _MAY_REFUSE_EMPTY and not any(
-        "status" in rule["rule"] for rule in schema.get(RULES, ())
-    ):
+    has_rule = any("status" in rule["rule"] for rule in schema.get(RULES, ()))
+    if not has_rule and not status.keys() & _MAY_REFUSE_EMPTY:
         status["default"] = {"observedGeneration": UNOBSERVED}
 
 
@@ -218,8 +218,12 @@ def _columns(schema: Json, path: str) -> Iterator[Json]:
     """Collect the columns, and take our own keywords out of the schema."""
     schema.pop(IMMUTABLE, None)
     if column := schema.pop(COLUMN, None):
-        scalar = schema.get("type") in ("integer", "number", "boolean")
-        type_ = "date" if schema.get("format") == "date-time" else schema["type"] if scalar else "string"
+        if schema.get("format") == "date-time":
+            type_ = "date"
+        elif schema.get("type") in ("integer", "number", "boolean"):
+            type_ = schema["type"]
+        else:
+            type_ = "string"
         yield {**column, "type": type_, "jsonPath": path}
     for name, field in schema.get("properties", {}).items():
         yield from _columns(field, path + "." + name.replace(".", r"\."))
@@ -239,7 +243,9 @@ def _scale(kind: str, scale: bool | tuple[str, ...], schema: Json) -> Json:
 
     if isinstance(scale, bool):
         has_selector = field_at(".status.selector")[0].get("type") == "string"
-        scale = (".spec.replicas", ".status.replicas", ".status.selector")[: 2 + has_selector]
+        scale = ".spec.replicas", ".status.replicas"
+        if has_selector:
+            scale += (".status.selector",)
     if isinstance(scale, str) or len(scale) not in (2, 3):
         raise UsageError(f"{kind}: scale= is True, or paths like ('.spec.size', '.status.size')")
     paths = ["." + path.lstrip(".") for path in scale]

@@ -38,17 +38,24 @@ def admits(schema: Json, value: Any) -> bool:
         return bool(
             above(value, schema.get("minimum", value - 1)) and below(value, schema.get("maximum", value + 1))
         )
-    unit = "Length" if isinstance(value, str) else "Items" if isinstance(value, list) else "Properties"
+    if isinstance(value, str):
+        unit = "Length"
+    elif isinstance(value, list):
+        unit = "Items"
+    else:
+        unit = "Properties"
     if not schema.get(f"min{unit}", 0) <= len(value) <= schema.get(f"max{unit}", len(value)):
         return False
     if isinstance(value, list):
         return "items" not in schema or all(admits(schema["items"], item) for item in value)
     if isinstance(value, dict):
         return all(_admits_member(schema, key, item) for key, item in value.items())
-    zoned = schema.get("format") != "date-time" or re.search(r"(Z|[-+]\d\d:\d\d)$", value)
-    return (
-        bool(zoned) and (bool(value) or "format" not in schema) and _matches(schema.get("pattern", ""), value)
-    )
+    # The server demands a time zone, and takes no empty text for any format.
+    if schema.get("format") == "date-time" and not re.search(r"(Z|[-+]\d\d:\d\d)$", value):
+        return False
+    if "format" in schema and not value:
+        return False
+    return _matches(schema.get("pattern", ""), value)
 
 
 def _admits_member(schema: Json, key: str, item: Any) -> bool:

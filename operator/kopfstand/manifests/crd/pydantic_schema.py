@@ -1,5 +1,6 @@
 """pydantic's JSON Schema, bent where it would hide something that a CRD needs."""
 
+import re
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -10,7 +11,7 @@ from kopfstand.manifests.crd.factories import is_constant
 from kopfstand.model.codec.dump import dump, fields_of
 from kopfstand.model.json import Json
 
-# Says why a CRD cannot hold this node. Raised later, when its path is known.
+# This keyword says why a CRD cannot hold a node. The error is raised later, when the node's path is known.
 REFUSED = "x-kopfstand-refused"
 
 _BOUNDS = {"gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"}
@@ -49,7 +50,7 @@ class CrdSource(GenerateJsonSchema):
             default = factory()  # type: ignore[call-arg]
         else:
             return inner
-        # Only what was set, so that the server fills in nested defaults and none that is random is frozen.
+        # This has only what was set, so the server fills in nested defaults, and no random one is frozen.
         return {**inner, "default": dump(default, "set")}
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> Json:
@@ -80,7 +81,7 @@ class CrdSource(GenerateJsonSchema):
         return result
 
     def str_schema(self, schema: core_schema.StringSchema) -> Json:
-        if getattr(schema.get("pattern"), "flags", 0) & ~32:  # re.UNICODE is always set.
+        if getattr(schema.get("pattern"), "flags", 0) & ~re.UNICODE.value:  # That flag is always set.
             return {REFUSED: "a compiled pattern's flags would be lost: write them inline, like (?i)"}
         return super().str_schema(schema)
 

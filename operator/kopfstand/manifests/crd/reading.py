@@ -17,7 +17,7 @@ _LARGEST_FILE = 32 << 20
 
 
 class _Loader(yaml.CSafeLoader):
-    """To the server these are plain text: a bare date, and the `=` in an enum of operators."""
+    """Reads YAML as kubectl does. A bare date is plain text, and so is the `=` in an enum of operators."""
 
 
 def _number(loader: _Loader, node: yaml.ScalarNode) -> Any:
@@ -25,7 +25,9 @@ def _number(loader: _Loader, node: yaml.ScalarNode) -> Any:
     if ":" in node.value:
         return node.value
     value = loader.construct_yaml_int(node) if node.tag.endswith("int") else loader.construct_yaml_float(node)
-    return _not_finite(node.value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        _not_finite(node.value)
+    return value
 
 
 def _not_finite(text: str) -> NoReturn:
@@ -33,11 +35,9 @@ def _not_finite(text: str) -> NoReturn:
 
 
 def _json_documents(content: bytes) -> Iterator[Any]:
-    """kubectl takes one object after another."""
-    rest, decoder = (
-        content.decode(json.detect_encoding(content)).strip(),
-        json.JSONDecoder(parse_constant=_not_finite),
-    )
+    """The values of a JSON file. As for kubectl, it may hold one after another."""
+    rest = content.decode(json.detect_encoding(content)).strip()
+    decoder = json.JSONDecoder(parse_constant=_not_finite)
     while True:
         document, end = decoder.raw_decode(rest)
         yield document

@@ -30,10 +30,15 @@ def _truth(node: ast.expr, absent: Collection[str]) -> bool | None:
         ):
             return False
         case ast.UnaryOp(ast.Invert(), operand):
-            return None if (value := _truth(operand, absent)) is None else not value
+            value = _truth(operand, absent)
+            return None if value is None else not value
         case ast.BoolOp(operator, operands):
-            values, decisive = [_truth(each, absent) for each in operands], isinstance(operator, ast.Or)
-            return decisive if decisive in values else None if None in values else not decisive
+            values = [_truth(each, absent) for each in operands]
+            # One True settles an `or`, and one False settles an `and`.
+            decisive = isinstance(operator, ast.Or)
+            if decisive in values:
+                return decisive
+            return None if None in values else not decisive
         case ast.Compare(left, [ast.Eq() | ast.NotEq() as comparison], [right]):
             a, b = _truth(left, absent), _truth(right, absent)
             return None if None in (a, b) else (a == b) == isinstance(comparison, ast.Eq)

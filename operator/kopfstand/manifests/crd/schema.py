@@ -14,7 +14,7 @@ from pydantic_core import SchemaError
 
 from kopfstand.manifests.crd.limits import with_usable_limits
 from kopfstand.manifests.crd.pydantic_schema import REFUSED, CrdSource
-from kopfstand.manifests.crd.unions import PRESERVE, merge_union
+from kopfstand.manifests.crd.unions import PRESERVE, SCALARS, merge_union
 from kopfstand.model.base import camel
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -42,21 +42,12 @@ _HANDLED = {
     *("properties", "required", "additionalProperties", "propertyNames", "anyOf", "oneOf", "discriminator"),
 }
 _FORMATS = {
-    "date",
-    "date-time",
-    "uri",
-    "email",
-    "hostname",
-    "ipv4",
-    "ipv6",
-    "uuid",
-    "uuid3",
-    "uuid4",
-    "uuid5",
+    *("date", "date-time", "duration", "uri", "email", "hostname", "ipv4", "ipv6", "cidr"),
+    *("uuid", "uuid3", "uuid4", "uuid5", "byte", "password", "int32", "int64"),
 }
-_FORMATS |= {"cidr", "byte", "password", "duration", "int32", "int64"}
-# Lookaround, atomic groups, conditionals, verbose mode, possessive repeats, backreferences, \Z, \u, and
-# counts over 1,000.
+_NETWORK_FORMATS = "ipv4interface", "ipv6interface", "ipv4network", "ipv6network", "ipvanynetwork"
+# The server's regular expressions have no lookaround, atomic groups, conditionals, verbose mode, possessive
+# repeats, backreferences, \Z, \u, or counts over 1,000.
 _NOT_RE2 = re.compile(
     r"\(\?(?:[=!>(#]|<[=!]|P=|[a-z]*[xau])|[*+?}]\+|\\[1-9ZuU]|\{(?:\d*,)?(?!1000\b)\d{4,},?\}"
 )
@@ -69,7 +60,7 @@ _CEL_WORDS = re.compile(
 class _Place(NamedTuple):
     path: str
     models: tuple[str, ...] = ()
-    # In a list whose items have no identity, so the server cannot find their old values.
+    # Whether it is in a list whose items have no identity, so that the server cannot find their old values.
     anonymous: bool = False
 
     def at(self, step: str) -> "_Place":
@@ -114,9 +105,8 @@ class _Converter:
         if "description" in schema:
             schema["description"] = " ".join(schema["description"].split())
         # Without `nullable` the server drops a null, which is right only if the default is None.
-        if (nullable or (schema.get(PRESERVE) and "type" not in schema)) and source.get(
-            "default", ...
-        ) is not None:
+        defaults_to_none = "default" in source and source["default"] is None
+        if (nullable or _is_any(schema)) and not defaults_to_none:
             schema["nullable"] = True
             if "enum" in schema:
                 # No enum admits null, even one that lists it. The server skips `allOf` for a null.
@@ -124,7 +114,8 @@ class _Converter:
         if schema.get(IMMUTABLE):
             if place.anonymous:
                 raise place.refuse("a field in a plain list cannot be Immutable: mark the list with ListMap")
-            _require_comparable(schema, place)
+            if _is_any(schema):
+                raise place.refuse("a field of type Any cannot be Immutable: give it a type")
             schema[RULES] = [*schema.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
         return schema
 
@@ -140,11 +131,14 @@ class _Converter:
                 inner, place = self._definitions[name], place._replace(models=(*place.models, name))
             elif {"type": "null"} in outer.get("anyOf", ()):
                 rest = [branch for branch in outer.pop("anyOf") if branch != {"type": "null"}]
-                inner, nullable = rest[0] if len(rest) == 1 else {"anyOf": rest}, True
+                inner = rest[0] if len(rest) == 1 else {"anyOf": rest}
+                nullable = True
             elif None in outer.get("enum", ()):
                 values = [value for value in outer.pop("enum") if value is not None]
                 types = {TypeAdapter(type(value)).json_schema()["type"] for value in values}
-                inner, nullable = {"enum": values} | ({"type": types.pop()} if len(types) == 1 else {}), True
+                inner, nullable = {"enum": values}, True
+                if len(types) == 1:
+                    inner["type"] = types.pop()
             else:
                 return outer, place, nullable
             source = {**inner, **outer}
@@ -176,11 +170,8 @@ class _Converter:
         if "properties" not in source:
             values = self.convert(extra, place.at("[*]")) if isinstance(extra, dict) and extra else None
             if "propertyNames" in source:
-                return {
-                    "properties": {
-                        key: copy.deepcopy(values) or {PRESERVE: True} for key in self._keys(source, place)
-                    }
-                }
+                keys = self._keys(source, place)
+                return {"properties": {key: copy.deepcopy(values) or {PRESERVE: True} for key in keys}}
             # `additionalProperties: true` would prune whatever is nested.
             return {"additionalProperties": values} if values else {PRESERVE: True}
         if isinstance(extra, dict) and extra:
@@ -201,11 +192,11 @@ class _Converter:
             for name, item in properties.items()
             if item.pop(IMMUTABLE, False) and name not in required and "default" not in item
         ]
-        return (
-            schema
-            | ({RULES: [*source.get(RULES, ()), *rules]} if rules else {})
-            | ({PRESERVE: True} if extra else {})
-        )
+        if rules:
+            schema[RULES] = [*source.get(RULES, ()), *rules]
+        if extra:
+            schema[PRESERVE] = True
+        return schema
 
     def _keys(self, source: Json, place: _Place) -> list[str]:
         keys = self._unwrap(source["propertyNames"], place)[0]
@@ -227,28 +218,20 @@ class _Converter:
                     f"ListMap's key {key!r} must be a required or defaulted field of the items"
                 )
         # The server can merge only a set of scalars. In any other, the model drops the repeats.
-        scalars = items.get("type") in ("string", "integer", "number", "boolean") and not items.get(
-            "nullable"
-        )
-        return {"items": items} | ({LIST_TYPE: "set"} if source.get("uniqueItems") and scalars else {})
+        if source.get("uniqueItems") and items.get("type") in SCALARS and not items.get("nullable"):
+            return {"items": items, LIST_TYPE: "set"}
+        return {"items": items}
 
 
-def _require_comparable(schema: Json, place: _Place) -> None:
-    if "type" not in schema and schema.get(PRESERVE):
-        raise place.refuse("a field of type Any cannot be Immutable: give it a type")
+def _is_any(schema: Json) -> bool:
+    return "type" not in schema and bool(schema.get(PRESERVE))
 
 
 def _scalar(source: Json, place: _Place) -> Json:
     schema: Json = {"enum": [source["const"]]} if "const" in source else {}
     if source.get("format") in _FORMATS:
         schema["format"] = source["format"]
-    elif source.get("format") in (
-        "ipv4interface",
-        "ipv6interface",
-        "ipv4network",
-        "ipv6network",
-        "ipvanynetwork",
-    ):
+    elif source.get("format") in _NETWORK_FORMATS:
         schema["pattern"] = "^[0-9A-Fa-f.:]+(/[0-9.]+)?$"
     elif source.get("format") == "ipvanyaddress":
         schema["anyOf"] = [{"format": "ipv4"}, {"format": "ipv6"}]

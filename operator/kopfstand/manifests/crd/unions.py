@@ -4,9 +4,9 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
+SCALARS = ("string", "integer", "number", "boolean")
 
 _NOTES = ("description", "default")
-_SCALARS = ("string", "integer", "number", "boolean")
 
 
 def _without(schema: Json, *keys: str) -> Json:
@@ -33,7 +33,7 @@ def merge_union(branches: list[Json], tagged: bool, path: str) -> Json:
         # Each of the other keywords applies to its own type only.
         if not checks.keys() & {"enum", "format"}:
             return {"x-kubernetes-int-or-string": True, **checks}
-    elif types == {"integer", "number"} or (len(types) == 1 and types <= set(_SCALARS)):
+    elif types == {"integer", "number"} or (len(types) == 1 and types <= set(SCALARS)):
         alternatives: list[Json] = [
             _checks(branch, path)
             | ({"multipleOf": 1} if len(types) > 1 and branch["type"] == "integer" else {})
@@ -64,7 +64,7 @@ def _merge_models(branches: list[Json], tagged: bool, path: str) -> Json:
         first = _without(forms[0], "default")
         if all(_without(form, *_NOTES) == _without(first, *_NOTES) for form in forms):
             properties[name] = first
-        elif first.get("type") in _SCALARS and all(form.get("type") == first["type"] for form in forms):
+        elif first.get("type") in SCALARS and all(form.get("type") == first["type"] for form in forms):
             properties[name] = {key: first[key] for key in ("type", "description") if key in first}
             if any(form.get("nullable") for form in forms):
                 properties[name]["nullable"] = True
@@ -85,4 +85,6 @@ def _merge_models(branches: list[Json], tagged: bool, path: str) -> Json:
     merged: Json = {"type": "object", "properties": properties}
     if any(PRESERVE in branch for branch in branches):
         merged[PRESERVE] = True
-    return merged | ({"oneOf" if tagged else "anyOf": alternatives} if all(alternatives) else {})
+    if all(alternatives):
+        merged["oneOf" if tagged else "anyOf"] = alternatives
+    return merged
