@@ -14,7 +14,7 @@ from kopfstand.controlplane.binaries import DEFAULT_VERSION
 from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.model.errors import UsageError
 
-# More than an operator takes to drain.
+# How many seconds the command gets to stop. That is more than an operator takes to drain.
 _GRACE = 30
 
 
@@ -50,16 +50,19 @@ def cluster(
     """Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."""
     end_in_order_on_signals()
     with ControlPlane(version=version, controllers=controllers, pods=pods, images=images) as plane:
-        environment = plane.environment()
         if command:
-            raise click.exceptions.Exit(_run(command, environment))
-        tools = environment["PATH"].partition(":")[0]
+            raise click.exceptions.Exit(_run(command, plane.environment()))
+        export = export_line(plane)
         with contextlib.suppress(KeyboardInterrupt):
             click.echo("The control plane is ready. Ctrl-C ends it. In another shell:", err=True)
-            click.echo(
-                f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} PATH={shlex.quote(tools)}:$PATH"
-            )
+            click.echo(export)
             signal.pause()
+
+
+def export_line(plane: ControlPlane) -> str:
+    """The command with which another shell uses this control plane, and finds kubectl and helm."""
+    tools = plane.environment()["PATH"].partition(":")[0]
+    return f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} PATH={shlex.quote(tools)}:$PATH"
 
 
 def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:

@@ -38,7 +38,8 @@ def crd_check(old: str, new: str, accept: tuple[str, ...]) -> None:
             f"a schema has a value of the wrong type, such as a quoted number: {error}"
         ) from None
     for change in accept:
-        if not (named := [line for line in problems if line == change or line.startswith(f"{change}: ")]):
+        named = [line for line in problems if line == change or line.startswith(f"{change}: ")]
+        if not named:
             click.echo(f"Nothing matches --accept {change!r}.", err=True)
         for line in named:
             click.echo(f"Accepted: {line}")
@@ -46,5 +47,9 @@ def crd_check(old: str, new: str, accept: tuple[str, ...]) -> None:
     for problem in problems:
         click.echo(problem)
     if problems:
-        raise click.ClickException(f"{len(problems)} breaking change{'s' * (len(problems) > 1)}")
-    click.echo(f"No breaking changes in {len(before)} CRD{'s' * (len(before) != 1)}.")
+        raise click.ClickException(_counted(len(problems), "breaking change"))
+    click.echo(f"No breaking changes in {_counted(len(before), 'CRD')}.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -32,11 +32,18 @@ def read_source(source: str, other: str) -> dict[str, Json]:
 
 
 def _from_git(source: str, other: str) -> list[tuple[str, bytes]]:
+    """The name and the content of each YAML or JSON file at `REVISION:PATH`."""
     revision, _, path = source.partition(":")
-    where = Path(path or (other if Path(other).exists() else other.partition(":")[2]) or ".")
-    # From the path's own repository, wherever we are.
-    folder = where if where.is_dir() else where.parent if where.exists() else Path()
-    relative = "." if where.is_dir() else where.name if where.exists() else str(where)
+    if not path:
+        path = other if Path(other).exists() else other.partition(":")[2]
+    # git runs beside the path if that exists, so that it uses the path's own repository, wherever we are.
+    where = Path(path)
+    if where.is_dir():
+        folder, relative = where, "."
+    elif where.exists():
+        folder, relative = where.parent, where.name
+    else:
+        folder, relative = Path(), str(where)
 
     def git(*arguments: str) -> bytes:
         done = subprocess.run(["git", "-C", str(folder), *arguments], capture_output=True)
@@ -47,14 +54,19 @@ def _from_git(source: str, other: str) -> list[tuple[str, bytes]]:
         return done.stdout
 
     files = []
-    for entry in (
-        git("ls-tree", "-r", "-z", "--long", "--end-of-options", revision, relative).decode().split("\0")
-    ):
+    listing = git("ls-tree", "-r", "-z", "--long", "--end-of-options", revision, relative).decode()
+    for entry in listing.split("\0"):
         details, _, name = entry.partition("\t")
         if name.lower().endswith(SUFFIXES) and details.split()[1] == "blob":
             require_small(f"{revision}:{name}", int(details.split()[3]))
             files.append((f"{revision}:{name}", git("show", f"{revision}:./{name}")))
     return files
+
+
+async def all_installed() -> dict[str, Json]:
+    """Every CRD that the cluster has, by name."""
+    async with chosen_client() as client:
+        return {crd["metadata"]["name"]: crd for crd in await client.list(_CRD_KIND)}
 
 
 async def installed(names: Iterable[str]) -> dict[str, Json]:

@@ -74,11 +74,9 @@ class _Diagnosis:
     async def _list(self, scope: Scope) -> list[Json]:
         try:
             async with self._turns:
-                return (
-                    await self._api.recent(scope)
-                    if scope.labels
-                    else [item async for items, _ in self._api.pages(scope) for item in items]
-                )
+                if scope.labels:
+                    return await self._api.recent(scope)
+                return [item async for items, _ in self._api.pages(scope) for item in items]
         except ApiError:
             self._unreadable.add(scope.kind.resource + (f" in {scope.namespace}" if scope.namespace else ""))
             return []
@@ -100,19 +98,16 @@ class _Diagnosis:
     async def _find_placed(self, owner: str, uid: str) -> None:
         """Search the whole cluster for the children that cannot refer to this owner."""
         kinds, selector = await listable_kinds(self._api), f"{PLACED_LABEL}={label_for(owner)}"
+        namespace = owner.split("/")[1]
         unreadable = set(self._unreadable)
         lists = await asyncio.gather(
             *(self._list(Scope(k, labels=selector, metadata_only=True)) for k in kinds)
         )
-        if self._unreadable != unreadable:
+        if denied := self._unreadable - unreadable:
             # Someone with rights in one namespace can still see what is there.
-            denied = [
-                at
-                for at, kind in enumerate(kinds)
-                if kind.namespaced and kind.resource in self._unreadable - unreadable
-            ]
-            for at in denied if (namespace := owner.split("/")[1]) else ():
-                lists[at] = await self._list(Scope(kinds[at], namespace, selector, metadata_only=True))
+            for at, kind in enumerate(kinds):
+                if namespace and kind.namespaced and kind.resource in denied:
+                    lists[at] = await self._list(Scope(kind, namespace, selector, metadata_only=True))
             self._unreadable = unreadable | {"some kinds outside this namespace"}
         for kind, items in zip(kinds, lists, strict=True):
             placed = (item for item in items if (mark := placement_of(item["metadata"])) and not mark.hub)
@@ -122,7 +117,7 @@ class _Diagnosis:
         key, uid = key_of(obj), obj["metadata"]["uid"]
         served = await self._api.discovery.find(kind.api_version, kind.name)
         has_status = is_custom(kind) and "status" in served.subresources
-        unready = unreadiness(obj, self._api.now(), [(kind.api_version, kind.name)] * has_status)
+        unready = unreadiness(obj, self._api.now(), [(kind.api_version, kind.name)] if has_status else [])
         below = [
             (k, item) for k, item in self._dependents[uid] if item["metadata"]["uid"] not in above | {uid}
         ]
@@ -156,6 +151,7 @@ class _Diagnosis:
         return await self._node(kind, obj, above)
 
     async def _events(self, key: Key, uid: str) -> list[Json]:
+        scope = Scope(EVENT, key.namespace or "default", fields=f"involvedObject.uid={uid}")
         events = [
             {
                 "time": event.get("lastTimestamp")
@@ -164,9 +160,7 @@ class _Diagnosis:
                 "count": event.get("count", 1),
                 **{member: event.get(member, "") for member in ("type", "reason", "message")},
             }
-            for event in await self._list(
-                Scope(EVENT, key.namespace or "default", fields=f"involvedObject.uid={uid}")
-            )
+            for event in await self._list(scope)
         ]
         return sorted(events, key=lambda event: event["time"])[-_RECENT_EVENTS:]
 
@@ -177,18 +171,18 @@ class _Diagnosis:
         for key, lease in by_key.items():
             annotations = lease["metadata"].get("annotations", {})
             kinds = annotations.get(KINDS_ANNOTATION, "").split(",")
-            if SHARD_ANNOTATION not in annotations and kind.resource in kinds:
-                found.append(self._lease(key, lease))
-                # Of a sharded install, the Lease that matters is that of this object's shard.
-                if shards := shards_of_holder(found[-1]["holder"] or ""):
-                    shard = shard_of(obj["metadata"]["uid"], shards)
-                    own = key._replace(name=shard_lease_name(key.name, shard))
-                    found[-1] = self._lease(own, by_key.get(own, {})) | {"shard": shard, "shards": shards}
-                    # A shard's Lease is long, and is worth nothing once its holder is no longer a member.
-                    member = parse_members(annotations.get(MEMBERS_ANNOTATION, "")).get(
-                        found[-1]["holder"], {}
-                    )
-                    found[-1]["held"] &= self._is_running(member)
+            if SHARD_ANNOTATION in annotations or kind.resource not in kinds:
+                continue
+            entry = self._lease(key, lease)
+            # Of a sharded install, the Lease that matters is that of this object's shard.
+            if shards := shards_of_holder(entry["holder"] or ""):
+                shard = shard_of(obj["metadata"]["uid"], shards)
+                own = key._replace(name=shard_lease_name(key.name, shard))
+                entry = self._lease(own, by_key.get(own, {})) | {"shard": shard, "shards": shards}
+                # A shard's Lease is long, and is worth nothing once its holder is no longer a member.
+                members = parse_members(annotations.get(MEMBERS_ANNOTATION, ""))
+                entry["held"] &= self._is_running(members.get(entry["holder"], {}))
+            found.append(entry)
         return found
 
     def _lease(self, key: Key, lease: Json) -> Json:

@@ -13,7 +13,7 @@ from kopfstand.model.errors import UsageError
 
 @contextlib.contextmanager
 def as_click_errors() -> Iterator[None]:
-    """Turn those into click's own."""
+    """Turn the errors that a user can mend into click's own, which it prints as one line."""
     try:
         with refusing_exits():
             yield

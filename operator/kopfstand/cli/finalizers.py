@@ -37,12 +37,9 @@ def _explained(kind: Kind, obj: Json, name: str) -> Json:
         for entry in obj["metadata"].get("managedFields", ())
         if f"v:{json.dumps(name)}" in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:finalizers", {})
     ]
-    edit = [
-        "kubectl",
-        "edit",
-        f"{kind.resource}/{key.name}",
-        *(["-n", key.namespace] if key.namespace else []),
-    ]
+    edit = ["kubectl", "edit", f"{kind.resource}/{key.name}"]
+    if key.namespace:
+        edit += ["-n", key.namespace]
     way_out = f"If its controller is gone for good, remove it, without its cleanup, in `{shlex.join(edit)}`."
     return {
         "name": name,

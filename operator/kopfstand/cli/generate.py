@@ -103,12 +103,8 @@ def generate(
         pages = {docs / f"{crd['metadata']['name']}.md": page_for(crd) for crd in definitions}
         wanted |= generated(pages, docs.glob("*.md"))
     if chart:
-        # The image has the project's files in its working directory, where an outside path means nothing.
-        paths = [
-            Path(file).name if Path(file).is_absolute() or ".." in Path(file).parts else Path(file).as_posix()
-            for file in files
-        ]
-        arguments = [*(word for module in modules for word in ("-m", module)), *paths]
+        arguments = [word for module in modules for word in ("-m", module)]
+        arguments += map(_path_in_image, files)
         carried = crds_among([each for path in own_crds for each in objects_in(path)])
         if own_crds and not carried:
             raise UsageError(f"{own_crds[0]} has no CustomResourceDefinition")
@@ -125,6 +121,12 @@ def generate(
             "\n".join([*losses, "Nothing was written. To accept this, run the command once with --disown."])
         )
     _finish(wanted, check)
+
+
+def _path_in_image(file: str) -> str:
+    """The image has the project's files in its working directory, where an outside path means nothing."""
+    path = Path(file)
+    return path.name if path.is_absolute() or ".." in path.parts else path.as_posix()
 
 
 def _never_pruned(crd: Json) -> Json:
@@ -154,8 +156,10 @@ def _refuse_empty(loaded: Loaded, wanted: Files) -> None:
 @_check_option
 def crd_copy(files: tuple[str, ...], modules: tuple[str, ...], chart: Path, check: bool) -> None:
     """Copy CRDs into someone else's chart. Without FILE or -m, those of the ingress operator."""
-    loaded = load_source(files, modules or (() if files else ("kopfstand_ingress",)))
-    _require_no_conversion(definitions := _some(loaded.crds()), "another chart")
+    if not files and not modules:
+        modules = ("kopfstand_ingress",)
+    definitions = _some(load_source(files, modules).crds())
+    _require_no_conversion(definitions, "another chart")
     _finish(copy_into(definitions, chart), check)
 
 
@@ -170,22 +174,14 @@ def _finish(wanted: Files, check: bool) -> None:
 
 
 def _rendered(name: str, chart: Path, wanted: Files) -> str:
-    """Rendered from a copy, so that --check judges the chart as it should be and leaves it as it is."""
+    """The chart's manifests. Helm renders a copy with the `wanted` files, so that --check changes nothing."""
     namespace = f"{name[:56].rstrip('-')}-system"
     with tempfile.TemporaryDirectory() as folder:
         if chart.is_dir():
             shutil.copytree(chart, folder, dirs_exist_ok=True)
         write({folder / path.relative_to(chart): text for path, text in wanted.items()})
         # A webhook needs a private key, which has no place in a committed file.
-        command = [
-            str(helm()),
-            "template",
-            name,
-            folder,
-            "-n",
-            namespace,
-            "--set=webhook.enabled=false",
-        ]
+        command = [str(helm()), "template", name, folder, "-n", namespace, "--set=webhook.enabled=false"]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise UsageError(f"helm cannot render {chart}: {done.stderr.strip()}")

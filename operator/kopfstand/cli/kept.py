@@ -39,9 +39,10 @@ def kept(namespace: str | None, all_namespaces: bool, output: str) -> None:
         return
     lines = [] if items else ["Nothing is kept."]
     for (owner, is_held), group in itertools.groupby(items, key=lambda each: (each.owner, each.held)):
-        back = "have its handler state it again" if is_held else "create an object of that kind and name"
-        lines.append(f"Held for {owner}." if is_held else f"Left by {owner}.")
-        lines[-1] += f" To get it back, {back}."
+        if is_held:
+            lines.append(f"Held for {owner}. To get it back, have its handler state it again.")
+        else:
+            lines.append(f"Left by {owner}. To get it back, create an object of that kind and name.")
         lines += [f"  {each.what}. To be rid of it: {each.removal}" for each in group]
     click.echo("\n".join(map(on_one_line, lines)))
 
@@ -55,24 +56,22 @@ async def _search(namespace: str | None, everywhere: bool) -> tuple[list[Kept], 
         async def listed(
             kind: Kind, namespace: str, labels: str = "", is_needed: bool = True
         ) -> list[Json] | None:
-            scope = Scope(
-                kind, namespace, labels, metadata_only=kind not in (CONFIG_MAP, STATEFUL_SET) or not labels
-            )
+            is_whole = bool(labels) and kind in (CONFIG_MAP, STATEFUL_SET)
+            scope = Scope(kind, namespace, labels, metadata_only=not is_whole)
             try:
                 async with turns:
                     return [item async for items, _ in api.pages(scope) for item in items]
             except ApiError:
-                unreadable.update([kind.resource] * is_needed)
+                if is_needed:
+                    unreadable.add(kind.resource)
                 return None
 
         async def labelled(kind: Kind, label: str) -> list[Json]:
             # What an owner here has left may be in any namespace, which not everyone may look at.
             found = await listed(kind, "", label, is_needed=everywhere)
-            return (
-                found
-                if found is not None
-                else (kind.namespaced and where and await listed(kind, where, label)) or []
-            )
+            if found is None and kind.namespaced and where:
+                found = await listed(kind, where, label)
+            return found or []
 
         copies = [Copy.of(each) for each in await labelled(CONFIG_MAP, RECORD_LABEL)]
         lists = await asyncio.gather(*(labelled(kind, OPERATOR_LABEL) for kind in kinds.values()))

@@ -45,30 +45,32 @@ def kept_among(
 
     `living` has the names of those that exist.
     """
-    found, held, by_prefix = dict[tuple[str, str], Kept](), set[tuple[str, str, str]](), defaultdict(list)
+    found: dict[tuple[str, str], Kept] = {}
+    # The owner, the resource and the name of each child that a record lists as held.
+    held: set[tuple[str, str, str]] = set()
+    by_prefix = defaultdict(list)
     for claim in (each for each in claims if "deletionTimestamp" not in each["metadata"]):
         by_prefix[key_of(claim).namespace, prefix_of_claim(key_of(claim).name)].append(key_of(claim))
 
     def add(owner: str, what: str, removal: str) -> None:
         earlier = found.get((owner, what))
-        # The same resource may be listed in two copies.
-        removal = (
-            f"{earlier.removal}, and {removal.partition(', and then ')[2]}"
-            if earlier and ", and then " in removal
-            else removal
-        )
+        # The same resource may be listed in two copies, and then both have to be deleted after it.
+        if earlier and ", and then " in removal:
+            removal = f"{earlier.removal}, and {removal.partition(', and then ')[2]}"
         found[owner, what] = Kept(_spelled(owner), owner in living, what, removal)
 
-    for copy in (
-        each for each in copies if each.owner.count("/") == 2 and namespace in ("", each.owner.split("/")[1])
-    ):
+    for copy in copies:
+        if copy.owner.count("/") != 2 or namespace not in ("", copy.owner.split("/")[1]):
+            continue
         try:
             record, is_living = copy.record().without_old_strays(now), copy.owner in living
         except UnreadableRecord as error:
             add(copy.owner, f"Something unknown, as {error}", _deletion(CONFIG_MAP, copy.key))
             continue
         held |= {(copy.owner, each.resource, each.name) for each in record.data if each.held}
-        by_hand = "delete it by hand" + f", and then {_deletion(CONFIG_MAP, copy.key)}" * (not is_living)
+        by_hand = "delete it by hand"
+        if not is_living:
+            by_hand += f", and then {_deletion(CONFIG_MAP, copy.key)}"
         for what in _outside(record, copy.owner, is_living):
             add(copy.owner, what, by_hand)
         for entry in () if is_living else record.claims:
@@ -96,24 +98,23 @@ def _outside(record: Record, owner: str, is_living: bool) -> Iterator[str]:
     for child in record.data:
         if child.cluster and (child.held or not is_living):
             yield f"{child} in {cluster_called(child.cluster)}"
+    if is_living:
+        return
     data = {(each.cluster, each.resource, each.name) for each in record.data}
-    for cluster in () if is_living else record.clusters:
-        others = (
-            each
-            for each in cluster.children
-            if (cluster.secret.name, each.kind.resource, each.key.name) not in data
-        )
-        yield from (f"{each} in {cluster_called(cluster.secret.name)}" for each in others)
+    for cluster in record.clusters:
+        for other in cluster.children:
+            if (cluster.secret.name, other.kind.resource, other.key.name) not in data:
+                yield f"{other} in {cluster_called(cluster.secret.name)}"
 
 
 def _spelled(owner: str) -> str:
     resource, namespace, name = owner.split("/")
-    return (
-        f"{resource}/{name}" if resource else "an object under an earlier release"
-    ) + f" in {namespace}" * bool(namespace)
+    spelled = f"{resource}/{name}" if resource else "an object under an earlier release"
+    return f"{spelled} in {namespace}" if namespace else spelled
 
 
 def _deletion(kind: Kind, key: Key) -> str:
-    return shlex.join(
-        ["kubectl", "delete", kind.resource, key.name, *(["-n", key.namespace] if key.namespace else [])]
-    )
+    words = ["kubectl", "delete", kind.resource, key.name]
+    if key.namespace:
+        words += ["-n", key.namespace]
+    return shlex.join(words)

@@ -60,10 +60,20 @@ class Loaded:
         return crds
 
 
-def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
-    """Import files and modules, and collect what they declare."""
+def require_source(files: Sequence[str], modules: Sequence[str]) -> None:
+    """Refuse a command line that names no code."""
     if not files and not modules:
         raise click.UsageError("name the operator's FILE, or its module with -m")
+
+
+def no_such_module(name: str) -> UsageError:
+    """The error for a module that -m names and Python cannot find."""
+    return UsageError(f"there is no module {name}: install it or put it on PYTHONPATH, as for `kopf run -m`")
+
+
+def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
+    """Import files and modules, and collect what they declare."""
+    require_source(files, modules)
     before = set(sys.modules)
     try:
         # What it prints must not end up in a command's output.
@@ -89,7 +99,7 @@ def load_source(files: Sequence[str], modules: Sequence[str]) -> Loaded:
 
 @contextlib.contextmanager
 def refusing_exits() -> Iterator[None]:
-    """Turn a `sys.exit` in the author's code into a `UsageError`, so that its code does not become ours."""
+    """Turn a `sys.exit` in the author's code into a `UsageError`, so that it cannot set our exit status."""
     try:
         yield
     except Signalled:
@@ -135,6 +145,4 @@ def _import(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise UsageError(
-            f"there is no module {name}: install it or put it on PYTHONPATH, as for `kopf run -m`"
-        ) from None
+        raise no_such_module(name) from None

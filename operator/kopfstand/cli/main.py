@@ -11,7 +11,7 @@ COMMANDS = {
     "dev": ("dev.command", "Run an operator on a throwaway API server, and start it again on each save."),
     "cluster": (
         "cluster",
-        ("Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C."),
+        "Run a real, throwaway API server on loopback: for as long as COMMAND runs, or until Ctrl-C.",
     ),
     "crds": ("generate", "Print the CRDs, for `kubectl apply -f -`."),
     "generate": ("generate", "Write the CRDs, the Helm chart and the reference pages."),
@@ -19,23 +19,23 @@ COMMANDS = {
     "crd-check": ("crd_check", "Fail on CRD changes that would break stored objects or clients."),
     "models": (
         "models",
-        ("Print typed models for the CRDs in SOURCE, which is a file, a folder or `cluster`."),
+        "Print typed models for the CRDs in SOURCE, which is a file, a folder or `cluster`.",
     ),
     "migrate-storage": (
         "migrate_storage",
-        ("Rewrite every object of KIND in the storage version, so that its other versions can be removed."),
+        "Rewrite every object of KIND in the storage version, so that its other versions can be removed.",
     ),
     "plan": ("plan", "Run one pass on a live object, and show what it would change."),
     "verify": ("verify", "Find crash and ordering bugs, on a throwaway API server."),
     "why": ("why", "Show why an object is, or is not, ready."),
     "kept": (
         "kept",
-        ("List the data that has outlived its owner or is held, with how to get it back or be rid of it."),
+        "List the data that has outlived its owner or is held, with how to get it back or be rid of it.",
     ),
     "owners": ("owners", "Show which manager owns which field of an object."),
     "release": (
         "release",
-        ("Remove one operator's finalizer, and no other, from objects whose operator is gone."),
+        "Remove one operator's finalizer, and no other, from objects whose operator is gone.",
     ),
 }
 

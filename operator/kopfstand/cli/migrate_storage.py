@@ -89,7 +89,7 @@ class _Migration:
     async def _dependents(self, skip: tuple[str, ...]) -> list[tuple[Kind, Key]]:
         """The objects, of any kind, that name their owner by another version.
 
-        The collector needs that one.
+        The garbage collector looks an owner up in the version that the reference names.
         """
         served = await self._api.discovery.refresh()
         kinds = one_version_each(
@@ -111,10 +111,8 @@ class _Migration:
 
     def _is_old(self, reference: Json) -> bool:
         group, _, version = reference["apiVersion"].rpartition("/")
-        return (group, reference["kind"]) == (
-            self._kind.group,
-            self._kind.name,
-        ) and version != self._kind.version
+        kind = self._kind
+        return (group, reference["kind"]) == (kind.group, kind.name) and version != kind.version
 
     def _has_old_owner(self, obj: Json) -> bool:
         return any(map(self._is_old, obj["metadata"].get("ownerReferences", ())))
@@ -157,9 +155,8 @@ class _Migration:
     async def _rewrite(self, kind: Kind, key: Key) -> None:
         """Any write stores an object anew, even one that changes nothing."""
         obj = await self._api.get(kind, key)
-        used = {entry["apiVersion"] for entry in obj["metadata"].get("managedFields", ())} - {
-            kind.api_version
-        }
+        used = {entry["apiVersion"] for entry in obj["metadata"].get("managedFields", ())}
+        used.discard(kind.api_version)
         views = {name: await self._api.get(self._served[name], key) for name in used & self._served.keys()}
         await self._patch(kind, obj, {"managedFields": restated(obj, views)} if used else {})
 

@@ -4,8 +4,8 @@ import asyncio
 
 import click
 
-from kopfstand.cli.crd_sources import _CRD_KIND, CLUSTER, read_source
-from kopfstand.cli.objects import chosen_client, cluster_options
+from kopfstand.cli.crd_sources import CLUSTER, all_installed, read_source
+from kopfstand.cli.objects import cluster_options
 from kopfstand.manifests.models import module_for
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -20,7 +20,7 @@ def models(source: str, kinds: tuple[str, ...]) -> None:
 
     Name KINDs to choose among them, by kind, plural or full name.
     """
-    crds = asyncio.run(_all_installed()) if source == CLUSTER else read_source(source, "")
+    crds = asyncio.run(all_installed()) if source == CLUSTER else read_source(source, "")
     for kind in kinds:
         if not any(kind.lower() in _names(crd) for crd in crds.values()):
             raise UsageError(f"{source} has no CRD for {kind}. It has: {', '.join(sorted(crds)) or 'none'}")
@@ -37,8 +37,3 @@ def _names(crd: Json) -> set[str]:
     names, group = crd["spec"]["names"], crd["spec"]["group"]
     short = {names["kind"].lower(), names["plural"], *(names.get("shortNames") or ())}
     return short | {f"{name}.{group}" for name in short}
-
-
-async def _all_installed() -> dict[str, Json]:
-    async with chosen_client() as client:
-        return {crd["metadata"]["name"]: crd for crd in await client.list(_CRD_KIND)}

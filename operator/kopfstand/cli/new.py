@@ -19,7 +19,7 @@ from kopfstand.model.errors import UsageError
 
 _TEMPLATE = Path(__file__).with_name("project")
 _LAYOUTS = Path(__file__).with_name("layouts")
-# Names that the new module imports.
+# The new module imports these names, so its kind cannot have one of them.
 _IMPORTED = (
     "Annotated",
     "Column",
@@ -50,10 +50,8 @@ def new(context: click.Context, name: str, kind: str | None, group: str | None, 
     if not re.fullmatch("[a-z]([-_a-z0-9]{0,38}[a-z0-9])?", name):
         raise UsageError(f"{name!r} cannot name a project: use up to 40 of a-z, 0-9 and '-', like 'web-site'")
     slug, module = name.replace("_", "-"), name.replace("-", "_")
-    if keyword.iskeyword(module) or module in {
-        *sys.stdlib_module_names,
-        *importlib.metadata.packages_distributions(),
-    }:
+    taken = {*sys.stdlib_module_names, *importlib.metadata.packages_distributions()}
+    if keyword.iskeyword(module) or module in taken:
         module += "_operator"
     kind = kind or slug.removesuffix("-operator").title().replace("-", "")
     if not re.fullmatch("[A-Z][A-Za-z0-9]{0,49}", kind) or keyword.iskeyword(kind) or kind in _IMPORTED:
@@ -86,16 +84,19 @@ def new(context: click.Context, name: str, kind: str | None, group: str | None, 
 
 def _layout(module: str, package: bool) -> dict[str, str]:
     """What the files that both layouts share have to say about the source."""
-    run = ["-m", f"{module}.handlers"] if package else [f"{module}.py"]
+    if package:
+        run = ["-m", f"{module}.handlers"]
+        packaging = f'[tool.setuptools.packages.find]\ninclude = ["{module}*"]'
+    else:
+        run = [f"{module}.py"]
+        packaging = f'[tool.setuptools]\npy-modules = ["{module}"]'
     return {
         "run": " ".join(run),
         "arguments": ", ".join(f'"{word}"' for word in run),
         "main": f"{module}/" if package else f"{module}.py",
         "sources": module if package else "*.py",
         "copy": f"{module} {module}" if package else "*.py ./",
-        "packaging": f'[tool.setuptools.packages.find]\ninclude = ["{module}*"]'
-        if package
-        else f'[tool.setuptools]\npy-modules = ["{module}"]',
+        "packaging": packaging,
     }
 
 

@@ -32,7 +32,8 @@ def cluster_options(command: F) -> F:
 
 def chosen_client() -> Client:
     """A client for the cluster that the running command's options name."""
-    chosen = context.meta if (context := click.get_current_context(silent=True)) else {}
+    context = click.get_current_context(silent=True)
+    chosen = context.meta if context else {}
     return Client(chosen.get("kopfstand.kubeconfig"), context=chosen.get("kopfstand.context"))
 
 
@@ -45,7 +46,7 @@ def kind_and_name(text: str) -> tuple[str, str]:
 
 
 async def as_stored(api: Api, kind: Kind) -> Kind:
-    """The kind at its storage version, which needs no converter. That may have gone with the operator."""
+    """The kind at its storage version, which can be read even if the converter has gone with its operator."""
     with contextlib.suppress(NotFound, Forbidden):
         for version in (await api.get(CRD, Key("", kind.resource)))["spec"]["versions"]:
             if version["storage"] and version["served"]:

@@ -45,7 +45,8 @@ async def _get(kind: str, name: str, namespace: str | None) -> Json:
 
 
 def _label(claim: FieldOwner) -> str:
-    return f"{claim.manager} ({claim.operation}{f' on /{claim.subresource}' if claim.subresource else ''})"
+    where = f" on /{claim.subresource}" if claim.subresource else ""
+    return f"{claim.manager} ({claim.operation}{where})"
 
 
 def _grow(tree: Tree, claims: list[FieldOwner], depth: int) -> None:

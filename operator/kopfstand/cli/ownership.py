@@ -41,10 +41,11 @@ def _translated(fields: Json, old: Any, new: Any) -> Json:
     moved: Json = {}
 
     def kept(node: Json, before: Any, after: Any, top: str) -> Json:
+        """The fields of `node` that keep their place. Those that have found another are added to `moved`."""
         nonlocal moved
         result: Json = {}
         for step, below in node.items():
-            was, now = _at(before, step), _at(after, step)
+            was, now = _named_by(step, before), _named_by(step, after)
             if step == "." or (step == "f:metadata" and not top):
                 result[step] = below
             elif isinstance(now, list) and below and any(name[0] == "k" for name in below):
@@ -60,7 +61,8 @@ def _translated(fields: Json, old: Any, new: Any) -> Json:
                 kept(below, was, None, top or step)
         return result
 
-    return union(kept(fields, old, new, ""), moved)
+    staying = kept(fields, old, new, "")
+    return union(staying, moved)
 
 
 def _places_of(value: Any, arrivals: list[tuple[Path, Any]], top: str) -> list[Path]:
@@ -71,7 +73,7 @@ def _places_of(value: Any, arrivals: list[tuple[Path, Any]], top: str) -> list[P
 
 
 def _in_item(step: str, node: Json, old: Any, new: Any) -> Json:
-    was, now = _at(old, step), _at(new, step)
+    was, now = _named_by(step, old), _named_by(step, new)
     return _translated(node, was, now) if was and now else node
 
 
@@ -85,7 +87,8 @@ def _arrivals(old: Any, new: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]
             yield from _arrivals(before, value, (*path, f"f:{name}"))
 
 
-def _at(value: Any, step: str) -> Any:
+def _named_by(step: str, value: Any) -> Any:
+    """The field or the list item that one key of a field set names, like `f:spec` or `k:{"name":"a"}`."""
     if isinstance(value, list) and step.startswith("k:"):
         return next(filter(ItemIndex({step: {}}).step_for, value), None)
     return value.get(step[2:]) if isinstance(value, dict) else None

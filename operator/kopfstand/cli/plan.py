@@ -5,6 +5,7 @@ import contextlib
 import logging
 import traceback
 from collections import defaultdict
+from collections.abc import Iterator
 
 import click
 import orjson
@@ -65,9 +66,8 @@ async def _plan(
         if not kinds:
             raise UsageError(f"{operator.name} has no handler for {served.resource}")
         key = key_in(api, kinds[0], namespace, name)
-        return await planning.plan(
-            operator, api, kinds[0], key, [] if everywhere or not key.namespace else [key.namespace]
-        )
+        namespaces = [] if everywhere or not key.namespace else [key.namespace]
+        return await planning.plan(operator, api, kinds[0], key, namespaces)
 
 
 def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
@@ -76,24 +76,8 @@ def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
     click.secho(f"{plan.handler.status_manager}: {ending}", bold=True)
     if outcome and outcome.raised:
         click.echo("".join(traceback.format_exception(outcome.raised)), err=True)
-    sections = [(f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest))]
-    for change in plan.children:
-        kind, key, before, after = change[:4]
-        removal = _removal(change.motive)
-        action = "~ {}" if before and after else "+ {} (create)" if after else removal
-        if before and after and before.uid != after.uid:
-            action = "! {} (delete, and create anew)"
-        old, new = (child.parse() if child else None for child in (before, after))
-        where = f" in {cluster_called(change.cluster)}" if change.cluster else ""
-        sections.append((action.format(kind.describe(key) + where), old, new))
-    for entry, fields, wanted, motive in plan.externals:
-        removal = _removal(motive)
-        action = "~ {} (update)" if fields and wanted else "+ {} (create)" if wanted else removal
-        old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
-        # An update that repairs a resource changes no field.
-        sections.append((action.format(entry), None if old == new else old, new))
     changed = bool(plan.step or own_writes)
-    for title, old, new in sections:
+    for title, old, new in _sections(plan):
         if lines := list(diff_lines(old, new)):
             changed = True
             click.secho(title, bold=True)
@@ -118,28 +102,54 @@ def _show(plan: PassResult, events: list[Event], own_writes: list[str]) -> None:
         click.echo("No changes.")
 
 
+def _sections(plan: PassResult) -> Iterator[tuple[str, Json | None, Json | None]]:
+    """For the owner, each child and each `External`: a title, and the state before and after the pass."""
+    yield f"~ {plan.handler.kind.describe(plan.first.key)}", _own(plan.first), _own(plan.latest)
+    for change in plan.children:
+        name, before, after = change.kind.describe(change.key), change.before, change.after
+        if change.cluster:
+            name += f" in {cluster_called(change.cluster)}"
+        if not after:
+            title = _removal(name, change.motive)
+        elif not before:
+            title = f"+ {name} (create)"
+        elif before.uid != after.uid:
+            title = f"! {name} (delete, and create anew)"
+        else:
+            title = f"~ {name}"
+        yield title, before.parse() if before else None, after.parse() if after else None
+    for entry, fields, wanted, motive in plan.externals:
+        if not wanted:
+            title = _removal(str(entry), motive)
+        elif not fields:
+            title = f"+ {entry} (create)"
+        else:
+            title = f"~ {entry} (update)"
+        old, new = ({"fields": orjson.loads(text)} if text else None for text in (fields, wanted))
+        # An update that repairs a resource changes no field.
+        yield title, None if old == new else old, new
+
+
 def _fates_in(plan: PassResult) -> dict[Fate, list[str]]:
     """The owner's children after the pass, by what a deletion of the owner would do to them."""
     is_said, fates = says_delete_data(plan.first.parse()), defaultdict[Fate, list[str]](list)
     for change in (each for each in plan.children if each.after):
-        fates[fate_of_child(change.kind, change.stored.parse(), is_said)].append(
-            change.kind.describe(change.key)
-        )
+        fate = fate_of_child(change.kind, change.stored.parse(), is_said)
+        fates[fate].append(change.kind.describe(change.key))
     with contextlib.suppress(UnreadableRecord):
         record = record_of(plan.latest)
         for held in (each for each in record.data if each.held):
             fates[fate_of(True, False, held.goes, is_said)].append(str(held))
         for claims in record.claims:
-            fates[fate_of(True, claims.orphan or claims.copied, claims.goes, is_said)].append(
-                f"the claims {claims.prefix}N"
-            )
+            fate = fate_of(True, claims.orphan or claims.copied, claims.goes, is_said)
+            fates[fate].append(f"the claims {claims.prefix}N")
         for entry in record.externals:
             fates[fate_of_entry(entry, is_said)].append(str(entry))
     return fates
 
 
-def _removal(motive: Motive | None) -> str:
-    return "- {} (delete)" if motive in (Motive.ASKED, Motive.OWNER_DELETED) else "- {} (prune)"
+def _removal(name: str, motive: Motive | None) -> str:
+    return f"- {name} (delete)" if motive in (Motive.ASKED, Motive.OWNER_DELETED) else f"- {name} (prune)"
 
 
 def _own(obj: Snapshot) -> Json | None:

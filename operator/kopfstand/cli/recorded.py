@@ -59,34 +59,35 @@ def external_line(external: Json) -> str:
     """A line about an outside resource of the report."""
     options = "".join(f", {option}" for option in ("keep", "orphan") if external[option])
     failure = f". The last call failed: {external['failure']}" if external["failure"] else ""
-    return (
-        f"{external['type']} {external['name']}".strip()
-        + f" ({external['state']}{options}, {FATES[external['onDeletion']]}){failure}"
-    )
+    name = f"{external['type']} {external['name']}".strip()
+    return f"{name} ({external['state']}{options}, {FATES[external['onDeletion']]}){failure}"
 
 
 def _workflow(workflow: WorkflowEntry, now: datetime.datetime) -> Json:
-    run = workflow.run
     return {
         "name": workflow.name,
         "hasReached": workflow.reached is not None,
         "reached": orjson.loads(workflow.reached or "null"),
-        "run": run
-        and {
-            "number": run.number,
-            "input": orjson.loads(run.input),
-            **_timed(run, now),
-            "steps": [
-                {"name": step.name, "action": step.action, "job": step.job, **_timed(step, now)}
-                for step in run.steps
-            ],
-        },
+        "run": _run(workflow.run, now) if workflow.run else None,
+    }
+
+
+def _run(run: RunEntry, now: datetime.datetime) -> Json:
+    return {
+        "number": run.number,
+        "input": orjson.loads(run.input),
+        **_timed(run, now),
+        "steps": [
+            {"name": step.name, "action": step.action, "job": step.job, **_timed(step, now)}
+            for step in run.steps
+        ],
     }
 
 
 def _timed(entry: RunEntry | StepEntry, now: datetime.datetime) -> Json:
+    ending = "done" if entry.failure is None else "failed"
     return {
-        "state": "running" if not entry.ended else "done" if entry.failure is None else "failed",
+        "state": ending if entry.ended else "running",
         "started": entry.started.isoformat(timespec="seconds"),
         "seconds": round(((entry.ended or now) - entry.started).total_seconds(), 3),
         "failure": entry.failure,
@@ -94,12 +95,17 @@ def _timed(entry: RunEntry | StepEntry, now: datetime.datetime) -> Json:
 
 
 def _external(entry: ExternalEntry, may_delete_data: bool) -> Json:
-    state = {"create": "being created", "update": "being updated", None: "recorded"}[entry.calling]
+    if entry.deletion:
+        state = "being deleted"
+    elif entry.superseded:
+        state = "superseded"
+    else:
+        state = {"create": "being created", "update": "being updated", None: "recorded"}[entry.calling]
     return {
         "type": entry.type,
         "name": entry.name,
         "fields": orjson.loads(entry.fields),
-        "state": "being deleted" if entry.deletion else "superseded" if entry.superseded else state,
+        "state": state,
         "keep": entry.keep,
         "orphan": entry.orphan,
         "onDeletion": fate_of_entry(entry, may_delete_data),

@@ -19,6 +19,8 @@ from kopfstand.model.names import finalizer_of
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
+_MANAGER = "kopfstand-release"
+
 
 @click.command()
 @click.argument("target", metavar="KIND[/NAME]")
@@ -38,11 +40,12 @@ def release(target: str, operator: str, namespace: str | None, all_namespaces: b
     finalizer = finalizer_of(operator)
     kind, where, held = asyncio.run(_find(target, finalizer, namespace, all_namespaces))
     if not held:
-        click.echo(f"No {kind.name}{f' in {where}' if where else ''} has the finalizer {finalizer}.")
+        place = f" in {where}" if where else ""
+        click.echo(f"No {kind.name}{place} has the finalizer {finalizer}.")
         _serve_stored_only(kind, yes)
         return
     for obj in held:
-        click.echo(kind.describe(obj.key) + " (being deleted)" * obj.deleting)
+        click.echo(kind.describe(obj.key) + (" (being deleted)" if obj.deleting else ""))
     if not yes:
         click.confirm(f"Remove {finalizer} from these {len(held)}, without cleanup?", abort=True)
     asyncio.run(_release(kind, held, finalizer))
@@ -66,25 +69,15 @@ async def _unconvertible(kind: Kind) -> list[Json]:
         api = api_of(client)
         with contextlib.suppress(NotFound, Forbidden):
             crd = await api.get(CRD, Key("", kind.resource))
-            others = {
-                at: each["name"]
+            unserving = [
+                {"op": "replace", "path": f"/spec/versions/{at}/served", "value": False}
                 for at, each in enumerate(crd["spec"]["versions"])
                 if each["served"] and not each["storage"]
-            }
+            ]
             service = value_at(crd, ("spec", "conversion", "webhook", "clientConfig", "service"))
-            if others and service and not await _exists(api, service):
-                guard = {
-                    "op": "test",
-                    "path": "/metadata/resourceVersion",
-                    "value": crd["metadata"]["resourceVersion"],
-                }
-                return [
-                    guard,
-                    *(
-                        {"op": "replace", "path": f"/spec/versions/{at}/served", "value": False}
-                        for at in others
-                    ),
-                ]
+            if unserving and service and not await _exists(api, service):
+                version = crd["metadata"]["resourceVersion"]
+                return [{"op": "test", "path": "/metadata/resourceVersion", "value": version}, *unserving]
     return []
 
 
@@ -97,7 +90,7 @@ async def _exists(api: Api, service: Json) -> bool:
 
 async def _patch_crd(kind: Kind, patch: list[Json]) -> None:
     async with chosen_client() as client:
-        await api_of(client).write("json", CRD, Key("", kind.resource), patch, manager="kopfstand-release")
+        await api_of(client).write("json", CRD, Key("", kind.resource), patch, manager=_MANAGER)
 
 
 async def _find(
@@ -107,7 +100,7 @@ async def _find(
     async with chosen_client() as client:
         api = api_of(client)
         kind = await as_stored(api, await resolve(api, spelled))
-        where = "" if everywhere else key_in(api, kind, namespace, "")[0]
+        where = "" if everywhere else key_in(api, kind, namespace, "").namespace
         pages = api.pages(Scope(kind, where, metadata_only=True))
         found = [Snapshot(item) async for items, _ in pages for item in items]
     return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key.name)]
@@ -123,7 +116,7 @@ async def _release(kind: Kind, held: list[Snapshot], finalizer: str) -> None:
 async def _remove(api: Api, kind: Kind, obj: Snapshot, finalizer: str) -> None:
     async def attempt(seen: Snapshot) -> None:
         if patch := finalizer_patch(seen, finalizer, present=False):
-            await api.write("merge", kind, obj.key, patch, manager="kopfstand-release")
+            await api.write("merge", kind, obj.key, patch, manager=_MANAGER)
 
     async def reread() -> Snapshot:
         return Snapshot(await api.get_same(kind, obj.key, obj.uid))

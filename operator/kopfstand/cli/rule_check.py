@@ -22,7 +22,8 @@ def require_affordable(crds: Sequence[Json]) -> None:
         for crd in crds
         if may_cost_too_much(crd)
     }
-    if not (unknown := {mark: crd for mark, crd in marks.items() if not mark.exists()}):
+    unknown = {mark: crd for mark, crd in marks.items() if not mark.exists()}
+    if not unknown:
         return
     try:
         with ControlPlane() as plane:

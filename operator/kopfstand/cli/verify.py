@@ -147,16 +147,16 @@ class _Arguments(NamedTuple):
     def verified(self) -> Verification:
         if self.command is not None and self.modules:
             raise UsageError("name the operator either with --command or with -m")
-        files, samples = (
-            ((), self.paths) if self.modules or self.command is not None else (self.paths[:1], self.paths[1:])
-        )
+        files: tuple[str, ...]
+        if self.modules or self.command is not None:
+            files, samples = (), self.paths
+        else:
+            files, samples = self.paths[:1], self.paths[1:]
         if not samples:
             raise UsageError("name at least one SAMPLE after the operator's FILE")
         operator = load_source(files, self.modules).operator() if self.command is None else None
-        steps, setup = (
-            [objects_in(Path(path)) for path in samples],
-            [obj for path in self.setup for obj in objects_in(Path(path))],
-        )
+        steps = [objects_in(Path(path)) for path in samples]
+        setup = [obj for path in self.setup for obj in objects_in(Path(path))]
         usual = _BUDGET if operator else _BUDGET_OF_A_COMMAND
         observe, invariant, settled = (_function_named(name, getattr(self, name)) for name in _FUNCTIONS)
         budget = usual if self.budget is None else self.budget
@@ -217,9 +217,8 @@ class _Arguments(NamedTuple):
             note_kinds(plane, {crd["metadata"]["name"] for crd in crds})
             async with driving(self.command or "", waits, crds, plane, admin, folder) as driver:
                 try:
-                    return await Verifier(
-                        driver, client, {"": admin}, HOME, targets, options, plane.runs_pods
-                    ).run(report)
+                    verifier = Verifier(driver, client, {"": admin}, HOME, targets, options, plane.runs_pods)
+                    return await verifier.run(report)
                 finally:
                     self.log.write_bytes(driver.whole_log())
 

@@ -15,6 +15,8 @@ from kopfstand.decide.fates import FATES
 from kopfstand.model.json import Json
 from kopfstand.telemetry.logs import on_one_line
 
+_NO_LEASE = "No Lease was found. That is usual without leader election, as under a local `kopf run`."
+
 
 @click.command()
 @click.argument("target", metavar="KIND/NAME")
@@ -33,8 +35,15 @@ def why(target: str, namespace: str | None, output: str) -> None:
         click.echo(json.dumps(report, indent=2))
         return
     tree = Tree(_headline(report, report["namespace"]))
+    _add_section(tree, "Conditions", [_condition(condition) for condition in report["conditions"]])
+    if report["workflows"]:
+        branch = tree.add(Text("Workflows", style="bold"))
+        for workflow in report["workflows"]:
+            headline, *steps = (Text(on_one_line(line)) for line in workflow_lines(workflow))
+            branch.add(headline).children.extend(map(Tree, steps))
+    if report["children"]:
+        _grow(tree.add(Text("Children", style="bold")), report)
     sections = {
-        "Conditions": [_condition(condition) for condition in report["conditions"]],
         "Claims of StatefulSets": [
             f"Each {each['prefix']}N {FATES[each['onDeletion']]}" for each in report["claims"]
         ],
@@ -53,34 +62,28 @@ def why(target: str, namespace: str | None, output: str) -> None:
         "Could not look at": report["unreadable"],
     }
     for title, lines in sections.items():
-        if lines:
-            branch = tree.add(Text(title, style="bold"))
-            for line in lines:
-                branch.add(Text(on_one_line(line)))
-        if title == "Conditions" and report["workflows"]:
-            branch = tree.add(Text("Workflows", style="bold"))
-            for workflow in report["workflows"]:
-                headline, *steps = (Text(on_one_line(line)) for line in workflow_lines(workflow))
-                branch.add(headline).children.extend(map(Tree, steps))
-        if title == "Conditions" and report["children"]:
-            _grow(tree.add(Text("Children", style="bold")), report)
+        _add_section(tree, title, lines)
     console = Console()
     # A pipe has no width, and whoever reads it wants each line whole.
     Console(width=None if console.is_terminal else 100_000).print(tree)
 
 
-_NO_LEASE = "No Lease was found. That is usual without leader election, as under a local `kopf run`."
+def _add_section(tree: Tree, title: str, lines: list[str]) -> None:
+    if lines:
+        branch = tree.add(Text(title, style="bold"))
+        for line in lines:
+            branch.add(Text(on_one_line(line)))
 
 
 def _headline(node: Json, beside: str) -> Text:
-    name = (
-        f"{node['namespace']}/{node['name']}"
-        if node["namespace"] and beside not in ("", node["namespace"])
-        else node["name"]
-    )
+    """An object's line. It has the namespace only if that differs from `beside`, which is the owner's."""
+    name = node["name"]
+    if node["namespace"] and beside not in ("", node["namespace"]):
+        name = f"{node['namespace']}/{name}"
     verdict, colour = ("ready", "green") if node["ready"] else (f"not ready: {node['why']}", "red")
     data = f"  (may hold data: {node['data']})" if node["data"] else ""
-    data += f"  ({FATES[node['onDeletion']]})" if node["data"] or node["onDeletion"] == "stays" else ""
+    if node["data"] or node["onDeletion"] == "stays":
+        data += f"  ({FATES[node['onDeletion']]})"
     return Text.assemble(
         (on_one_line(f"{node['kind']} {name}"), "bold"), "  ", (on_one_line(verdict), colour), data
     )

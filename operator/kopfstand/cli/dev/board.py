@@ -16,7 +16,7 @@ _TICK = 0.15
 
 
 class Board:
-    """`kinds` are those to show, and may be replaced at any time."""
+    """Keeps the screen's table current. `kinds` are those to show, and may be replaced at any time."""
 
     def __init__(self, admin: Api, screen: Screen) -> None:
         self._admin, self._screen = admin, screen
@@ -29,7 +29,8 @@ class Board:
             await asyncio.sleep(_TICK)
             # A kind cannot be listed while its CRD changes, or while its converter is starting.
             with contextlib.suppress(ApiError):
-                if (now := (await self._admin.revision(Scope(NAMESPACE)), self.kinds)) != seen:
+                now = await self._admin.revision(Scope(NAMESPACE)), self.kinds
+                if now != seen:
                     await self._show()
                     seen = now
 
@@ -38,9 +39,8 @@ class Board:
         for kind in dict.fromkeys(self.kinds):
             for obj in await self._all(kind):
                 metadata = obj["metadata"]
-                rows["/".join(filter(None, (kind.name, metadata.get("namespace"), metadata["name"])))] = (
-                    row_for(obj)
-                )
+                name = "/".join(filter(None, (kind.name, metadata.get("namespace"), metadata["name"])))
+                rows[name] = row_for(obj)
         self._screen.show(rows)
 
     async def _all(self, kind: Kind) -> list[Json]:
@@ -54,13 +54,14 @@ def row_for(obj: Json) -> Row:
     ready, held = conditions.get("Ready", {}), conditions.get("DeletionHeld", {})
     why = ": ".join(filter(None, (ready.get("reason"), ready.get("message"))))
     if "deletionTimestamp" in metadata:
-        return Row("Deleting", why * (ready.get("status") != "True"))
+        return Row("Deleting", "" if ready.get("status") == "True" else why)
     if ready and ready.get("observedGeneration") not in (None, metadata.get("generation")):
         return Row("Changed")
     if ready.get("status") not in (None, "True"):
         return Row("Stalled" if conditions.get("Stalled", {}).get("status") == "True" else "NotReady", why)
+    state = "Ready" if ready else "Present"
+    if held.get("status") == "True":
+        return Row(state, held["message"])
     hidden = "conditions", "observedGeneration", RECORD_FIELD
     fields = ", ".join(f"{key}={value}" for key, value in status.items() if key not in hidden)
-    return Row(
-        "Ready" if ready else "Present", held["message"] if held.get("status") == "True" else fields[:200]
-    )
+    return Row(state, fields[:200])

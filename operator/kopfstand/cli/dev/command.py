@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib.util
-import shlex
 import sys
 import time
 from collections.abc import Sequence
@@ -12,11 +11,11 @@ from pathlib import Path
 import click
 import watchfiles
 
-from kopfstand.cli.cluster import image_option
+from kopfstand.cli.cluster import export_line, image_option
 from kopfstand.cli.dev.board import Board
 from kopfstand.cli.dev.reloader import Reloader
 from kopfstand.cli.dev.screen import Screen
-from kopfstand.cli.loading import module_option
+from kopfstand.cli.loading import module_option, no_such_module, require_source
 from kopfstand.cli.samples import objects_in
 from kopfstand.cli.signals import end_in_order_on_signals, run_until_signal
 from kopfstand.client.client import Client, api_of
@@ -43,24 +42,16 @@ def dev(paths: tuple[str, ...], modules: tuple[str, ...], images: dict[str, str]
     The first line of the output is the path of a kubeconfig.
     """
     files, samples = ((), paths) if modules else (paths[:1], paths[1:])
-    if not files and not modules:
-        raise click.UsageError("name the operator's FILE, or its module with -m")
+    require_source(files, modules)
     folders = [Path(file).resolve().parent for file in files] + [_folder_of(name) for name in modules]
     end_in_order_on_signals()
     with contextlib.suppress(KeyboardInterrupt), ControlPlane(images=images) as plane:
-        tools = plane.environment()["PATH"].partition(":")[0]
+        export = export_line(plane)
         click.echo(plane.kubeconfig)
-        click.echo(
-            f"In another shell: export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} "
-            f"PATH={shlex.quote(tools)}:$PATH"
-        )
+        click.echo(f"In another shell: {export}")
         with Screen() as screen:
-            loop = _Loop(
-                plane,
-                Reloader(plane, files, modules, screen),
-                [Path(each).resolve() for each in samples],
-                screen,
-            )
+            reloader = Reloader(plane, files, modules, screen)
+            loop = _Loop(plane, reloader, [Path(each).resolve() for each in samples], screen)
             run_until_signal(loop.run(folders))
 
 
@@ -100,7 +91,7 @@ class _Loop:
         if self._is_stale and (loaded := await self._reloader.reload()):
             board.kinds, self._is_stale = loaded.kinds, False
             self._screen.say("The operator runs the new code." if self._has_run else "The operator starts.")
-            # Not sooner, since the garbage collector looks for new kinds only every 30 s.
+            # The controllers start after the CRDs, as the garbage collector finds new kinds only every 30 s.
             if loaded.makes_workloads and not self._plane.runs_pods:
                 await asyncio.to_thread(start_pods, self._plane)
             elif not self._has_run:
@@ -132,8 +123,6 @@ def _folder_of(module: str) -> Path:
     sys.path.append(str(Path.cwd()))  # The worker has it on its path too.
     spec = importlib.util.find_spec(module.partition(".")[0])
     if not spec:
-        raise UsageError(
-            f"there is no module {module}: install it or put it on PYTHONPATH, as for `kopf run -m`"
-        )
+        raise no_such_module(module)
     package = next(iter(spec.submodule_search_locations or ()), None)
     return (Path(package) if package else Path(spec.origin or "").parent).resolve()

@@ -35,18 +35,13 @@ class _Worker:
 
     async def start(self, task: Task, environment: dict[str, str], screen: Screen) -> None:
         ours, theirs = socket.socketpair()
+        # With -P, a file like operator.py in the working folder cannot shadow the standard library.
+        worker = sys.executable, "-u", "-P", "-m", "kopfstand.cli.dev.worker"
         with theirs:
             self._process = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-u",
-                    # A file like operator.py in the working folder must not shadow the standard library.
-                    "-P",
-                    "-m",
-                    "kopfstand.cli.dev.worker",
-                    str(theirs.fileno()),
-                    json.dumps(task),
-                ),
+                *worker,
+                str(theirs.fileno()),
+                json.dumps(task),
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -82,7 +77,7 @@ class _Worker:
         assert self._process.stdout
         was_serving = False
         async for line in self._process.stdout:
-            # kopf says goodbye in many lines.
+            # What kopf logs while it stops is left out, as that is many lines on each save.
             if self.is_serving or not was_serving:
                 screen.log(line.decode(errors="replace").rstrip())
             was_serving |= self.is_serving
@@ -116,7 +111,8 @@ class Reloader:
     async def prepare(self) -> _Worker:
         """Start the spare process, unless it is there."""
         if not self._spare:
-            await (spare := _Worker()).start(self._task, self._environment, self._screen)
+            spare = _Worker()
+            await spare.start(self._task, self._environment, self._screen)
             self._spare = spare
         return self._spare
 
@@ -133,10 +129,10 @@ class Reloader:
             if "error" not in answer:
                 self._running, worker.is_serving = worker, True
                 return Declared([Kind(*kind) for kind in loaded["kinds"]], loaded["makes_workloads"])
-            goes_on = "The code from before is still running. " * bool(
-                self._running and self._running.is_serving
-            )
-            self._screen.fail(answer["error"], f"{goes_on}Waiting for the next save.")
+            outlook = "Waiting for the next save."
+            if self._running and self._running.is_serving:
+                outlook = f"The code from before is still running. {outlook}"
+            self._screen.fail(answer["error"], outlook)
             return None
         finally:
             self._spare = None

@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 class Screen:
-    """Use it in a `with` block."""
+    """Shows the operator's log and the state of its objects. Use it in a `with` block."""
 
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False)
@@ -79,7 +79,8 @@ class Screen:
             return
         for name, row in (dict.fromkeys(before, Row("Gone")) | rows).items():
             if row != before.get(name):
-                self._print(on_one_line(f"{name}: {row.state}" + f" ({row.why})" * bool(row.why)), "")
+                why = f" ({row.why})" if row.why else ""
+                self._print(on_one_line(f"{name}: {row.state}{why}"), "")
 
     def _print(self, text: str, style: str) -> None:
         self._console.print(Text(text, style), soft_wrap=True)

@@ -1,8 +1,8 @@
 """The process of one version of the author's code.
 
 It is started before the save, so that the libraries are imported already. Then it takes one step for each
-line on its socket, and answers with a line of JSON: it loads the code, and it installs what that declares and
-becomes `kopf run`.
+line on its socket, and answers with a line of JSON. The first step loads the code. The second installs what
+the code declares, after which the process becomes `kopf run`.
 """
 
 import asyncio
@@ -87,7 +87,7 @@ async def _install(loaded: Loaded, crds: list[Json], task: Task) -> None:
 def _told(error: Exception) -> str:
     """An error, with the part of its traceback that is the author's."""
     report = traceback.TracebackException.from_exception(error)
-    ours = str(Path(__file__).parents[2]) + os.sep, ("<frozen"), os.path.dirname(asyncio.__file__)  # noqa: PTH120
+    ours = f"{Path(__file__).parents[2]}{os.sep}", "<frozen", str(Path(asyncio.__file__).parent)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     if isinstance(error, UsageError | ApiError) and not report.stack:
         return str(error)
