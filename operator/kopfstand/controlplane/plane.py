@@ -108,8 +108,8 @@ class ControlPlane(Cluster):
     def start_controllers(self) -> None:
         """Start the controllers now.
 
-        The garbage collector looks for new kinds only every 30 s, so it is quicker to start it after your
-        CRDs.
+        The garbage collector looks for new kinds only every 30 s, so it is quicker to install your CRDs
+        first and to start it afterwards.
         """
         if earlier := self._servers.pop("kube-controller-manager", None):
             earlier.kill()
@@ -198,13 +198,14 @@ class ControlPlane(Cluster):
             time.sleep(0.1)
 
     def _launch_client(self, name: str, *flags: str) -> None:
-        alone = "--leader-elect=false", "--bind-address=127.0.0.1", "--secure-port=0"
         self._launch(
             name,
             f"--kubeconfig={self.kubeconfig}",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
-            *alone,
+            "--leader-elect=false",
+            "--bind-address=127.0.0.1",
+            "--secure-port=0",
             *flags,
         )
 
@@ -248,7 +249,7 @@ def start_pods(plane: ControlPlane) -> None:
 
 
 def note_kinds(plane: ControlPlane, crds: set[str]) -> None:
-    """Have the garbage collector beside its pods know these CRDs now. It would find them only after 30 s."""
+    """If pods run, restart the controllers for CRDs that are new. The garbage collector would take 30 s."""
     if plane.runs_pods and not crds <= plane._known_crds:
         plane._known_crds |= crds
         plane.start_controllers()

@@ -18,7 +18,7 @@ from kopfstand.controlplane.binaries import fetched
 from kopfstand.model.errors import UsageError
 
 NODE_NAME = "kopfstand"
-# Those for endpoints are left out, as the API server refuses their loopback addresses.
+# The controllers for endpoints are left out, as the API server refuses their loopback addresses.
 CONTROLLERS = (
     "garbagecollector,namespace,deployment,replicaset,replicationcontroller,statefulset,daemonset,job,"
     "cronjob,ttl-after-finished,podgc,disruption,resourcequota,serviceaccount,persistentvolume-binder,"
@@ -77,11 +77,11 @@ def _wrapper() -> list[str]:
     container = [bubblewrap, "--unshare-user", "--unshare-net", *common, "--proc", "/proc", "true"]
     as_root = ["--unshare-user", "--uid", "0", "--gid", "0"]
     # Root can do without a user namespace around the node, which can then open ports below 1024.
-    for user in ([], as_root) if os.geteuid() == 0 else (as_root,):
+    choices = [[], as_root] if os.geteuid() == 0 else [as_root]
+    for user in choices:
         wrapper = [bubblewrap, *user, *node]
-        if not (
-            tried := subprocess.run([*wrapper, *container], capture_output=True, text=True, timeout=60)
-        ).returncode:
+        tried = subprocess.run([*wrapper, *container], capture_output=True, text=True, timeout=60)
+        if tried.returncode == 0:
             return wrapper
     raise OSError(f"it does not allow user namespaces ({tried.stderr.strip()})")
 
@@ -102,7 +102,7 @@ def identity_in(node_folder: Path) -> Path:
 
 
 def write_identity(node_folder: Path) -> Path:
-    """Make that file. Without it, any user of this machine could run commands in the pods."""
+    """Make the node's folder and its identity. Without one, any local user could run commands in the pods."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string(f"CN={NODE_NAME}"), datetime.timedelta(days=1)
     unsigned = x509.CertificateBuilder(
@@ -110,7 +110,8 @@ def write_identity(node_folder: Path) -> Path:
     )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
     node_folder.mkdir()
-    (path := identity_in(node_folder)).write_bytes(
+    path = identity_in(node_folder)
+    path.write_bytes(
         unsigned.sign(key, hashes.SHA256()).public_bytes(pem)
         + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
     )

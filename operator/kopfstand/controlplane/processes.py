@@ -15,7 +15,7 @@ from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_DEATH = 10.0
-# Linux sends that signal when the starting thread ends, so every server is started by one that lasts.
+# Linux sends the parent-death signal when the starting thread ends, so a lasting one starts every server.
 _starter = concurrent.futures.ThreadPoolExecutor(1, "kopfstand-servers")
 
 
@@ -45,7 +45,7 @@ class Server:
                 stderr=output,
                 # Ctrl-C is for us, so that we can stop things in order.
                 start_new_session=True,
-                # Covers what no `finally` can: our own SIGKILL.
+                # This ends the server if we get a SIGKILL ourselves, which no `finally` can.
                 preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
             ).result()
 

@@ -15,17 +15,17 @@ class Subnet(NamedTuple):
 
     @property
     def whole(self) -> str:
-        """All of them."""
+        """The range of all its addresses."""
         return f"127.{self.number}.0.0/16"
 
     @property
     def services(self) -> str:
-        """Those of the Services."""
+        """The range of the Services' addresses."""
         return f"127.{self.number}.0.0/24"
 
     @property
     def hub(self) -> str:
-        """The one from which the node reaches its pods."""
+        """The address from which the node reaches its pods."""
         return f"127.{self.number}.255.1"
 
     def pod(self, index: int) -> str:

@@ -29,9 +29,12 @@ async def serve(config: NodeConfig) -> None:
         def on_pod(change: Change) -> None:
             if change.old and change.old.uid in pods and (not change.new or change.new.uid != change.old.uid):
                 pods[change.old.uid].update(None)
-            if not change.new or (obj := change.new.parse())["spec"].get("nodeName") != NODE_NAME:
+            if not change.new:
                 return
-            if (uid := change.new.uid) not in pods:
+            obj, uid = change.new.parse(), change.new.uid
+            if obj["spec"].get("nodeName") != NODE_NAME:
+                return
+            if uid not in pods:
                 pods[uid] = Pod(node, obj, services.refresh)
                 tasks.create_task(pods[uid].run()).add_done_callback(lambda _: pods.pop(uid))
             pods[uid].update(obj)

@@ -65,7 +65,8 @@ class Claims:
         if key in self._node.stores[VOLUME].objects:
             return
         storage_class = await self._node.find(STORAGE_CLASS, Key("", spec["storageClassName"])) or {}
-        (folder := folder_of_volume(self._node.folder, key.name)).mkdir(parents=True, exist_ok=True)
+        folder = folder_of_volume(self._node.folder, key.name)
+        folder.mkdir(parents=True, exist_ok=True)
         volume = VOLUME.stub(key)
         volume["metadata"]["annotations"] = {_PROVISIONED_BY: _PROVISIONER}
         volume["spec"] = {

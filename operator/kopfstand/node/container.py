@@ -59,13 +59,11 @@ class Container:
     @property
     def status(self) -> Json:
         """Its entry in the pod's status."""
-        facts = {
+        return {
             "name": self.name,
             "image": self._image,
             "imageID": "",
             "restartCount": max(self._runs - 1, 0),
-        }
-        return facts | {
             "state": self.state,
             "lastState": self._last_state,
             "started": self.is_started,
@@ -93,7 +91,9 @@ class Container:
             is_done = self._policy == "Never" or (self._policy == "OnFailure" and self.has_succeeded)
             if self._is_over.is_set() or (is_done and not is_replaced):
                 return
-            ended, backoff = self.state, 0 if is_replaced else backoff
+            if is_replaced:
+                backoff = 0
+            ended = self.state
             self._set_state({"waiting": {"reason": "CrashLoopBackOff"}}, last=ended)
             if await wait_for(self._is_over, backoff):
                 self._set_state(ended)
@@ -105,13 +105,13 @@ class Container:
         await self._end_run(time_left)
 
     async def _run_once(self) -> bool:
-        """Return whether the run was ended because the container has got another image."""
+        """Run it once, and return whether that run was ended because the container has got another image."""
         started, message = self._node.timestamp(), ""
         try:
             if not (program := await self._start()):
                 return False
-            self.program = program
-            self._set_state({"running": {"startedAt": (started := self._node.timestamp())}})
+            self.program, started = program, self._node.timestamp()
+            self._set_state({"running": {"startedAt": started}})
             tending = self._node.tasks.create_task(self._tend())
             code = await program.wait()
             tending.cancel()
@@ -120,20 +120,15 @@ class Container:
         if code and (last_words := self._last_words()).startswith("bwrap: "):
             code, message = 128, last_words.removeprefix("bwrap: ")
         self.program, self.is_started, self.is_ready = None, False, False
-        ended = {
-            "exitCode": code,
-            "reason": "StartError" if message else "Error" if code else "Completed",
-            "message": message,
-        }
+        reason = "Error" if code else "Completed"
+        ended = {"exitCode": code, "reason": "StartError" if message else reason, "message": message}
         self._set_state({"terminated": ended | {"startedAt": started, "finishedAt": self._node.timestamp()}})
         if message:
-            self._node.warn(
-                POD, self._home.obj, "Failed", f"The container {self.name} could not start: {message}"
-            )
+            self._warn("Failed", f"The container {self.name} could not start: {message}")
         return bool(self._image != self.spec["image"])
 
     async def _start(self) -> Process | StandIn | None:
-        """None if the container is stopped while it waits for something that it needs."""
+        """Start its program. That is None if it is stopped while it waits for something that it needs."""
         config, self._image = self._node.config, self.spec["image"]
         if not (programs := folder_for(self._image, config.images)):
             self._runs += 1
@@ -148,9 +143,7 @@ class Container:
                 waiting = {"waiting": {"reason": "CreateContainerConfigError", "message": str(error)}}
                 if waiting != self.state:
                     self._set_state(waiting)
-                    self._node.warn(
-                        POD, self._home.obj, "Failed", f"The container {self.name} waits, as {error}."
-                    )
+                    self._warn("Failed", f"The container {self.name} waits, as {error}.")
                 await wait_for(self._is_over, _RETRY)
             else:
                 self._runs += 1
@@ -175,25 +168,30 @@ class Container:
     async def _until_unhealthy(self) -> None:
         spec = self.spec
         if (hook := spec.get("lifecycle", {}).get("postStart")) and not await self._succeeds(hook, None):
-            return self._node.warn(
-                POD, self._home.obj, "FailedPostStartHook", f"The hook of {self.name} has failed."
-            )
+            self._warn("FailedPostStartHook", f"The hook of {self.name} has failed.")
+            return
         if "startupProbe" not in spec or await anext(self._verdicts(spec["startupProbe"])):
             self.is_started, self.is_ready = True, "readinessProbe" not in spec
             self._home.note_change()
             async with asyncio.TaskGroup() as tasks:
                 readiness = tasks.create_task(self._follow_readiness(spec.get("readinessProbe")))
-                verdicts = self._verdicts(spec["livenessProbe"]) if "livenessProbe" in spec else None
-                while await (anext(verdicts) if verdicts else asyncio.Event().wait()):
-                    pass
+                await self._until_dead(spec.get("livenessProbe"))
                 readiness.cancel()
-        return self._node.warn(
-            POD, self._home.obj, "Unhealthy", f"The container {self.name} has failed its probe, and is ended."
-        )
+        self._warn("Unhealthy", f"The container {self.name} has failed its probe, and is ended.")
+
+    async def _until_dead(self, probe: Json | None) -> None:
+        """Return when the liveness probe fails. Without one, this never returns."""
+        if probe is None:
+            await asyncio.Event().wait()
+        else:
+            async for is_alive in self._verdicts(probe):
+                if not is_alive:
+                    return
 
     async def _follow_readiness(self, probe: Json | None) -> None:
         if probe:
-            async for self.is_ready in self._verdicts(probe):  # noqa: B020
+            async for is_ready in self._verdicts(probe):
+                self.is_ready = is_ready
                 self._home.note_change()
 
     async def _verdicts(self, probe: Json) -> AsyncIterator[bool]:
@@ -204,13 +202,11 @@ class Container:
             began = time.monotonic()
             result = await self._succeeds(probe, probe["timeoutSeconds"])
             if result or began >= counts_from:
-                streak, last, counts_from = (
-                    streak + 1 if result == last else 1,
-                    result,
-                    began + probe["periodSeconds"],
-                )
+                streak = streak + 1 if result == last else 1
+                last, counts_from = result, began + probe["periodSeconds"]
             if last is not verdict and streak >= probe["successThreshold" if last else "failureThreshold"]:
-                yield (verdict := bool(last))
+                verdict = bool(last)
+                yield verdict
             await asyncio.sleep(counts_from - time.monotonic() if verdict or result else _EAGER)
 
     async def _succeeds(self, action: Json, seconds: float | None) -> bool:
@@ -231,8 +227,12 @@ class Container:
             if self.program and time_left() <= 0:
                 self.program.signal_all(signal.SIGKILL)
             elif self.program and self.program is not asked:
-                (asked := self.program).terminate()
+                asked = self.program
+                asked.terminate()
             await wait_for(self._is_idle, 0.05)
+
+    def _warn(self, reason: str, message: str) -> None:
+        self._node.warn(POD, self._home.obj, reason, message)
 
     def _set_state(self, state: Json, last: Json | None = None) -> None:
         self.state, self._last_state = state, last or self._last_state

@@ -43,9 +43,11 @@ def backends_of(service: Json, pods: Iterable[Backend]) -> list[Backend]:
 
 def routes_of(service: Json, pods: Iterable[Backend]) -> dict[int, list[tuple[str, int]]]:
     """For each TCP port of a Service that leads anywhere, the addresses and ports behind it."""
+    if not has_address(service):
+        return {}
     backends, routes = backends_of(service, pods), defaultdict(list)
-    for port in service["spec"]["ports"] if has_address(service) else ():
-        for each in backends if port["protocol"] == "TCP" else ():
+    for port in (each for each in service["spec"]["ports"] if each["protocol"] == "TCP"):
+        for each in backends:
             if target := port_of(port["targetPort"], containers_of(each.pod)):
                 routes[port["port"]].append((each.address, target))
     return routes
@@ -57,7 +59,9 @@ def hosts_for(own: Backend, services: Iterable[Json], pods: Sequence[Backend]) -
 
     def line(address: str, name: str, where: str) -> str:
         names = [f"{name}.{where}{domain}" for domain in (".svc.cluster.local", ".svc", "")]
-        return " ".join([address, *names, *([name] if where == namespace else [])])
+        if where == namespace:
+            names.append(name)
+        return " ".join([address, *names])
 
     itself = line(own.address, f"{own.hostname}.{subdomain}", namespace) if subdomain else own.address
     lines = ["127.0.0.1 localhost", f"{itself} {own.hostname}"]

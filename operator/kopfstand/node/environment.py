@@ -27,9 +27,8 @@ async def environment_of(node: Node, pod: Json, container: Json) -> dict[str, st
     """The variables that a kubelet would give a container. Raises `Missing`."""
     variables = _of_services(node, pod) | {"HOSTNAME": hostname_of(pod), "HOME": "/tmp"}
     for source in container.get("envFrom", ()):
-        kind, reference = (
-            (SECRET, source["secretRef"]) if "secretRef" in source else (CONFIG_MAP, source["configMapRef"])
-        )
+        kind = SECRET if "secretRef" in source else CONFIG_MAP
+        reference = source.get("secretRef") or source["configMapRef"]
         data = await content_of(node, kind, pod, reference["name"], reference.get("optional", False))
         variables |= {source.get("prefix", "") + key: os.fsdecode(value) for key, value in data.items()}
     for variable in container.get("env", ()):
@@ -37,10 +36,8 @@ async def environment_of(node: Node, pod: Json, container: Json) -> dict[str, st
         if not source:
             variables[name] = expanded(variable.get("value", ""), variables)
         elif reference := source.get("secretKeyRef") or source.get("configMapKeyRef"):
-            kind, is_optional = (
-                SECRET if "secretKeyRef" in source else CONFIG_MAP,
-                reference.get("optional", False),
-            )
+            kind = SECRET if "secretKeyRef" in source else CONFIG_MAP
+            is_optional = reference.get("optional", False)
             data = await content_of(node, kind, pod, reference["name"], is_optional)
             if reference["key"] in data:
                 variables[name] = os.fsdecode(data[reference["key"]])
@@ -57,8 +54,10 @@ def hostname_of(pod: Json) -> str:
 
 
 def _of_services(node: Node, pod: Json) -> dict[str, str]:
+    if not pod["spec"].get("enableServiceLinks", True):
+        return {}
     variables: dict[str, str] = {}
-    for service in node.all(SERVICE) if pod["spec"].get("enableServiceLinks", True) else ():
+    for service in node.all(SERVICE):
         metadata, spec = service["metadata"], service["spec"]
         if (
             metadata["namespace"] == pod["metadata"]["namespace"]

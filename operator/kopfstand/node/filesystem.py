@@ -16,22 +16,14 @@ _MADE = "/tmp", "/run", "/var/tmp", "/var/lib", "/var/log"
 
 
 def filesystem_of(programs: Path, mounts: Sequence[Mount], working_folder: str) -> list[str]:
-    """`programs` is the folder that is first on the container's PATH."""
+    """The arguments that make a container's files. `programs` is the folder that is first on its PATH."""
     # The programs in a `bin` look for their libraries beside it.
     prefix = programs.parent if programs.name == "bin" else programs
     image = [Mount(prefix, str(prefix))] if _is_own(prefix) and prefix not in _OWN else []
     placed = {_resolved(mount.target): mount for mount in (*image, *mounts)}
     new = [path for path in (*placed, _resolved(working_folder)) if not os.path.lexists(path)]
-    arguments = [
-        *_of_machine(_ROOT, new),
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "--symlink",
-        "/run",
-        "/var/run",
-    ]
+    arguments = list(_of_machine(_ROOT, new))
+    arguments += ["--proc", "/proc", "--dev", "/dev", "--symlink", "/run", "/var/run"]
     for name in _MADE:
         arguments += ["--dir", name]
     for target, mount in sorted(placed.items()):

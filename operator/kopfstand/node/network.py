@@ -4,8 +4,8 @@ Each pod with a process has a network namespace of its own, so that two pods can
 "all addresses". A virtual cable joins it to the *hub*, a namespace that routes between the pods and has the
 addresses of the Services. All addresses are loopback ones, so `services` can open the same on the machine.
 
-A namespace is entered by a thread. One thread does that for all, and hands out the sockets that it makes
-there.
+Linux moves only the calling thread into a namespace. So one thread enters each namespace in turn, and hands
+out the sockets that it makes there.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ _HUB_END, _POD_END = "02:00:00:00:00:01", "02:00:00:00:00:02"
 
 
 class Network:
-    """A namespace is known by the address that it has."""
+    """The namespaces of the hub and the pods. Each is known by the address that it has."""
 
     def __init__(self, subnet: Subnet) -> None:
         self.hub, self._subnet, self._numbers = subnet.hub, subnet, itertools.count()
@@ -76,7 +76,8 @@ class Network:
 
     def _socket_in(self, namespace: str) -> socket.socket:
         self._enter(namespace)
-        (made := socket.socket(proto=socket.IPPROTO_TCP)).setblocking(False)
+        made = socket.socket(proto=socket.IPPROTO_TCP)
+        made.setblocking(False)
         # The thread must keep no pod's namespace alive.
         self._enter(self.hub)
         return made

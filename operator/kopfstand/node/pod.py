@@ -32,7 +32,7 @@ _USER = 1000
 # What a pod gets to stop if it was deleted by force.
 _LEAST_GRACE = 2.0
 _REFRESH = 1.0
-# Their controllers would replace a failed pod at once, and for ever.
+# The controllers of these kinds would replace a failed pod at once, and for ever.
 _ENDLESS = "ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"
 
 
@@ -46,10 +46,8 @@ class Pod:
         self._changed, self._is_deleted, self._is_gone = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._deadline, self._started = math.inf, node.timestamp()
         self._is_initialized, self._is_finished, self._refusal = False, False, ""
-        once, inits = (
-            "Never" if spec["restartPolicy"] == "Never" else "OnFailure",
-            spec.get("initContainers", ()),
-        )
+        once = "Never" if spec["restartPolicy"] == "Never" else "OnFailure"
+        inits = spec.get("initContainers", ())
         self._inits = [Container(self, each["name"], each.get("restartPolicy", once)) for each in inits]
         self._sidecars = [each for each in self._inits if each.spec.get("restartPolicy") == "Always"]
         self._mains = [Container(self, each["name"], spec["restartPolicy"]) for each in spec["containers"]]
@@ -84,8 +82,12 @@ class Pod:
             for each in self.containers.values()
             if isinstance(each.program, Process)
         ]
+        if not running:
+            return set()
         declared = {port["containerPort"] for spec, _ in running for port in spec.get("ports", ())}
-        return declared | running[0][1].listening_ports() if running else set()
+        # The processes share one network, so any of them can tell.
+        _, process = running[0]
+        return declared | process.listening_ports()
 
     def write_hosts(self, text: str) -> None:
         """Replace its /etc/hosts. The file is mounted, so it must stay the same file, and never be empty."""
@@ -100,22 +102,17 @@ class Pod:
             chores = [tasks.create_task(work) for work in (self._publish(), self._refresh_volumes())]
             # A pod that was restored from a backup may have ended long ago.
             if not has_ended(self.obj):
-                running, deleted = (
-                    tasks.create_task(self._run_containers(tasks)),
-                    tasks.create_task(self._is_deleted.wait()),
-                )
+                running = tasks.create_task(self._run_containers(tasks))
+                deleted = tasks.create_task(self._is_deleted.wait())
                 await asyncio.wait([running, deleted], return_when=asyncio.FIRST_COMPLETED)
                 grace = time.monotonic() + self.obj["spec"]["terminationGracePeriodSeconds"]
+
+                def time_left() -> float:
+                    return (self._deadline if deleted.done() else grace) - time.monotonic()
+
                 others = [each for each in self.containers.values() if each not in self._sidecars]
                 for group in (others, self._sidecars):
-                    await asyncio.gather(
-                        *(
-                            each.stop(
-                                lambda: (self._deadline if deleted.done() else grace) - time.monotonic()
-                            )
-                            for each in group
-                        )
-                    )
+                    await asyncio.gather(*(each.stop(time_left) for each in group))
                 await running
                 await self.node.network.detach(self.address)
             self._is_finished = True
@@ -137,17 +134,20 @@ class Pod:
         security = pod["spec"].get("securityContext", {}) | container.get("securityContext", {})
         user, group = security.get("runAsUser", _USER), security.get("runAsGroup", _USER)
         for name, text in (("passwd", f"app:x:{user}:{group}::/tmp:/bin/sh"), ("group", f"app:x:{group}:")):
-            (path := self.folder / f"{container['name']}.{name}").write_text(f"{text}\n")
+            path = self.folder / f"{container['name']}.{name}"
+            path.write_text(f"{text}\n")
             mounts.append(Mount(path, f"/etc/{name}"))
         mounts.append(Mount(self.folder / "hosts", "/etc/hosts"))
+        words = *container.get("command", ()), *container.get("args", ())
+        search_path = variables.get("PATH") or os.environ.get("PATH", os.defpath)
         return Launch(
-            [
-                expanded(word, variables)
-                for word in (*container.get("command", ()), *container.get("args", ()))
-            ],
-            variables | {"PATH": f"{programs}:{variables.get('PATH') or os.environ.get('PATH', os.defpath)}"},
-            filesystem_of(Path(programs), mounts, container.get("workingDir") or "/"),
-            *(network, hostname, user, group),
+            command=[expanded(word, variables) for word in words],
+            environment=variables | {"PATH": f"{programs}:{search_path}"},
+            filesystem=filesystem_of(Path(programs), mounts, container.get("workingDir") or "/"),
+            network=network,
+            hostname=hostname,
+            user=user,
+            group=group,
         )
 
     async def _run_containers(self, tasks: asyncio.TaskGroup) -> None:
@@ -172,11 +172,8 @@ class Pod:
         config = self.node.config
         if lacking := lacking_for(self.obj, config.images):
             return f"Kopfstand's node lacks what this pod needs: {'; '.join(lacking)}."
-        return (
-            config.obstacle
-            if any(folder_for(each["image"], config.images) for each in containers_of(self.obj))
-            else ""
-        )
+        has_process = any(folder_for(each["image"], config.images) for each in containers_of(self.obj))
+        return config.obstacle if has_process else ""
 
     async def _refresh_volumes(self) -> None:
         while not self._is_finished:

@@ -18,6 +18,10 @@ from typing import NamedTuple
 
 # How long a stand-in takes to do its work, and to stop.
 _WORKING, _STOPPING = 0.2, 0.5
+# The process id that the program has in its container, where bubblewrap's init is 1.
+_PROGRAM = 2
+# The state of a listening socket in /proc/net/tcp.
+_LISTENING = "0A"
 
 
 class Launch(NamedTuple):
@@ -75,15 +79,8 @@ class Process:
     async def start(cls, bubblewrap: str, launch: Launch, log: Path) -> "Process":
         """Start a program, whose output goes to `log`. Raises `OSError` if it cannot even be tried."""
         reading, writing = os.pipe()
-        options = [
-            "--unshare-user",
-            "--uid",
-            str(launch.user),
-            "--gid",
-            str(launch.group),
-            "--cap-drop",
-            "ALL",
-        ]
+        options = ["--unshare-user", "--uid", str(launch.user), "--gid", str(launch.group)]
+        options += ["--cap-drop", "ALL"]
         options += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", launch.hostname]
         options += ["--die-with-parent", "--new-session", "--info-fd", str(writing), *launch.filesystem]
         with os.fdopen(reading, "rb") as info:
@@ -101,7 +98,7 @@ class Process:
                 raise OSError(log.read_text(errors="replace").strip())
         process = cls(launch, monitor, json.loads(text)["child-pid"])
         # Until the program has started, a signal would miss it, and `exec` would see half of its files.
-        while monitor.returncode is None and 2 not in process._members():
+        while monitor.returncode is None and _PROGRAM not in process._members():
             await asyncio.sleep(0.005)
         return process
 
@@ -116,7 +113,7 @@ class Process:
 
     def terminate(self) -> None:
         """Send SIGTERM to the program itself."""
-        if main := self._members().get(2):
+        if main := self._members().get(_PROGRAM):
             _send(main, signal.SIGTERM)
 
     def signal_all(self, number: signal.Signals) -> None:
@@ -126,19 +123,10 @@ class Process:
 
     async def exec(self, command: Sequence[str]) -> asyncio.subprocess.Process:
         """Start another program in the container, with a pipe for each of its three streams."""
-        spaces = (
-            "--user",
-            "--mount",
-            "--pid",
-            "--net",
-            "--ipc",
-            "--uts",
-            "--root",
-            "--wd",
-            "--preserve-credentials",
-        )
+        options = [f"--target={self._members().get(_PROGRAM, 0)}", "--user", "--mount", "--pid", "--net"]
+        options += ["--ipc", "--uts", "--root", "--wd", "--preserve-credentials"]
         return await asyncio.create_subprocess_exec(
-            *(_nsenter(), f"--target={self._members().get(2, 0)}", *spaces, "--", *command),
+            *(_nsenter(), *options, "--", *command),
             env=self._launch.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -152,13 +140,15 @@ class Process:
         for table in ("tcp", "tcp6"):
             with contextlib.suppress(OSError):
                 rows = map(str.split, Path(f"/proc/{self._init}/net/{table}").read_text().splitlines())
-                ports |= {int(row[1].partition(":")[2], 16) for row in rows if row[3] == "0A"}
+                ports |= {int(row[1].partition(":")[2], 16) for row in rows if row[3] == _LISTENING}
         return ports
 
     def _members(self) -> dict[int, int]:
         """The id of each process that lives in the container, by the id that it has in there."""
-        members, namespace = {}, _namespace_of(self._init)
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))) if namespace else ():  # noqa: PTH208
+        if not (namespace := _namespace_of(self._init)):
+            return {}
+        members = {}
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):  # noqa: PTH208
             if _namespace_of(pid) == namespace:
                 with contextlib.suppress(OSError):
                     status = dict(

@@ -13,8 +13,10 @@ async def relay(one: Connection, other: Connection) -> None:
         while chunk := await reader.read(CHUNK):
             writer.write(chunk)
             await writer.drain()
-        # TLS cannot close one direction alone.
-        writer.write_eof() if writer.can_write_eof() else writer.close()
+        if writer.can_write_eof():
+            writer.write_eof()
+        else:
+            writer.close()  # TLS cannot close one direction alone.
 
     try:
         async with asyncio.TaskGroup() as tasks:

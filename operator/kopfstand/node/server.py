@@ -45,7 +45,8 @@ class Server:
         app.router.add_get("/exec/{path:.*}", self._exec)
         app.router.add_get("/portForward/{path:.*}", self._port_forward)
         app.router.add_post("/signal/{path:.*}", self._signal)
-        await (runner := web.AppRunner(app, access_log=None, handler_cancellation=True)).setup()
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+        await runner.setup()
         await web.UnixSite(runner, self._inner).start()
         identity = identity_in(self._node.folder)
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=identity)
@@ -62,8 +63,9 @@ class Server:
                 inner[1].write(head)
                 return await relay((reader, writer), inner)
             url = URL(head.split()[1].decode(), encoded=True)
+            serve = self._spdy_exec if url.parts[1] == "exec" else self._spdy_ports
             try:
-                await (self._spdy_exec if url.parts[1] == "exec" else self._spdy_ports)(url, (reader, writer))
+                await serve(url, (reader, writer))
             except web.HTTPError as refusal:
                 text = (refusal.text or "").encode()
                 writer.write(
@@ -106,9 +108,12 @@ class Server:
                 text=f"Kopfstand's node keeps no times in its logs, so it lacks {unknown.pop()}"
             )
         is_previous, program = "previous" in query, container.program
-        if not (path := container.log(earlier=is_previous and "waiting" not in container.state)).exists():
+        # While a container waits to start again, its last run already counts as the previous one.
+        path = container.log(earlier=1 if is_previous and "waiting" not in container.state else 0)
+        if not path.exists():
             raise web.HTTPBadRequest(text=f"the container {container.name} has not run yet")
-        await (response := web.StreamResponse(headers={"Content-Type": "text/plain"})).prepare(request)
+        response = web.StreamResponse(headers={"Content-Type": "text/plain"})
+        await response.prepare(request)
         with path.open("rb") as log:
             text = b"".join(deque(log, int(query["tailLines"]))) if "tailLines" in query else log.read()
             await response.write(text[: int(query.get("limitBytes", len(text)))])
@@ -118,7 +123,7 @@ class Server:
         return response
 
     async def _exec(self, request: web.Request) -> web.StreamResponse:
-        self._pod(request.url)
+        self._pod(request.url)  # An unknown pod is refused before the upgrade.
         async with _websocket(request, len(_CHANNELS)) as channels:
             wanted = {
                 name: channels[at] for at, name in enumerate(_CHANNELS) if name in _asked_for(request.query)
@@ -127,10 +132,8 @@ class Server:
         return channels[0].socket
 
     async def _port_forward(self, request: web.Request) -> web.StreamResponse:
-        pod, ports = (
-            self._pod(request.url),
-            [int(port) for port in ",".join(request.query.getall("port")).split(",")],
-        )
+        pod = self._pod(request.url)
+        ports = [int(port) for port in ",".join(request.query.getall("port")).split(",")]
         async with _websocket(request, 2 * len(ports)) as channels:
             for at, channel in enumerate(channels):
                 await channel.send(struct.pack("<H", ports[at // 2]))
@@ -139,7 +142,7 @@ class Server:
         return channels[0].socket
 
     async def _spdy_exec(self, url: URL, connection: Connection) -> None:
-        self._pod(url)
+        self._pod(url)  # An unknown pod is refused before the upgrade.
         channels, work = dict[str, Channel](), list[asyncio.Task[None]]()
         try:
             async for stream in streams_of(connection, _V4):
@@ -158,11 +161,8 @@ class Server:
                     errors[id] = stream
                 else:
                     port = int(stream.headers["port"])
-                    work.append(
-                        asyncio.create_task(
-                            serve_port(self._node.network, pod.address, port, stream, errors.pop(id))
-                        )
-                    )
+                    serving = serve_port(self._node.network, pod.address, port, stream, errors.pop(id))
+                    work.append(asyncio.create_task(serving))
         finally:
             await _end(work)
 
@@ -178,8 +178,9 @@ class _WebChannel:
 
 @contextlib.asynccontextmanager
 async def _websocket(request: web.Request, count: int) -> AsyncIterator[list[_WebChannel]]:
-    """Each message begins with the number of its channel."""
-    await (socket := web.WebSocketResponse(protocols=[_V4], max_msg_size=0)).prepare(request)
+    """Accept a WebSocket that has `count` channels. Each message begins with the number of its channel."""
+    socket = web.WebSocketResponse(protocols=[_V4], max_msg_size=0)
+    await socket.prepare(request)
     channels = [_WebChannel(socket, number) for number in range(count)]
 
     async def receive() -> None:

@@ -48,19 +48,21 @@ class Services:
         async with self._turn:
             node = self._node
             running = [pod for pod in self._pods if node.network.has(pod.address)]
-            services, backends = node.all(SERVICE) if running else [], [pod.backend for pod in running]
+            services = node.all(SERVICE) if running else []
+            backends = [pod.backend for pod in running]
             self._targets, subjects = {}, {}
             for pod in running:
                 pod.write_hosts(hosts_for(pod.backend, services, backends))
                 for port in pod.ports():
-                    self._targets[door := Door(pod.address, port)] = [(pod.address, port)]
+                    door = Door(pod.address, port)
+                    self._targets[door] = [(pod.address, port)]
                     subjects[door] = POD, pod.obj
             for service in services:
-                for (port, targets), is_in_hub in itertools.product(
-                    routes_of(service, backends).items(), (True, False)
-                ):
-                    self._targets[door := Door(service["spec"]["clusterIP"], port, is_in_hub)] = targets
-                    subjects[door] = SERVICE, service
+                for port, targets in routes_of(service, backends).items():
+                    for is_in_hub in (True, False):
+                        door = Door(service["spec"]["clusterIP"], port, is_in_hub)
+                        self._targets[door] = targets
+                        subjects[door] = SERVICE, service
             for door in self._servers.keys() - self._targets.keys():
                 if server := self._servers.pop(door):
                     server.close()
@@ -69,14 +71,13 @@ class Services:
 
     async def _open(self, door: Door, kind: Kind, subject: Json) -> asyncio.Server | None:
         network = self._node.network
-        listener = (
-            await network.socket_in(network.hub)
-            if door.is_in_hub
-            else socket.socket(proto=socket.IPPROTO_TCP)
-        )
+        if door.is_in_hub:
+            listener = await network.socket_in(network.hub)
+        else:
+            listener = socket.socket(proto=socket.IPPROTO_TCP)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            listener.bind(door[:2])
+            listener.bind((door.address, door.port))
         except OSError as error:
             listener.close()
             message = f"Its port {door.port} cannot be opened on this machine ({error.strerror}), "
@@ -89,7 +90,5 @@ class Services:
         network = self._node.network
         with contextlib.closing(writer), contextlib.suppress(OSError):
             if targets := self._targets.get(door):
-                await relay(
-                    (reader, writer),
-                    await network.connect(network.hub, *targets[next(self._connections) % len(targets)]),
-                )
+                address, port = targets[next(self._connections) % len(targets)]
+                await relay((reader, writer), await network.connect(network.hub, address, port))

@@ -48,7 +48,8 @@ async def streams_of(connection: Connection, protocol: str) -> AsyncIterator[Spd
 
     They get their data only while this is iterated.
     """
-    (reader, writer), streams = connection, dict[int, SpdyStream]()
+    reader, writer = connection
+    streams: dict[int, SpdyStream] = {}
     inflater, deflater = zlib.decompressobj(zdict=_DICTIONARY), zlib.compressobj(zdict=_DICTIONARY)
     head = "Connection: Upgrade", "Upgrade: SPDY/3.1", f"X-Stream-Protocol-Version: {protocol}"
     writer.write("\r\n".join(["HTTP/1.1 101 Switching Protocols", *head, "", ""]).encode())
@@ -56,6 +57,7 @@ async def streams_of(connection: Connection, protocol: str) -> AsyncIterator[Spd
         while True:
             first, flags, size = struct.unpack(">IB3s", await reader.readexactly(8))
             body = await reader.readexactly(int.from_bytes(size))
+            # A data frame begins with the id of its stream. A control frame has its type there.
             id = int.from_bytes(body[:4]) if first >= _CONTROL else first
             if first == _SYN_STREAM:
                 streams[id] = SpdyStream(writer, id, _headers_in(inflater.decompress(body[10:])))

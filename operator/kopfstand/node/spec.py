@@ -95,4 +95,6 @@ def downward_value(source: Json, pod: Json, container: str = "") -> str:
     value = value_at(pod, (*path.split("."), key) if key else tuple(path.split(".")))
     if isinstance(value, dict):
         return "\n".join(f"{name}={json.dumps(text)}" for name, text in sorted(value.items()))
-    return ",".join(each["ip"] for each in value) if isinstance(value, list) else value or ""
+    if isinstance(value, list):
+        return ",".join(each["ip"] for each in value)
+    return value or ""

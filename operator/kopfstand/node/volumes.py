@@ -35,8 +35,9 @@ async def mounts_of(
             }
             root, is_read_only = await _folder_of_claim(node, pod, claim["claimName"]), claim.get("readOnly")
         else:
-            (root := folder / "volumes" / volume["name"]).mkdir(parents=True, exist_ok=True)
-            if is_read_only := "emptyDir" not in volume:
+            root, is_read_only = folder / "volumes" / volume["name"], "emptyDir" not in volume
+            root.mkdir(parents=True, exist_ok=True)
+            if is_read_only:
                 _write(root, await _files_of(node, pod, volume))
         source = root / (mount.get("subPath") or expanded(mount.get("subPathExpr", ""), variables))
         if not source.resolve().is_relative_to(root.resolve()):
@@ -60,7 +61,8 @@ async def _folder_of_claim(node: Node, pod: Json, name: str) -> Path:
     claim = await node.find(CLAIM, Key(pod["metadata"]["namespace"], name))
     if not claim or not claim["spec"].get("volumeName"):
         raise Missing(f"the claim {name} is not bound")
-    (folder := folder_of_volume(node.folder, claim["spec"]["volumeName"])).mkdir(parents=True, exist_ok=True)
+    folder = folder_of_volume(node.folder, claim["spec"]["volumeName"])
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -76,7 +78,8 @@ async def _files_of(node: Node, pod: Json, volume: Json) -> dict[str, tuple[byte
                 for item in spec.get("items", ())
             }
             continue
-        kind, name = SECRET if type == "secret" else CONFIG_MAP, spec.get("secretName") or spec["name"]
+        kind = SECRET if type == "secret" else CONFIG_MAP
+        name = spec.get("secretName") or spec["name"]
         data = await content_of(node, kind, pod, name, spec.get("optional", False))
         for item in spec.get("items") or [{"key": key, "path": key} for key in data]:
             if item["key"] in data:
@@ -91,9 +94,11 @@ def _write(root: Path, files: Mapping[str, tuple[bytes, int]]) -> None:
         if path.is_file() and str(path.relative_to(root)) not in files:
             path.unlink()
     for name, (content, mode) in files.items():
-        if not (path := root / name).is_file() or path.read_bytes() != content:
-            # A program must never read half of a file.
+        path = root / name
+        if not path.is_file() or path.read_bytes() != content:
             path.parent.mkdir(parents=True, exist_ok=True)
-            (draft := root / "..draft").write_bytes(content)
+            # A program must never read half of a file.
+            draft = root / "..draft"
+            draft.write_bytes(content)
             draft.chmod(mode | 0o400)
             draft.replace(path)
