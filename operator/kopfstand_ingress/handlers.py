@@ -28,7 +28,8 @@ async def judge(proxy: HTTPProxy, ctx: Context) -> ProxyStatus:
     roots = await around.read_above(proxy)
     # Only a root answers for the size of its tree. The others need not look further than they include.
     await around.read_below(proxy, whole=bool(proxy.spec.virtualhost))
-    trees = [tree for root in roots if key in (tree := Tree(root, around.proxies)).faults]
+    trees = [Tree(root, around.proxies) for root in roots]
+    trees = [tree for tree in trees if key in tree.faults]  # Those that reach this proxy.
     if not trees and not proxy.spec.virtualhost:
         fix = "No root reaches this proxy: include it from one, or give it a virtualhost."
         raise Stalled("Orphaned", fix, ProxyStatus(current_status="orphaned", description=fix))
@@ -64,7 +65,9 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
     hosts = [host for root in proxies if host_of(root) and (host := await _served(root, around))]
     routes = await asyncio.to_thread(traefik.routes_file, hosts, around.services)
     names = sorted({host.secret for host in hosts} - {""})
-    if overflow := len(routes) > MAX_ROUTES_BYTES and len(routes):
+    size = len(routes)
+    is_too_large = size > MAX_ROUTES_BYTES
+    if is_too_large:
         last = await ctx.get(V1ConfigMap, gateway.metadata.name)
         routes, names = workload.routes_in(last)
     await ctx.apply(workload.config_map_for(routes, names))
@@ -82,11 +85,11 @@ async def run_gateway(gateway: IngressGateway, ctx: Context) -> GatewayStatus:
     status = GatewayStatus(
         replicas=(deployment.status and deployment.status.replicas) or 0,
         selector=f"{workload.LABEL}={gateway.metadata.name}",
-        hosts=None if overflow else len(hosts),
+        hosts=None if is_too_large else len(hosts),
         load_balancer=workload.load_balancer_of(service),
     )
-    if overflow:
-        why = f"The routes take {overflow} bytes, over a ConfigMap's {MAX_ROUTES_BYTES}"
+    if is_too_large:
+        why = f"The routes take {size} bytes, over a ConfigMap's {MAX_ROUTES_BYTES}"
         largest = ", ".join(host.name for host in sorted(hosts, key=lambda host: -len(host.branches))[:3])
         fix = f"the last that fitted stay until some roots shrink or move elsewhere. The largest: {largest}"
         raise Stalled("RoutesTooLarge", f"{why}: {fix}.", status)

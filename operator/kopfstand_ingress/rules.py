@@ -101,14 +101,17 @@ def service_faults(proxy: HTTPProxy, services: Mapping[Key, V1Service | None]) -
 
 
 def address_of(backend: Backend, service: V1Service | None) -> str | None:
+    """The host and port at which Traefik reaches a backend, or None if its Service offers none."""
     if not service or not (ip := service.spec.cluster_ip):
         return None
     port = next((p for p in service.spec.ports or () if (p.port, p.protocol) == (backend.port, "TCP")), None)
-    if port and ip == "None":
+    if not port:
+        return None
+    if ip == "None":
         # Its name resolves to the pods themselves, so nothing translates the port.
         name = f"{backend.name}.{service.metadata.namespace}.svc"
         return f"{name}:{port.target_port}" if isinstance(port.target_port, int) else None
-    return (f"[{ip}]:{port.port}" if ":" in ip else f"{ip}:{port.port}") if port else None
+    return f"[{ip}]:{port.port}" if ":" in ip else f"{ip}:{port.port}"
 
 
 def followed(proxy: HTTPProxy) -> list[tuple[str, Key, list[Match]]]:

@@ -8,7 +8,6 @@ from kopfstand.cache.queries import Query
 from kopfstand.client.client import Client, api_of
 from kopfstand.client.target import Target
 from kopfstand.controlplane.cluster import Cluster
-from kopfstand.controlplane.plane import ControlPlane
 from kopfstand.decide.marks import Marks
 from kopfstand.model.data import NO_DATA, data_in
 from kopfstand.model.json import Json
@@ -16,6 +15,7 @@ from kopfstand.model.kinds import SECRET, WORKLOADS
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.pass_state.result import ChildChange, PassResult
 from kopfstand.testing.conventions import violations
+from kopfstand.testing.pods import runs_pods
 from kopfstand.testing.running import Running
 
 
@@ -119,11 +119,7 @@ class Convergence:
             back = await place.wait(
                 saved, lambda live: live["metadata"]["uid"] != saved["metadata"]["uid"], self._timeout
             )
-        if (
-            isinstance(place.cluster, ControlPlane)
-            and place.cluster.runs_pods
-            and saved["kind"] in (kind.name for kind in WORKLOADS)
-        ):
+        if runs_pods(place.cluster) and saved["kind"] in (kind.name for kind in WORKLOADS):
             return
         # No controller runs here, so a status that the test wrote, and that Ready may follow, is put back.
         is_reconciled = any(

@@ -28,7 +28,7 @@ def cluster() -> Iterator["testing.Cluster"]:
 @pytest_asyncio.fixture
 async def sandbox(
     cluster: "testing.Cluster", tmp_path_factory: pytest.TempPathFactory
-) -> AsyncIterator[("testing.Sandbox")]:
+) -> AsyncIterator["testing.Sandbox"]:
     """A fresh namespace, a client for it, and a way to run an operator there."""
     from kopfstand.testing.sandbox import opened
 

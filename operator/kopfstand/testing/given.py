@@ -59,9 +59,9 @@ class Assumptions(NamedTuple):
 
 
 class Given(Effects):
-    """Every step before the `awaited` one counts as done.
+    """The effects of one pass under `call`. Every step before the `awaited` one counts as done.
 
-    `intent` is the last status, and `events` are all.
+    Afterwards, `intent` is the last status that was reported, and `events` has each Event that was posted.
     """
 
     dry_run, longest_settling = False, 0
@@ -161,11 +161,13 @@ class Given(Effects):
         identity, found = (type(external), external.name), self._assumed.found
         if call.method == "differs":
             return False
-        if call.changes:
-            (self._externals.discard if call.method == "delete" else self._externals.add)(identity)
-        return (
-            found.get(identity, found.get(type(external), UNKNOWN)) if identity in self._externals else None
-        )
+        if call.changes and call.method == "delete":
+            self._externals.discard(identity)
+        elif call.changes:
+            self._externals.add(identity)
+        if identity not in self._externals:
+            return None
+        return found.get(identity, found.get(type(external), UNKNOWN))
 
     async def call_step(self, call: Call, function: Callable[[], Any]) -> Any:
         return await Calls(CallOptions(), lambda: True).make(call, function)
@@ -194,7 +196,8 @@ class Given(Effects):
 
         @functools.cache
         def watch(wanted: Wanted) -> RemoteWatch:
-            there.fill(store := store_for(parent.operator, wanted), wanted.is_owned)
+            store = store_for(parent.operator, wanted)
+            there.fill(store, wanted.is_owned)
             return _Listed(store)
 
         return Connected(there, watch, Bodies(), parent.hub, parent.via)
@@ -234,7 +237,8 @@ def _contradicts(sent: Any, given: Any) -> bool:
     if isinstance(sent, dict) and isinstance(given, dict):
         return any(_contradicts(sent[name], given[name]) for name in sent.keys() & given.keys())
     if isinstance(sent, list) and isinstance(given, list):
-        if (named := {item_name(item): item for item in given}) and None not in named:
+        named = {item_name(item): item for item in given}
+        if named and None not in named:
             # The others may be a webhook's, like a sidecar.
             return any(
                 item_name(item) not in named or _contradicts(item, named[item_name(item)]) for item in sent

@@ -51,10 +51,13 @@ def as_child(obj: Json, parent: Parent) -> Json:
     metadata = {**obj["metadata"], "ownerReferences": others, "managedFields": [entry]}
     # An object of a kind that is also read is pruned only if it says that it is a child.
     options = Options(orphan=(kind in parent.kinds.reads and not controller) or None)
-    child = claimed_by(parent, {**obj, "metadata": metadata}, key_of(obj), options)
-    if not (marks := Marks.of(obj)).keep:
+    child = claimed_by(parent, {**obj, "metadata": metadata}, key_of(obj), options, is_data=False)
+    marks = Marks.of(obj)
+    if not marks.keep:
         child["metadata"]["annotations"].pop(KEEP_ANNOTATION, None)
-    return Marks(paths=_NO_PATHS).onto(child) if kind == SECRET and not (marks.data or marks.paths) else child
+    if kind == SECRET and not (marks.data or marks.paths):
+        return Marks(paths=_NO_PATHS).onto(child)
+    return child
 
 
 def as_owner(obj: Json, operator: Declarations, handler: Handler, record: Record) -> Json:

@@ -21,7 +21,7 @@ MANAGER = "kopfstand-test"
 
 _RBAC = "rbac.authorization.k8s.io"
 _ACCOUNT = Kind("", "v1", "ServiceAccount", "serviceaccounts", True)
-# Allows no request. Without it, the server refuses children for up to 30 s after their owner's CRD is new.
+# This allows no request. Without it, the server refuses children for up to 30 s if their owner's CRD is new.
 _ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
 
 
@@ -60,19 +60,21 @@ async def install_account(
     if served.is_dynamic:
         rules.cluster.append({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]})
     lease = [{"apiGroups": [LEASE.group], "resources": [LEASE.plural], "verbs": ["create", "get", "update"]}]
-    roles = [
-        ("ClusterRole", name, "", [_ANY_OWNER, *rules.cluster, *([] if namespaces else rules.namespaced)])
-    ]
+    everywhere = rules.cluster if namespaces else rules.cluster + rules.namespaced
+    # The kind, the name, the namespace and the rules of each role.
+    roles = [("ClusterRole", name, "", [_ANY_OWNER, *everywhere])]
     roles += [("Role", name, namespace, rules.namespaced) for namespace in namespaces]
     for namespace, granted in rules.elsewhere.items():
         await client.apply(NAMESPACE.stub(Key("", namespace)), manager=MANAGER)
         roles.append(("Role", f"{name}.children", namespace, granted))
-    roles += [("Role", f"{name}.records", home, rules.home)] * bool(rules.home)
+    if rules.home:
+        roles.append(("Role", f"{name}.records", home, rules.home))
+    roles.append(("Role", f"{name}.lease", home, lease))
     # The sandbox's own namespace outlasts its operator.
     made = rights_guard(name) if set(namespaces) - {home} else []
     for obj in made:
         await client.apply(obj, manager=MANAGER, force=True)
-    for kind, role, namespace, granted in [*roles, ("Role", f"{name}.lease", home, lease)]:
+    for kind, role, namespace, granted in roles:
         head = {
             "apiVersion": f"{_RBAC}/v1",
             "metadata": {"name": role} | ({"namespace": namespace} if namespace else {}),
@@ -84,7 +86,8 @@ async def install_account(
         }
         for obj in (head | {"kind": kind, "rules": granted}, head | binding):
             await client.apply(obj, manager=MANAGER, force=True)
-            made += [obj] * (namespace != home)
+            if namespace != home:
+                made.append(obj)
 
     # The server's authorizer learns of bindings through a watch of its own.
     attributes = {"namespace": home, "verb": "create", "group": LEASE.group, "resource": LEASE.plural}
@@ -111,7 +114,7 @@ async def install_account(
 async def install_webhooks(
     client: Client, operator: Declarations, namespace: str, port: int, ca: Path
 ) -> list[Json]:
-    """Point the server at the operator's webhooks for one namespace or all, and return what does."""
+    """Point the server at the operator's webhooks for one namespace or all, and return the configurations."""
     made = []
     for kind, entries in webhooks_of(operator).items():
         webhooks = [
@@ -128,9 +131,9 @@ async def install_webhooks(
             }
             for entry in entries
         ]
-        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
-        configuration = {
-            **head,
+        configuration: Json = {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
             "metadata": {"name": f"{operator.slug}.{namespace or 'all'}"},
             "webhooks": webhooks,
         }
@@ -146,7 +149,8 @@ async def replace_webhooks(client: Client, operator: Declarations, port: int, ca
     for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"):
         found: Json
         for found in await client.list(f"admissionregistration.k8s.io/v1/{kind}"):
-            if (name := found["metadata"]["name"]).endswith(".all") and (kind, name) not in wanted:
+            name = found["metadata"]["name"]
+            if name.endswith(".all") and (kind, name) not in wanted:
                 await client.delete(found)
 
 

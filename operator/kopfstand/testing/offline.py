@@ -31,11 +31,7 @@ from kopfstand.pass_state.owner import Memory
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene, Setup, Supervision
 from kopfstand.reconcile.passes import Pass
-from kopfstand.status.outcome import (
-    NotReady,
-    Stalled,
-    State,
-)
+from kopfstand.status.outcome import NotReady, Stalled, State
 from kopfstand.status.record import WorkflowEntry, record_of
 from kopfstand.testing.given import Assumptions, Given, as_text
 from kopfstand.testing.given_objects import as_owner, completed, recorded_cluster
@@ -114,10 +110,8 @@ async def call(
     operator = declarations_of(app)
     operator.check()
     declared, function = _declared(operator, handler)
-    given, kinds = (
-        [*given],
-        [declared.kind, *declared.owns, *declared.reads, *declared.remote.owns, *declared.remote.reads],
-    )
+    given = list(given)
+    kinds = [declared.kind, *declared.owns, *declared.reads, *declared.remote.owns, *declared.remote.reads]
     body = to_dict(obj)
     body = completed(body | {"metadata": {"uid": "uid"} | body.get("metadata", {})}, kinds, "default")
     namespace = key_of(body).namespace or "default"
@@ -143,13 +137,10 @@ async def call(
     )
     for name, value in (reached or {}).items():
         record = record.with_workflow(WorkflowEntry(name=name, reached=as_text(value)))
-    owner, cache = Snapshot(body := as_owner(body, operator, declared, record)), Cache(operator)
-    effects = Given(
-        Parent(operator, declared, owner, operator.settings.protect_data),
-        [*listed(given), body],
-        assumed,
-        step,
-    )
+    body = as_owner(body, operator, declared, record)
+    owner, cache = Snapshot(body), Cache(operator)
+    parent = Parent(operator, declared, owner, operator.settings.protect_data)
+    effects = Given(parent, [*listed(given), body], assumed, step)
     for store in cache:
         effects.fill(store, is_owned=any(store is tracker.store for tracker in cache.owned.values()))
     setup = Setup(operator, declared, operator.writer_of(declared), cache, operator.settings, using or {})
@@ -166,7 +157,8 @@ async def call(
             return Result("skipped", "", "", None, None, {}, [], [])
     current, observed = Pass(scene), _Observed(function, effects)
     ending = await current.invocation.call(observed, current.invocation.load(), function is declared.cleanup)
-    outcome = (result := await current.finish(ending)).outcome or ending
+    result = await current.finish(ending)
+    outcome = result.outcome or ending
     if outcome is not ending and not outcome.error:
         raise UsageError(outcome.message)  # A status that cannot be written is an error of the test's own.
     if outcome.error:
@@ -176,17 +168,17 @@ async def call(
     stated = [(each.cluster, _as_stated(each)) for each in scene.journal.applied]
     state: Any = (State.WAITING if outcome.state in (State.UNREADY, State.UNDER_WAY) else outcome.state).value
     return Result(
-        state,
-        outcome.reason,
-        outcome.message,
-        min((delay for delay in (outcome.after, result.run_again) if delay is not None), default=None),
-        observed.status,
-        {each["type"]: Condition.model_validate(each) for each in effects.intent.conditions},
-        [child for _, child in stated],
-        observed.events,
-        _deleted(result),
-        result.step and result.step.rpartition("/")[2],
-        {name: [child for where, child in stated if where == name] for name, _ in stated if name},
+        outcome=state,
+        reason=outcome.reason,
+        message=outcome.message,
+        after=min((delay for delay in (outcome.after, result.run_again) if delay is not None), default=None),
+        status=observed.status,
+        conditions={each["type"]: Condition.model_validate(each) for each in effects.intent.conditions},
+        children=[child for _, child in stated],
+        events=observed.events,
+        deleted=_deleted(result),
+        step=result.step and result.step.rpartition("/")[2],
+        remote={name: [child for where, child in stated if where == name] for name, _ in stated if name},
     )
 
 
@@ -223,20 +215,15 @@ def _as_stated(applied: Applied) -> Any:
 
 
 def _deleted(result: PassResult) -> list[Any]:
-    handler = result.handler
-    return [
-        load(
-            (handler.remote if change.cluster else handler.here).owns[change.kind],
-            change.before.body,
-            lenient=True,
-        )
-        for change in result.children
-        if change.before and not change.after
-    ] + [
-        as_recorded(handler.externals[change.entry.type], change.entry)
-        for change in result.externals
-        if not change.after
-    ]
+    handler, deleted = result.handler, []
+    for change in result.children:
+        if change.before and not change.after:
+            kinds = handler.remote if change.cluster else handler.here
+            deleted.append(load(kinds.owns[change.kind], change.before.body, lenient=True))
+    for external in result.externals:
+        if not external.after:
+            deleted.append(as_recorded(handler.externals[external.entry.type], external.entry))
+    return deleted
 
 
 def _declared(operator: Declarations, handler: Function) -> tuple[Handler, Function]:

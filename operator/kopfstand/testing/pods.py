@@ -1,6 +1,7 @@
 """What a test does to the pods of the embedded node."""
 
 from pathlib import Path
+from typing import TypeGuard
 from urllib.parse import quote
 
 import aiohttp
@@ -13,9 +14,14 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import CLAIM, POD, Key
 
 
+def runs_pods(cluster: Cluster) -> TypeGuard[ControlPlane]:
+    """Whether a cluster is the embedded control plane, and has our node."""
+    return isinstance(cluster, ControlPlane) and cluster.runs_pods
+
+
 def plane_with_pods(cluster: Cluster) -> ControlPlane:
     """The cluster, if it has our node. Raises `UsageError` otherwise."""
-    if not isinstance(cluster, ControlPlane) or not cluster.runs_pods:
+    if not runs_pods(cluster):
         raise UsageError("no pods run here: let the `cluster` fixture give a ControlPlane(pods=True)")
     return cluster
 

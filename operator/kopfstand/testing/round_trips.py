@@ -20,9 +20,8 @@ from kopfstand.webhooks.conversion import ConversionError, content_of, convert
 def assert_round_trips(app: Operator, *, examples: int = 200, seed: int = 0) -> None:
     """Assert that each converter takes every valid object, and that the way back restores it.
 
-    Objects are generated from the models. A failure shows the smallest one that fails. What only
-    one version can hold is no failure, since the framework keeps it. A value that drifts with each trip is
-    one.
+    Objects are generated from the models. A failure shows the smallest one that fails. What only one version
+    can hold is no failure, since the framework keeps it. A value that drifts with each trip is a failure.
 
     Args:
         app: The operator whose converters are tried.
@@ -40,14 +39,15 @@ def assert_round_trips(app: Operator, *, examples: int = 200, seed: int = 0) -> 
     kinds = declared.versions()
     for source, target in declared.converters:
         trip = _Trip(kinds[kind_of(source).resource], source, target)
-        valid = [obj for n in range(examples * 5) if trip.is_valid(obj := trip.generate(f"{seed}/{n}"))]
+        generated = (trip.generate(f"{seed}/{number}") for number in range(examples * 5))
+        valid = list(filter(trip.is_valid, generated))
         if not valid:
             raise AssertionError(
                 f"no generated {source.__name__} passed its own validators: give its fields `examples=`"
             )
         for obj in valid[:examples]:
             if trip.problem(obj):
-                smallest = _shrunk(obj, lambda less, trip=trip: trip.is_valid(less) and trip.problem(less))  # type: ignore[misc]
+                smallest = _shrunk(obj, trip.fails)
                 raise AssertionError(
                     f"This {source.__name__} does not survive the way to {target.__name__} and back:\n\n"
                     f"{to_yaml(smallest)}\n{trip.problem(smallest)}"
@@ -77,6 +77,9 @@ class _Trip:
         except ValueError:
             return False
         return True
+
+    def fails(self, content: Json) -> bool:
+        return self.is_valid(content) and bool(self.problem(content))
 
     def problem(self, content: Json) -> str:
         kind = kind_of(self._source)

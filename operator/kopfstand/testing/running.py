@@ -67,7 +67,8 @@ class Running:
     async def start(self) -> None:
         """Start the operator, and wait until it is ready."""
         __tracebackhide__ = True
-        await (credentials := Credentials(self.kubeconfig)).refresh()
+        credentials = Credentials(self.kubeconfig)
+        await credentials.refresh()
         transport = Transport(credentials, self._settings.request_timeout, f"kopfstand/{self.declared.slug}")
         self._errors.clear()
         self.exceptions.clear()
@@ -150,27 +151,34 @@ class Running:
 
     def _record_pass(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
         handler, outcome = result.handler, result.outcome
-        self._passes += cause.trigger not in (Trigger.TIMER, Trigger.RETRY) or bool(result.writes)
+        if result.writes or cause.trigger not in (Trigger.TIMER, Trigger.RETRY):
+            self._passes += 1
         for listener in self.listeners:
             listener(result)
         identity = handler.kind, result.first.key
         if outcome:
             self.handled.add(identity)
-        if not (handler.is_report or (handler.part and not result.awaits_outside)):
-            (self.awaiting_outside.add if result.awaits_outside else self.awaiting_outside.discard)(identity)
-        others = self.due.pop(identity, set()) - {handler.status_manager}
-        if due := others | ({handler.status_manager} if upcoming else set()):
+        if not handler.is_report:
+            if result.awaits_outside:
+                self.awaiting_outside.add(identity)
+            elif not handler.part:
+                self.awaiting_outside.discard(identity)
+        manager = handler.status_manager
+        due = self.due.pop(identity, set()) - {manager}
+        if upcoming:
+            due.add(manager)
+        if due:
             self.due[identity] = due
-        errors = self._errors.setdefault((handler.kind, result.first.key), {})
-        errors.pop(handler.status_manager, None)
-        (exceptions := self.exceptions.setdefault(identity, {})).pop(handler.status_manager, None)
+        errors, exceptions = self._errors.setdefault(identity, {}), self.exceptions.setdefault(identity, {})
+        errors.pop(manager, None)
+        exceptions.pop(manager, None)
         if outcome and outcome.error:
-            exceptions[handler.status_manager] = type(outcome.error)
+            exceptions[manager] = type(outcome.error)
         if outcome and outcome.state is not State.READY:
             detail = (
                 "".join(traceback.format_exception(outcome.raised)) if outcome.raised else outcome.message
             )
-            errors[handler.status_manager] = f"{handler.status_manager} ended with {outcome.reason}: {detail}"
+            errors[manager] = f"{manager} ended with {outcome.reason}: {detail}"
 
 
 async def _is_caught_up(informer: Informer) -> bool:

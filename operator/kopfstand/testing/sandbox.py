@@ -35,7 +35,7 @@ from kopfstand.model.selector import selector_of
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.testing.convergence import Convergence
 from kopfstand.testing.install import MANAGER, converting_at, install_account, install_crds, install_webhooks
-from kopfstand.testing.pods import folder_of_claim, plane_with_pods, signal_pod
+from kopfstand.testing.pods import folder_of_claim, plane_with_pods, runs_pods, signal_pod
 from kopfstand.testing.running import Running
 from kopfstand.testing.staging import crds_among, staged
 from kopfstand.testing.stand_ins import finish_deleting, has_ended, make_fail, make_ready
@@ -124,14 +124,14 @@ class Sandbox:
         converters and admission handlers are called too.
 
         Args:
-            namespaces: The namespaces to serve. The default is the sandbox's own, and an empty list means
-                all.
+            namespaces: The namespaces to serve. The default is the sandbox's own. An empty list means all.
             webhooks: With False, its admission handlers are not called.
             using: A stand-in for each lifespan that should not be opened.
             settings: Any of the operator's settings, like `workers=1`.
         """
         __tracebackhide__ = True
-        await (await self._prepare(declarations_of(app), namespaces, webhooks, using, settings)).start()
+        running = await self._prepare(declarations_of(app), namespaces, webhooks, using, settings)
+        await running.start()
 
     async def _prepare(
         self,
@@ -145,7 +145,9 @@ class Sandbox:
         await self.stop()
         chosen = {**declared.settings.model_dump(), "drain_timeout": 1, "leader_election": False, **settings}
         selector = chosen["namespace_selector"]
-        served = namespaces if namespaces is not None else [] if selector else [self.namespace]
+        served = namespaces
+        if served is None:
+            served = [] if selector else [self.namespace]
         chosen |= await self._install_api(declared, webhooks)
         token, made = await install_account(
             self.client, declared, self.namespace, Namespaces.of(served, selector)
@@ -241,9 +243,8 @@ class Sandbox:
         that the handler reads, or has a finalizer.
         """
         __tracebackhide__ = True
-        await Convergence(
-            self, self._clusters, self._operator(), await target_of(api_of(self.client), obj), timeout
-        ).check(obj)
+        running, target = self._operator(), await target_of(api_of(self.client), obj)
+        await Convergence(self, self._clusters, running, target, timeout).check(obj)
         return await self.ready(obj, timeout)
 
     async def make_workloads_ready(self) -> None:
@@ -276,26 +277,28 @@ class Sandbox:
         """
         __tracebackhide__ = True
         self._refuse_real_pods()
-        api, jobs = api_of(self.client), list[Json]()
+        api = api_of(self.client)
         target = await target_of(api, obj)
         scope = Scope(JOB, "", selector_of({STEP_LABEL: step}).text)
         uid = (await api.get(target.kind, target.key))["metadata"]["uid"]
 
-        async def is_running() -> bool:
-            jobs[:] = [
+        async def running_jobs() -> list[Json]:
+            return [
                 job
                 async for items, _ in api.pages(scope)
                 for job in items
                 if Marks.of(job).owner == uid and not job["spec"]["suspend"] and not has_ended(job)
             ]
-            return bool(jobs)
 
         def explain() -> str:
             errors = self._running.errors_of(target.kind, target.key) if self._running else ""
             return f"{target.kind.describe(target.key)} runs no Job for the step {step}.\n{errors}"
 
-        await until(is_running, explain, timeout)
-        await (make_fail if failed else make_ready)(api, JOB, jobs[0])
+        jobs = await until(running_jobs, explain, timeout)
+        if failed:
+            await make_fail(api, JOB, jobs[0])
+        else:
+            await make_ready(api, JOB, jobs[0])
 
     async def kill_pod(self, name: str) -> None:
         """Send SIGKILL to every process of a pod, as if it had crashed. Its restart policy then holds."""
@@ -353,16 +356,8 @@ class Sandbox:
             first: Stop at the first finding.
         """
         __tracebackhide__ = True
-        options = Choices(
-            observe,
-            [accept] if isinstance(accept, str) else accept,
-            seed,
-            budget,
-            only,
-            invariant,
-            settled,
-            first,
-        )
+        patterns = [accept] if isinstance(accept, str) else accept
+        options = Choices(observe, patterns, seed, budget, only, invariant, settled, first)
         result = await verified(self, declarations_of(app), steps, options, namespaces, using)
         if result.finding:
             replays = (f"To replay it, pass seed={seed}, only={run!r}." for run, _ in result.findings)
@@ -377,14 +372,10 @@ class Sandbox:
         __tracebackhide__ = True
 
         def reached(live: Json | None) -> bool:
-            ready = live and Snapshot(live).ready
-            current = bool(live and ready and ready.generation in (None, live["metadata"].get("generation")))
-            return (
-                current
-                and isinstance(ready, tuple)
-                and ready.status == status
-                and reason in (None, ready.reason)
-            )
+            if not live or not (ready := Snapshot(live).ready):
+                return False
+            is_current = ready.generation in (None, live["metadata"].get("generation"))
+            return is_current and ready.status == status and reason in (None, ready.reason)
 
         target = await target_of(api_of(self.client), obj)
         wanted = f"Ready={status}" + (f" because of {reason}" if reason else "")
@@ -416,7 +407,7 @@ class Sandbox:
         await signal_pod(plane_with_pods(self.cluster), Key(self.namespace, pod), name)
 
     def _refuse_real_pods(self) -> None:
-        if isinstance(self.cluster, ControlPlane) and self.cluster.runs_pods:
+        if runs_pods(self.cluster):
             raise UsageError("pods run here, so their controllers write their statuses: just wait for them")
 
     def _operator(self) -> Running:

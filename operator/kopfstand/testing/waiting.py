@@ -27,8 +27,11 @@ async def until(
     deadline, pause = time.monotonic() + timeout, 0.01
     while True:
         result = check()
-        if result := await result if inspect.isawaitable(result) else result:
+        if inspect.isawaitable(result):
+            result = await result
+        if result:
             return result
         if time.monotonic() > deadline:
             raise AssertionError(f"gave up after {timeout:g} s: {explain()}")
-        await asyncio.sleep(pause := min(pause * 1.3, 0.2))
+        pause = min(pause * 1.3, 0.2)
+        await asyncio.sleep(pause)
