@@ -105,9 +105,8 @@ class Api:
         params: dict[str, str] = {"fieldManager": manager} if manager else {}
         if force:
             params["force"] = "true"
-        path = (
-            kind.path(key.namespace) if how == "create" and not subresource else kind.path(*key, subresource)
-        )
+        is_new = how == "create" and not subresource
+        path = kind.path(key.namespace) if is_new else kind.path(*key, subresource)
         method, content_type = _METHODS.get(how, "PATCH"), PATCH_TYPES.get(how, JSON)
         request = Request(method, path, params, body, content_type, JSON, kind, key, subresource, dry_run)
         try:
@@ -127,8 +126,8 @@ class Api:
         """Each page of one consistent list, with the list's resourceVersion."""
         kind, params = scope.kind, {"limit": _FIRST_PAGE}
         while True:
-            _, page, size, _ = await self._list(scope, params)
-            items, metadata = page.get("items") or [], page["metadata"]
+            response = await self._list(scope, params)
+            items, metadata = response.body.get("items") or [], response.body["metadata"]
             for item in items:
                 # Items of a built-in list do not say what they are.
                 item["apiVersion"], item["kind"] = kind.api_version, kind.name
@@ -136,8 +135,14 @@ class Api:
             if not metadata.get("continue"):
                 return
             # Sized in bytes, so that large objects do not raise the peak of memory.
-            limit = min(max(_PAGE_BYTES * len(items) // size, _SMALLEST_PAGE), _LARGEST_PAGE)
+            limit = min(max(_PAGE_BYTES * len(items) // response.size, _SMALLEST_PAGE), _LARGEST_PAGE)
             params = {"continue": metadata["continue"], "limit": limit}
+
+    async def items(self, scope: Scope) -> AsyncIterator[Json]:
+        """Each object of one consistent list."""
+        async for page, _ in self.pages(scope):
+            for item in page:
+                yield item
 
     async def recent(self, scope: Scope) -> list[Json]:
         """The objects as the server's own cache has them. A selector is then far cheaper than in `pages`."""
@@ -184,7 +189,8 @@ class Api:
 
     async def require_as_declared(self, kind: Kind) -> None:
         """Raise `NoSuchKind` unless the server has the kind, with the plural and the scope that we think."""
-        if kind_for(served := await self.discovery.find(kind.api_version, kind.name)) != kind:
+        served = await self.discovery.find(kind.api_version, kind.name)
+        if kind_for(served) != kind:
             raise _misdeclared(kind, served)
 
     async def ask(self, request: Request, kind: Kind) -> Json:

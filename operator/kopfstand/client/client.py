@@ -123,11 +123,10 @@ class Client:
         """
         api = api_of(self)
         where = await resolve(api, kind)
+        key = key_in(api, where, namespace, name)
         if (where, subresource) == (POD, "log"):
-            return await pods.read_log(api, key_in(api, where, namespace, name), None, None)
-        return typed(
-            class_for(kind), where, await api.get(where, key_in(api, where, namespace, name), subresource)
-        )
+            return await pods.read_log(api, key, None, None)
+        return typed(class_for(kind), where, await api.get(where, key, subresource))
 
     @overload
     async def list(
@@ -151,8 +150,7 @@ class Client:
             tokens = await client.list(V1Secret, labels={"purpose": "token"})
         """
         scope = await self._scope(kind, namespace, labels, fields)
-        pages = api_of(self).pages(scope)
-        return [typed(class_for(kind), scope.kind, item) async for items, _ in pages for item in items]
+        return [typed(class_for(kind), scope.kind, item) async for item in api_of(self).items(scope)]
 
     @overload
     def watch(
@@ -295,9 +293,8 @@ class Client:
             # Labels sent to /status are not written, but are recorded as owned.
             identity = ("name", "namespace", "uid", "resourceVersion")
             content["metadata"] = {name: metadata[name] for name in identity if name in metadata}
-        return await self._write(
-            "apply", target, content, subresource, checked_manager(manager), dry_run, force
-        )
+        manager = checked_manager(manager)
+        return await self._write("apply", target, content, subresource, manager, dry_run, force)
 
     async def patch(
         self,
@@ -393,7 +390,8 @@ class Client:
             or not all(isinstance(word, str) for word in command)
         ):
             raise UsageError("a command is a list of words, like ['psql', '-c', query]: no shell splits it")
-        key, data = (await self._pod(pod)).key, stdin.encode() if isinstance(stdin, str) else stdin
+        key = (await self._pod(pod)).key
+        data = stdin.encode() if isinstance(stdin, str) else stdin
         try:
             async with asyncio.timeout(timeout):
                 return await pods.execute(api_of(self), key, command, container, data)

@@ -2,8 +2,8 @@
 
 Each answer has a `Date` header, which is right to the second. So the server's time lay in that second at some
 instant between the request and its answer. We start from our own clock, and move it only as far as each
-answer demands. A clock that is right is never moved, and one that is wrong is right to a second after one
-request.
+answer demands. A clock that is right is never moved. One that is wrong is corrected to within a second by the
+first request.
 """
 
 import contextlib

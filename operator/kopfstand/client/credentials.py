@@ -104,11 +104,9 @@ class Credentials:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             # The text of such an error can quote a value, which may be a secret.
             cause = f"one of its entries is malformed ({type(error).__name__})"
-        source = (
-            "the pod's service account"
-            if self._in_pod
-            else f"the kubeconfig {self._named or '~/.kube/config'}"
-        )
+        source = f"the kubeconfig {self._named or '~/.kube/config'}"
+        if self._in_pod:
+            source = "the pod's service account"
         raise LoginError(f"cannot log in with {source}: {cause}")
 
     def _read(self) -> Login:
@@ -142,7 +140,8 @@ class Credentials:
             certificate, key = issued.certificate or certificate, issued.key or key
         else:
             self._issued, self._issuer = Issued(), None
-        headers = [("Authorization", authorization)] * bool(authorization) + _impersonation(login.user.values)
+        headers = [("Authorization", authorization)] if authorization else []
+        headers += _impersonation(login.user.values)
         if not all(value.isprintable() for _, value in headers):
             raise LoginError("its token, or a name to impersonate, holds a line break or a control character")
         insecure = cluster.get("insecure-skip-tls-verify") is True

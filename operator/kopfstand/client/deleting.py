@@ -1,7 +1,8 @@
 """The request that deletes an object.
 
 It is no method of `Api`, so that import-linter can limit who sends it: a user's `Client`, the test kit and
-its node, and the effects of a pass, which only the gate's decisions reach.
+its node, the removal of spent copies of records, and the effects of a pass, which only the gate's decisions
+can reach.
 """
 
 from kopfstand.client.api import Api

@@ -152,9 +152,9 @@ def error_for(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
         cls = Invalid if code != 429 and _PERMANENT.search(message) else Unavailable
     else:
         cls = _BY_CODE.get(code, Invalid)
-    delay = (
-        float(retry_after) if retry_after and retry_after.isdecimal() else details.get("retryAfterSeconds")
-    )
+    delay = details.get("retryAfterSeconds")
+    if retry_after and retry_after.isdecimal():
+        delay = float(retry_after)
     return cls(message, code=code, details=details, retry_after=delay)
 
 

@@ -39,7 +39,8 @@ class Login(NamedTuple):
 def kubeconfig_paths(named: str | None) -> list[Path]:
     """The files that exist, among those `named` as in $KUBECONFIG, or else the default one."""
     paths = dict.fromkeys(filter(None, (named or "~/.kube/config").split(os.pathsep)))
-    return [file for path in paths if (file := Path(os.path.expanduser(path)).absolute()).exists()]  # noqa: PTH111
+    files = (Path(os.path.expanduser(path)).absolute() for path in paths)  # noqa: PTH111
+    return [file for file in files if file.exists()]
 
 
 def read_login(files: Sequence[Path], context: str | None) -> Login | None:
@@ -93,9 +94,8 @@ def parse_kubeconfig(content: bytes, file: str) -> Json:
         document = yaml.safe_load(content) or {}
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        raise LoginError(
-            f"{file} is not valid YAML" + (f", at line {mark.line + 1}" if mark else "")
-        ) from None
+        place = f", at line {mark.line + 1}" if mark else ""
+        raise LoginError(f"{file} is not valid YAML{place}") from None
     if not isinstance(document, dict):
         raise LoginError(f"{file} is not a kubeconfig")
     return document
@@ -117,6 +117,7 @@ def _located(values: Json, folder: Path) -> Json:
     """An entry without its empty values, and with each path taken from the folder of its own file."""
     located: dict[str, Any] = {key: value for key, value in values.items() if value}
     located |= {key: str(folder / located[key]) for key in PATH_KEYS if key in located}
-    if os.sep in (command := located.get("exec", {}).get("command") or ""):
+    command = located.get("exec", {}).get("command") or ""
+    if os.sep in command:
         located["exec"] = located["exec"] | {"command": str(folder / command)}
     return located

@@ -71,9 +71,9 @@ async def execute(
     async def feed(socket: aiohttp.ClientWebSocketResponse) -> None:
         # The command may end without reading it all.
         with contextlib.suppress(ConnectionError):
-            for start in range(0, len(stdin or b""), _CHUNK):
-                await socket.send_bytes(bytes([_STDIN]) + (stdin or b"")[start : start + _CHUNK])
             if stdin is not None:
+                for start in range(0, len(stdin), _CHUNK):
+                    await socket.send_bytes(bytes([_STDIN]) + stdin[start : start + _CHUNK])
                 await socket.send_bytes(_END_OF_STDIN)
 
     async def talk(socket: aiohttp.ClientWebSocketResponse) -> None:
@@ -86,8 +86,10 @@ async def execute(
             feeding.cancel()
 
     query = [*(("command", word) for word in command), ("stdout", "true"), ("stderr", "true")]
-    query += [("container", container)] if container else []
-    query += [] if stdin is None else [("stdin", "true")]
+    if container:
+        query.append(("container", container))
+    if stdin is not None:
+        query.append(("stdin", "true"))
     # Only the newer protocol can end stdin.
     conversation = Conversation((_V5, _V4) if stdin is None else (_V5,), query, talk)
     await api.ask(_about(key, "POST", "exec")._replace(conversation=conversation), POD)
@@ -126,7 +128,8 @@ async def forwarding(api: Api, key: Key, port: int) -> AsyncIterator[tuple[str, 
             log.warning("A connection to the port %d of %s has failed: %s", port, POD.describe(key), error)
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.add(task := asyncio.create_task(serve(reader, writer)))
+        task = asyncio.create_task(serve(reader, writer))
+        connections.add(task)
         task.add_done_callback(connections.discard)
 
     # A missing pod or right should be an error here, and not a connection that ends without a word.

@@ -64,10 +64,7 @@ def redacted(error: E, subject: str, *objects: Json) -> E:
 
 
 def _rights_lacking(listed: str) -> str:
-    """The server lets nobody grant a right that they lack.
-
-    It lists those like `{Verbs:["get" "list"], ...}`.
-    """
+    """The advice for a refusal to grant rights, which the server has `listed` like `{Verbs:["get"], ...}`."""
     calls = []
     for rule in re.findall(r"\{(.*?)\}", listed):
         parts = {name: re.findall('"(.*?)"', values) for name, values in re.findall(r"(\w+):\[(.*?)\]", rule)}
@@ -121,13 +118,10 @@ def _masked(text: str, values: list[str], spares_keys: bool) -> str:
     def mask(piece: str) -> str:
         for value in values:
             if value in piece:
-                piece = re.sub(
-                    rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])"
-                    if len(value) < 8
-                    else re.escape(value),
-                    _MASK,
-                    piece,
-                )
+                pattern = re.escape(value)
+                if len(value) < 8:  # So short a value may be part of another word.
+                    pattern = rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
+                piece = re.sub(pattern, _MASK, piece)
         return piece
 
     # The odd pieces are the keys of list items.
@@ -190,8 +184,7 @@ def withheld(error: E, server: str) -> E:
     """An error of the same class that quotes nothing of the answer of a `server` that we do not trust."""
     sort = _SORTS.get(type(error).__name__, "refuses the request")
     code = error.code if isinstance(error.code, int) else 0
-    safe = type(error)(
-        f"{server} {sort}{f' (HTTP {code})' * bool(code)}. The operator's log has more.", code=code
-    )
+    status = f" (HTTP {code})" if code else ""
+    safe = type(error)(f"{server} {sort}{status}. The operator's log has more.", code=code)
     safe._is_redacted = safe._is_withheld = True
     return safe

@@ -54,6 +54,5 @@ class Retry:
         if self._patient:
             invited = error.code == 429 or error.retry_after is not None
             return delay if invited and tries < _PATIENT_TRIES and delay <= _LONGEST_PATIENCE else None
-        return (
-            delay if error.code == 429 and tries < _THROTTLED_TRIES and delay <= _LONGEST_THROTTLE else None
-        )
+        is_short_throttle = error.code == 429 and delay <= _LONGEST_THROTTLE
+        return delay if is_short_throttle and tries < _THROTTLED_TRIES else None

@@ -7,6 +7,7 @@ import ssl
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from yarl import URL
 
@@ -91,6 +92,6 @@ def _as_file(content: bytes) -> Iterator[str]:
             yield f"/proc/self/fd/{memory.fileno()}"
     else:
         with tempfile.TemporaryDirectory() as folder:
-            with open(path := f"{folder}/key", "wb") as file:  # noqa: PTH123
-                file.write(content)
-            yield path
+            file = Path(folder, "key")
+            file.write_bytes(content)
+            yield str(file)

@@ -63,9 +63,8 @@ async def target_of(api: Api, obj: T, mode: Mode = "whole") -> Target[T]:
     metadata = body["metadata"] = body.get("metadata") or {}
     if not metadata.get("name") and not metadata.get("generateName") and not kind.name.endswith("Review"):
         raise UsageError(f"this {kind.name} has no name: set metadata.name")
-    return Target(
-        class_for(spelled), kind, key_in(api, kind, metadata.get("namespace"), metadata.get("name", "")), body
-    )
+    key = key_in(api, kind, metadata.get("namespace"), metadata.get("name", ""))
+    return Target(class_for(spelled), kind, key, body)
 
 
 def typed(cls: type[Any], kind: Kind, obj: Json) -> Any:

@@ -1,8 +1,8 @@
 """Credentials from a kubeconfig that a tenant has put into a Secret.
 
-It may only say, in its own text, where a server is and who we are there. It runs no command, reads no file,
-and gets nothing of the operator's own: not its token, and not the proxy in its environment. No error quotes
-it.
+It may only say, in its own text, where a server is and who we are there. It runs no command and reads no
+file. It gets nothing of the operator's own: not its token, and not the proxy in its environment. No error
+message quotes it.
 """
 
 import functools
@@ -21,9 +21,11 @@ from kopfstand.model.json import Json
 MAX_KUBECONFIG = 128 << 10
 # Each level costs the parser time for all that follows, and a kubeconfig has five.
 _DEEPEST = 20
-_REFUSED = {"exec": "run a command", "auth-provider": "use a plugin"} | dict.fromkeys(
-    PATH_KEYS, "read a file"
-)
+_REFUSED = {
+    "exec": "run a command",
+    "auth-provider": "use a plugin",
+    **dict.fromkeys(PATH_KEYS, "read a file"),
+}
 
 
 def _own_proxy(cluster: Json, server: URL) -> str | None:
@@ -72,7 +74,10 @@ def _require_simple(kubeconfig: bytes) -> None:
     depth = 0
     try:
         for event in yaml.parse(kubeconfig.replace(b"\t", b" "), yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if isinstance(event, yaml.AliasEvent) or depth > _DEEPEST:
                 raise LoginError("it has YAML aliases, or is nested too deeply")
     except yaml.YAMLError:

@@ -104,11 +104,8 @@ class Transport:
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=request.max_silence)
             async with asyncio.timeout(self._timeout):
                 response = await self._open(self._reserved, request, timeout)
-            return Response(
-                response.status,
-                {},
-                events=_JsonLines(response, self.credentials.server, self._twins, self._largest),
-            )
+            events = _JsonLines(response, self.credentials.server, self._twins, self._largest)
+            return Response(response.status, {}, events=events)
         except _NETWORK_ERRORS as error:
             raise _unreachable(self.credentials.server, error) from None
 
@@ -179,8 +176,10 @@ class Transport:
         if self._headers_of is not self.credentials.headers:
             self._headers_of, self._headers = self.credentials.headers, {}
         if not (headers := self._headers.get((accept, content_type))):
-            own = [("Accept", accept), *([("Content-Type", content_type)] if content_type else [])]
-            headers = self._headers[accept, content_type] = CIMultiDict([*own, *self._headers_of])
+            headers = self._headers[accept, content_type] = CIMultiDict(Accept=accept)
+            if content_type:
+                headers["Content-Type"] = content_type
+            headers.extend(self._headers_of)
         return headers
 
     async def _open(
@@ -196,12 +195,13 @@ class Transport:
         url = self._url(request.path, _query(*params.items()) if params else "")
         sent = time.monotonic()
         for _ in range(_MOST_REDIRECTS + 1):
+            payload = None
+            if body is not None:
+                payload = aiohttp.BytesPayload(encode(body), content_type=request.content_type)
             response = await session.request(
                 request.method,
                 url,
-                data=None
-                if body is None
-                else aiohttp.BytesPayload(encode(body), content_type=request.content_type),
+                data=payload,
                 headers=headers,
                 ssl=who.tls,
                 server_hostname=who.server_name,

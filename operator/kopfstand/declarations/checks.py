@@ -44,10 +44,12 @@ def checked_owns(owner: Kind, entries: Sequence[Owned]) -> Owns:
         if isinstance(entry, Remote):
             owns.remote[entry._entry._kind] = entry._entry._cls
         elif not is_external_class(entry):
-            is_anywhere = isinstance(entry, Anywhere)
-            kind, cls = (entry._kind, entry._cls) if isinstance(entry, Anywhere) else kind_and_class(entry)
-            reach = entry._reach if isinstance(entry, Anywhere) else Reach()
-            if owner.namespaced and not kind.namespaced and not is_anywhere:
+            if isinstance(entry, Anywhere):
+                kind, cls, reach = entry._kind, entry._cls, entry._reach
+            else:
+                kind, cls = kind_and_class(entry)
+                reach = Reach()
+            if owner.namespaced and not kind.namespaced and reach.beside:
                 raise UsageError(
                     f"a namespaced {owner.name} cannot own a cluster-scoped {kind.name} by reference: write "
                     f"Anywhere({spelling_of(entry)}), or give the owner scope='Cluster'"
@@ -97,9 +99,12 @@ def checked_reads(entries: Sequence[Readable]) -> list[Read]:
         raise UsageError("Anywhere is for owns=. A read can name any namespace that the operator serves.")
     reads = []
     for entry in entries:
-        only = (
-            entry._entry if isinstance(entry, Remote) else entry if isinstance(entry, Only) else Only(entry)
-        )
+        if isinstance(entry, Remote):
+            only = entry._entry
+        elif isinstance(entry, Only):
+            only = entry
+        else:
+            only = Only(entry)
         reads.append(Read(only._kind, only._cls, only._narrowing, isinstance(entry, Remote)))
     return reads
 

@@ -44,8 +44,8 @@ class ExternalContext:
     def last(self) -> Any:
         """What `create` or `find` last returned, or None, so that `find` can ask by id.
 
-        It is recorded for a class that reads it, so its `Found` must be a model or plain data, with no
-        secret.
+        It is recorded only for a class that reads it. The `Found` of such a class must be a model or plain
+        data, and must hold no secret.
         """
         if not self._has_last:
             raise UsageError("ctx.last is recorded only if the External's own methods read it: read it there")

@@ -28,11 +28,12 @@ def mentions(*roots: object, but: object = None) -> frozenset[str]:
     packages = {str(getattr(root, "__module__", "")).partition(".")[0] for root in roots} - {"kopfstand"}
     names, seen, waiting = set[str](), {id(but): but}, list(roots)
     while waiting:
-        if id(value := waiting.pop()) in seen:
+        value = waiting.pop()
+        if id(value) in seen:
             continue
         seen[id(value)] = value
-        # A dict of options has keywords as its keys.
-        names.update(key for key in (value if type(value) is dict else ()) if isinstance(key, str))
+        if type(value) is dict:  # A dict of options has keywords as its keys.
+            names.update(key for key in value if isinstance(key, str))
         if not isinstance(value, FunctionType):
             waiting += _parts_of(value)
             continue
@@ -41,7 +42,8 @@ def mentions(*roots: object, but: object = None) -> frozenset[str]:
             not value.__code__.co_filename.startswith(_LIBRARIES)
             or str(value.__module__).partition(".")[0] in packages
         ):
-            names |= (own := set(_names_in(value.__code__))) | {value.__name__}
+            own = set(_names_in(value.__code__))
+            names |= own | {value.__name__}
             waiting += _referred_to(value, own)
     return frozenset(names)
 

@@ -22,7 +22,8 @@ class Namespaces(NamedTuple):
     @classmethod
     def of(cls, patterns: Iterable[str], selector: str = "") -> "Namespaces":
         """Raises `UsageError` for a pattern that no namespace could match."""
-        for pattern in (unique := tuple(sorted(set(patterns)))):
+        unique = tuple(sorted(set(patterns)))
+        for pattern in unique:
             if not _PATTERN.fullmatch(pattern):
                 raise UsageError(
                     f"{pattern!r} is neither a namespace nor a pattern, like 'team-*' or '!kube-*'"

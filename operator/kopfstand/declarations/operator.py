@@ -80,9 +80,11 @@ class Handler:
         self.kind = kind_of(self.cls)
         self.owns, self.reads = self.here.owns, self.here.reads
         # The label of this handler's metrics.
-        self.name = self.kind.name.lower() + (
-            f"/{self.field_manager}" if self.is_report else f"/{self.part}".rstrip("/")
-        )
+        self.name = self.kind.name.lower()
+        if self.is_report:
+            self.name += f"/{self.field_manager}"
+        elif self.part:
+            self.name += f"/{self.part}"
         # All reconcilers write children under one manager, so that a child can pass from one to another.
         self.status_manager = (
             part_manager(self.field_manager) + self.part if self.part else self.field_manager
@@ -101,7 +103,7 @@ class Handler:
 
     @property
     def functions(self) -> list[Function]:
-        """The functions of all those."""
+        """The reconcile and cleanup functions of the whole `family`."""
         return [
             inspect.unwrap(function)
             for each in self.family
@@ -169,7 +171,8 @@ class Handler:
             }
             handler.remote.owns |= owned.remote
             handler.externals |= externals
-            handler.data = handler.data if data is None else data.union(handler.data or ())
+            if data is not None:
+                handler.data = data.union(handler.data or ())
             for kind, reach in owned.reach.items():
                 handler.reach[kind] = reach.joined(handler.reach.get(kind, reach))
 
@@ -278,7 +281,7 @@ class Declarations:
             is_foreign(handler.cls),
             is_sole,
             shape,
-            handler.part * handler.kind_has_verdict,
+            handler.part if handler.kind_has_verdict else "",
         )
 
     def judged_kinds(self) -> set[Kind]:

@@ -34,9 +34,9 @@ def data_in(kind: Kind, live: Json, mark: str | None) -> str | None:
     """Why a child with this mark may hold data, or None if it can be made again."""
     if kind.resource in DATA_KINDS:
         return f"it is a {kind.name}"
-    templates = kind.resource == STATEFUL_SET.resource and value_at(live, ("spec", "volumeClaimTemplates"))
     if (
-        templates
+        kind.resource == STATEFUL_SET.resource
+        and value_at(live, ("spec", "volumeClaimTemplates"))
         and value_at(live, ("spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted")) == "Delete"
     ):
         return "its volume claims would go with it"

@@ -50,7 +50,8 @@ def drop_tracebacks(error: BaseException) -> None:
     """
     pending, seen = [error], set()
     while pending:
-        if id(current := pending.pop()) not in seen:
+        current = pending.pop()
+        if id(current) not in seen:
             seen.add(id(current))
             BaseException.with_traceback(current, None)
             members = current.exceptions if isinstance(current, BaseExceptionGroup) else ()

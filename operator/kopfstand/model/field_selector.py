@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
+from kopfstand.model.shape import value_at
 
 Fields = Mapping[str, str | int | bool] | str | None
 
@@ -17,6 +18,11 @@ class _Requirement(NamedTuple):
     path: str
     value: str
     wanted: bool
+
+    def is_met_by(self, obj: Json) -> bool:
+        found = _text_at(obj, self.path)
+        is_equal = self.value in ("", "false") if found is None else found == self.value
+        return is_equal == self.wanted
 
 
 class FieldSelector(NamedTuple):
@@ -34,14 +40,11 @@ class FieldSelector(NamedTuple):
 
     def can_judge(self, obj: Json) -> bool:
         """Whether `matches` is sure to agree with the server, which has names of its own for some fields."""
-        return all(_value_at(obj, path) is not None for path, _, _ in self.requirements)
+        return all(_text_at(obj, path) is not None for path, _, _ in self.requirements)
 
     def matches(self, obj: Json) -> bool:
         """Whether an object is selected. A field that it lacks counts as empty, or as false."""
-        return all(
-            (value in ("", "false") if (found := _value_at(obj, path)) is None else found == value) == wanted
-            for path, value, wanted in self.requirements
-        )
+        return all(requirement.is_met_by(obj) for requirement in self.requirements)
 
 
 def field_selector_of(fields: Fields) -> FieldSelector:
@@ -63,10 +66,8 @@ def field_selector_of(fields: Fields) -> FieldSelector:
     return FieldSelector(tuple(requirements))
 
 
-def _value_at(obj: Json, path: str) -> str | None:
-    value: Any = obj
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
+def _text_at(obj: Json, path: str) -> str | None:
+    value = value_at(obj, tuple(path.split(".")))
     return _text(value) if isinstance(value, str | int) else None
 
 

@@ -44,7 +44,7 @@ class ItemIndex:
     def steps_for(self, items: list[Any]) -> list[str | None]:
         """The step of each stated item.
 
-        One that leaves a key field out gets none that another spells in full.
+        An item that leaves out a key field never gets the step of another item that has its whole key.
         """
         spelled = {self.step_for(item) for item in items if self.has_whole_key(item)}
         return [
@@ -214,9 +214,9 @@ def without_path(node: Json, path: Path) -> Json:
         return node
     below = without_path(node[step], rest) if rest else None
     # An empty node would mean the whole value, so one that has lost its last member goes too.
-    return (
-        {**node, step: below} if below else {other: child for other, child in node.items() if other != step}
-    )
+    if below:
+        return {**node, step: below}
+    return {other: child for other, child in node.items() if other != step}
 
 
 def paths(node: Json, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

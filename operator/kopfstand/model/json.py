@@ -11,6 +11,11 @@ from kopfstand.model.errors import UsageError
 Json = dict[str, Any]
 
 
+def as_object(value: Any) -> Json:
+    """`value` if it is a JSON object, and an empty one if it is anything else."""
+    return value if isinstance(value, dict) else {}
+
+
 def pack(value: Any) -> bytes:
     """JSON to keep for long. orjson's own result holds on to a buffer several times its length."""
     return bytes(memoryview(orjson.dumps(value)))
@@ -156,7 +161,11 @@ def _origins(before: list[Any], after: list[Any]) -> dict[int, int]:
             if at not in origins and (candidates := free.get(of_new(item))):
                 origins[at] = candidates.popleft()
 
+    def may_be_any(item: Any) -> Hashable | None:
+        # In a list whose length has changed, an item whose name is gone was removed, and not renamed.
+        return None if name_of(item) and len(before) != len(after) else "any"
+
     pair(lambda item: (canonical(item),), lambda item: (canonical(item),))
     pair(name_of, name_of)
-    pair(lambda item: len(before) == len(after) or not name_of(item) or None, lambda _: True)
+    pair(may_be_any, lambda _: "any")
     return origins

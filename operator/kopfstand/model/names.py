@@ -39,9 +39,9 @@ STEP_LABEL = "kopfstand.dev/step"
 RECONCILER_LABEL = "kopfstand.dev/reconciler"
 ROLL_LABEL = "kopfstand.dev/roll"
 REVISION_ANNOTATION = "kopfstand.dev/revision"
-# On such a Job: that it is suspended until the record has its uid, and the TTL that it gets when its result
-# is in the record.
+# On the Job of a step: that it is suspended until the record has its uid.
 UNRECORDED_ANNOTATION = "kopfstand.dev/unrecorded"
+# On a Job whose TTL is held back: the TTL that it gets once its result is in the record.
 TTL_ANNOTATION = "kopfstand.dev/ttl"
 # The member of the status that holds the record, and the field manager that writes it.
 RECORD_FIELD, RECORD_MANAGER = "kopfstand", "kopfstand-record"

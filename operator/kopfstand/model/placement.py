@@ -31,8 +31,8 @@ class Placement(NamedTuple):
     # Whether it was stated with `orphan=True`, and whether it is data that was stated with `orphan=False`.
     orphan: bool = False
     goes: bool = False
-    # Whether it is in its owner's namespace. The text then names none, so that it holds after a restore into
-    # another.
+    # Whether it is in its owner's namespace. The text then names no namespace, so that it is still right
+    # after a restore into another one.
     beside: bool = False
 
     @property

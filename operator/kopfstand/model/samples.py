@@ -82,9 +82,8 @@ class Sampler:
         fields, others = schema.get("properties", {}), schema.get("additionalProperties")
         others = others if isinstance(others, dict) else {}
         missing = {name: self.value(fields[name]) for name in schema.get("required", ()) if name not in value}
-        return {
-            name: self.completed(item, fields.get(name, others)) for name, item in value.items()
-        } | missing
+        present = {name: self.completed(item, fields.get(name, others)) for name, item in value.items()}
+        return present | missing
 
     def _object(self, schema: Json, depth: int) -> Json:
         if "properties" in schema:
@@ -110,9 +109,8 @@ class Sampler:
         high = math.floor(schema.get("maximum", schema.get("exclusiveMaximum", 1e18) - step) / step)
         near = [self._random.randint(1, 9), self._random.randint(10, 999)]
         count = 0 if self._least else self._random.choice(near if self._plain else [*near, 0, 1, -1])
-        return (
-            float(step * min(max(count, low), high)) if step % 1 else int(step * min(max(count, low), high))
-        )
+        number = step * min(max(count, low), high)
+        return float(number) if step % 1 else int(number)
 
     def _text(self, schema: Json) -> str:
         number = self._random.randint(1, 250)
@@ -191,7 +189,9 @@ def simpler(value: Any) -> Iterator[Any]:
             yield value[:at] + value[at + 1 :]
             yield from ([*value[:at], less, *value[at + 1 :]] for less in simpler(item))
     elif isinstance(value, str) and value:
-        yield from ("", value[1:], value[:-1], *["a"] * (len(value) == 1 and value > "a"))
+        yield from ("", value[1:], value[:-1])
+        if len(value) == 1 and value > "a":
+            yield "a"
     elif value is True:
         yield False
     elif isinstance(value, int | float) and value:

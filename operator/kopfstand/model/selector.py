@@ -78,16 +78,13 @@ def _terms_of(selector: Json) -> Iterator[str]:
         )
     yield from (f"{key}={_checked(key, value)}" for key, value in sorted(labels.items()))
     for expression in expressions:
-        key, operator, values = (
-            expression.get("key"),
-            expression.get("operator"),
-            expression.get("values") or [],
-        )
+        key, operator = expression.get("key"), expression.get("operator")
+        values = expression.get("values") or []
         _checked(key, "")
         if operator in ("In", "NotIn") and values and isinstance(values, list):
             yield f"{key} {operator.lower()} ({','.join(_checked(key, value) for value in values)})"
         elif operator in ("Exists", "DoesNotExist") and not values:
-            yield f"{'!' * (operator == 'DoesNotExist')}{key}"
+            yield f"{key}" if operator == "Exists" else f"!{key}"
         else:
             raise UsageError(
                 f"the expression on {key!r} is not valid: use In or NotIn with a list of values, or "

@@ -101,12 +101,10 @@ def value_at(value: Any, path: FieldPath) -> Any:
 
 
 def with_value(obj: dict[str, Any], path: FieldPath, value: Any) -> dict[str, Any]:
-    """A copy of `obj` with `value` at a path of field names.
-
-    None removes it, with any map that this empties.
-    """
+    """A copy of `obj` with `value` at a path. None removes the field, and any map that this empties."""
     name, rest = path[0], path[1:]
-    below = (with_value(obj.get(name) or {}, rest, value) or None) if rest else value
-    return (
-        {**obj, name: below} if below is not None else {key: item for key, item in obj.items() if key != name}
-    )
+    if rest:
+        value = with_value(obj.get(name) or {}, rest, value) or None
+    if value is None:
+        return {key: item for key, item in obj.items() if key != name}
+    return {**obj, name: value}

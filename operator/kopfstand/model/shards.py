@@ -30,7 +30,7 @@ def fair_share(member: str, members: Sequence[str], shards: int) -> int:
     if member not in members:
         return 0
     each, left_over = divmod(shards, len(members))
-    return each + (members.index(member) < left_over)
+    return each + 1 if members.index(member) < left_over else each
 
 
 def group_holder(shards: int) -> str:

@@ -84,13 +84,13 @@ class Snapshot:
         )
         self.placement = placement_of(metadata) if self.claimant else None
         self.ready = _readiness(obj.get("status"))
-        # Only these two change. They spare later passes a comparison that an earlier one has made: the digest
-        # of the intent that this child was found to satisfy, and the hash of the status that it was found to
-        # have.
+        # Only the next three fields change. Each spares later passes a comparison that an earlier one made.
+        # The digest of the intent that this child was found to satisfy.
         self.found_current: str | None = None
-        self.found_status: int | None = None
-        # A hash of what the handler stated, and of its owner, when that came to the intent above.
+        # A hash of what the handler stated, and of its owner, when that came to this intent.
         self.found_stated: int | None = None
+        # A hash of the status that this object was found to have.
+        self.found_status: int | None = None
         # Without managedFields, so that an update of a cached object cannot overwrite them with a part.
         self.body = pack({**obj, "metadata": metadata})
         self.managers = pack(

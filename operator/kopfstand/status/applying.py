@@ -43,6 +43,20 @@ class Destination(NamedTuple):
     kind: Kind
     snapshot_of: Callable[[Json], Snapshot] = Snapshot
 
+    async def apply(
+        self, onto: Snapshot, status: Json, manager: str, *, force: bool = False, dry_run: bool = False
+    ) -> Json:
+        """Apply a status, and return the answer. Raises `Conflict` if the object has moved on from `onto`."""
+        kind = self.kind
+        body = kind.stub(onto.key)
+        body["metadata"]["resourceVersion"] = str(onto.version)
+        # Leaving out the `status` key is the only way to release: an empty one is a 422.
+        if status:
+            body["status"] = status
+        return await self.api.write(
+            "apply", kind, onto.key, body, subresource="status", manager=manager, force=force, dry_run=dry_run
+        )
+
 
 class Reported(NamedTuple):
     """The object after a report, and whether anything had to be sent."""
@@ -64,7 +78,7 @@ class KindMemory:
 
 
 class Attempt:
-    """Raises `Conflict` if the object has moved on from `snapshot`."""
+    """One try at writing a status. It raises `Conflict` if the object has moved on from `snapshot`."""
 
     def __init__(
         self, to: Destination, snapshot: Snapshot, field_manager: str, force: bool, memory: KindMemory
@@ -89,7 +103,8 @@ class Attempt:
             trial = await self._send(self._snapshot, status, dry_run=True)
             if at_risk - {condition["type"] for condition in conditions_in(trial.get("status"))}:
                 raise AtomicConditions(atomic_advice(self._to.kind))
-        answer = await self._send(await self._without(strays) if strays else self._snapshot, status)
+        onto = await self._without(strays) if strays else self._snapshot
+        answer = await self._send(onto, status)
         if lacks_empty_list(status, answer.get("status")) and not self._to.api.dry_run:
             # Emptying a keyed list removes it, and the next apply stores `[]`: better now than on restart.
             answer = await self._send(self._to.snapshot_of(answer), status)
@@ -110,17 +125,15 @@ class Attempt:
         stored, memory = self._stored, self._memory
         if self._matches(memory.defaults.filled(status, stored.status, stored.node)):
             return True
-        if self._snapshot.uid in memory.normalised and memory.normalised[self._snapshot.uid] == _fingerprint(
-            status, stored
-        ):
+        normalised = memory.normalised.get(self._snapshot.uid)
+        if normalised is not None and normalised == _fingerprint(status, stored):
             return True
-        # If the stored status has all that is stated and more, only the server can tell whether that is its
-        # own.
-        could_match = (stored.node or memory.shared) and stored.status.get(
-            "observedGeneration"
-        ) == status.get("observedGeneration", stored.status.get("observedGeneration"))
-        if not could_match or not self._matches(filled_with_all(status, stored.status, stored.node)):
+        generation = stored.status.get("observedGeneration")
+        if not (stored.node or memory.shared) or status.get("observedGeneration", generation) != generation:
             return False
+        if not self._matches(filled_with_all(status, stored.status, stored.node)):
+            return False
+        # The stored status has all that is stated and more. Only the server can tell whether it added that.
         trial = await self._send(self._snapshot, status, dry_run=True)
         memory.defaults.learn(status, trial.get("status") or {}, self._node_of(Snapshot(trial)))
         return self._matches(memory.defaults.filled(status, stored.status, stored.node))
@@ -159,33 +172,15 @@ class Attempt:
         )
 
     async def _send(self, onto: Snapshot, status: Json, dry_run: bool = False) -> Json:
-        to = self._to
-        body = to.kind.stub(onto.key)
-        body["metadata"]["resourceVersion"] = str(onto.version)
-        # Leaving out the `status` key is the only way to release: an empty one is a 422.
-        if status:
-            body["status"] = status
-
-        async def apply(force: bool) -> Json:
-            return await to.api.write(
-                "apply",
-                to.kind,
-                onto.key,
-                body,
-                subresource="status",
-                manager=self._field_manager,
-                force=force,
-                dry_run=dry_run,
-            )
-
+        to, manager = self._to, self._field_manager
         try:
-            return await apply(self._force)
+            return await to.apply(onto, status, manager, force=self._force, dry_run=dry_run)
         except FieldConflict as error:
             # A shared list always belongs to its last writer, and we take nothing of theirs in it.
             lists = {f".status.{'.'.join(path)}" for path in self._memory.shared}
             if not lists or not lists >= {conflict.field for conflict in error.conflicts}:
                 raise
-        return await apply(True)
+        return await to.apply(onto, status, manager, force=True, dry_run=dry_run)
 
     def _learn_from(self, status: Json, answer: Json, written: Snapshot) -> None:
         memory, after = self._memory, Stored(answer.get("status") or {}, self._node_of(written))

@@ -53,8 +53,7 @@ def is_paused(status: Json) -> bool:
 def checked_condition(condition: Json, any_reason: bool = False) -> Json:
     """A condition with every member present, since one left out would keep another manager's value.
 
-    Raises `UsageError` if it breaks the usual rules. With `any_reason`, the server is left to judge its
-    reason.
+    Raises `UsageError` if it breaks the usual rules. With `any_reason`, only the server judges its reason.
     """
     type_, status = condition.get("type"), condition.get("status")
     if not isinstance(type_, str) or len(type_) > MAX_TYPE or not TYPE.fullmatch(type_):
@@ -79,9 +78,8 @@ def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[
     result = []
     for before in previous:
         if condition := pending.pop(before["type"], None):
-            since = (
-                before.get("lastTransitionTime") if before.get("status") == condition.get("status") else None
-            )
+            is_unchanged = before.get("status") == condition.get("status")
+            since = before.get("lastTransitionTime") if is_unchanged else None
             result.append({**condition, "lastTransitionTime": since or now})
     return result + [{"lastTransitionTime": now, **condition} for condition in pending.values()]
 

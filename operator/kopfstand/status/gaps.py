@@ -15,7 +15,7 @@ from typing import Any
 from kopfstand.client.api import Api
 from kopfstand.client.errors import Invalid
 from kopfstand.client.openapi import read_schema
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.kinds import Kind
 from kopfstand.model.shape import EACH, FieldPath
 from kopfstand.model.status import UNOBSERVED
@@ -95,7 +95,7 @@ def _has(value: Any, path: FieldPath) -> bool:
     if not path:
         return True
     if path[0] == EACH:
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        items = value if isinstance(value, list) else as_object(value).values()
         return any(_has(item, path[1:]) for item in items)
     return isinstance(value, dict) and path[0] in value and _has(value[path[0]], path[1:])
 

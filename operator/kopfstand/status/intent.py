@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import extract, holds, without_remnants
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.shape import Shape
 from kopfstand.model.snapshot import Snapshot, conditions_in
@@ -49,9 +49,9 @@ class Writer(NamedTuple):
     """What decides how the outcome of a handler's pass becomes a status."""
 
     field_manager: str
-    # Whether Ready and observedGeneration of this kind are the framework's, and whether this handler writes
-    # them.
+    # Whether Ready and observedGeneration of this kind are the framework's.
     kind_has_verdict: bool
+    # Whether this handler is the one that writes them.
     gives_verdict: bool
     # Whether the schema is someone else's, with its own rule for reasons.
     is_foreign: bool
@@ -166,9 +166,8 @@ def stray_verdicts(status: Json, stored: Stored) -> list[int]:
 
     They are there when a restore has copied the status of a failing object, under its own field manager.
     """
-    if stored.node.get("f:conditions") == {} or not isinstance(
-        conditions := stored.status.get("conditions"), list
-    ):
+    conditions = stored.status.get("conditions")
+    if stored.node.get("f:conditions") == {} or not isinstance(conditions, list):
         return []
     stated = {condition["type"] for condition in conditions_in(status)}
 
@@ -184,8 +183,8 @@ def stray_verdicts(status: Json, stored: Stored) -> list[int]:
             step in node.get("f:conditions", ()) for node in stored.appliers
         ):
             return False  # Another operator is holding an object that has moved here.
-        held = [step in node.get("f:conditions", ()) for node in (stored.node, *stored.others)]
-        return not held[0] or any(held[1:])
+        is_ours = step in stored.node.get("f:conditions", ())
+        return not is_ours or any(step in node.get("f:conditions", ()) for node in stored.others)
 
     return [at for at, condition in enumerate(conditions) if is_stray(condition)] if stated else []
 
@@ -199,10 +198,10 @@ def needs_write(status: Json, stored: Stored) -> bool:
 
 def lacks_empty_list(intent: Json, live: object) -> bool:
     """Whether an empty list that was stated is missing from what is stored."""
-    stored = live if isinstance(live, dict) else {}
-    return any(
-        lacks_empty_list(value, stored.get(key))
-        if isinstance(value, dict)
-        else value == [] and key not in stored
-        for key, value in intent.items()
-    )
+    stored = as_object(live)
+    for key, value in intent.items():
+        if value == [] and key not in stored:
+            return True
+        if isinstance(value, dict) and lacks_empty_list(value, stored.get(key)):
+            return True
+    return False

@@ -29,10 +29,10 @@ def counterparts(stated: list[Any], stored: list[Any], keys: Sequence[str] = ())
     left = sorted(at for places in free.values() for at in places)
     if len(left) * (len(stated) - len(found)) <= _MOST_COMPARISONS:
         for at, identity in enumerate(identities):
-            if (
-                at not in found
-                and (place := next((p for p in left if within(identity, stored[p])), None)) is not None
-            ):
+            if at in found:
+                continue
+            place = next((place for place in left if within(identity, stored[place])), None)
+            if place is not None:
                 found[at] = place
                 left.remove(place)
     return found

@@ -34,12 +34,12 @@ def migrated(
     time = None
     for entry in entries:
         fields = dict(entry.get("fieldsV1", {}))
-        if "f:status" in fields and (entry.get("manager") in legacy or ours.items() <= entry.items()):
-            moving, staying = _divided(
-                fields.pop("f:status"), None if ours.items() <= entry.items() else only
-            )
+        is_ours = ours.items() <= entry.items()
+        if "f:status" in fields and (is_ours or entry.get("manager") in legacy):
+            moving, staying = _divided(fields.pop("f:status"), None if is_ours else only)
             taken, time = union(taken, moving), entry.get("time")
-            fields |= {"f:status": staying} if staying else {}
+            if staying:
+                fields["f:status"] = staying
             # What the manager owns outside status, like kopf's finalizer, stays its own.
             if fields and (staying or entry.get("subresource") != "status"):
                 result.append({**entry, "fieldsV1": fields})

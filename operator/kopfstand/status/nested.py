@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.shape import EACH, FieldPath, Shape
 from kopfstand.model.snapshot import conditions_in
 from kopfstand.status.conditions import cut, stamped
@@ -28,7 +28,7 @@ def with_nested_stamped(fields: Json, stored: Json, shape: Shape, generation: in
         if path in shape.conditions:
             return complete(value, before)
         if isinstance(value, dict):
-            before = before if isinstance(before, dict) else {}
+            before = as_object(before)
             below = {name: (*path, EACH if (*path, EACH) in leads_to_one else name) for name in value}
             return {
                 name: visit(item, before.get(name), below[name]) if below[name] in leads_to_one else item
@@ -36,10 +36,10 @@ def with_nested_stamped(fields: Json, stored: Json, shape: Shape, generation: in
             }
         if not isinstance(value, list):
             return value
-        before, each = before if isinstance(before, list) else [], (*path, EACH)
-        places = counterparts(
-            value, before, ["type"] if each in shape.conditions else shape.keys.get(path, ())
-        )
+        before = before if isinstance(before, list) else []
+        each = (*path, EACH)
+        keys = ["type"] if each in shape.conditions else shape.keys.get(path, ())
+        places = counterparts(value, before, keys)
         return [
             visit(item, before[places[at]] if at in places else None, each) for at, item in enumerate(value)
         ]

@@ -118,8 +118,7 @@ class State(Enum):
     PAUSED = "paused"
     STALLED = "stalled"
     FAILED = "error"
-    # The status was not written, because the record or a list in it changed during the pass. Another pass
-    # follows.
+    # The record or a list in the status changed during the pass, so another pass will write the status.
     OVERTAKEN = "overtaken"
     # Cleanup has finished, and other finalizers still hold the object.
     FINISHED = "finished"

@@ -7,6 +7,8 @@ from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.status.conditions import cut
 from kopfstand.status.outcome import Outcome, State
 
+_NOT_REPORTED = State.UNREADY, "Reconciling", "It has not reported yet."
+
 
 def types_of(part: str) -> tuple[str, str]:
     """The types of the two conditions, like `FailoverReady` and `FailoverStalled`."""
@@ -16,40 +18,36 @@ def types_of(part: str) -> tuple[str, str]:
 
 def part_conditions(part: str, outcome: Outcome) -> list[Json]:
     """What a pass of that reconciler states."""
-    (ready, stalled), why = types_of(part), {"reason": outcome.reason, "message": cut(outcome.message)}
+    ready, stalled = types_of(part)
+    why = {"reason": outcome.reason, "message": cut(outcome.message)}
     conditions = [{"type": ready, "status": str(outcome.state is State.READY), **why}]
-    return conditions + [{"type": stalled, "status": "True", **why}] * (outcome.state is State.STALLED)
+    if outcome.state is State.STALLED:
+        conditions.append({"type": stalled, "status": "True", **why})
+    return conditions
 
 
 def reported(part: str, obj: Snapshot) -> tuple[State, str, str] | None:
     """The state, reason and message that a reconciler has reported on the present generation, if it has."""
-    stored, (ready, stalled) = (
-        {each["type"]: each for each in conditions_in(obj.parse().get("status"))},
-        types_of(part),
-    )
-    if (
-        not (condition := stored.get(ready))
-        or condition.get("observedGeneration", obj.generation) != obj.generation
-    ):
+    ready, stalled = types_of(part)
+    stored = {each["type"]: each for each in conditions_in(obj.parse().get("status"))}
+    condition = stored.get(ready)
+    if not condition or condition.get("observedGeneration", obj.generation) != obj.generation:
         return None
-    state = (
-        State.READY
-        if condition.get("status") == "True"
-        else State.STALLED
-        if stalled in stored
-        else State.UNREADY
-    )
+    if condition.get("status") == "True":
+        state = State.READY
+    elif stalled in stored:
+        state = State.STALLED
+    else:
+        state = State.UNREADY
     return state, condition.get("reason", "Reconciling"), condition.get("message", "")
 
 
 def with_parts(outcome: Outcome, parts: Iterable[str], obj: Snapshot) -> Outcome:
     """The verdict on the whole object. The first reconciler that is not ready gives it."""
-    for part in parts if outcome.state is State.READY else ():
-        state, reason, message = reported(part, obj) or (
-            State.UNREADY,
-            "Reconciling",
-            "It has not reported yet.",
-        )
+    if outcome.state is not State.READY:
+        return outcome
+    for part in parts:
+        state, reason, message = reported(part, obj) or _NOT_REPORTED
         if state is not State.READY:
             return outcome._replace(
                 state=state, reason=reason, message=f"The reconciler {part}: {message or reason}"

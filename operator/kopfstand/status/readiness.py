@@ -9,9 +9,9 @@ present generation.
 import datetime
 import math
 from collections.abc import Callable, Container
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.quantity import quantity_of
 from kopfstand.model.shape import value_at
@@ -72,7 +72,7 @@ def unreadiness(
 
     `with_status` has the API version and the name of the custom kinds that have a status to wait for.
     """
-    metadata, spec, status = (_mapping(obj.get(part)) for part in ("metadata", "spec", "status"))
+    metadata, spec, status = (as_object(obj.get(part)) for part in ("metadata", "spec", "status"))
     view = _View(metadata, spec, status, {c["type"]: c for c in conditions_in(status)}, now)
     generation = metadata.get("generation")
     if metadata.get("deletionTimestamp"):
@@ -91,16 +91,10 @@ def unreadiness(
     return _RULES.get((api_version.rpartition("/")[0], kind), _any_other)(view)
 
 
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
 def _any_other(view: _View) -> Unready | None:
-    return (
-        Unready(view.says("Ready"))
-        if view.holds("Ready", "False") or view.holds("Ready", "Unknown")
-        else None
-    )
+    if view.holds("Ready", "False") or view.holds("Ready", "Unknown"):
+        return Unready(view.says("Ready"))
+    return None
 
 
 def _deployment(view: _View) -> Unready | None:
@@ -185,12 +179,9 @@ def _pod(view: _View) -> Unready | None:
         view.holds("PodScheduled", "False")
         and view.conditions["PodScheduled"].get("reason") == "Unschedulable"
     ):
-        created = view.metadata.get("creationTimestamp")
-        left = (
-            (datetime.datetime.fromisoformat(created) + SCHEDULING_WINDOW - view.now).total_seconds()
-            if created
-            else 0
-        )
+        left = 0.0
+        if created := view.metadata.get("creationTimestamp"):
+            left = (datetime.datetime.fromisoformat(created) + SCHEDULING_WINDOW - view.now).total_seconds()
         return Unready("it cannot be scheduled", failed=left <= 0, changes_in=left if left > 0 else None)
     return Unready(f"its phase is {phase or 'not known yet'}")
 
@@ -198,10 +189,8 @@ def _pod(view: _View) -> Unready | None:
 def _claim(view: _View) -> Unready | None:
     if view.status.get("phase") != "Bound":
         return Unready("it is not bound to a volume")
-    wanted, size = (
-        value_at(view.spec, ("resources", "requests", "storage")),
-        value_at(view.status, ("capacity", "storage")),
-    )
+    wanted = value_at(view.spec, ("resources", "requests", "storage"))
+    size = value_at(view.status, ("capacity", "storage"))
     is_short = (quantity_of(size) or math.inf) < (quantity_of(wanted) or 0)
     return Unready(f"it has {size}, and has not grown to {wanted} yet") if is_short else None
 
@@ -220,11 +209,9 @@ def _api_service(view: _View) -> Unready | None:
 def _job(view: _View) -> Unready | None:
     if view.holds("Complete"):
         return None
-    return (
-        Unready(view.says("Failed"), failed=True)
-        if view.holds("Failed")
-        else Unready("it has not completed yet")
-    )
+    if view.holds("Failed"):
+        return Unready(view.says("Failed"), failed=True)
+    return Unready("it has not completed yet")
 
 
 def _crd(view: _View) -> Unready | None:

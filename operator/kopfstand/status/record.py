@@ -76,8 +76,7 @@ class RunEntry(_Part):
     ended: datetime.datetime | None = None
     steps: tuple[StepEntry, ...] = ()
     failure: str | None = None
-    # A digest of the value that the retry annotation had when the run last started, or ended a step or
-    # itself.
+    # A digest of the retry annotation, as it was when the run last started, ended a step, or ended.
     retry: str | None = None
     # Whether the input has since gone back to the one that was reached, so that the failure no longer counts.
     dismissed: bool = False
@@ -132,9 +131,9 @@ class ExternalEntry(_Part):
     calling: Literal["create", "update"] | None = None
     # "asked" before `create` is called, "returned" once it has, and None once `find` has seen the resource.
     making: Literal["asked", "returned"] | None = None
-    # When an attempt to create it was last left without an answer, and whether another has followed such a
-    # one.
+    # When an attempt to create it was last left without an answer.
     unanswered: datetime.datetime | None = None
+    # Whether another attempt has followed one that had no answer.
     repeated: bool = False
     # "asked" before `delete` is called, and "accepted" once it has returned.
     deletion: Literal["asked", "accepted"] | None = None
@@ -205,7 +204,8 @@ class DataEntry(_Part):
         return Key((self.namespace or owner.namespace) if kind.namespaced else "", self.name)
 
     def __str__(self) -> str:
-        return f"{self.resource}/{self.name}" + f" in {self.namespace}" * bool(self.namespace)
+        place = f" in {self.namespace}" if self.namespace else ""
+        return f"{self.resource}/{self.name}{place}"
 
 
 class ClaimsEntry(_Part):
@@ -350,7 +350,8 @@ class Record(_Part):
 
 def likenesses(entry: ExternalEntry) -> list[Hashable]:
     """What two entries of one resource have in common: all that is known, and what was found alone."""
-    return [(entry.type, entry.fields, entry.found), *([(entry.type, entry.found)] if entry.found else [])]
+    whole = entry.type, entry.fields, entry.found
+    return [whole, (entry.type, entry.found)] if entry.found else [whole]
 
 
 def stored_record(obj: Snapshot) -> Any:

@@ -39,9 +39,8 @@ def conditions_at_risk(snapshot: Snapshot, stored: Stored, status: Json) -> set[
     ]
     if any(nodes) or (len(nodes) == 1 and "f:conditions" in stored.node):
         return set()
-    return {condition["type"] for condition in present} - {
-        condition["type"] for condition in status["conditions"]
-    }
+    stated = {condition["type"] for condition in status["conditions"]}
+    return {condition["type"] for condition in present} - stated
 
 
 def with_advice(error: Invalid, snapshot: Snapshot) -> Invalid:

@@ -35,9 +35,7 @@ from kopfstand.status.intent import Intent, Stored, intent_of
 from kopfstand.status.migration import has_legacy_status, migrated
 from kopfstand.status.outcome import Outdated
 from kopfstand.status.recent import RecentWrites
-from kopfstand.status.refusals import (
-    with_advice,
-)
+from kopfstand.status.refusals import with_advice
 
 log = logging.getLogger("kopfstand.status")
 
@@ -138,13 +136,15 @@ class StatusReporter:
                 try:
                     return await Attempt(to, onto, self._manager, self._force, memory).run(intent)
                 except Invalid as error:
-                    if not memory.gaps.learn(refusal := error, intent):
+                    refusal = error
+                    if not memory.gaps.learn(error, intent):
                         break
             raise with_advice(refusal, onto)
 
         async def reread() -> Snapshot:
             nonlocal snapshot, conflicts, warn_at
-            if (conflicts := conflicts + 1) >= 3 and time.monotonic() > warn_at:
+            conflicts += 1
+            if conflicts >= 3 and time.monotonic() > warn_at:
                 warn_at = math.inf
                 log.warning("Still trying: %s.", _starved(to.kind, snapshot, self._manager, conflicts))
             snapshot = Snapshot(await to.api.get_same(to.kind, snapshot.key, snapshot.uid))
@@ -209,21 +209,12 @@ async def report_record(to: Destination, onto: Snapshot, record: Json) -> Snapsh
 
     The record has a field manager of its own, so no status that a handler states or leaves out can touch it.
     """
-    body: Json = to.kind.stub(onto.key) | {"status": {RECORD_FIELD: record}}
-    body["metadata"]["resourceVersion"] = str(onto.version)
-    answer = await to.api.write(
-        "apply", to.kind, onto.key, body, subresource="status", manager=RECORD_MANAGER, force=True
-    )
-    return to.snapshot_of(answer)
+    return to.snapshot_of(await to.apply(onto, {RECORD_FIELD: record}, RECORD_MANAGER, force=True))
 
 
 async def withdraw(to: Destination, onto: Snapshot, manager: str) -> Snapshot:
     """Remove the status of another field manager of ours. Raises `Conflict` as `report_record` does."""
-    body: Json = to.kind.stub(onto.key)
-    body["metadata"]["resourceVersion"] = str(onto.version)
-    return to.snapshot_of(
-        await to.api.write("apply", to.kind, onto.key, body, subresource="status", manager=manager)
-    )
+    return to.snapshot_of(await to.apply(onto, {}, manager))
 
 
 def inherit_only(reporter: StatusReporter, members: Iterable[str]) -> None:

@@ -74,8 +74,8 @@ def with_all_entries(fields: Json, stored: Json, node: Json, lists: SharedLists)
             updated.get(at, entry) for at, entry in enumerate(entries) if at in updated or at not in ours
         ]
         merged += [entry for at, entry in enumerate(stated) if at not in places]
-        # Leaving out a list that we own would remove it whole. An empty one may be required beside other
-        # fields.
+        # Leaving out a list that we own would remove all of it. And a schema may require an empty list
+        # beside the other fields that are stated.
         needed = (
             stated
             or ours
@@ -107,10 +107,8 @@ def overtaken(stated: Any, seen: Any, stored: Any, theirs: Json, path: str = "st
                 )
     elif isinstance(stated, list) and isinstance(stored, list):
         index = ItemIndex(theirs)
-        before, now = (
-            {index.step_for(item): item for item in items}
-            for items in (seen if isinstance(seen, list) else [], stored)
-        )
+        before = {index.step_for(item): item for item in seen} if isinstance(seen, list) else {}
+        now = {index.step_for(item): item for item in stored}
         for at, item in enumerate(stated):
             if step := index.step_for(item):
                 yield from overtaken(item, before.get(step), now.get(step), theirs[step], f"{path}[{at}]")

@@ -195,11 +195,10 @@ def body_of(obj: Any, mode: Mode) -> Json:
             f"expected a Resource, a kubernetes_asyncio model or a dict, not {type(obj).__name__}"
         )
     if source := source_of(obj):
-        read = (
-            load_metadata(type(obj), source)
-            if is_metadata_only(obj)
-            else load(type(obj), source, lenient=True)
-        )
+        if is_metadata_only(obj):
+            read = load_metadata(type(obj), source)
+        else:
+            read = load(type(obj), source, lenient=True)
         body: Json = rebase(orjson.loads(source), dump(read), dump(obj))
     else:
         body = dump(obj, mode)
