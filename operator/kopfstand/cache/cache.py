@@ -48,9 +48,8 @@ class Cache:
         self._stores: dict[Kind, dict[Narrowing, Store]] = {}
         self._trackers: dict[Store, Tracker] = {}
         handlers = operator.handlers
-        served, ours = (
-            Narrowing(selector_of(it)) for it in (label_selector, {OPERATOR_LABEL: operator.slug})
-        )
+        served = Narrowing(selector_of(label_selector))
+        ours = Narrowing(selector_of({OPERATOR_LABEL: operator.slug}))
         self.handled = {h.kind: self._store(h.kind, served, shards=shards) for h in handlers}
         self.owned = {
             kind: self._tracker(self._store(kind, ours, operator.child_managers))
@@ -96,8 +95,9 @@ class Cache:
             tracker.store.reach = functools.reduce(Reach.joined, reaches)
         for store in self:
             # An index is written for whole objects, so it is tried on their metadata only if someone asks.
-            for index in () if store.metadata_only else store.indexes:
-                store.facets.prepare(index)
+            if not store.metadata_only:
+                for index in store.indexes:
+                    store.facets.prepare(index)
 
     def __iter__(self) -> Iterator[Store]:
         return (store for stores in self._stores.values() for store in stores.values())
@@ -106,8 +106,10 @@ class Cache:
         """The stores that a handler's passes can look at."""
         trackers = [self.owned[kind] for kind in handler.owns] + [*self.read[handler].values()]
         trackers += [self.inherited[kind] for kind in handler.owns if kind in self.inherited]
-        trackers += [self.kubeconfigs] if self.kubeconfigs and handler.remote else []
-        trackers += [self.copies] if self.copies and handler.keeps_record else []
+        if self.kubeconfigs and handler.remote:
+            trackers.append(self.kubeconfigs)
+        if self.copies and handler.keeps_record:
+            trackers.append(self.copies)
         stores = {self.handled[handler.kind], *(tracker.store for tracker in trackers)}
         return stores | {self.namespaces} if self.namespaces else stores
 
@@ -160,8 +162,10 @@ def is_bulky(operator: Declarations, kind: Kind, narrowing: Narrowing) -> bool:
 
 def take_echo(stores: Iterable[Store], request: Request, answer: Json) -> None:
     """Put the answer to a request into the stores of its kind."""
+    if request.dry_run:
+        return
     uid = _deleted_uid(request, answer)
-    for store in () if request.dry_run else stores:
+    for store in stores:
         if uid:
             store.observe_gone(request.key, uid)
         elif answer.get("kind") == store.kind.name:

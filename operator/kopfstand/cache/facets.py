@@ -91,7 +91,8 @@ class Facets:
     def _learn(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
         if isinstance(by, By) and by is not By.EXTERNAL:
             return self._values(by, snapshot)
-        if values := _externals_of(snapshot) if isinstance(by, By) else self._run(by, snapshot):
+        values = _externals_of(snapshot) if isinstance(by, By) else self._run(by, snapshot)
+        if values:
             self._remembered[by, snapshot.key] = values
         return values
 

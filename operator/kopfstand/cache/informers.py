@@ -84,9 +84,8 @@ class Informers:
         except ApiError as error:
             if lacks_rights(error) or (is_outage(error) and error.code != 429):
                 for store in self._stores:
-                    if store.kind == request.kind and (
-                        partition := store.partition_of(request.key.namespace)
-                    ):
+                    partition = store.partition_of(request.key.namespace)
+                    if partition and store.kind == request.kind:
                         self._running[partition].informer.reopen_watch()
             raise
 

@@ -2,8 +2,8 @@
 
 A pass registers each query before it is answered, so no change can fall between the two. Queries are
 kept in buckets by the narrowest thing that all their matches share: a name, an index key, a label or a
-namespace. A change therefore looks only at the few queries that it can concern, however many objects read the
-store.
+namespace. A change therefore looks only at the few queries that it can concern, however many objects have
+read from the store.
 """
 
 from collections.abc import Callable, Hashable, Sequence

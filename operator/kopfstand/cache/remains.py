@@ -20,12 +20,8 @@ async def is_spent(
         if entry.cluster or not (kind := known.get(entry.resource)):
             return False
         key = entry.key_beside(owner, kind)
-        if [
-            _
-            async for _ in listed(
-                Scope(kind, key.namespace, fields=f"metadata.name={key.name}", metadata_only=True)
-            )
-        ]:
+        scope = Scope(kind, key.namespace, fields=f"metadata.name={key.name}", metadata_only=True)
+        if [item async for item in listed(scope)]:
             return False
     for claims in record.claims:
         async for claim in listed(Scope(CLAIM, claims.namespace or owner.namespace, metadata_only=True)):

@@ -91,8 +91,9 @@ class Connection:
             response = await send(request)
         except ApiError as error:
             self._has_failed = is_outage(error) or lacks_rights(error)
-            for watch in watches if self._has_failed else ():
-                watch.informer.reopen_watch()
+            if self._has_failed:
+                for watch in watches:
+                    watch.informer.reopen_watch()
             raise
         self._has_failed = False
         take_echo((watch.tracker.store for watch in watches), request, response.body)
@@ -144,8 +145,10 @@ class Connections:
 
     async def connect(self, user: User, secret: Key, kubeconfig: bytes) -> Use:
         """Share or open the connection for a kubeconfig, which sends nothing yet. Raises `LoginError`."""
-        if (identity := digest(kubeconfig, 64)) not in self._open:
-            await (credentials := TenantCredentials()).load(kubeconfig)
+        identity = digest(kubeconfig, 64)
+        if identity not in self._open:
+            credentials = TenantCredentials()
+            await credentials.load(kubeconfig)
             timeout = min(self._settings.request_timeout, _LONGEST_REQUEST)
             transport = Transport(credentials, timeout, f"kopfstand/{self._operator.slug}", MAX_ANSWER)
             self._open[identity] = Connection(identity, Api(transport, [_naming(secret.name), *self._links]))
@@ -156,10 +159,8 @@ class Connections:
         connection, wanted = use.connection, use.wanted
         assert wanted and connection.identity in self._open, "the pass that opened this cluster has ended"
         if wanted not in connection.watches:
-            store, cluster = (
-                store_for(self._operator, wanted),
-                f"the cluster of the Secret {'/'.join(use.secret)}",
-            )
+            store = store_for(self._operator, wanted)
+            cluster = f"the cluster of the Secret {'/'.join(use.secret)}"
             partition = store.add_partition(wanted.namespace)
             informer = Informer(
                 connection.watch_api,
@@ -210,7 +211,8 @@ class Connections:
             await asyncio.wait(self._closing)
 
     def _hold(self, user: User, use: Use) -> Use:
-        if use not in (uses := self._uses.setdefault(user, set())):
+        uses = self._uses.setdefault(user, set())
+        if use not in uses:
             uses.add(use)
             self._counts[use.connection, use.wanted] += 1
         return use

@@ -76,12 +76,8 @@ class Store:
         without a kind that `is_optional`. The plural and scope of one that `is_guessed` were not declared.
         """
         self.is_optional, self.is_guessed = is_optional, is_guessed
-        self.kind, self.selector, self.fields, self.indexes = (
-            kind,
-            narrowing.labels,
-            narrowing.fields,
-            indexes,
-        )
+        self.kind, self.indexes = kind, indexes
+        self.selector, self.fields = narrowing.labels, narrowing.fields
         self.fetches_bodies, self.metadata_only = fetches_bodies, fetches_bodies or narrowing.metadata
         # In which namespaces it is watched. Those beside an owner are the ones that are served.
         self.reach = Reach()
@@ -94,9 +90,10 @@ class Store:
         self.listeners: list[Callable[[Change], None]] = []
         # These hear of each change of a partition's state, with the state that it had before.
         self.sync_listeners: list[Callable[[Partition, Sync], None]] = []
-        # Whether this is a custom kind with the status subresource. It is asked only if someone reads the
-        # store.
-        self.has_status, self.is_read = False, False
+        # Whether a `Tracker` answers queries from this store.
+        self.is_read = False
+        # Whether this is a custom kind with the status subresource. It is found out only if `is_read`.
+        self.has_status = False
         # For each child that admission keeps from being as it is stated, the outline that it has instead.
         self.admitted: dict[Key, int] = {}
         self._field_managers = field_managers

@@ -29,6 +29,7 @@ from kopfstand.declarations.settings import Settings, uses_leases
 from kopfstand.effects.live import Live
 from kopfstand.model.errors import drop_tracebacks
 from kopfstand.model.kinds import Key
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Supervision
 from kopfstand.reconcile.reconciler import Reconciler
@@ -50,6 +51,10 @@ def pass_name(handler: Handler, key: Key) -> str:
     """How the log speaks of a handler's pass over an object."""
     name = getattr(handler.function or handler.cleanup, "__name__", handler.name)
     return f"{PASS_PREFIX}{name} on {handler.kind.describe(key)}"
+
+
+def _is_reported_on(obj: Snapshot) -> bool:
+    return obj.ready is not None and obj.ready.generation == obj.generation
 
 
 class Controller:
@@ -181,18 +186,15 @@ class Controller:
             random.shuffle(keys)
         else:
             keys.sort()
-        keys.sort(
-            key=lambda key: bool(
-                (ready := objects[key].ready) and ready.generation == objects[key].generation
-            )
-        )
+        keys.sort(key=lambda key: _is_reported_on(objects[key]))
         self._backlog += keys
         if not is_feeding:
             self._feed()
 
     def _feed(self) -> None:
         for _ in range(min(len(self._backlog), _AT_ONCE)):
-            obj = self._store.objects.get(key := self._backlog.popleft())
+            key = self._backlog.popleft()
+            obj = self._store.objects.get(key)
             if not obj or not self._share.includes(obj.uid):
                 continue
             delay = self._time_held_back(key) if self._held_back else 0
@@ -231,9 +233,9 @@ class Controller:
             pin=lambda is_pinned: self.workers.pin(key, is_pinned),
         )
         running = self._reconciler.run(obj, effects=effects, supervision=supervision)
-        result = await (
-            traced(self._tracing, self.handler, key, work.cause, running) if self._tracing else running
-        )
+        if self._tracing:
+            running = traced(self._tracing, self.handler, key, work.cause, running)
+        result = await running
         upcoming = self._schedule(result)
         self._announcer.summary(work.cause, result, upcoming)
         self._wakeups.end_pass(key, work.cause, result)

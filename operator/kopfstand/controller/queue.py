@@ -59,9 +59,8 @@ class Queue:
             self._set_timer(key, cause, after)
         elif key in self._active:
             earlier = self._active[key]
-            self._active[key] = (
-                earlier if earlier and earlier.prompted and _lane_of(earlier) <= _lane_of(cause) else cause
-            )
+            if not earlier or not earlier.prompted or _lane_of(cause) < _lane_of(earlier):
+                self._active[key] = cause
         else:
             lane, since = _lane_of(cause), self._loop.time()
             for number, waiting in enumerate(self._lanes):

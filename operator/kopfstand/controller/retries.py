@@ -72,10 +72,7 @@ class Retries:
             self._states[key] = state._replace(streaks={})
 
     def retry_failed_requests(self, namespace: str) -> None:
-        """Wake the objects of a namespace, or of all, that failed on a request.
-
-        A watch there has recovered.
-        """
+        """Wake the objects that failed on a request, as a watch in `namespace` has recovered. "" is all."""
         for key, state in self._states.items():
             if state.failed_on_request and key.namespace in ("", namespace or key.namespace):
                 self._queue.add(key, _RECOVERY)

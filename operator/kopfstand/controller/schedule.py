@@ -37,9 +37,9 @@ def streaks_after(before: Streaks, outcome: Outcome, child_failed: bool) -> Stre
     if not (outcome.state.is_failure or child_failed or outcome.state is State.OVERTAKEN):
         return {}
     # A pass that has named its own delay has not backed off.
-    return (
-        before if outcome.after is not None else {**before, outcome.state: before.get(outcome.state, 0) + 1}
-    )
+    if outcome.after is not None:
+        return before
+    return {**before, outcome.state: before.get(outcome.state, 0) + 1}
 
 
 def next_run(

@@ -21,9 +21,8 @@ async def traced(
         "kopfstand.manager": handler.status_manager,
         "kopfstand.cause": str(cause),
     }
-    with tracing.span_of_pass(
-        f"{'report' if handler.is_report else 'reconcile'} {handler.kind.name}", attributes
-    ) as finish:
+    verb = "report" if handler.is_report else "reconcile"
+    with tracing.span_of_pass(f"{verb} {handler.kind.name}", attributes) as finish:
         result = await running
         outcome = result.outcome
         ending = {

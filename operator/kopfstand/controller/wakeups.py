@@ -201,9 +201,9 @@ class Wakeups:
             self._announcer.warn(obj, "FinalizerStranded", message)
 
     def _finalizers_need_work(self, old: Snapshot, new: Snapshot) -> bool:
-        name = self._reconciler.operator.finalizer
-        lost = name in old.finalizers and name not in new.finalizers
-        earlier = self._reconciler.operator.earlier_finalizers
+        operator = self._reconciler.operator
+        lost = operator.finalizer in old.finalizers and operator.finalizer not in new.finalizers
+        earlier = operator.earlier_finalizers
         has_inherited = any(name in new.finalizers and name not in old.finalizers for name in earlier)
         return has_inherited or (lost and self._handler.may_finalize and not new.deleting)
 
@@ -293,18 +293,11 @@ class Wakeups:
 
     def _wake_on_status(self, change: Change) -> None:
         handler, old, new = self._handler, change.old, change.new
-        if (
-            old
-            and new
-            and any(reported(each.part, old) != reported(each.part, new) for each in handler.parts)
-        ):
+        if not old or not new:
+            return
+        if any(reported(each.part, old) != reported(each.part, new) for each in handler.parts):
             self._queue.add(change.key, _STATUS)
-        if (
-            not old
-            or not new
-            or not (handler.on_status or handler.when)
-            or same(status_of(old), status_of(new))
-        ):
+        if not (handler.on_status or handler.when) or same(status_of(old), status_of(new)):
             return
         if handler.on_status or selection_differs(handler, old, new):
             self._queue_after(change.key, _STATUS, self._status_fights.get(change.key))

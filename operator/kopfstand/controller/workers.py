@@ -11,7 +11,9 @@ from kopfstand.reconcile.containment import current_pass
 
 # A turn of the loop that takes longer than this has run something that blocks.
 _SLOW_TURN = 0.1
+# After a pass that took less than the first, the next ones wait for each other for at most the second.
 _QUICK_PASS, _LONGEST_GATHERING = 0.08, 0.03
+# After a turn that took less than the first, this many passes may start in the next one.
 _QUICK_TURN, _MOST_IN_A_TURN = 0.01, 4
 
 
@@ -74,7 +76,10 @@ class Workers:
 
     def pin(self, key: Key, is_pinned: bool) -> None:
         """Note whether the pass on this object is in a call that its shard's handover must wait for."""
-        (self._pinned.add if is_pinned and key in self.running else self._pinned.discard)(key)
+        if is_pinned and key in self.running:
+            self._pinned.add(key)
+        else:
+            self._pinned.discard(key)
 
     def pinned_on(self, chosen: Callable[[str], bool]) -> list[asyncio.Task[None]]:
         """The tasks of the pinned passes whose object has one of the `chosen` uids."""
@@ -90,7 +95,7 @@ class Workers:
             before = time.monotonic()
             await asyncio.sleep(0)
             took = time.monotonic() - before
-            self._starts_left = (_MOST_IN_A_TURN - 1) * (took < _QUICK_TURN)
+            self._starts_left = _MOST_IN_A_TURN - 1 if took < _QUICK_TURN else 0
             if took > _SLOW_TURN:
                 await asyncio.sleep(_SLOW_TURN / 2)
         if not self._is_full:

@@ -4,8 +4,8 @@ import gc
 
 from kopfstand.host.command import own_process
 
-# Lists and watches make many containers that reference counting frees. Python's 700 has them all walked
-# first.
+# Lists and watches make many containers that reference counting soon frees. With Python's threshold of 700,
+# the collector would walk them all before that.
 _ALLOCATIONS_BETWEEN_RUNS = 20_000
 
 
@@ -16,7 +16,7 @@ def spare_what_is_imported() -> None:
         gc.set_threshold(_ALLOCATIONS_BETWEEN_RUNS)
 
 
-# The package imports this module first. Our own imports would otherwise have the collector walk all of
-# kopf's.
+# The package imports this module first. Otherwise the allocations of our own imports would make the collector
+# walk everything that kopf has imported.
 if own_process():
     spare_what_is_imported()

@@ -8,11 +8,9 @@ import click
 def run_command() -> click.Context | None:
     """The `kopf run` command that has called us, if one has."""
     command = click.get_current_context(silent=True)
-    return (
-        command
-        if command and (command.find_root().command.name, command.command.name) == ("kopf", "run")
-        else None
-    )
+    if command and (command.find_root().command.name, command.command.name) == ("kopf", "run"):
+        return command
+    return None
 
 
 def own_process() -> click.Context | None:

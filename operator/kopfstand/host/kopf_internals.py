@@ -60,8 +60,8 @@ def stopper_of_this_kopf() -> asyncio.Task[object]:
     kopf stops, and runs its cleanup handlers, as soon as any of its root tasks ends. This is the one that
     does nothing but wait for a signal. Without it, an operator that has failed could run on in silence.
     """
-    # One loop may run several of kopf's operators, and only the task of the hooks knows which tasks are its
-    # own.
+    # One loop may run several of kopf's operators. Only the task that runs the hooks knows which root tasks
+    # belong to this one.
     hooks: Any = asyncio.current_task()
     root_tasks = inspect.getcoroutinelocals(hooks.get_coro()).get("root_tasks", ())
     stopper: asyncio.Task[object] | None = next(

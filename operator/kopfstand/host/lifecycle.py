@@ -117,7 +117,8 @@ class Lifecycle:
         try:
             ours = self._settings = with_environment(operator.settings, os.environ)
             namespaces = namespaces_served(self._theirs, ours)
-            await (credentials := Credentials()).refresh()
+            credentials = Credentials()
+            await credentials.refresh()
             transport = Transport(credentials, ours.request_timeout, f"kopfstand/{operator.slug}")
             self._manager = Manager(
                 operator,
@@ -131,13 +132,8 @@ class Lifecycle:
             if operator.kopf_status is not None:
                 await self._prepare_kopf_status(self._manager.api, operator.kopf_status)
         except (LoginError, UsageError) as error:
-            self._fail(
-                Failure(
-                    f"{error}. {_OWN_LOGIN}"
-                    if self._own_login and isinstance(error, LoginError)
-                    else str(error)
-                )
-            )
+            needs_hint = self._own_login and isinstance(error, LoginError)
+            self._fail(Failure(f"{error}. {_OWN_LOGIN}" if needs_hint else str(error)))
             if not self._command:
                 await self.stop()  # This raises, and kopf then runs no cleanup hook.
             return
@@ -149,12 +145,7 @@ class Lifecycle:
         if self._command:
             spare_what_is_imported()
             provide_threads(operator, ours)
-        log.info(
-            "%s serves %s at %s.",
-            operator.name,
-            namespaces,
-            credentials.server,
-        )
+        log.info("%s serves %s at %s.", operator.name, namespaces, credentials.server)
 
     async def _prepare_kopf_status(self, api: Api, chosen: Collection[str]) -> None:
         if self._own_login:
@@ -189,9 +180,8 @@ class Lifecycle:
         partitions = [informer.partition for informer in manager.informers]
         while partitions and all(partition.sync in (Sync.LISTING, Sync.FAILED) for partition in partitions):
             await asyncio.sleep(0.1)
-        return kopf_session(
-            manager.api.transport.credentials, *([self._applier.middleware] if self._applier else [])
-        )
+        middlewares = [self._applier.middleware] if self._applier else []
+        return kopf_session(manager.api.transport.credentials, *middlewares)
 
     async def stop(self) -> None:
         """Stop the manager. In an embedded kopf, raise if the operator has failed."""
@@ -199,7 +189,7 @@ class Lifecycle:
             await self._manager.stop()
             if self._command and self._manager.has_cancelled_passes and (task := asyncio.current_task()):
                 # This task runs the author's cleanup handlers too, and they may take their time.
-                task.add_done_callback(lambda _: exit_if_lingering(int(bool(self._failure))))
+                task.add_done_callback(lambda _: exit_if_lingering(1 if self._failure else 0))
         if self._failure and not self._command:
             raise kopf.PermanentError(self._failure)
 

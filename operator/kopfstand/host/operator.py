@@ -44,6 +44,7 @@ Explanation = Callable[[E], NotReady | Stalled | None]
 AdmissionFn = Callable[[T, Admission[T]], Awaitable[T | None]]
 BackgroundFn = Callable[[BackgroundContext], Awaitable[None]]
 
+_RECONCILER_NAME = re.compile("[a-z]([-a-z0-9]{0,38}[a-z0-9])?")
 _VERBS = re.compile(
     "get|list|watch|create|update|patch|delete(collection)?|use|bind|escalate|approve|sign|impersonate"
 )
@@ -138,13 +139,9 @@ class Operator:
         """
         where = kind_of(kind)
         owned, externals = checks.checked_owns(where, owns), checks.checked_externals(owns)
-        configure, precious = (
-            _options(reads, every, on_status, labels, when, workers),
-            checks.checked_data(data, owned),
-        )
-        if name is not None and not (
-            isinstance(name, str) and re.fullmatch("[a-z]([-a-z0-9]{0,38}[a-z0-9])?", name)
-        ):
+        configure = _options(reads, every, on_status, labels, when, workers)
+        with_data = checks.checked_data(data, owned)
+        if name is not None and not (isinstance(name, str) and _RECONCILER_NAME.fullmatch(name)):
             raise UsageError(f"name={name!r:.60} must be up to 40 lower-case letters, digits and hyphens")
         if name and owned.remote:
             raise UsageError("only the reconciler without a name can have children in other clusters")
@@ -155,7 +152,7 @@ class Operator:
                 handler = self._part_of(handler, kind, name)
             _refuse_second(handler.function, f"{where.name} has a reconciler", "give each its own name=")
             handler.function = checked
-            handler.add_owns(owned, externals, precious)
+            handler.add_owns(owned, externals, with_data)
             configure(handler)
             return function
 
@@ -244,7 +241,8 @@ class Operator:
 
         def declare(function: Callable[[T], Iterable[str] | str | None]) -> Index[T]:
             checks.require_plain(function, f"the index {getattr(function, '__name__', '')}")
-            self._declared.indexes.append(index := Index(kind, function))
+            index = Index(kind, function)
+            self._declared.indexes.append(index)
             return index
 
         return declare
@@ -262,7 +260,8 @@ class Operator:
                     yield opened
         """
         checks.require_generator(function)
-        self._declared.lifespans.append(lifespan := Lifespan(function))
+        lifespan = Lifespan(function)
+        self._declared.lifespans.append(lifespan)
         return lifespan
 
     def explain(self, error: type[E]) -> Callable[[Explanation[E]], Explanation[E]]:
@@ -291,8 +290,7 @@ class Operator:
     def background(self, function: BackgroundFn) -> BackgroundFn:
         """Declare a task that runs for as long as this replica handles objects.
 
-        The function is `async (ctx)`. Use it to follow an outside system, and to call `wake` when that
-        changes.
+        The function is `async (ctx)`. Use it to follow an outside system, and to call `wake` on a change.
 
         Example:
             @app.background
@@ -330,8 +328,10 @@ class Operator:
         where = kind_of(kind)
         if not any(handler.kind == where for handler in self._declared.handlers):
             raise UsageError(f"{where.name} has no handler to wake: add @app.reconcile({kind.__name__})")
-        by_index = index in self._declared.indexes and kind_of(index.cls) == where and key is not None
-        if not (by_index and name is None) and not (isinstance(name, str) and index is None and key is None):
+        is_known_index = index in self._declared.indexes and kind_of(index.cls) == where
+        by_index = is_known_index and key is not None and name is None
+        by_name = isinstance(name, str) and index is None and key is None
+        if not (by_index or by_name):
             raise UsageError(
                 "wake takes either a name, or index= and key= with a function under "
                 f"@app.index({kind.__name__})"
@@ -476,12 +476,15 @@ class Operator:
             raise UsageError(f"{taken} reports as {field_manager!r}: give it its own manager=")
         handler = self._declared.handler_for(kind_of(cls), field_manager)
         if not handler:
-            self._declared.handlers.append(handler := Handler(cls, field_manager, is_report))
+            handler = Handler(cls, field_manager, is_report)
+            self._declared.handlers.append(handler)
         return handler
 
     def _part_of(self, lead: Handler, cls: type, name: str) -> Handler:
-        if not (part := next((each for each in lead.parts if types_of(each.part) == types_of(name)), None)):
-            self._declared.handlers.append(part := Handler(cls, self.name, part=name))
+        part = next((each for each in lead.parts if types_of(each.part) == types_of(name)), None)
+        if not part:
+            part = Handler(cls, self.name, part=name)
+            self._declared.handlers.append(part)
             part.lead = lead
             lead.parts.append(part)
         return part
@@ -511,11 +514,9 @@ def _options(
     workers: int | None,
 ) -> Callable[[Handler], None]:
     """Check the options that reconcilers and reports share, and return what sets them on a handler."""
-    read, period, selector = (
-        checks.checked_reads(reads),
-        checks.checked_period(every),
-        selector_of(labels),
-    )
+    read = checks.checked_reads(reads)
+    period = checks.checked_period(every)
+    selector = selector_of(labels)
     count = checks.checked_workers(workers)
     if when is not None:
         checks.require_plain(when, "when=")

@@ -26,9 +26,9 @@ def configure_kopf(
 ) -> None:
     """Make kopf need no rights of its own, and outlast an outage, unless it `must_scan` for namespaces."""
     # A kopf operator that is adopting us keeps its peering and scanning, until it asks for the Lease.
-    if (operator.reporting or operator.kopf_status is not None) and not (
-        uses_leases(ours) and {"leader_election", "shards"} & ours.model_fields_set
-    ):
+    is_adopting = operator.reporting or operator.kopf_status is not None
+    asks_for_lease = uses_leases(ours) and {"leader_election", "shards"} & ours.model_fields_set
+    if is_adopting and not asks_for_lease:
         return
     if not must_scan:
         theirs.scanning.disabled = True

@@ -152,9 +152,8 @@ class Balancer:
         A replica that has just started cannot yet tell that a holder is gone, so we do not wait long for it.
         """
         settings = self._settings
-        return claim.free_at + (
-            settings.lease_retry_period if claim.record.holder else settings.lease_duration
-        )
+        patience = settings.lease_retry_period if claim.record.holder else settings.lease_duration
+        return claim.free_at + patience
 
     def _pause(self, is_urgent: bool) -> float:
         """The usual period, unless a shard can be taken sooner."""
@@ -221,4 +220,5 @@ class Balancer:
 
 
 def _named(claims: list[Claim]) -> str:
-    return f"shard{'s' * (len(claims) > 1)} {', '.join(map(str, sorted(claim.shard for claim in claims)))}"
+    numbers = ", ".join(map(str, sorted(claim.shard for claim in claims)))
+    return f"shards {numbers}" if len(claims) > 1 else f"shard {numbers}"

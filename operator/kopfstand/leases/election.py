@@ -54,7 +54,8 @@ class Election(Tenure):
             self.standing = Standing.OUTSIDE
             if self.rivals and (rival := await self.rivals.find()):
                 if rival != announced:
-                    log.warning("Standing by: %s, for the same operator and objects.", announced := rival)
+                    announced = rival
+                    log.warning("Standing by: %s, for the same operator and objects.", rival)
                 await self._wait(at_latest=math.inf)
                 continue
             # Taking the Lease needs a read and a write, and only the write counts against the deadline.

@@ -215,6 +215,7 @@ class Membership(Election):
         roster.observe(members, record.metadata.get("uid", ""), self.identity, sent, self._clock())
         working = [name for name, entry in self._active().items() if not entry.get("leaving")]
         self.fair_share = fair_share(self.identity, working, self._settings.shards)
-        if (situation := (self.fair_share, list(members), self.shards_of_others())) != self._situation:
+        situation = self.fair_share, list(members), self.shards_of_others()
+        if situation != self._situation:
             self._situation = situation
             self.changed.set()

@@ -49,9 +49,9 @@ def this_replica(api: Api, settings: Settings, outages: OutageLog) -> Replica:
 
 def lease_key(operator: Declarations, settings: Settings, default_namespace: str) -> Key:
     """Which Lease an install uses. Installs that divide the objects by labels each need their own."""
-    selectors = settings.label_selector + (
-        settings.namespace_selector and f" in {settings.namespace_selector}"
-    )
+    selectors = settings.label_selector
+    if settings.namespace_selector:
+        selectors += f" in {settings.namespace_selector}"
     suffix = f"-{digest(selectors.encode())}" if selectors else ""
     return Key(settings.lease_namespace or default_namespace, settings.lease_name or operator.slug + suffix)
 

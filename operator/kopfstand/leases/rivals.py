@@ -1,6 +1,5 @@
 """Finding another process of the same operator, which holds a Lease of another name for the same objects."""
 
-import contextlib
 import datetime
 
 import orjson
@@ -29,15 +28,19 @@ class Rivals:
 
         An install with a Lease of its own choosing, as the chart's is, has no right to look.
         """
+        if self._replica.settings.lease_name:
+            return None
         api = self._replica.api
-        for namespace in () if self._replica.settings.lease_name else ("", self._key.namespace):
-            with contextlib.suppress(ApiError):
-                for lease in [each async for page, _ in api.pages(Scope(LEASE, namespace)) for each in page]:
-                    if key_of(lease) != self._key and self._is_rival(lease, api.now()):
-                        return (
-                            f"{lease['spec']['holderIdentity']!r} holds the Lease {'/'.join(key_of(lease))}"
-                        )
-                break
+        # Without the right to list the whole cluster's Leases, those beside our own must do.
+        for namespace in ("", self._key.namespace):
+            try:
+                leases = [lease async for lease in api.items(Scope(LEASE, namespace))]
+            except ApiError:
+                continue
+            for lease in leases:
+                if key_of(lease) != self._key and self._is_rival(lease, api.now()):
+                    return f"{lease['spec']['holderIdentity']!r} holds the Lease {'/'.join(key_of(lease))}"
+            break
         return None
 
     def _is_rival(self, lease: Json, now: datetime.datetime) -> bool:

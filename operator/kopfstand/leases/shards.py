@@ -47,4 +47,5 @@ class Shards:
         return [claim.shard for claim in self.claims if claim.state is not ShardState.FOREIGN]
 
     def _blind_spots(self) -> int:
-        return self._blind_watches() + any(claim.record.problem for claim in self.claims)
+        # All Leases that cannot be reached count as one.
+        return self._blind_watches() + int(any(claim.record.problem for claim in self.claims))

@@ -41,9 +41,8 @@ class Census(Collector):
         yield self._watches()
         yield self._other_clusters()
         yield from self._queues()
-        kept = count_kept(self._operator, self._cache) + sum(
-            each.held_deletions for each in self._controllers()
-        )
+        held = sum(each.held_deletions for each in self._controllers())
+        kept = count_kept(self._operator, self._cache) + held
         yield GaugeMetricFamily(
             "kopfstand_kept_data", "Data that has outlived its owner, or is held.", value=kept
         )
@@ -80,8 +79,9 @@ class Census(Collector):
                 if (condition["type"], condition.get("status")) == ("Stalled", "True")
             )
             shown = Counter(dict(reasons.most_common(_MOST_REASONS)))
-            shown["Other"] += reasons.total() - shown.total()
-            for reason, count in sorted((+shown).items()):
+            if others := reasons.total() - shown.total():
+                shown["Other"] += others
+            for reason, count in sorted(shown.items()):
                 stalled.add_metric((kind.resource, reason), count)
         return stalled
 

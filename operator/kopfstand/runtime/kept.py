@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.facets import By, Facet
@@ -10,12 +10,10 @@ from kopfstand.cache.remains import is_spent
 from kopfstand.client.api import Api
 from kopfstand.client.deleting import delete
 from kopfstand.client.errors import ApiError
-from kopfstand.client.scope import Scope
 from kopfstand.decide.marks import Marks
 from kopfstand.declarations.operator import Declarations, Handler
 from kopfstand.model.data import data_in
 from kopfstand.model.errors import UsageError
-from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, Key
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.record import UnreadableRecord
@@ -32,14 +30,8 @@ def count_kept(operator: Declarations, cache: Cache) -> int:
             seen.add(copy.owner)
             with contextlib.suppress(UnreadableRecord):
                 record = copy.record()
-                count += len(
-                    [
-                        *record.externals,
-                        *record.claims,
-                        *record.strays,
-                        *(each for each in record.data if each.cluster),
-                    ]
-                )
+                count += len(record.externals) + len(record.claims) + len(record.strays)
+                count += sum(1 for each in record.data if each.cluster)
     stores = {kind.resource: store for kind, store in cache.handled.items()}
     for kind, tracker in cache.owned.items():
         for child in tracker.store.objects.values():
@@ -53,7 +45,8 @@ def count_kept(operator: Declarations, cache: Cache) -> int:
                     and (not store.selector.text or child.placement.owner in seen)
                 ):
                     live = child.parse()
-                    count += bool(data_in(kind, live, Marks.of(live).data))
+                    if data_in(kind, live, Marks.of(live).data):
+                        count += 1
     return count
 
 
@@ -64,19 +57,18 @@ async def remove_spent_copies(
 
     Runs until cancelled.
     """
-
-    def listed(scope: Scope) -> AsyncIterator[Json]:
-        return (item async for items, _ in api.pages(scope) for item in items)
-
     while True:
         await asyncio.sleep(_PERIOD)
-        for copy, stored, handler in [*_ownerless_copies(operator, cache)] if may_work() else ():
+        if not may_work():
+            continue
+        # The caches change while the server is asked, so the copies are collected first.
+        for copy, stored, handler in list(_ownerless_copies(operator, cache)):
+            facet = Facet(By.OWNER, copy.owner)
+            if not copy.is_left or any(tracker.store.find(facet) for tracker in cache.owned.values()):
+                continue
             with contextlib.suppress(ApiError, UnreadableRecord, UsageError):
                 record, owner = copy.record().without_old_strays(api.now()), Key(*copy.owner.split("/")[1:])
-                is_cached = any(
-                    tracker.store.find(Facet(By.OWNER, copy.owner)) for tracker in cache.owned.values()
-                )
-                if copy.is_left and not is_cached and await is_spent(record, owner, handler.owns, listed):
+                if await is_spent(record, owner, handler.owns, api.items):
                     await delete(api, CONFIG_MAP, copy.key, uid=stored.uid, version=stored.version)
 
 

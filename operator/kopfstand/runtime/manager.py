@@ -97,17 +97,23 @@ class Manager:
         self.informers = Informers(self.cache, self.api, settings, outages, self.supervisor.spawn)
         self.connections = Connections(operator, settings, links)
         key = lease_key(operator, settings, transport.credentials.namespace)
-        replica, kinds = this_replica(self.api, settings, outages), kinds_annotation(self.cache.handled)
-        kinds |= (rivals := Rivals(replica, key, operator.slug, namespaces)).annotation
-        self.shards = Shards(replica, key, kinds, self.informers.blind_spots) if settings.shards > 1 else None
+        replica = this_replica(self.api, settings, outages)
+        rivals = Rivals(replica, key, operator.slug, namespaces)
+        annotations = kinds_annotation(self.cache.handled) | rivals.annotation
+        self.shards: Shards | None = None
         # This replica's part in the main Lease.
-        elector: Election | None = self.shards.membership if self.shards else None
-        if not elector and settings.leader_election:
-            elector = Election(replica, key, kinds, self._cannot_list_its_objects)
+        elector: Election | None = None
+        leases: list[Tenure] = []
+        if settings.shards > 1:
+            self.shards = Shards(replica, key, annotations, self.informers.blind_spots)
+            elector = self.shards.membership
+            leases = [elector, *self.shards.claims]
+        elif settings.leader_election:
+            elector = Election(replica, key, annotations, self._cannot_list_its_objects)
+            leases = [elector]
         if elector:
             elector.rivals = rivals
         self._elector = elector
-        leases: list[Tenure] = [*([elector] if elector else []), *(self.shards.claims if self.shards else [])]
         for each in leases:
             self._metrics.leading.labels(each.record.key.name).set_function(functools.partial(_is_held, each))
         # Each of these names its links in the order in which a request meets them. Those of `api` follow.
@@ -179,7 +185,8 @@ class Manager:
 
     def unready(self) -> list[str]:
         """Why /readyz fails. It is empty if the replica is ready."""
-        return self._health.unready() + ["shutting down"] * self._stopping
+        problems = self._health.unready()
+        return [*problems, "shutting down"] if self._stopping else problems
 
     def problems(self) -> list[str]:
         """All that keeps the replica from some of its work altogether, whether or not it is ready."""
@@ -226,11 +233,9 @@ class Manager:
         operator, settings, post = self._operator, self._settings, self._events.record
         values, tracing = self._lifespans.values, self._tracing
         api = self.handler_api.through(tracing.trace_request) if tracing else self.handler_api
-        call_links = [
-            *([tracing.trace_call] if tracing else []),
-            self._metrics.count_call,
-            *self._calls.links,
-        ]
+        call_links = [self._metrics.count_call, *self._calls.links]
+        if tracing:
+            call_links.insert(0, tracing.trace_call)
         calls = self._calls._replace(links=call_links)
         controllers = [
             Controller(

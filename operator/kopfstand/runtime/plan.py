@@ -37,10 +37,8 @@ async def plan(
 ) -> list[Plan]:
     """What each of a kind's handlers would do to one object. With no `namespaces`, they can read all."""
     operator.check()
-    cache, settings = (
-        Cache(operator, home=api.transport.credentials.namespace),
-        with_environment(operator.settings, os.environ),
-    )
+    cache = Cache(operator, home=api.transport.credentials.namespace)
+    settings = with_environment(operator.settings, os.environ)
     handlers = [handler for handler in operator.handlers if handler.kind == kind]
     informers = [
         Informer(api, store, store.add_partition(namespace), settings, OutageLog())
@@ -61,13 +59,8 @@ async def plan(
                 operator, handler, api, cache, lambda _: None, settings, values, connections=connections
             )
             effects = DryRun(reconciler.wiring, obj.uid)
-            plans.append(
-                Plan(
-                    await reconciler.run(obj, effects=effects, supervision=Supervision()),
-                    effects.events,
-                    effects.own_writes,
-                )
-            )
+            result = await reconciler.run(obj, effects=effects, supervision=Supervision())
+            plans.append(Plan(result, effects.events, effects.own_writes))
     return plans
 
 

@@ -10,7 +10,7 @@ from kopfstand.runtime.supervisor import Supervisor, outlived_lease
 
 
 class ShardWork:
-    """The balancer's `Work`."""
+    """The balancer's `ShardedWork`."""
 
     def __init__(
         self, shards: int, controllers: Sequence[Controller], informers: Informers, supervisor: Supervisor

@@ -34,7 +34,7 @@ class Supervisor:
         self.failure: Failure | None = None
         self._on_failure = on_failure
         self._tasks: set[asyncio.Task[None]] = set()
-        # The tasks that may end.
+        # The tasks that were told to stop, and so may end.
         self._dismissed: set[asyncio.Task[None]] = set()
 
     def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> Callable[[], None]:
@@ -43,13 +43,6 @@ class Supervisor:
         task.add_done_callback(self._on_done)
         self._tasks.add(task)
         return lambda: self._dismiss(task)
-
-    def start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work`, which may return. It is still a failure if it raises."""
-        task = asyncio.create_task(work, name=name)
-        task.add_done_callback(self._on_done)
-        self._tasks.add(task)
-        self._dismissed.add(task)
 
     def fail(self, failure: Failure) -> None:
         """Report that the operator cannot go on."""
@@ -72,7 +65,8 @@ class Supervisor:
         expected = task in self._dismissed
         self._tasks.remove(task)
         self._dismissed.discard(task)
-        if error := None if task.cancelled() else task.exception():
+        error = None if task.cancelled() else task.exception()
+        if error:
             log.error("A task failed: %s.", task.get_name(), exc_info=error)
         if error or not expected:
             self.fail(Failure(f"{task.get_name()} has died"))

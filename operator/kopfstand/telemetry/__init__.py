@@ -1,1 +1,1 @@
-"""How an operator says what it is doing: logs, Events, metrics and probes."""
+"""How an operator says what it is doing: logs, Events, metrics, probes and traces."""

@@ -55,14 +55,15 @@ class LoopWatch:
                 suspect = None
             elif task := asyncio.current_task(loop):
                 name = task.get_name()
-                suspect, ticks = name, ticks + 1 if name == suspect else 1
+                ticks = ticks + 1 if name == suspect else 1
+                suspect = name
                 if ticks >= _TICKS:
                     self._blame(name, thread, first=ticks == _TICKS)
 
     def _blame(self, name: str, thread: int, first: bool) -> None:
         now = time.monotonic()
-        self._blockers = {other: when for other, when in self._blockers.items() if now - when < _MEMORY}
-        self._blockers = {**self._blockers, name: now}
+        recent = {other: when for other, when in self._blockers.items() if now - when < _MEMORY}
+        self._blockers = recent | {name: now}
         if first and name.startswith(PASS_PREFIX) and (frame := sys._current_frames().get(thread)):
             stack = traceback.extract_stack(frame, limit=4)
             log.warning(

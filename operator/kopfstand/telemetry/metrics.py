@@ -104,7 +104,8 @@ class Metrics:
     async def count_call(self, call: Call, proceed: Callable[[], Awaitable[Any]]) -> Any:
         """The link that counts and times each call to the outside."""
         # Workflows can be named after data, which would make a series for each name.
-        type, started, result = call.type if call.fields else "workflow", time.perf_counter(), "error"
+        type = call.type if call.fields else "workflow"
+        started, result = time.perf_counter(), "error"
         try:
             found, result = await proceed(), "success"
             return found

@@ -92,7 +92,7 @@ class Tracing:
 
 
 def start_tracing(service: str) -> Tracing | None:
-    """None if tracing is off.
+    """Set tracing up, or return None if it is off.
 
     If it is asked for and cannot work, that is logged, and the operator runs on.
     """
@@ -103,9 +103,8 @@ def start_tracing(service: str) -> Tracing | None:
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
     ):
         return Tracing()
-    named = os.environ.get("OTEL_TRACES_EXPORTER") or (
-        "otlp" if any(map(os.environ.get, _ENDPOINTS)) else "none"
-    )
+    has_endpoint = any(map(os.environ.get, _ENDPOINTS))
+    named = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if has_endpoint else "none")
     if named == "none":
         return None
     try:
@@ -131,10 +130,9 @@ def _set_provider(service: str, exporters: list[str]) -> None:
     protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
         "OTEL_EXPORTER_OTLP_PROTOCOL"
     )
+    otlp = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
     for name in exporters:
-        registered = (
-            name if name != "otlp" else "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
-        )
+        registered = otlp if name == "otlp" else name
         found = importlib.metadata.entry_points(group="opentelemetry_traces_exporter", name=registered)
         if not found:
             raise UsageError(f"no package that is installed has the exporter {registered!r}")

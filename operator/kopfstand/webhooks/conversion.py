@@ -31,7 +31,9 @@ _HEAD = ("apiVersion", "kind", "metadata")
 _CARRIED = ("conditions", "observedGeneration", RECORD_FIELD)
 # The server's limit for all annotations of an object.
 _MOST_ANNOTATIONS = 256 << 10
+# How often the missing fields of an object are made up at most, and how many results are enough to compare.
 _GUESSES, _AGREEING = 60, 12
+_MOST_FAILURES_SHOWN = 5
 # The fields whose loss has been logged. The keys of a map are among their paths, so there is a limit.
 _logged: set[tuple[ResourceClass, ResourceClass, str]] = set()
 _MOST_LOGGED = 256
@@ -51,12 +53,14 @@ def review(kinds: Mapping[str, Versions], resource: str, document: Json) -> Json
         try:
             objects.append(convert(kinds[resource], obj, version))
         except ConversionError as error:
-            if len(failures) < 5:
+            if len(failures) < _MOST_FAILURES_SHOWN:
                 log.error("%s", error, exc_info=error.__cause__)
             failures.append(str(error))
     if failures:
-        more = [f"and {len(failures) - 5} more"] * (len(failures) > 5)
-        response["result"] = {"status": "Failure", "message": "; ".join(failures[:5] + more)}
+        shown = failures[:_MOST_FAILURES_SHOWN]
+        if len(failures) > len(shown):
+            shown.append(f"and {len(failures) - len(shown)} more")
+        response["result"] = {"status": "Failure", "message": "; ".join(shown)}
     else:
         response["convertedObjects"] = objects
     return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
@@ -80,10 +84,8 @@ def convert(versions: Versions, obj: Json, version: str) -> Json:
             raise ConversionError(
                 f"{what}: the converter {versions.converters[start, end].__name__} {cause}"
             ) from error
-    if (
-        sum(len(k) + len(v.encode()) for k, v in obj["metadata"].get("annotations", {}).items())
-        > _MOST_ANNOTATIONS
-    ):
+    annotations = obj["metadata"].get("annotations", {})
+    if sum(len(name) + len(text.encode()) for name, text in annotations.items()) > _MOST_ANNOTATIONS:
         raise ConversionError(f"{what}: what {version} cannot hold is too large for an annotation")
     return obj | {"apiVersion": f"{group}/{version}"}
 
@@ -113,10 +115,9 @@ def _step(versions: Versions, obj: Json, source: ResourceClass, target: Resource
         kept[kind_of(source).version] = {"was": was, "became": became}
     if kept:
         annotations[CONVERSION_ANNOTATION] = orjson.dumps(kept, option=orjson.OPT_SORT_KEYS).decode()
-    return result | {
-        "kind": obj["kind"],
-        "metadata": metadata | ({"annotations": annotations} if annotations else {}),
-    }
+    if annotations:
+        metadata["annotations"] = annotations
+    return result | {"kind": obj["kind"], "metadata": metadata}
 
 
 def _log_losses(obj: Json, source: ResourceClass, target: ResourceClass, was: Json, became: Json) -> None:
@@ -197,13 +198,13 @@ def content_of(obj: Json) -> Json:
 
 def _wire(model: Any) -> Json:
     fields = {key: value for key, value in dump(model).items() if key not in (*_HEAD, "status")}
-    return fields | ({"status": status} if (status := stated(model.status)) else {})
+    if status := stated(model.status):
+        fields["status"] = status
+    return fields
 
 
 def _with_carried(result: Json, source: Json) -> Json:
-    """`result` with the source's `observedGeneration` and record, and each of its conditions that is not
-    restated.
-    """
+    """`result` with the source's `observedGeneration`, record and conditions, unless it has its own."""
     theirs, status = source.get("status") or {}, dict(result.get("status") or {})
     status |= {key: theirs[key] for key in _CARRIED if key in theirs and key not in status}
     if status.get("conditions") is not theirs.get("conditions"):

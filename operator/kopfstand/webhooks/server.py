@@ -100,7 +100,8 @@ class WebhookServer:
     async def _count(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started, code = time.perf_counter(), 500
         try:
-            code = (response := await handler(request)).status
+            response = await handler(request)
+            code = response.status
             return response
         except web.HTTPException as refusal:
             code = refusal.status

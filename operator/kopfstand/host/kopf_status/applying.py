@@ -9,18 +9,16 @@ import jsonpatch
 import kopf
 import orjson
 
-from kopfstand.client.api import Api
+from kopfstand.client.api import PATCH_TYPES, Api
 from kopfstand.client.openapi import Schema
 from kopfstand.client.scope import Scope
 from kopfstand.host.kopf_status.statuses import status_to_apply, still_to_remove
 from kopfstand.host.kopf_status.storage import DiffBase, Progress
 from kopfstand.model.json import Json, difference
 from kopfstand.model.kinds import Key, Kind, key_of
-from kopfstand.model.shape import with_value
 from kopfstand.status.conditions import timestamp
 
 _PATH = re.compile(r".*/apis/([^/]+)/([^/]+)(?:/namespaces/([^/]+))?/([^/]+)/([^/]+)(/status)?")
-_MERGE, _APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
 _MOST_REMEMBERED, _MOST_ATTEMPTS = 1000, 20
 
 
@@ -51,7 +49,8 @@ class StatusApplier:
         if found[6]:
             return await self._apply(request, send, kind, key)
         # A patch of the status may follow, and must start from this version.
-        if (response := await send(request)).ok and (kind, key) in self._expected:
+        response = await send(request)
+        if response.ok and (kind, key) in self._expected:
             self._expected[kind, key] = orjson.loads(await response.read())
         return response
 
@@ -68,11 +67,8 @@ class StatusApplier:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType, kind: Kind, key: Key
     ) -> aiohttp.ClientResponse:
         assert isinstance(request.body, aiohttp.Payload)
-        sent, url, content_type = (
-            orjson.loads(await request.body.as_bytes()),
-            request.url,
-            request.headers["Content-Type"],
-        )
+        sent = orjson.loads(await request.body.as_bytes())
+        url, content_type = request.url, request.headers["Content-Type"]
 
         async def send_as(content_type: str, body: Any, **query: str) -> aiohttp.ClientResponse:
             request.url = url.with_query(fieldManager=self._manager, **query)
@@ -88,29 +84,28 @@ class StatusApplier:
             status = status_to_apply(
                 live, patch, self._manager, self._schemas[kind], timestamp(self._api.now())
             )
-            body = with_value(
-                kind.stub(key) | {"status": status},
-                ("metadata", "resourceVersion"),
-                live["metadata"]["resourceVersion"],
-            )
-            response = await send_as(_APPLY, body, force="true")
+            body = kind.stub(key) | {"status": status}
+            body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+            response = await send_as(PATCH_TYPES["apply"], body, force="true")
             if response.status != HTTPStatus.CONFLICT or attempt == _MOST_ATTEMPTS - 1:
                 break
             await response.read()
-            if (newer := await self._read(kind, key)) and newer["metadata"]["uid"] != live["metadata"]["uid"]:
+            newer = await self._read(kind, key)
+            if newer and newer["metadata"]["uid"] != live["metadata"]["uid"]:
                 break  # The result is about an earlier object of this name.
             live = newer
         assert patch is not None
-        if response.ok and (
-            left := still_to_remove(patch, orjson.loads(await response.read()).get("status", {}))
-        ):
-            return await send_as(_MERGE, {"status": left})
+        if response.ok:
+            stored = orjson.loads(await response.read()).get("status", {})
+            if left := still_to_remove(patch, stored):
+                return await send_as(PATCH_TYPES["merge"], {"status": left})
         return response
 
     async def _read(self, kind: Kind, key: Key) -> Json | None:
-        # A kopf operator may list its kinds, and often not get them.
-        pages = self._api.pages(Scope(kind, key.namespace, fields=f"metadata.name={key.name}"))
-        return next(iter([item async for items, _ in pages for item in items]), None)
+        # A kopf operator has the right to list its kinds, but often not the right to get them.
+        scope = Scope(kind, key.namespace, fields=f"metadata.name={key.name}")
+        found = [item async for item in self._api.items(scope)]
+        return found[0] if found else None
 
 
 def _as_merge_patch(sent: Any, live: Json) -> Json | None:

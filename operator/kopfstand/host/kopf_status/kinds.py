@@ -14,13 +14,12 @@ from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import Kind
 
-# What we add to a status, as the lines of a schema.
+# For each thing that we add to a status: a path that its schema must allow, and the line that allows it.
 _NEEDED = {
-    "kopf": (("kopf", "progress", "any"), "kopf: {type: object, x-kubernetes-preserve-unknown-fields: true}"),
-    "observedGeneration": (("observedGeneration",), "observedGeneration: {type: integer}"),
-    "conditions": (
-        ("conditions", "*", "observedGeneration"),
-        "conditions: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}",
+    ("kopf", "progress", "any"): "kopf: {type: object, x-kubernetes-preserve-unknown-fields: true}",
+    ("observedGeneration",): "observedGeneration: {type: integer}",
+    ("conditions", "*", "observedGeneration"): (
+        "conditions: {type: array, items: {type: object, x-kubernetes-preserve-unknown-fields: true}}"
     ),
 }
 _PUBLISHING = 10.0
@@ -37,8 +36,9 @@ async def own_kinds(api: Api, registry: kopf.OperatorRegistry, chosen: Collectio
         kind = kind_for(resource)
         if is_custom(kind) and (not chosen or kind.resource in chosen):
             found[kind] = await _checked_schema(api, kind, "status" in resource.subresources)
-    if missing := set(chosen) - {kind.resource for kind in found} if chosen else not found:
-        names = ", ".join(sorted(missing)) if isinstance(missing, set) else "a custom kind"
+    missing = set(chosen) - {kind.resource for kind in found}
+    if missing or not found:
+        names = ", ".join(sorted(missing)) or "a custom kind"
         raise UsageError(
             f"kopf_status needs {names} with a kopf handler, and the cluster has none: install its CRD"
         )
@@ -62,7 +62,7 @@ async def _checked_schema(api: Api, kind: Kind, has_subresource: bool) -> Schema
     else:
         fixes += [
             f"to the properties of its status, `{line}`"
-            for path, line in _NEEDED.values()
+            for path, line in _NEEDED.items()
             if schema.lacks(("status", *path))
         ]
     if fixes:

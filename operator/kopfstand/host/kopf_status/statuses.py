@@ -3,7 +3,7 @@
 from typing import Any
 
 from kopfstand.client.openapi import Schema
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot, conditions_in
 from kopfstand.status.conditions import READY, is_verdict, stamped
@@ -12,7 +12,9 @@ from kopfstand.status.outcome import Outcome, State, conditions_for
 
 # The member of `status.kopf` that names a handler which has failed for good.
 FAILED = "failed"
-_HANDLED, _HANDLING, _HANDLER_FAILED = _REASONS = "Handled", "Handling", "HandlerFailed"
+_HANDLED, _HANDLING, _HANDLER_FAILED = "Handled", "Handling", "HandlerFailed"
+_REASONS = _HANDLED, _HANDLING, _HANDLER_FAILED
+_LIST_TYPE_OF_CONDITIONS = "properties", "status", "properties", "conditions", "x-kubernetes-list-type"
 
 
 def status_to_apply(live: Json, patch: Json, manager: str, schema: Schema, now: str) -> Json:
@@ -22,10 +24,7 @@ def status_to_apply(live: Json, patch: Json, manager: str, schema: Schema, now: 
     if "observedGeneration" not in status:
         return status
     # Unless the server merges conditions by type, ours replace the list.
-    is_keyed = (
-        value_at(schema.root, ("properties", "status", "properties", "conditions", "x-kubernetes-list-type"))
-        == "map"
-    )
+    is_keyed = value_at(schema.root, _LIST_TYPE_OF_CONDITIONS) == "map"
     others = [
         each
         for each in conditions_in(status if is_keyed or "conditions" in patch else stored.status)
@@ -92,19 +91,18 @@ def _patched(owned: Json, patch: Json, live: Json) -> Json:
     result = dict(owned)
     for name, value in patch.items():
         if isinstance(value, dict):
-            before, there = _mapping(owned.get(name)), _mapping(live.get(name))
+            before, there = as_object(owned.get(name)), as_object(live.get(name))
+            is_new_and_empty = not (before or there or value)
+            value = _patched(before, value, there)
             # An empty object that is applied over fields of our own is refused, and is no removal.
-            value = _patched(before, value, there) or (None if before or there or value else {})
+            if not value and not is_new_and_empty:
+                value = None
         result[name] = value
     return {name: value for name, value in result.items() if value is not None}
 
 
-def _mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
 def _known(value: Any, path: tuple[str, ...], schema: Schema) -> Any:
-    """Without the fields that the schema lacks.
+    """`value` without the fields that the schema lacks.
 
     A patch loses them in silence, and an apply would be refused.
     """
