@@ -144,9 +144,10 @@ def token_of(kind: Kind, owner: Key, entry: ExternalEntry) -> str:
 
     It is derived from the owner's name, so that no salt can make it another owner's.
     """
-    return "k" + digest(
-        serialised([kind.resource, *owner, entry.type, entry.name, *filter(None, [entry.salt])]), 19
-    )
+    parts = [kind.resource, *owner, entry.type, entry.name]
+    if entry.salt:
+        parts.append(entry.salt)
+    return "k" + digest(serialised(parts), 19)
 
 
 def without_entry(record: Record, entry: ExternalEntry, token: str) -> Record:
@@ -183,6 +184,7 @@ def candidate_of_entry(entry: ExternalEntry, holds_data: bool, is_stated: bool =
     # One that is going has nothing left to protect.
     if entry.deletion == "accepted":
         return Candidate(entry.uid, str(entry), is_stated=is_stated)
+    doubt = _RESTORED if entry.restored else None
     return Candidate(
         entry.uid,
         str(entry),
@@ -190,6 +192,6 @@ def candidate_of_entry(entry: ExternalEntry, holds_data: bool, is_stated: bool =
         is_kept=entry.keep or entry.orphan,
         is_orphan=entry.orphan,
         goes=entry.goes,
-        doubt=ONLY_IN_THE_COPY if entry.copied else _RESTORED if entry.restored else None,
+        doubt=ONLY_IN_THE_COPY if entry.copied else doubt,
         data="it holds data outside the cluster" if holds_data else None,
     )

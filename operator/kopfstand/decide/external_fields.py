@@ -87,15 +87,14 @@ def _salvaged(cls: type[BaseModel], data: Json) -> BaseModel:
     for name, value in [*model]:
         inner = [*_models_in(cls.model_fields[name].annotation)] if name in cls.model_fields else []
         if len(inner) == 1 and isinstance(value, list):
-            vars(model)[name] = [
-                _salvaged(inner[0], item) if isinstance(item, dict) else item for item in value
-            ]
+            vars(model)[name] = [_salvaged_item(inner[0], item) for item in value]
         elif len(inner) == 1 and isinstance(value, dict):
-            vars(model)[name] = {
-                key: _salvaged(inner[0], item) if isinstance(item, dict) else item
-                for key, item in value.items()
-            }
+            vars(model)[name] = {key: _salvaged_item(inner[0], item) for key, item in value.items()}
     return model
+
+
+def _salvaged_item(cls: type[BaseModel], item: Any) -> Any:
+    return _salvaged(cls, item) if isinstance(item, dict) else item
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -107,10 +106,7 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def require_recoverable(external: External[Any], entry: ExternalEntry) -> None:
-    """Raise `UsageError` unless the entry gives the same fields back.
-
-    `find` would look for something else.
-    """
+    """Raise `UsageError` unless the entry gives the same fields back, as `find` would look for others."""
     back = as_recorded(type(external), entry)
     if path := next(lost_in(external, back, type(external).__name__), None):
         raise UsageError(

@@ -18,10 +18,7 @@ from kopfstand.model.snapshot import Snapshot
 
 @functools.cache
 def uses_last(cls: type[External[Any]]) -> bool:
-    """Whether a class reads `ctx.last`.
-
-    Only then is what it finds recorded, which may otherwise hold anything.
-    """
+    """Whether a class reads `ctx.last`. What `find` gives may hold anything, so only then is it recorded."""
     return "last" in mentions(cls)
 
 

@@ -1,7 +1,4 @@
-"""What a deletion of the owner would do to each child, by what is stored alone.
-
-`why` and `plan` show this.
-"""
+"""What a deletion of the owner would do to each child, by what is stored. `why` and `plan` show this."""
 
 from typing import Literal
 

@@ -63,4 +63,6 @@ def finalizer_patch(
 def release_command(operator: str, kind: Kind, namespace: str, name: str = "") -> str:
     """The shell command that takes an operator's finalizer off one object, or off all in a namespace."""
     words = ["kopfstand", "release", f"{kind.resource}/{name}".rstrip("/"), "--operator", operator]
-    return shlex.join(words + (["-n", namespace] if namespace else []))
+    if namespace:
+        words += ["-n", namespace]
+    return shlex.join(words)

@@ -80,8 +80,7 @@ class Knowledge(NamedTuple):
     is_paused: bool = False
     # Whether the owner has the annotation by which a person allows this motive to delete data.
     has_consent: bool = False
-    # Whether the last complete pass saw the owner as it is now, so that an `orphan=False` is its present
-    # wish.
+    # Whether the last complete pass saw the owner as it is now, so that `orphan=False` is still its wish.
     is_judged: bool = False
     # Whether the owner was deleted with `--cascade=orphan`.
     is_orphaning: bool = False
@@ -98,10 +97,7 @@ class Decision(NamedTuple):
 
 
 class GateRule(NamedTuple):
-    """One reason not to delete.
-
-    `reason` may name the candidate's members, and the knowledge's `gap`.
-    """
+    """One reason not to delete. `reason` may name the candidate's members, and the knowledge's `gap`."""
 
     name: str
     applies: Callable[[Candidate, Motive, Knowledge], bool]
@@ -190,8 +186,7 @@ RULES = (
 def why_deferred(decisions: Iterable[Decision]) -> str | None:
     """What to say of the first decision that is to wait, if there is one.
 
-    If the owner has merely changed, there is nothing to say: another pass is on its way, and will know
-    better.
+    If the owner has merely changed, there is nothing to say, since another pass is on its way.
     """
     waiting = (each for each in decisions if each.action is Action.WAIT and each.reason != _OWNER_CHANGED)
     return next((f"{each.candidate.name} is not pruned, since {each.reason}" for each in waiting), None)

@@ -29,11 +29,8 @@ class Holding(NamedTuple):
 
 def data_entry(kind: Kind, key: Key, owner: Key, cluster: str = "") -> DataEntry:
     """The bare entry of a child."""
-    return DataEntry(resource=kind.resource, name=key.name, namespace=_relative(key, owner), cluster=cluster)
-
-
-def _relative(key: Key, owner: Key) -> str:
-    return "" if key.namespace == owner.namespace else key.namespace
+    namespace = "" if key.namespace == owner.namespace else key.namespace
+    return DataEntry(resource=kind.resource, name=key.name, namespace=namespace, cluster=cluster)
 
 
 def with_holdings(
@@ -41,7 +38,7 @@ def with_holdings(
 ) -> Record:
     """A record that lists these children if they hold data.
 
-    `held` has uids, and is None if that is unknown.
+    `held` has the uids of those whose deletion is held. It is None if the pass has ended too early to know.
     """
     data = {each.identity: each for each in record.data}
     claims = {(each.namespace, each.prefix): each for each in record.claims}
@@ -51,27 +48,22 @@ def with_holdings(
         if not data_in(kind, live, marks.data or NO_DATA):
             data.pop(entry.identity, None)
         elif not child.deleting:
-            keys, is_held = (
-                generated_keys(kind, live),
-                before and before.held if held is None else child.uid in held,
-            )
-            if before and (missing := set(before.keys) - keys_of(live).keys()) and held is None:
-                entry, keys = (
-                    entry.but(lost=before.lost),
-                    sorted({*keys, *missing}),
-                )  # The pass has not come to them.
-            goes = bool(child.placement and child.placement.goes)
+            keys = generated_keys(kind, live)
+            is_held = bool(before and before.held) if held is None else child.uid in held
+            if held is None and before and (missing := set(before.keys) - keys_of(live).keys()):
+                # The pass has not come to these keys, so they stay listed.
+                entry, keys = entry.but(lost=before.lost), sorted({*keys, *missing})
             data[entry.identity] = entry.but(
                 generated=marks.data == GENERATED,
                 keys=tuple(keys),
-                held=bool(is_held),
-                goes=goes,
+                held=is_held,
+                goes=bool(child.placement and child.placement.goes),
                 by=marks.reconciler or "",
             )
-        for prefix in () if cluster else claim_prefixes(live):
-            claims.setdefault(
-                (entry.namespace, prefix), ClaimsEntry(prefix=prefix, namespace=entry.namespace)
-            )
+        if not cluster:
+            namespace = entry.namespace
+            for prefix in claim_prefixes(live):
+                claims.setdefault((namespace, prefix), ClaimsEntry(prefix=prefix, namespace=namespace))
     return record.but(
         data=tuple(data[each] for each in sorted(data)), claims=tuple(claims[each] for each in sorted(claims))
     )
@@ -89,7 +81,10 @@ def with_claim_options(record: Record, orphans: Mapping[str, bool | None]) -> Re
 
 
 def what_is_missing(entry: DataEntry, child: Child, live: Json | None) -> str | None:
-    """The words for what a stated child has lost, like "the key a of ", or None if it has all its data."""
+    """What a stated child has lost, as the words that go before its name, like "the key a of ".
+
+    They are empty if the whole child has gone. This is None if it has all its data.
+    """
     if not live or "deletionTimestamp" in live["metadata"]:
         return ""
     lost = set(entry.keys).intersection(generated_keys(child.kind, child.body)) - keys_of(live).keys()
@@ -109,10 +104,7 @@ def retry_of(owner: Snapshot) -> str | None:
 
 
 def noticed(owner: Snapshot) -> str:
-    """What `lost` becomes when a loss is first seen.
-
-    Only a later value of the annotation is about that loss.
-    """
+    """What `lost` becomes when a loss is first seen. Only a later retry annotation is about that loss."""
     return retry_of(owner) or _NO_RETRY
 
 

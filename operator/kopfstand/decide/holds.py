@@ -77,15 +77,17 @@ def still_held(
     if unstated is None:
         return known or (), None
     data = {each.uid for each in unstated if decide(each, Motive.PRUNE, Knowledge(protect_data)).is_held}
-    return (
-        ((), len(data))
-        if known is None
-        else ([each for each in known if each.candidate.uid.partition("#")[0] in data], 0)
-    )
+    if known is None:
+        return (), len(data)
+    # A held key has the uid of its Secret or ConfigMap, with "#" and the key after it.
+    return [each for each in known if each.candidate.uid.partition("#")[0] in data], 0
 
 
 def hold_after(obj: Snapshot, held: Sequence[Decision], unsure: int | None, operator: str) -> Hold | None:
-    """What an object shows as held. While more children may be, they count too, and its condition stays."""
+    """What an object shows as held. `held` and `unsure` are what `still_held` returns.
+
+    While more children may be held, they count too, and the stored condition stays.
+    """
     if unsure != 0 and (stored := stored_hold(obj)):
         return Hold(stored, max(len(held) + (unsure or 0), 1))
     return Hold(condition_for(held, operator), len(held)) if held else None

@@ -102,7 +102,7 @@ def restored_condition(record: Record) -> Json | None:
     """The condition of an owner whose resources outside the cluster may still be the original's."""
     if not (names := [str(each) for each in record.externals if each.restored]):
         return None
-    again = "It was there in the backup, so remove it first. " * record.vouched
+    again = "It was there in the backup, so remove it first. " if record.vouched else ""
     message = (
         "This object comes from a backup, so it deletes nothing that the original may still use. Once that "
         f"is gone for good, say so with the annotation {ORIGINAL_GONE_ANNOTATION}=true. {again}This "

@@ -90,7 +90,8 @@ def ordinal_of(obj: Json) -> int:
 def _cannot_start(pod: Json) -> bool:
     status = pod.get("status") or {}
     containers = *status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())
-    return any(each.get("reason") == "Unschedulable" for each in conditions_in(status)) or any(
+    is_unschedulable = any(each.get("reason") == "Unschedulable" for each in conditions_in(status))
+    return is_unschedulable or any(
         value_at(each, ("state", "waiting", "reason")) not in _STARTING or each.get("restartCount", 0) > 1
         for each in containers
     )

@@ -72,10 +72,7 @@ class NextMove(NamedTuple):
 def next_job_move(
     step: StepEntry, job: Snapshot | None, subject: str, time_left: float, now: datetime.datetime
 ) -> NextMove:
-    """The next move for a step whose Job is as given.
-
-    `time_left` is below zero once its timeout has passed.
-    """
+    """The next move for a step whose Job is as given. `time_left` is below zero after its timeout."""
     is_late, live = time_left <= 0, job.parse() if job else {}
     if not step.job_uid:
         never = f"its timeout has passed before {subject} could be created"
@@ -111,9 +108,9 @@ def held_back(job: Json, step: str) -> Json:
     if (ttl := spec.pop(TTL, None)) is not None and (type(ttl) is not int or ttl < 0):
         raise UsageError(f"the {TTL} of the step {step} must be a whole number of seconds")
     # By default, Kubernetes tries a failed pod again, and starts another beside one that is being deleted.
-    once = {"podReplacementPolicy": "Failed"} | (
-        {} if spec.get("backoffLimitPerIndex") is not None else {"backoffLimit": 0}
-    )
+    once: Json = {"podReplacementPolicy": "Failed"}
+    if spec.get("backoffLimitPerIndex") is None:
+        once["backoffLimit"] = 0
     spec |= {name: value for name, value in once.items() if spec.get(name) is None}
     marks = Marks(unrecorded=None if spec.get("suspend") else "true", ttl=None if ttl is None else str(ttl))
     return marks.onto({**job, "spec": {**spec, "suspend": True}})

@@ -27,6 +27,7 @@ def judge(handler: Handler, obj: Snapshot) -> tuple[Selection, BaseException | N
     if handler.part and (overall := _judged(handler.lead, obj))[0] is not Selection.SELECTED:
         return overall
     if handler.parts and not handler.function:
+        # With only named reconcilers, one that selects it decides. An error counts before a plain no.
         return min(
             (_judged(each, obj) for each in handler.parts),
             key=lambda each: (each[0] is Selection.UNSELECTED, each[0].value),

@@ -1,4 +1,4 @@
-"""Inputs and results, as the JSON text that the record holds. Pure.
+"""Inputs and results, as the JSON text that the record holds.
 
 A value is read back even in the pass that made it, so a workflow sees the same before and after a restart.
 """

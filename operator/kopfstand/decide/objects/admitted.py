@@ -43,7 +43,8 @@ def _outline(intent: Any, live: Any, node: Json | None, is_custom: bool) -> Hash
         )
     if node and isinstance(intent, list):
         index = ItemIndex(node)
-        stated = dict(zip(steps := index.steps_for(intent), intent, strict=True))
+        steps = index.steps_for(intent)
+        stated = dict(zip(steps, intent, strict=True))
         stored = ((index.step_for(item), item) for item in (live if isinstance(live, list) else ()))
         below = [
             (step, _outline(stated[step], item, node[step], is_custom))

@@ -15,8 +15,7 @@ from kopfstand.model.kinds import SECRET, Kind
 
 # The keys and indexes that lead from a body to one of its values.
 Place = tuple[str | int, ...]
-# The places in a body, as a tree: each key or index leads to the places below it, and an empty one is a
-# place.
+# The places in a body, as a tree. Each key or index leads to those below it, and each leaf is a place.
 Places = dict[str | int, "Places"]
 
 
@@ -26,17 +25,16 @@ def places_of(paths: Sequence[str], body: Json, kind: Kind) -> Places:
         raise UsageError("initial= takes a list of paths, like initial=['data.password']")
     found: list[Place] = []
     for path in paths:
-        head, named = (
-            with_data_spelled(path, kind).partition(".")[0],
-            list(resolved(body, with_data_spelled(path, kind))),
-        )
+        spelled = with_data_spelled(path, kind)
+        head, named = spelled.partition(".")[0], list(resolved(body, spelled))
         if not named:
-            beside = (
-                ", ".join(f"{head}.{key}" for key in body[head]) if isinstance(body.get(head), dict) else ""
-            )
+            hint = ""
+            if body.get(head) and isinstance(body[head], dict):
+                beside = ", ".join(f"{head}.{key}" for key in body[head])
+                hint = f". It states {beside:.300}"
             raise UsageError(
                 f"initial= names {path!r}, which this {kind.name} does not state: spell the path as on the "
-                "wire, like 'spec.ports.*.nodePort'" + f". It states {beside:.300}" * bool(beside)
+                f"wire, like 'spec.ports.*.nodePort'{hint}"
             )
         if head in ("apiVersion", "kind") or (head == "metadata" and not all(map(_is_one_mark, named))):
             raise UsageError(f"initial= cannot name {path!r}: of the metadata, name one label or annotation")
@@ -66,10 +64,9 @@ def resolved(value: Any, path: str) -> Iterator[Place]:
 
     A key may itself have dots, as `tls.key` does, so the path is matched against the stated keys.
     """
-    members = (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    )
-    for step, member in members:
+    if not isinstance(value, dict | list):
+        return
+    for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         for spelling in ("*", step) if isinstance(step, str) else ("*",):
             if path == spelling and member is not None:
                 yield (step,)
@@ -109,8 +106,10 @@ def live_members(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
         return live if isinstance(live, dict) and isinstance(stated, dict) else {}
     free, found = dict(enumerate(live)), {}
     for at, (item, rest) in enumerate(zip(stated, blanked(stated, places), strict=True)):
+        name = item_name(item)
         for place, other in free.items():
-            if item_name(other) == name if (name := item_name(item)) else within(rest, other):
+            is_same = item_name(other) == name if name else within(rest, other)
+            if is_same:
                 found[at] = free.pop(place)
                 break
     for at, item in enumerate(stated):
@@ -121,4 +120,6 @@ def live_members(stated: Any, places: Places, live: Any) -> dict[Any, Any]:
 
 def item_name(item: Any) -> Any:
     """The name of a list's item, if it has one."""
-    return item.get("name") or item_name(item.get("metadata")) if isinstance(item, dict) else None
+    if not isinstance(item, dict):
+        return None
+    return item.get("name") or item_name(item.get("metadata"))

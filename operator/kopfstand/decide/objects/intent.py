@@ -32,11 +32,7 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import covers
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import JOB, SECRET, Key, Kind
-from kopfstand.model.names import (
-    INTENT_ANNOTATION,
-    KEEP_ANNOTATION,
-    digest,
-)
+from kopfstand.model.names import INTENT_ANNOTATION, KEEP_ANNOTATION, digest
 from kopfstand.model.placement import Placement, label_for
 from kopfstand.model.secrets import fold_string_data
 from kopfstand.model.shape import value_at, with_value
@@ -102,22 +98,13 @@ class Child(NamedTuple):
         """The same child, marked as data is."""
         if self.is_data:
             return self
-        body = _without_reference(self.body, parent.owner.uid)
-        annotations = {
-            name: text for name, text in body["metadata"]["annotations"].items() if name != KEEP_ANNOTATION
-        }
-        body = claimed_by(
-            parent, with_value(body, ("metadata", "annotations"), annotations), self.key, self.options, True
-        )
+        body = _without_annotation(_without_reference(self.body, parent.owner.uid), KEEP_ANNOTATION)
+        body = claimed_by(parent, body, self.key, self.options, is_data=True)
         return self._restated(body)._replace(is_placed=True, is_data=True)
 
     def _restated(self, body: Json) -> "Child":
-        annotations = {
-            name: text for name, text in body["metadata"]["annotations"].items() if name != INTENT_ANNOTATION
-        }
-        stated, intent = _digests_of(
-            body := with_value(body, ("metadata", "annotations"), annotations), self.kind, self.places
-        )
+        body = _without_annotation(body, INTENT_ANNOTATION)
+        stated, intent = _digests_of(body, self.kind, self.places)
         return self._replace(
             body=Marks(intent=intent).onto(body), digest=stated, intent=intent, earlier_digest=None
         )
@@ -182,9 +169,8 @@ def child_for(obj: Any, parent: Parent, options: Options, dumped: Json | None = 
     body = dumped or body_of(obj, "stated")
     kind = declared_kind(obj, body, parent)
     metadata = body["metadata"] = body.get("metadata") or {}
-    if not _is_blank(body.pop("status", None)) or any(
-        map(metadata.get, ("uid", "resourceVersion", "generateName"))
-    ):
+    has_status = not _is_blank(body.pop("status", None))
+    if has_status or any(map(metadata.get, ("uid", "resourceVersion", "generateName"))):
         raise UsageError(
             f"a child {kind.name} states no status, uid, resourceVersion or generateName: "
             "build a new object with a fixed name and only the fields that you want"
@@ -199,10 +185,13 @@ def child_for(obj: Any, parent: Parent, options: Options, dumped: Json | None = 
         # A Job that its TTL deletes while it is stated would be made anew, and run again.
         body = Marks(ttl=str(ttl)).onto(with_value(body, ("spec", TTL), None))
     is_custom = not is_builtin(parent.kinds.owns[kind])
-    unmarked, places, shared = drop_copied_marks(body, parent.owner), None, []
+    unmarked, places = drop_copied_marks(body, parent.owner), None
+    shared: Sequence[Place] = ()
     if options.initial or options.shared:
         body = _without_nulls(body, everywhere=not is_custom)
-        shared, items = declare_shared(options.shared, body, kind) if options.shared else ([], None)
+        items = None
+        if options.shared:
+            shared, items = declare_shared(options.shared, body, kind)
         places = places_of(options.initial, body, kind)
         initial = sorted(with_data_spelled(path, kind) for path in options.initial)
         # A step of a workflow reads these, and brings along those of the handler.
@@ -214,20 +203,23 @@ def child_for(obj: Any, parent: Parent, options: Options, dumped: Json | None = 
     is_data = parent.protect_data and bool(
         data_in(kind, body, stated_mark(kind, body, options, parent.handler))
     )
-    body = claimed_by(
-        parent, _without_reference(body, parent.owner.uid) if is_data else body, key, options, is_data
-    )
+    if is_data:
+        body = _without_reference(body, parent.owner.uid)
+    body = claimed_by(parent, body, key, options, is_data)
 
-    encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
-    stated = intent = digest(encoded, 32)
     earlier = None
     if kind == SECRET:
-        stated, intent = _digests_of(body := _without_nulls(body, everywhere=True), kind, places)
-    elif not places and b":null" in encoded:
-        earlier = stated
-        stated, intent = _digests_of(body := _without_nulls(body, everywhere=not is_custom), kind, None)
+        body = _without_nulls(body, everywhere=True)
+        stated, intent = _digests_of(body, kind, places)
+    else:
+        encoded = serialised(blanked(body, places) if places else body, sort_keys=True)
+        stated = intent = digest(encoded, 32)
+        if not places and b":null" in encoded:
+            earlier, body = stated, _without_nulls(body, everywhere=not is_custom)
+            stated, intent = _digests_of(body, kind, None)
     is_compared = kind != SECRET or options.update != "never"
-    drop_placeholders(body := Marks(intent=intent if is_compared else None).onto(body), kind)
+    body = Marks(intent=intent if is_compared else None).onto(body)
+    drop_placeholders(body, kind)
     return Child(
         kind,
         key,
@@ -236,21 +228,20 @@ def child_for(obj: Any, parent: Parent, options: Options, dumped: Json | None = 
         stated,
         intent,
         is_custom,
-        earlier,
-        places,
-        None,
-        is_data or _is_away(parent, key),
-        is_data,
-        shared,
-        unmarked,
+        earlier_digest=earlier,
+        places=places,
+        is_placed=is_data or parent.is_away(key),
+        is_data=is_data,
+        shared=shared,
+        unmarked=unmarked,
     )
 
 
 def stated_mark(kind: Kind, body: Json, options: Options, handler: Handler) -> str:
     """The mark about data that a child gets by how it is stated."""
-    if (kind == SECRET and (options.update == "never" or options.initial)) or (
-        options.initial and generated_keys(kind, body)
-    ):
+    if kind == SECRET and (options.update == "never" or options.initial):
+        return GENERATED
+    if options.initial and generated_keys(kind, body):
         return GENERATED
     return DECLARED if handler.data and kind.resource in handler.data else NO_DATA
 
@@ -270,32 +261,23 @@ def claimed_by(parent: Parent, body: Json, key: Key, options: Options, is_data: 
     owner, kind, part = parent.owner, parent.handler.kind, parent.handler.part or None
     references = body["metadata"].get("ownerReferences") or ()
     keep = "true" if options.keep or (options.orphan and not is_data) else None
-    if is_data or _is_away(parent, key):
+    if is_data or parent.is_away(key):
         if any(reference.get("controller") for reference in references):
             raise UsageError(f"the child {key.name} cannot have a controller other than its owner")
-        return (
-            placement_for(parent, key, options.orphan, is_data)
-            ._replace(keep=keep, reconciler=part)
-            .onto(body)
-        )
-    marks = Marks(parent.operator.slug, owner=owner.uid, keep=keep, reconciler=part)
-    body = marks.onto(body)
+        marks = placement_for(parent, key, options.orphan, is_data)
+        return marks._replace(keep=keep, reconciler=part).onto(body)
+    body = Marks(parent.operator.slug, owner=owner.uid, keep=keep, reconciler=part).onto(body)
     if not options.orphan:
         reference = {
             "apiVersion": kind.api_version,
             "kind": kind.name,
             "name": owner.key.name,
             "uid": owner.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
         }
-        body["metadata"]["ownerReferences"] = [
-            *references,
-            {**reference, "controller": True, "blockOwnerDeletion": True},
-        ]
+        body["metadata"]["ownerReferences"] = [*references, reference]
     return body
-
-
-def _is_away(parent: Parent, key: Key) -> bool:
-    return bool(parent.hub) or parent.owner.key.namespace not in ("", key.namespace)
 
 
 def _without_reference(body: Json, owner_uid: str) -> Json:
@@ -303,6 +285,11 @@ def _without_reference(body: Json, owner_uid: str) -> Json:
     if others := [ref for ref in metadata.pop("ownerReferences", None) or () if ref.get("uid") != owner_uid]:
         metadata["ownerReferences"] = others
     return {**body, "metadata": metadata}
+
+
+def _without_annotation(body: Json, unwanted: str) -> Json:
+    annotations = {name: text for name, text in body["metadata"]["annotations"].items() if name != unwanted}
+    return with_value(body, ("metadata", "annotations"), annotations)
 
 
 def _digests_of(body: Json, kind: Kind, places: Places | None) -> tuple[str, str]:
@@ -320,10 +307,7 @@ def _is_blank(status: Any) -> bool:
 
 
 def _without_nulls(value: Any, everywhere: bool) -> Any:
-    """To a built-in kind a null means that the field is absent.
-
-    To a custom one that holds only of metadata.
-    """
+    """A null means "absent" `everywhere` in a built-in kind, and in a custom one only in metadata."""
     if isinstance(value, dict):
         return {
             key: _without_nulls(item, everywhere or key == "metadata")
@@ -345,9 +329,8 @@ def key_for(kind: Kind, metadata: Json, parent: Parent) -> Key:
     if parent.hub:
         return Key(namespace, name)
     reach = parent.handler.reach[kind]
-    if (reach.beside and owner.namespace in ("", namespace)) or not reach.namespaces.isdisjoint(
-        ("", namespace)
-    ):
+    is_beside = reach.beside and owner.namespace in ("", namespace)
+    if is_beside or not reach.namespaces.isdisjoint(("", namespace)):
         return Key(namespace, name)
     subject, cls = kind.describe(Key(namespace, name)), parent.kinds.owns[kind]
     spelled = repr(f"{kind.api_version}/{kind.name}") if cls is dict else cls.__name__

@@ -25,6 +25,9 @@ class Part(NamedTuple):
     value: Any
 
 
+_ROOT = Part((), "", None)
+
+
 class _Member(NamedTuple):
     """One field or item, as stored and as stated. `step` is None for an item that nobody owns yet."""
 
@@ -42,28 +45,22 @@ class Merge:
         entries = live["metadata"].get("managedFields", ())
         ours = [entry for entry in entries if is_apply_of(entry, field_manager)]
         self._ours: Json = ours[0].get("fieldsV1", {}) if ours else {}
-        self._others: Json = functools.reduce(
-            union, (e.get("fieldsV1", {}) for e in entries if e not in ours), {}
-        )
+        others = (entry.get("fieldsV1", {}) for entry in entries if entry not in ours)
+        self._others: Json = functools.reduce(union, others, {})
 
     def result(self, without: Collection[Path] = ()) -> Json:
         """The object after the apply, less some of the parts that we do not state."""
-        result: Json = self._merge(
-            self.live, self._intent, self._ours, self._others, Part((), "", None), without, []
-        )
+        result: Json = self._merge(self.live, self._intent, self._ours, self._others, _ROOT, without, [])
         return result
 
     def foreign_parts(self) -> list[Part]:
         """The largest parts of the result of which we state nothing: defaults, and others' fields."""
         found: list[Part] = []
-        self._merge(self.live, self._intent, self._ours, self._others, Part((), "", None), (), found)
+        self._merge(self.live, self._intent, self._ours, self._others, _ROOT, (), found)
         return [part for part in found if part.path[0] not in _NEVER_IN_THE_WAY]
 
     def pieces_of(self, part: Part) -> list[Part]:
-        """The fields or items of a part.
-
-        A list item is not divided, as what remained would be another item.
-        """
+        """The fields or items of a part. A list item is not divided, as the rest would be another item."""
         if not part.path[-1].startswith("f:"):
             return []
         node = node_at(self._others, part.path)
@@ -97,11 +94,8 @@ class Merge:
 
 def is_apply_of(entry: Json, field_manager: str) -> bool:
     """Whether an entry of `managedFields` is this manager's apply to the main resource."""
-    return (entry.get("manager"), entry["operation"], entry.get("subresource")) == (
-        field_manager,
-        "Apply",
-        None,
-    )
+    is_apply = entry["operation"] == "Apply" and entry.get("subresource") is None
+    return is_apply and entry.get("manager") == field_manager
 
 
 def _below(parent: Part, member: _Member, at: int) -> Part:
@@ -136,28 +130,20 @@ def _members(live: Any, intent: Any, ours: Json, others: Json) -> list[_Member] 
 
 
 class Departure(NamedTuple):
-    """A value of ours that the intent drops or changes.
-
-    `aliases` are unstated siblings with the same value.
-    """
+    """A value of ours that the intent drops or changes. `aliases` are unstated siblings with that value."""
 
     path: Path
     dropped: bool
     aliases: tuple[Part, ...] = ()
 
 
-def departures(live: Any, intent: Any, ours: Json, here: Part | None = None) -> Iterator[Departure]:
+def departures(live: Any, intent: Any, ours: Json, here: Part = _ROOT) -> Iterator[Departure]:
     """What an apply of `intent` takes away of the fields in `ours`."""
-    here = here or Part((), "", None)
     members = _members(live, intent, ours, {}) or []
     unstated: dict[str, list[Part]] = {}
     for at, member in enumerate(members):
-        if (
-            member.name
-            and isinstance(member.live, str)
-            and member.intent is _ABSENT
-            and member.step not in ours
-        ):
+        is_unstated = member.intent is _ABSENT and member.step not in ours
+        if is_unstated and member.name and isinstance(member.live, str):
             unstated.setdefault(member.live, []).append(_below(here, member, at))
     for at, member in enumerate(members):
         if member.step not in ours or member.live is _ABSENT or member.live == member.intent:

@@ -48,10 +48,7 @@ def is_ours(live: Json, owner_uid: str) -> bool:
 
 
 class Claimant(NamedTuple):
-    """Another owner, which keeps an object for as long as it exists.
-
-    It is known by its name or by its uid.
-    """
+    """Another owner, which keeps an object for as long as it exists. It is known by its name or its uid."""
 
     kind: Kind
     key: Key
@@ -68,14 +65,12 @@ def claimants_of(kind_of_child: Kind, live: Json, parent: Parent) -> list[Claima
         is_another = placement.hub == parent.hub and placement.owner != parent.name
         kinds = [each.kind for each in handlers if each.kind.resource == resource and is_another]
         return [Claimant(kind, Key(namespace, name)) for kind in kinds[:1]]
-    resource = kind_of_child.resource
+    if parent.hub:
+        return []
+    resource, namespace = kind_of_child.resource, key_of(live).namespace
     owners = {each.kind for each in handlers if any(owned.resource == resource for owned in each.owns)}
     # A restore into another namespace leaves the original owner alive, but it cannot own this copy.
-    return [
-        Claimant(kind, Key(key_of(live).namespace if kind.namespaced else "", ""), earlier)
-        for kind in owners
-        if not parent.hub
-    ]
+    return [Claimant(kind, Key(namespace if kind.namespaced else "", ""), earlier) for kind in owners]
 
 
 def why_not_free(child: Child, live: Json, parent: Parent, living: Claimant | None) -> str | None:
@@ -97,7 +92,9 @@ def why_not_free(child: Child, live: Json, parent: Parent, living: Claimant | No
             "Kubernetes has deleted it"
         )
     earlier, placement = earlier_owner(live, parent.operator), placement_of(live["metadata"])
-    holder = living and (f"another {living.kind.name}" if parent.hub else living.kind.describe(living.key))
+    holder = None
+    if living:
+        holder = f"another {living.kind.name}" if parent.hub else living.kind.describe(living.key)
     if placement:
         resource, namespace, _ = placement.owner.split("/")
         if not earlier or all(each.kind.resource != resource for each in parent.operator.handlers):
@@ -105,10 +102,10 @@ def why_not_free(child: Child, live: Json, parent: Parent, living: Claimant | No
         elif placement.hub != parent.hub:
             holder = "an owner in another cluster"
         if holder:
-            way_out = (
-                f"If that owner is gone for good, make the child's annotation {PLACEMENT_ANNOTATION} empty."
+            return (
+                f"{subject} belongs to {holder}, {alone}. If that owner is gone for good, make the child's "
+                f"annotation {PLACEMENT_ANNOTATION} empty."
             )
-            return f"{subject} belongs to {holder}, {alone}. {way_out}"
         # What one tenant has left behind does not pass to another by a mere name.
         is_heir = namespace == owner.key.namespace
     elif Marks.of(live).placement == "":
@@ -118,9 +115,7 @@ def why_not_free(child: Child, live: Json, parent: Parent, living: Claimant | No
     else:
         # A predecessor may have referred to the owner without calling it the controller.
         is_inherited = makers_of(live, owner.uid).intersection(parent.operator.earlier_managers)
-        is_heir = bool(earlier or is_inherited) and not (
-            parent.hub or owner.key.namespace not in ("", child.key.namespace)
-        )
+        is_heir = bool(earlier or is_inherited) and not parent.is_away(child.key)
     if is_heir or child.options.adopt:
         return None
     origin = "was left by an owner elsewhere" if earlier else "was not made by this operator"
@@ -157,34 +152,26 @@ def sheltering_patch(parent: Parent, kind: Kind, live: Json, why: str) -> Json:
         return {}
     placed = placement_for(parent, key_of(live), None, True)
     wanted = present._replace(operator=placed.operator, placed_by=placed.placed_by, owner=placed.owner)
-    wanted = wanted._replace(
-        placement=present.placement if placement_of(live["metadata"]) else placed.placement
-    )
-    mark = next(
-        (each for each in (ADOPTED, GENERATED, DECLARED) if data_in(CONFIG_MAP, {}, each) == why),
-        present.data,
-    )
+    if not placement_of(live["metadata"]):
+        wanted = wanted._replace(placement=placed.placement)
+    # `why` is the sentence that `data_in` gives for a mark, so this finds that mark again.
+    matching = (each for each in (ADOPTED, GENERATED, DECLARED) if data_in(CONFIG_MAP, {}, each) == why)
+    mark = next(matching, present.data)
     # The digest of an earlier release would confirm a guess at a Secret's values.
     wanted = wanted._replace(data=mark, intent=None if kind == SECRET else present.intent)
     return present.patch_to(wanted) | {"ownerReferences": others or None}
 
 
 def candidate_of(parent: Parent, kind: Kind, snapshot: Snapshot, live: Json) -> Candidate:
-    """What the gate needs to know of a stored object.
-
-    `live` is that object, with or without managedFields.
-    """
+    """What the gate needs to know of a stored object. `live` is that, with or without `managedFields`."""
     marks, placement, uid = Marks.of(live), snapshot.placement, parent.owner.uid
     # A user's copy of a child has all our marks, but no entry of ours in its `managedFields`.
     is_written_by_us = snapshot.is_written_by(parent.handler.field_manager)
     is_inherited = not makers_of(live, uid).isdisjoint(parent.operator.earlier_managers)
     if placement:
         # A placement shows a copy, unless that has the same name in another cluster.
-        is_placed_by_us = (placement.owner, placement.hub, marks.operator) == (
-            parent.name,
-            parent.hub,
-            parent.operator.slug,
-        )
+        is_placed_for_owner = placement.owner == parent.name and placement.hub == parent.hub
+        is_placed_by_us = is_placed_for_owner and marks.operator == parent.operator.slug
         is_child = is_placed_by_us and (is_written_by_us or not parent.hub)
     else:
         is_child = is_ours(live, uid) and (is_written_by_us or is_inherited) and not parent.hub
@@ -234,11 +221,10 @@ def lost_mark(
         return f"the label {OPERATOR_LABEL}={wanted.operator}"
     if not (stored.owner or stored.placement or child.options.orphan or child.is_placed or is_owner_deleting):
         return "its owner reference"
+    is_placed_orphan = stored.placement and stored.placement.orphan
     lacks = {
         PLACEMENT_ANNOTATION: wanted.placement and present.placement is None,
-        KEEP_ANNOTATION: wanted.keep
-        and present.keep is None
-        and not (stored.placement and stored.placement.orphan),
+        KEEP_ANNOTATION: wanted.keep and present.keep is None and not is_placed_orphan,
         OWNER_ANNOTATION: not stored.owner and present.owner is None,
         INTENT_ANNOTATION: child.options.update != "never" and present.intent is None,
     }

@@ -31,6 +31,10 @@ class Parent(NamedTuple):
         """What stands for the owner in a placement."""
         return owner_name(self.handler.kind, self.owner.key)
 
+    def is_away(self, child: Key) -> bool:
+        """Whether a child is where it cannot refer to its owner: in another cluster or namespace."""
+        return bool(self.hub) or self.owner.key.namespace not in ("", child.namespace)
+
     def describe(self, kind: Kind, key: Key) -> str:
         """How messages name an object there."""
         return kind.describe(key) + (f" in {cluster_called(self.cluster)}" if self.cluster else "")

@@ -30,9 +30,8 @@ def is_about_size(error: ApiError) -> bool:
 def is_name_taken(error: ApiError) -> bool:
     """Whether a dry run of a create failed only on the name, ports or address of the present object."""
     causes = error.details.get("causes", ())
-    return error.code == 409 or (
-        bool(causes) and all("already allocated" in c.get("message", "") for c in causes)
-    )
+    is_allocated = bool(causes) and all("already allocated" in cause.get("message", "") for cause in causes)
+    return error.code == 409 or is_allocated
 
 
 def is_namespace_terminating(error: ApiError) -> bool:

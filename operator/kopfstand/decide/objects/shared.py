@@ -19,10 +19,7 @@ from kopfstand.model.quantity import quantity_of
 
 
 def declare_shared(paths: Sequence[str], body: Json, kind: Kind) -> tuple[list[Place], str]:
-    """The places of the lists, and the mark with their stated items.
-
-    A list that is left out is made empty.
-    """
+    """The places of the lists, and the mark with their items. One that is left out is stated as empty."""
     if isinstance(paths, str) or not all(isinstance(path, str) and path for path in paths):
         raise UsageError("shared= takes a list of paths, like shared=['imagePullSecrets']")
     places: dict[Place, list[Any]] = {}
@@ -72,8 +69,10 @@ def _merged(stated: list[Any], before: list[Any], present: list[Any]) -> Iterato
 
 def _claim(item: Any, free: dict[int, Any], is_ours: bool) -> int | None:
     """Take an item's live counterpart out of `free`. The server may have rewritten one of ours."""
-    alike = [at for at, other in free.items() if (_is_stored_as if is_ours else same)(item, other)]
-    if (nearest := min(alike, key=lambda at: len(serialised(free[at])), default=None)) is not None:
+    matches = _is_stored_as if is_ours else same
+    alike = [at for at, other in free.items() if matches(item, other)]
+    nearest = min(alike, key=lambda at: len(serialised(free[at])), default=None)
+    if nearest is not None:
         del free[nearest]
     return nearest
 
@@ -89,7 +88,10 @@ def _is_stored_as(sent: Any, stored: Any) -> bool:
         return len(sent) == len(stored) and all(map(_is_stored_as, sent, stored))
     if stored is None:
         return not sent
-    return same(sent, stored) or ((amount := quantity_of(sent)) is not None and amount == quantity_of(stored))
+    if same(sent, stored):
+        return True
+    amount = quantity_of(sent)
+    return amount is not None and amount == quantity_of(stored)
 
 
 def _last_stated(live: Json) -> Json:

@@ -24,13 +24,16 @@ def protected_as_before(
     body: Json, child: Snapshot, options: Options, protect_data: bool
 ) -> tuple[Json, Options]:
     """What a step writes onto a child, with the initial values that it lacks, and the options for that."""
-    marks = Marks.of(live := child.parse())
+    live = child.parse()
+    marks = Marks.of(live)
     if placement := child.placement:
-        options = options._replace(
-            keep=marks.is_kept, orphan=placement.orphan or (False if placement.goes else None)
-        )
+        options = options._replace(keep=marks.is_kept, orphan=None)
+        if placement.orphan:
+            options = options._replace(orphan=True)
+        elif placement.goes:
+            options = options._replace(orphan=False)
     elif marks.is_kept:
-        options = options._replace(keep=True, orphan=not child.owner or None)
+        options = options._replace(keep=True, orphan=None if child.owner else True)
     # Kubernetes would delete the claims of each pod that the step stops.
     if protect_data and "Delete" in (value_at(each, _WHEN_SCALED) for each in (body, live)):
         body = with_value(body, _WHEN_SCALED, "Retain")
@@ -56,7 +59,9 @@ def protected_as_before(
 
 def _is_of_unknown_origin(secret: Marks, protect_data: bool) -> bool:
     """Whether nothing shows that the handler states a Secret's values, so that all of them must stay."""
-    return secret.data == ADOPTED if secret.data else protect_data or not secret.intent
+    if secret.data:
+        return secret.data == ADOPTED
+    return protect_data or not secret.intent
 
 
 def _replicas_before(body: Json, live: Json, is_initial: bool) -> str | None:
@@ -82,8 +87,9 @@ def _fill_in(stated: Any, place: Place, live: Any) -> None:
         same = [item for at, item in enumerate(stated) if item_name(item) == name and (name or at == step)]
         if name and not same:
             stated.append(live[step])
-        for item in same if rest else ():
-            _fill_in(item, rest, live[step])
+        if rest:
+            for item in same:
+                _fill_in(item, rest, live[step])
     elif isinstance(step, str) and isinstance(stated, dict):
         if stated.get(step) is None:
             is_in_list = bool(rest) and isinstance(rest[0], int)

@@ -57,12 +57,22 @@ def taken_over(live: Json, managers: Collection[str], field_manager: str, owner_
         elif entry.get("manager") in managers and not entry.get("subresource"):
             taken, left = _divided(node, owner_uid)
             ours = union(ours, taken)
-            entries += [{**entry, "fieldsV1": left}] * bool(left)
+            if left:
+                entries.append({**entry, "fieldsV1": left})
         else:
             entries.append(entry)
-    own = {"manager": field_manager, "operation": "Apply", "apiVersion": live["apiVersion"]}
-    entries.append({**own, "fieldsType": "FieldsV1", "fieldsV1": ours})
+    entries.append({**_entry_of(field_manager, live), "fieldsV1": ours})
     return {**live, "metadata": {**live["metadata"], "managedFields": entries}}
+
+
+def _entry_of(field_manager: str, live: Json) -> Json:
+    """Our entry of `managedFields`, without its fields."""
+    return {
+        "manager": field_manager,
+        "operation": "Apply",
+        "apiVersion": live["apiVersion"],
+        "fieldsType": "FieldsV1",
+    }
 
 
 def _divided(node: Json, owner_uid: str) -> tuple[Json, Json]:
@@ -70,21 +80,16 @@ def _divided(node: Json, owner_uid: str) -> tuple[Json, Json]:
 
     Every kopf operator writes as `kopf`, so the marks of a child's own operator may be among these.
     """
-    metadata = node.get(_METADATA, {})
-    left = [
-        *(("f:finalizers", step) for step in metadata.get("f:finalizers", ())),
-        *(
-            ("f:annotations", step)
-            for step in metadata.get("f:annotations", ())
-            if step.startswith(f"f:{KOPF_PREFIX}")
-        ),
-        *(
-            ("f:ownerReferences", step)
-            for step in metadata.get("f:ownerReferences", ())
-            if step != _reference(owner_uid)
-        ),
-    ]
-    paths = [(_METADATA, *path) for path in left]
+    metadata, our_reference = node.get(_METADATA, {}), _reference(owner_uid)
+    of_kopf = [step for step in metadata.get("f:annotations", ()) if step.startswith(f"f:{KOPF_PREFIX}")]
+    left = {
+        "f:finalizers": metadata.get("f:finalizers", ()),
+        "f:annotations": of_kopf,
+        "f:ownerReferences": [
+            each for each in metadata.get("f:ownerReferences", ()) if each != our_reference
+        ],
+    }
+    paths = [(_METADATA, section, step) for section, steps in left.items() for step in steps]
     taken = functools.reduce(without_path, [*paths, ("f:status",)], node)
     return taken, functools.reduce(with_path, (path for path in paths if path[-1] != "."), {})
 
@@ -119,14 +124,7 @@ def claimed(
     """
     entries = list(live["metadata"].get("managedFields", ()))
     if obstacles and not any(is_apply_of(entry, field_manager) for entry in entries):
-        entries.append(
-            {
-                "manager": field_manager,
-                "operation": "Apply",
-                "apiVersion": live["apiVersion"],
-                "fieldsType": "FieldsV1",
-            }
-        )
+        entries.append(_entry_of(field_manager, live))
     result = []
     for entry in entries:
         node = entry.get("fieldsV1", {})

@@ -13,8 +13,8 @@ from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
 _ANNOTATIONS = (*MARK_ANNOTATIONS, names.CONVERSION_ANNOTATION, names.REVISION_ANNOTATION)
-# With these a tool would take a child for its own and prune it, or a word about the owner would pass to a
-# child.
+# On a child, these would let a tool take it for its own and prune it, or would pass on a word about the
+# owner that was not meant for the child.
 _ABOUT_THE_OWNER = (
     names.DELETE_DATA_ANNOTATION,
     names.ORIGINAL_GONE_ANNOTATION,

@@ -14,7 +14,7 @@ from kopfstand.status.readiness import unreadiness
 
 SIZE = "spec", "resources", "requests", "storage"
 _TEMPLATES = "spec", "volumeClaimTemplates"
-# The members of a pod's spec that name another object, with that object's kind and the member with its name.
+# The members of a pod's spec that name another object, with that object's kind.
 _REFERENCES = {
     "configMap": "ConfigMap",
     "configMapRef": "ConfigMap",
@@ -25,6 +25,7 @@ _REFERENCES = {
     "imagePullSecrets": "Secret",
     "persistentVolumeClaim": "PersistentVolumeClaim",
 }
+# The members of those that can hold the object's name.
 _NAMES = "name", "secretName", "claimName"
 
 
@@ -78,13 +79,11 @@ def _allocations(service: Json) -> set[object]:
 
 def _with_sizes_of(live: Json, body: Json) -> Json:
     sizes = template_sizes(live)
-    templates = [
-        with_value(template, SIZE, sizes[prefix])
-        if sizes.get(prefix)
-        and quantity_of(value_at(template, SIZE)) not in (None, quantity_of(sizes[prefix]))
-        else template
-        for prefix, template in zip(claim_prefixes(body), value_at(body, _TEMPLATES) or (), strict=False)
-    ]
+    templates = []
+    for prefix, template in zip(claim_prefixes(body), value_at(body, _TEMPLATES) or (), strict=False):
+        size, stated = sizes.get(prefix), quantity_of(value_at(template, SIZE))
+        differs = size and stated not in (None, quantity_of(size))
+        templates.append(with_value(template, SIZE, size) if differs else template)
     return with_value(body, _TEMPLATES, templates or None)
 
 

@@ -158,10 +158,7 @@ def next_write(child: Child, seen: Seen | None, parent: Parent) -> Write:
 
 
 def is_unchanged_on(child: Child, seen: Seen, parent: Parent) -> bool:
-    """Whether the object's last apply stated the same, and it has all our marks.
-
-    A webhook may change the rest.
-    """
+    """Whether the object's last apply stated the same, and it has our marks. Webhooks may change the rest."""
     return (
         child.was_last_stated_of(seen.live)
         and not lost_mark(child, seen.snapshot, parent.owner.deleting, seen.live)
@@ -181,11 +178,10 @@ def _has_admitted_outline(child: Child, seen: Seen) -> bool:
 
 def _is_plain_change(child: Child, seen: Seen) -> bool:
     """Whether a child that is surely ours has a new intent that takes nothing away."""
+    placement = seen.snapshot.placement
+    is_surely_ours = seen.snapshot.owner or (child.is_data and placement and not placement.hub)
     return (
-        bool(
-            seen.snapshot.owner
-            or (child.is_data and seen.snapshot.placement and not seen.snapshot.placement.hub)
-        )
+        bool(is_surely_ours)
         and not child.was_last_stated_of(seen.live)
         # A Secret with the same digest has got other values, either from the handler or from someone else.
         and (Marks.of(seen.live).intent != child.intent or owns_all(ownable(child.body), seen.owned))
