@@ -64,14 +64,14 @@ class Calls:
     async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
         if call.changes:
             self._require_lease(call.subject)
-        if call.changes and self.is_closed:
-            raise NotReady("PassEnded", f"{call.subject} is left alone, as the pass has ended.")
-        result = (
-            function() if inspect.iscoroutinefunction(function) else await _in_thread(call.about, function)
-        )
+            if self.is_closed:
+                raise NotReady("PassEnded", f"{call.subject} is left alone, as the pass has ended.")
+        is_async = inspect.iscoroutinefunction(function)
+        result = function() if is_async else await _in_thread(call.about, function)
         if not inspect.isawaitable(result):
             return result
-        (ended := _registered(call.about)).set_running_or_notify_cancel()
+        ended = _registered(call.about)
+        ended.set_running_or_notify_cancel()
         try:
             return await result
         finally:

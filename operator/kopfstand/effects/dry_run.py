@@ -76,9 +76,8 @@ class DryRun(Live):
         elif earlier and how == "apply" and _version_of(earlier):
             # The apply may count on fields that would have become ours, so we work out what it would remove.
             forecast = Merge(earlier, body, self._wiring.handler.field_manager).result()
-            answer = await super().write(
-                "merge", kind, key, difference(await super().get(kind, key), forecast)
-            )
+            patch = difference(await super().get(kind, key), forecast)
+            answer = await super().write("merge", kind, key, patch)
         else:
             answer = await super().write(how, kind, key, body)
         if earlier:
@@ -143,9 +142,8 @@ class DryRun(Live):
         if request.is_write and not request.dry_run and request.kind:
             name = request.key.name or response.body.get("metadata", {}).get("name", "")
             part = f", its {request.subresource}" if request.subresource else ""
-            self.own_writes.append(
-                f"{request.method} {request.kind.describe(request.key._replace(name=name))}{part}"
-            )
+            subject = request.kind.describe(request.key._replace(name=name))
+            self.own_writes.append(f"{request.method} {subject}{part}")
         return response
 
 

@@ -32,10 +32,7 @@ from kopfstand.telemetry.logs import ObjectLog
 
 
 class Wiring(NamedTuple):
-    """What connects all passes of one handler to the world.
-
-    `store` has its objects, and `post` sends an Event.
-    """
+    """What connects a handler's passes to the world. `store` has its objects, and `post` sends an Event."""
 
     handler: Handler
     api: Api
@@ -68,11 +65,11 @@ class Live(Effects):
 
     def close(self, is_complete: bool) -> None:
         """End the pass. If it has come to all that it needs, let go of the clusters that it has not used."""
-        self._calls.is_closed, connections = True, self._wiring.connections
+        self._calls.is_closed = True
+        connections = self._wiring.connections
         earlier = () if is_complete else connections.uses_of(self._user)
-        connections.keep_only(
-            self._user, self._uses.union(use for use in earlier if use.secret not in self._asked)
-        )
+        not_come_to = (use for use in earlier if use.secret not in self._asked)
+        connections.keep_only(self._user, self._uses.union(not_come_to))
 
     def now(self) -> datetime.datetime:
         return self._wiring.api.now()
@@ -94,9 +91,8 @@ class Live(Effects):
         return "scale" in (await self._api.discovery.find(kind.api_version, kind.name)).subresources
 
     async def write(self, how: str, kind: Kind, key: Key, body: Any) -> Json:
-        return await self._api.write(
-            how, kind, key, body, manager=self._wiring.handler.field_manager, force=how == "apply"
-        )
+        manager = self._wiring.handler.field_manager
+        return await self._api.write(how, kind, key, body, manager=manager, force=how == "apply")
 
     async def preview(self, how: str, kind: Kind, key: Key, body: Any) -> Json:
         manager = self._wiring.handler.field_manager
@@ -143,10 +139,12 @@ class Live(Effects):
         connections = self._wiring.connections
         self._asked.add(secret)
         text = await (connections.stand_in(secret.name) if connections.stand_in else kubeconfig())
-        self._uses.add(use := await connections.connect(self._user, secret, text))
+        use = await connections.connect(self._user, secret, text)
+        self._uses.add(use)
 
         def watch(wanted: Wanted) -> RemoteWatch:
-            self._uses.add(watching := use._replace(wanted=wanted))
+            watching = use._replace(wanted=wanted)
+            self._uses.add(watching)
             return connections.watch(self._user, watching)
 
         there = self._elsewhere(use.connection.api.through(self._note_write, self._calls.fence))

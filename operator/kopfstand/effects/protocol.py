@@ -28,10 +28,7 @@ class NotYet(Exception):
 
 
 class Connected(NamedTuple):
-    """Another cluster.
-
-    `hub` and `via` are what placements there say of the owner's cluster and the way here.
-    """
+    """Another cluster. `hub` and `via` are what placements there say of the owner's cluster and of this."""
 
     effects: "Effects"
     watch: Callable[[Wanted], RemoteWatch]

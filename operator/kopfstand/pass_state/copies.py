@@ -20,7 +20,7 @@ from kopfstand.status.record_copy import Copy, config_map_for, copy_key, text_fo
 
 
 class Copies:
-    """Those of one pass's object."""
+    """The copies for one pass's object. The first is kept current, and a further one is only ever left."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._effects, owner = scene, scene.effects, scene.owner
@@ -35,11 +35,11 @@ class Copies:
         """The copy, if there is one. The cache may not yet have one that a restore has just made."""
         for key in (self._key, *self._further):
             cached = self._scene.reads.record_copy(key)
-            if (
-                found := await fetch(self._effects, CONFIG_MAP, key)
-                if ask_server
-                else cached and cached.parse()
-            ):
+            if ask_server:
+                found = await fetch(self._effects, CONFIG_MAP, key)
+            else:
+                found = cached.parse() if cached else None
+            if found:
                 return Copy.of(found)
         return None
 
@@ -56,12 +56,10 @@ class Copies:
                 await self._delete(key)
 
     async def leave(self, record: Record) -> None:
-        """Leave the record of an owner that ends, if it lists anything that stays.
-
-        Otherwise leave nothing.
-        """
+        """Leave the record of an owner that ends, if it lists anything that stays. Otherwise leave none."""
         for key in (self._key, *self._further):
-            if not (record.lists_anything if key == self._key else record.lists_anything_outside):
+            is_needed = record.lists_anything if key == self._key else record.lists_anything_outside
+            if not is_needed:
                 await self._delete(key)
                 continue
             try:
@@ -73,9 +71,8 @@ class Copies:
 
     async def _write(self, key: Key, record: Record, left: str = "") -> Json:
         body = config_map_for(self._scene.operator.slug, key, self._owner, record, left)
-        self._scene.journal.note_echo(
-            Snapshot(stored := await self._effects.write("apply", CONFIG_MAP, key, body))
-        )
+        stored = await self._effects.write("apply", CONFIG_MAP, key, body)
+        self._scene.journal.note_echo(Snapshot(stored))
         return stored
 
     async def _delete(self, key: Key) -> None:

@@ -23,16 +23,15 @@ def explained(error: BaseException, scene: Scene) -> Outcome:
         if verdict := _verdict_on(cause, scene):
             outcome = outcome_of_error(verdict)
         elif call and not isinstance(cause, UsageError):
-            name = type(cause).__name__
-            outcome = outcome._replace(
-                message=f"{call.method} of {call.subject} failed with {name}: see the operator's log."
-            )
+            message = f"{call.method} of {call.subject} failed with {type(cause).__name__}"
+            outcome = outcome._replace(message=f"{message}: see the operator's log.")
     if not journal.secrets:
         return outcome
     if outcome.raised is not None:
         trace = "".join(traceback.format_exception(outcome.raised))
         if (safe := scrubbed(trace, journal.secrets)) != trace:
-            outcome = outcome._replace(error=(stand_in := ErrorWithSecret(safe)), raised=stand_in)
+            stand_in = ErrorWithSecret(safe)
+            outcome = outcome._replace(error=stand_in, raised=stand_in)
     return outcome._replace(message=scrubbed(outcome.message, journal.secrets))
 
 
@@ -59,12 +58,14 @@ def applying(scene: Scene, child: Hashable, name: Callable[[], str]) -> Iterator
 
 def note_unstatable(scene: Scene, error: UsageError) -> None:
     """If the handler catches this error, it lacks a child, and we cannot tell which one it wants."""
-    gap = f"a child could not be stated: {error}"
-    scene.journal.problems.append(Problem(Trouble.FAILED, "ChildNotApplied", f"A{gap[1:]}", gap=gap))
+    why = f"could not be stated: {error}"
+    problem = Problem(Trouble.FAILED, "ChildNotApplied", f"A child {why}", gap=f"a child {why}")
+    scene.journal.problems.append(problem)
 
 
 def _verdict_on(error: BaseException, scene: Scene) -> BaseException | None:
     """The first verdict among the explanations of the error's class and of its bases."""
+    log = scene.journal.log
     for cls in type(error).__mro__:
         if not (explain := scene.operator.explanations.get(cls)):
             continue
@@ -74,12 +75,10 @@ def _verdict_on(error: BaseException, scene: Scene) -> BaseException | None:
             return raised
         except Exception as mistake:
             problem = scrubbed(f"{type(mistake).__name__}: {text_of(mistake)}", scene.journal.secrets)
-            scene.journal.log.error("The explanation of %s has failed with %s", cls.__name__, problem)
+            log.error("The explanation of %s has failed with %s", cls.__name__, problem)
             continue
         if isinstance(verdict, NotReady | Stalled):
             return verdict
         if verdict is not None:
-            scene.journal.log.error(
-                "The explanation of %s must return NotReady, Stalled or None.", cls.__name__
-            )
+            log.error("The explanation of %s must return NotReady, Stalled or None.", cls.__name__)
     return None

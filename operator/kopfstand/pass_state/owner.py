@@ -23,16 +23,14 @@ class Memory(NamedTuple):
     held: tuple[Decision, ...] | None = None
     # When we last removed the marks of the operator that we replace.
     took_over: datetime.datetime | None = None
-    # Whether it is known to have no earlier record, and whether it came from an export or a backup all the
-    # same.
+    # Whether it is known to have no earlier record, and whether it still came from an export or a backup.
     is_new: bool = False
     is_from_elsewhere: bool = False
     # Whether its status has refused the list of its data.
     has_no_room: bool = False
     # A digest of the object as the last complete pass saw it.
     judged: str | None = None
-    # For an `External`, by its class and name: until when it is left alone, and the reason and message for
-    # that.
+    # For an `External`, by its class and name: until when it is left alone, with the reason and the message.
     pauses: Mapping[tuple[str, str], tuple[datetime.datetime, str, str]] = MappingProxyType({})
     # The uid, version and intent of each StatefulSet whose claims and pods were found to need nothing.
     sound_sets: tuple[tuple[str, int, str], ...] = ()
@@ -42,6 +40,10 @@ class Memory(NamedTuple):
     warned_of: tuple[Hashable, ...] = ()
     # The kubeconfigs that last led to its children, for when their Secrets go with its namespace.
     kubeconfigs: Mapping[Key, bytes] = MappingProxyType({})
+
+    def having_warned_of(self, about: Hashable) -> "Memory":
+        """The same memory, with one more warning in it."""
+        return self._replace(warned_of=(*self.warned_of[-3:], about))
 
 
 class Owner:
@@ -77,11 +79,9 @@ class Owner:
         Raises `NotReady` if it was deleted during this pass, which may have orphaned its children on purpose.
         """
         seen = self.seen
-        now = (
-            Snapshot(await self._effects.get(self.kind, seen.key))
-            if ask_server
-            else self._store.objects.get(seen.key)
-        )
+        now: Snapshot | None = self._store.objects.get(seen.key)
+        if ask_server:
+            now = Snapshot(await self._effects.get(self.kind, seen.key))
         if not now or now.uid != seen.uid or (now.deleting and not seen.deleting):
             raise NotReady("Deleting", f"{self} is being deleted")
         return now

@@ -56,10 +56,7 @@ class Reads:
         self._closed = True
 
     async def cached_child(self, kind: Kind, key: Key) -> Snapshot | None:
-        """One of the operator's children.
-
-        This is not tracked, since any change of a child wakes its owner.
-        """
+        """One of the operator's children. This is not tracked, as any change of a child wakes its owner."""
         tracker = self._owned(kind, key.namespace)
         await self._require_list(tracker, key.namespace)
         self._note_status(tracker.store)
@@ -90,14 +87,12 @@ class Reads:
         """The metadata of what may be a predecessor's children, for the owner with this uid."""
         if not (tracker := self._cache.inherited.get(kind)):
             return []
-        self._depend(tracker, query := Query(None, indexed=Facet(By.OWNER, uid), status=False))
+        query = Query(None, indexed=Facet(By.OWNER, uid), status=False)
+        self._depend(tracker, query)
         return tracker.answer(query)
 
     def placed_by(self, kind: Kind, namespace: str, owner: str) -> builtins.list[Snapshot]:
-        """The cached children whose placement names this owner.
-
-        This is tracked, as they cannot refer to it.
-        """
+        """The cached children that this owner has placed. This is tracked, as they cannot refer to it."""
         tracker, query = self._owned(kind, namespace), Query(None, indexed=Facet(By.OWNER, owner))
         self._depend(tracker, query)
         return tracker.answer(query)
@@ -119,16 +114,15 @@ class Reads:
         store = tracker.store
         own = store.partition_of(self._reader.namespace)
         partitions = [own] if own else list(store.partitions.values())
-        where = (own and own.namespace) or None
+        where = own.namespace if own and own.namespace else None
         self._depend(tracker, StateQuery(where, Interest.PRESENCE))
         if any(partition.last_known.has_list for partition in partitions):
             return True
         if any(partition.last_known is Sync.ABSENT for partition in partitions):
             return False
         self._depend(tracker, StateQuery(where, Interest.RECOVERY))
-        problem = (
-            f"the operator cannot tell whether the cluster has {store.kind.resource}, as it cannot list them"
-        )
+        resource = store.kind.resource
+        problem = f"the operator cannot tell whether the cluster has {resource}, as it cannot list them"
         self._journal.note_gap(problem)
         raise NotReady("CacheNotSynced", problem)
 
@@ -191,6 +185,7 @@ class Reads:
             self._journal.kinds_with_status.add((store.kind.api_version, store.kind.name))
 
     def _why_invalid(self, kind: Kind, problem: object) -> str:
+        """What the status may say of an object that fails its model. Reads of another cluster say less."""
         return str(problem)
 
     def _leave_out(self, problem: str) -> None:
@@ -265,6 +260,7 @@ class Reads:
         return self._cache.read[self._handler].get(kind) or self._owned(kind, namespace or "")
 
     def _owned(self, kind: Kind, namespace: str) -> Tracker:
+        """Where the children of a kind are cached. Only in another cluster does the namespace matter."""
         return self._cache.owned[kind]
 
     def _if_child(self, declared: type | str, kind: Kind, found: Snapshot | None) -> builtins.list[Snapshot]:
@@ -277,7 +273,9 @@ class Reads:
 
     def _fix(self, declared: type | str) -> str:
         handler = self._handler
-        decorator = "report" if handler.is_report else "reconcile" if handler.function else "cleanup"
+        decorator = "reconcile" if handler.function else "cleanup"
+        if handler.is_report:
+            decorator = "report"
         spelled = spelling_of(declared) if self._kinds is handler.here else f"Remote({spelling_of(declared)})"
         return f"add reads=[{spelled}] to @app.{decorator}({handler.cls.__name__})"
 

@@ -129,12 +129,9 @@ class Recorder:
             await self._store(edits)
         except BaseException as error:
             # The others must not act on an edit that may not have landed.
+            is_cancelled = not isinstance(error, Exception)
             for each in edits:
-                each.error = (
-                    error
-                    if isinstance(error, Exception)
-                    else Outdated("RecordOvertaken", "A write was cut short.")
-                )
+                each.error = Outdated("RecordOvertaken", "A write was cut short.") if is_cancelled else error
             raise
         finally:
             for each in edits:
@@ -144,10 +141,9 @@ class Recorder:
         before = after = blank_record(self._first) if self.current is _BLANK else self.current
         for each in edits:
             after = each.change(after)
-        after, before_acting = (
-            after if after.uid else after.but(uid=self._first.uid),
-            any(each.before_acting for each in edits),
-        )
+        if not after.uid:
+            after = after.but(uid=self._first.uid)
+        before_acting = any(each.before_acting for each in edits)
         if after == before:
             if before_acting:
                 self._require_same(await self._owner.reread(), before_acting)
@@ -186,9 +182,8 @@ class Recorder:
         try:
             owner.latest = await retry_on_conflict(attempt, owner.newest(), owner.reread)
         except Conflict:
-            raise Outdated(
-                "RecordOvertaken", f"{owner} changes so often that its record cannot be written."
-            ) from None
+            message = f"{owner} changes so often that its record cannot be written."
+            raise Outdated("RecordOvertaken", message) from None
         except (Invalid, NoSuchSubresource) as error:
             is_missing = "field not declared in schema" in str(error)
             raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None

@@ -62,7 +62,7 @@ class Scene:
         self.siblings = Siblings(self.handler, obj, self.journal, setup.cache.statements)
         self.recorder = Recorder(self.owner, self.journal, effects)
         self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
-        # That of the author's code, while it runs.
+        # The timeout of the author's code, while that runs.
         self.deadline: asyncio.Timeout | None = None
         self._calls = 0
 

@@ -40,7 +40,8 @@ class Siblings:
     @property
     def have_all_stated(self) -> bool:
         """Whether each of those has come to its end once, and so has taken over what it wants."""
-        if not (has_all := not self.living or self._shared.complete.issuperset(self.living)):
+        has_all = not self.living or self._shared.complete.issuperset(self.living)
+        if not has_all:
             self._journal.run_after(_LOOK_AGAIN)
         return has_all
 
@@ -66,7 +67,9 @@ class Siblings:
 
     def claim_status(self, fields: Json, path: tuple[str, ...] = ("status",)) -> None:
         """The same for each field of a status. Conditions and the record are shared."""
-        for name, value in fields.items() if self._handler.lead.parts else ():
+        if not self._handler.lead.parts:
+            return
+        for name, value in fields.items():
             if isinstance(value, dict):
                 self.claim_status(value, (*path, name))
             elif name not in ("conditions", "observedGeneration"):

@@ -71,20 +71,17 @@ class PassStatus:
     async def progress(self, outcome: Outcome, always: bool, is_conditional: bool = False) -> None:
         """Show that work is under way, unless that would only make Ready flap.
 
-        If it `is_conditional`, raise `Outdated` unless the server still has our part as this pass has read
-        it.
+        If it `is_conditional`, raise `Outdated` unless the server still has our part as this pass read it.
         """
         # The last write of the pass meets the same list, and has the pass run again.
         with contextlib.suppress(Overtaken):
             if always or not self.is_settled:
-                sent, expects = self.sent, self._our_part(self._known) if is_conditional else None
+                sent_before = self.sent
+                expects = self._our_part(self._known) if is_conditional else None
                 await self._write(outcome, expects=expects)
                 # With nothing sent, the server has not vouched for it.
-                if (
-                    is_conditional
-                    and sent == self.sent
-                    and self._our_part(await self._owner.reread()) != expects
-                ):
+                is_unconfirmed = is_conditional and self.sent == sent_before
+                if is_unconfirmed and self._our_part(await self._owner.reread()) != expects:
                     raise Outdated("StatusChanged", "The status has changed since this pass read it.")
             elif self._deferred:
                 await self._deferred.update(outcome)
@@ -133,7 +130,8 @@ class PassStatus:
         self, outcome: Outcome, conditions: bool = True, is_last: bool = False, expects: Json | None = None
     ) -> None:
         intent = intent_for(outcome, self._journal.conditions.values(), self._owner.seen, self._writer)
-        intent = intent if expects is None else intent._replace(expects=expects)
+        if expects is not None:
+            intent = intent._replace(expects=expects)
         if is_last and intent.keep and self._writer.gives_verdict and stored_hold(self._owner.seen):
             # Even a pass that ends early has worked out what is still held.
             intent = intent._replace(dropped=(DELETION_HELD,))

@@ -165,9 +165,8 @@ class Context:
             await ctx.roll("notes", [V1ConfigMap(data={"who": greeting.spec.who})])
         """
         try:
-            return await Roll(self._children.cluster, name, healthy, order, before).take(
-                builtins.list(members)
-            )
+            roll = Roll(self._children.cluster, name, healthy, order, before)
+            return await roll.take(builtins.list(members))
         except Exception as error:
             # A handler that goes on has not stated every member, so nothing may be pruned.
             note_failure(self._scene, error, "ChildNotApplied", f"The roll {name} has failed")
@@ -274,9 +273,8 @@ class Context:
             return True
         kind, metadata = body.get("kind", "Object"), body.get("metadata", {})
         subject = f"{kind} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"
-        reason, verb = (
-            (f"{kind}Failed", "has failed") if unready.failed else (f"{kind}NotReady", "is not ready")
-        )
+        reason = f"{kind}Failed" if unready.failed else f"{kind}NotReady"
+        verb = "has failed" if unready.failed else "is not ready"
         self._journal.not_ready(reason.replace("-", ""), f"{subject} {verb}: {unready.why}", unready.failed)
         if unready.changes_in:
             self.run_again(after=unready.changes_in)
@@ -454,15 +452,10 @@ class Context:
         Example:
             earlier_id = ctx.predecessor_status.get("create_fn", {}).get("id")
         """
-        seen, status = self._scene.owner.seen, status_of(self._scene.owner.seen)
-        managers = self._scene.operator.earlier_managers
-        steps = {
-            step
-            for each in seen.entries()
-            if each.manager in managers
-            for step in each.fields.get("f:status", ())
-        }
-        return {name: value for name, value in status.items() if f"f:{name}" in steps}
+        seen, managers = self._scene.owner.seen, self._scene.operator.earlier_managers
+        theirs = (each for each in seen.entries() if each.manager in managers)
+        steps = {step for each in theirs for step in each.fields.get("f:status", ())}
+        return {name: value for name, value in status_of(seen).items() if f"f:{name}" in steps}
 
     def event(self, reason: str, message: str = "", *, warning: bool = False) -> None:
         """Post a Kubernetes Event about the object. It is sent in the background, so this never waits.
@@ -475,6 +468,5 @@ class Context:
             ctx.event("Greeted", f"Said hello to {greeting.spec.who}.")
         """
         owner = self._scene.owner
-        self._scene.effects.post(
-            Event.about(owner.kind, owner.seen, checked_reason(reason), message, warning)
-        )
+        event = Event.about(owner.kind, owner.seen, checked_reason(reason), message, warning)
+        self._scene.effects.post(event)

@@ -5,6 +5,7 @@ from kopfstand.decide.finalizers import finalizer_patch, inheritance_of, release
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.scene import Scene
 
+# For how many seconds after removing a predecessor's marks we do not remove them again.
 _TRUCE = 10.0
 
 

@@ -1,7 +1,4 @@
-"""Calling a handler's function under the pass's timeout, and pruning after it.
-
-What it raises is an outcome.
-"""
+"""Calling a handler's function under the pass's timeout, and pruning after it. An error is an outcome."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -42,9 +39,8 @@ class Invocation:
             if is_cleanup:
                 await self.workflows.see_steps_out()
             try:
-                outcome = verdict(
-                    outcome_of_return(await function(obj, self.context)), scene.journal.problems, is_cleanup
-                )
+                status = await function(obj, self.context)
+                outcome = verdict(outcome_of_return(status), scene.journal.problems, is_cleanup)
             except UnderWay:
                 await self.workflows.see_others_out()
                 raise
@@ -56,9 +52,8 @@ class Invocation:
             if outcome.state.is_complete:
                 scene.siblings.conclude()
             await self.workflows.conclude(is_cleanup=not is_reconciler)
-            if not (
-                is_reconciler and outcome.state.is_complete and (scene.handler.owns or scene.holds_finalizer)
-            ):
+            may_have_children = scene.handler.owns or scene.holds_finalizer
+            if not (is_reconciler and outcome.state.is_complete and may_have_children):
                 return None
             await self.children.conclude()
             return await self.prune(Motive.PRUNE)

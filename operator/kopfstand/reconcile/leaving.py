@@ -37,9 +37,10 @@ class Leaving:
             scene.memory = scene.memory._replace(is_orphaning=True)
             await recorder.change_if_possible(lambda record: record.but(orphaned=True))
         if scene.handler.needs_finalizer or self._has_outliving_children or recorder.exists:
-            if not scene.status.is_settled and (
+            shows_progress = not scene.status.is_settled and (
                 scene.handler.needs_finalizer or recorder.current.has_children
-            ):
+            )
+            if shows_progress:
                 if not recorder.exists and not (seen.ready and seen.ready.status == "True"):
                     self._warn_of_missing_record()
                 await scene.status.report(Outcome(State.WAITING, "Deleting", "Cleanup is running."))
@@ -53,9 +54,8 @@ class Leaving:
                 message = (
                     f"Cleanup has finished. Other finalizers still hold the object: {', '.join(others)}."
                 )
-                await scene.status.report(
-                    outcome._replace(state=State.FINISHED, reason=CLEANED_UP, message=message)
-                )
+                finished = outcome._replace(state=State.FINISHED, reason=CLEANED_UP, message=message)
+                await scene.status.report(finished)
         warn_of_skipped_cleanup(scene)
         try:
             await finalizer.set_finalizer(scene, False)
@@ -69,11 +69,9 @@ class Leaving:
         await self._lifetime.recall()
         await self._children.require_known()
         cleanup = scene.handler.cleanup if scene.holds_finalizer else None
-        itself = (
-            Candidate(uid, "its cleanup", data="it may delete data")
-            if cleanup
-            else Candidate(uid, "its status")
-        )
+        itself = Candidate(uid, "its status")
+        if cleanup:
+            itself = Candidate(uid, "its cleanup", data="it may delete data")
         # A run is cut short only by the operator that has been taking its steps.
         runs = self._invocation.workflows.unfinished() if scene.status.is_written else []
         children = [each.candidate for each in await self._children.prunable()]
@@ -97,17 +95,16 @@ class Leaving:
             self._warn_of_missing_record()
         if (outcome := await self._clean_up(cleanup)).state is not State.READY:
             return outcome
-        if await self._children.prunable() and (
-            stopped := await invocation.guarded(invocation.prune(Motive.LET_GO))
-        ):
-            return stopped
+        if await self._children.prunable():
+            stopped = await invocation.guarded(invocation.prune(Motive.LET_GO))
+            if stopped:
+                return stopped
         if scene.owner.newest().inputs != scene.owner.seen.inputs:
             return None  # It has changed again, and the next pass judges it anew.
         await self._lifetime.leave()
         await withdraw_former_parts(scene)
-        if scene.recorder.exists and not (
-            scene.recorder.current.lists_anything or scene.recorder.current.workflows
-        ):
+        record = scene.recorder.current
+        if scene.recorder.exists and not (record.lists_anything or record.workflows):
             await scene.status.withdraw(RECORD_MANAGER)
         await scene.status.release()
         if scene.holds_finalizer:

@@ -1,6 +1,7 @@
 """An owner's data in its record: listing it, keeping the record's copy current, and leaving that behind."""
 
 import functools
+from collections.abc import Hashable
 
 from kopfstand.children.children import Children
 from kopfstand.children.deletions import may_delete_data
@@ -43,11 +44,9 @@ class Lifetime:
         scene = self._scene
         if scene.handler.keeps_record and self._recorder.current.is_worth_keeping:
             return True
-        placed = (
-            [child.placement for _, child in self._children() if child.placement]
-            if self._may_have_data
-            else []
-        )
+        if not self._may_have_data:
+            return False
+        placed = [child.placement for _, child in self._children() if child.placement]
         return bool(placed) and (any(each.goes for each in placed) or may_delete_data(scene))
 
     @property
@@ -62,21 +61,23 @@ class Lifetime:
 
     async def shelter_data(self) -> None:
         """See that none of the owner's data refers to it."""
-        scene, uid = self._scene, self._scene.owner.seen.uid.encode()
         if not self._may_have_data:
             return
+        scene, uid = self._scene, self._scene.owner.seen.uid
+        # Our annotation has the uid too, but not under this name.
+        reference = b'"uid":"%b"' % uid.encode()
         for kind, child in self._children():
-            # Our annotation has the uid too, but not under this name.
-            if b'"uid":"%b"' % uid in child.body and (
-                child.placement or data_of(kind, child.parse(), scene.handler) is not None
-            ):
+            if reference not in child.body:
+                continue
+            if child.placement or data_of(kind, child.parse(), scene.handler) is not None:
                 await shelter(self._site, kind, child)
-        held = {each.candidate.uid for each in held_among(scene.journal.problems)}
-        for kind in scene.handler.owns if held else ():
-            for child in scene.reads.inherited_by(kind, scene.owner.seen.uid):
-                if child.uid in held and (
-                    whole := await StoredChild.read(self._site, kind, child.key, child.uid)
-                ):
+        if not (held := self._held()):
+            return
+        for kind in scene.handler.owns:
+            for child in scene.reads.inherited_by(kind, uid):
+                if child.uid not in held:
+                    continue
+                if whole := await StoredChild.read(self._site, kind, child.key, child.uid):
                     await shelter(self._site, kind, whole.snapshot)
 
     async def conclude(self, outcome: Outcome | None) -> None:
@@ -87,13 +88,13 @@ class Lifetime:
         is_complete = bool(outcome and outcome.state.is_complete) and not any(
             each.gap or each.trouble is Trouble.FAILED for each in scene.journal.problems
         )
-        await self._note_wishes(is_complete, is_paused=bool(outcome and outcome.state is State.PAUSED))
+        await self._record_data(is_complete, is_paused=bool(outcome and outcome.state is State.PAUSED))
         if self.needs_finalizer and not scene.holds_finalizer:
             await finalizer.set_finalizer(scene, True)
         if scene.handler.keeps_record and recorder.exists:
-            await self._copies.keep_current(
-                record_of(scene.owner.newest()) if scene.handler.lead.parts else recorder.current
-            )
+            # Another reconciler may have changed the record since this pass read it.
+            record = record_of(scene.owner.newest()) if scene.handler.lead.parts else recorder.current
+            await self._copies.keep_current(record)
 
     async def leave(self) -> None:
         """Leave a copy of the record if anything stays behind, and otherwise none."""
@@ -102,14 +103,10 @@ class Lifetime:
             return
         gone = {each.identity async for each in vanished_data(scene)}
         claims = tuple(entry for entry, found in (await claims_of(scene, record.claims)).items() if found)
-        record = (
-            with_holdings(record, self._holdings(), scene.owner.seen.key, ())
-            if self._may_have_data
-            else record
-        )
-        record = record.but(
-            data=tuple(each for each in record.data if each.identity not in gone), claims=claims
-        )
+        if self._may_have_data:
+            record = with_holdings(record, self._holdings(), scene.owner.seen.key, ())
+        data = tuple(each for each in record.data if each.identity not in gone)
+        record = record.but(data=data, claims=claims)
         await self._copies.leave(record.without_old_strays(scene.effects.now()))
 
     @property
@@ -138,75 +135,66 @@ class Lifetime:
             or (each.kind.resource, each.child.key.name) in listed
         ]
 
-    async def _note_wishes(self, is_complete: bool, is_paused: bool) -> None:
-        scene, journal, owner = self._scene, self._scene.journal, self._scene.owner.seen
-        is_ours = scene.siblings.is_ours
-        holdings = (
-            [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
-            if self._may_have_data
-            else []
-        )
-        held = {each.candidate.uid for each in held_among(journal.problems)} if is_complete else None
-        # Data that is neither stated nor there any longer has been deleted by someone who has ended its hold.
+    def _held(self) -> set[str]:
+        """The uids of what the gate has held in this pass."""
+        return {each.candidate.uid for each in held_among(self._scene.journal.problems)}
+
+    async def _ended(self) -> set[Hashable]:
+        """Data that is neither stated nor there any longer. Whoever has deleted it has ended its hold."""
+        scene = self._scene
         stated = {
-            data_entry(each.kind, each.key, owner.key, each.cluster).identity
-            for each in journal.children.values()
+            data_entry(each.kind, each.key, scene.owner.seen.key, each.cluster).identity
+            for each in scene.journal.children.values()
             if each.after
         }
-        ended = (
-            {each.identity async for each in vanished_data(scene) if is_ours(each.by)} - stated
-            if is_complete
-            else set()
-        )
-        options = {
-            prefix: each.child.options
+        vanished = [each async for each in vanished_data(scene) if scene.siblings.is_ours(each.by)]
+        return {each.identity for each in vanished if each.identity not in stated}
+
+    async def _record_data(self, is_complete: bool, is_paused: bool) -> None:
+        """Record the owner's data, what of it is held, and what the handler wishes for it at a deletion."""
+        scene, journal, owner = self._scene, self._scene.journal, self._scene.owner.seen
+        is_ours = scene.siblings.is_ours
+        holdings = []
+        if self._may_have_data:
+            holdings = [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
+        held = self._held() if is_complete else None
+        ended = await self._ended() if is_complete else set()
+        orphans = {
+            prefix: each.child.options.orphan
             for each in journal.applied
             if isinstance(each.child, Child)
             for prefix in claim_prefixes(each.child.body)
         }
         parts = (reported(each, scene.owner.newest()) for each in scene.siblings.living)
         is_judged = is_complete and all(each and each[0] is State.READY for each in parts)
-        wishes = (
-            wishes_of(owner) if is_judged and (holdings or self._recorder.current.lists_anything) else None
-        )
+        wishes = None
+        if is_judged and (holdings or self._recorder.current.lists_anything):
+            wishes = wishes_of(owner)
         if is_paused or (is_complete and wishes != scene.memory.judged):
             scene.memory = scene.memory._replace(judged=wishes)
 
         def edit(record: Record) -> Record:
             record = with_holdings(record, holdings, owner.key, held).without_old_strays(scene.effects.now())
-            record = with_claim_options(record, {prefix: each.orphan for prefix, each in options.items()})
-            record = record.but(
-                data=tuple(
-                    each for each in record.data if each.identity not in ended and scene.settings.protect_data
-                )
-            )
+            record = with_claim_options(record, orphans)
+            data = record.data if scene.settings.protect_data else ()
+            record = record.but(data=tuple(each for each in data if each.identity not in ended))
             if held is not None:
-                record = record.but(
-                    externals=tuple(
-                        each.but(held=each.uid in held) if is_ours(each.by) else each
-                        for each in record.externals
-                    )
+                externals = (
+                    each.but(held=each.uid in held) if is_ours(each.by) else each for each in record.externals
                 )
-            is_needed = any(
-                each.goes for entries in (record.data, record.claims, record.externals) for each in entries
-            )
-            return (
-                record.but(judged=wishes if is_needed else None)
-                if (is_complete or is_paused) and not scene.handler.part
-                else record
-            )
+                record = record.but(externals=tuple(externals))
+            if (is_complete or is_paused) and not scene.handler.part:
+                sections = record.data, record.claims, record.externals
+                does_any_go = any(each.goes for entries in sections for each in entries)
+                record = record.but(judged=wishes if does_any_go else None)
+            return record
 
-        if (
-            scene.handler.keeps_record
-            and not scene.memory.has_no_room
-            and (holdings or self._recorder.exists)
-        ):
+        has_room = scene.handler.keeps_record and not scene.memory.has_no_room
+        if has_room and (holdings or self._recorder.exists):
             try:
                 await self._recorder.change(edit)
             except (Stalled, UsageError) as error:
                 scene.memory = scene.memory._replace(has_no_room=True)
-                message = (
-                    "Its data is kept, but a loss of it would not be noticed. "
-                    f"{getattr(error, 'message', error)}"
-                )
+                cause = getattr(error, "message", error)
+                message = f"Its data is kept, but a loss of it would not be noticed. {cause}"
                 journal.announce("RecordNotStored", message, warning=True)

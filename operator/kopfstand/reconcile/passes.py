@@ -1,6 +1,5 @@
 """The order of things in one pass: find the object's phase, do what that needs, and write the status."""
 
-from kopfstand.children.deletions import has_consent
 from kopfstand.client.errors import ApiError, Forbidden, NotFound
 from kopfstand.decide.gate import Candidate
 from kopfstand.decide.holds import Hold, hold_after, is_held_unselected, still_held, stored_hold
@@ -8,7 +7,7 @@ from kopfstand.decide.phase import Phase, phase_of
 from kopfstand.decide.problems import held_among
 from kopfstand.decide.selection import Selection, judge
 from kopfstand.model.errors import InvalidObject, text_of
-from kopfstand.model.names import KOPF_FINALIZER, LET_GO_ANNOTATION
+from kopfstand.model.names import KOPF_FINALIZER
 from kopfstand.model.resource import is_foreign
 from kopfstand.pass_state.result import PassResult
 from kopfstand.pass_state.scene import Scene
@@ -16,7 +15,11 @@ from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.invocation import Invocation
 from kopfstand.reconcile.leaving import Leaving, forget_cleanup, withdraw_former_parts
 from kopfstand.reconcile.lifetime import Lifetime
-from kopfstand.reconcile.warnings import warn_of_unknown_fields, warn_of_unnamed_finalizers
+from kopfstand.reconcile.warnings import (
+    warn_of_left_consent,
+    warn_of_unknown_fields,
+    warn_of_unnamed_finalizers,
+)
 from kopfstand.status.conditions import DELETION_HELD
 from kopfstand.status.outcome import NotReady, Outcome, Stalled, State, outcome_of_error
 from kopfstand.status.parts import types_of, with_parts
@@ -91,13 +94,10 @@ class Pass:
         )
 
     async def _look_after_data(self, phase: Phase, outcome: Outcome | None) -> Outcome | None:
-        """However the pass has ended. If this fails, the object is not Ready."""
+        """Shelter and record the data, however the pass has ended. If this fails, the object is not Ready."""
         scene = self._scene
-        if (
-            scene.journal.is_letting_go
-            or scene.owner.latest.deleting
-            or (outcome and outcome.state is State.OVERTAKEN)
-        ):
+        is_overtaken = outcome and outcome.state is State.OVERTAKEN
+        if is_overtaken or scene.journal.is_letting_go or scene.owner.latest.deleting:
             return outcome
         try:
             await self._lifetime.shelter_data()
@@ -105,13 +105,13 @@ class Pass:
             if phase is Phase.RECONCILE or (scene.recorder.exists and scene.status.is_written):
                 await self._lifetime.conclude(outcome if phase is Phase.RECONCILE else None)
         except Exception as failure:
-            if not (outcome and outcome.state in (State.FAILED, State.WAITING)) and not isinstance(
-                failure, Stalled
-            ):
-                stopped = _outcome_of(failure)
-                return stopped and (
-                    stopped._replace(fields=outcome.fields, shape=outcome.shape) if outcome else stopped
-                )
+            is_retried = outcome and outcome.state in (State.FAILED, State.WAITING)
+            if is_retried or isinstance(failure, Stalled):
+                return outcome
+            stopped = _outcome_of(failure)
+            if stopped and outcome:
+                return stopped._replace(fields=outcome.fields, shape=outcome.shape)
+            return stopped
         return outcome
 
     async def _has_our_work(self) -> bool:
@@ -146,6 +146,7 @@ class Pass:
 
     async def _reconcile(self) -> Outcome | None:
         scene, handler = self._scene, self._scene.handler
+        has_reconciler = handler.function or handler.parts
         await self._lifetime.recall()
         if scene.recorder.exists:
             await forget_cleanup(scene)
@@ -156,44 +157,27 @@ class Pass:
         except InvalidObject as error:
             if error.__cause__:
                 scene.journal.log.error("A validator failed.", exc_info=error.__cause__)
-            return (
-                Outcome(State.STALLED, "InvalidObject", error.summary)
-                if handler.function or handler.parts
-                else None
-            )
-        if not (handler.function or handler.parts) or scene.owner.seen.deleting:
+            return Outcome(State.STALLED, "InvalidObject", error.summary) if has_reconciler else None
+        if not has_reconciler or scene.owner.seen.deleting:
             return None
         if handler.gives_verdict and not is_foreign(handler.cls):
             warn_of_unknown_fields(scene, obj)
-        # The annotation outlasts the letting go that it was meant for.
-        if (
-            scene.settings.protect_data
-            and not (handler.is_report or scene.status.is_settled)
-            and has_consent(scene)
-        ):
-            message = (
-                f"This object is selected, and has the annotation {LET_GO_ANNOTATION}. A slip in a filter "
-                "would therefore delete its data: remove the annotation, unless you are about to let it go."
-            )
-            scene.journal.announce("LetGoAllowed", message, warning=True)
+        warn_of_left_consent(scene)
         outcome = await self.invocation.call(handler.function or _state_nothing, obj)
         if not handler.gives_verdict:
             return outcome
         if outcome.state.is_complete:
             await withdraw_former_parts(scene)
-        outcome = (
-            with_parts(outcome, scene.siblings.living, scene.owner.newest()) if handler.parts else outcome
-        )
+        if handler.parts:
+            outcome = with_parts(outcome, scene.siblings.living, scene.owner.newest())
         # What an unnamed reconciler of an earlier release has stated stays until the named ones have run.
         is_early = not handler.function and outcome.state is State.UNREADY
         return outcome._replace(state=State.UNDER_WAY) if is_early else outcome
 
     async def _settle_finalizer(self) -> bool:
-        """Hold the finalizer exactly if there is work to do at a deletion.
-
-        Return whether that took a change.
-        """
-        scene, ours = self._scene, (self._scene.operator.finalizer, *self._scene.operator.earlier_finalizers)
+        """Hold the finalizer exactly if a deletion has work to do. Return whether that took a change."""
+        scene = self._scene
+        ours = scene.operator.finalizer, *scene.operator.earlier_finalizers
         # What a new release has stopped declaring is still there.
         has_leftovers = scene.recorder.current.has_children and any(
             name in scene.owner.seen.finalizers for name in ours
@@ -207,9 +191,8 @@ class Pass:
         except Forbidden:
             if wanted:
                 raise
-            self.invocation.context.set_condition(
-                "FinalizerReleased", False, "FinalizerStuck", finalizer.why_stuck(scene)
-            )
+            why = finalizer.why_stuck(scene)
+            self.invocation.context.set_condition("FinalizerReleased", False, "FinalizerStuck", why)
         scene.owner.seen = scene.owner.latest
         return True
 
@@ -222,9 +205,9 @@ class Pass:
                 scene.memory = scene.memory._replace(held=held if outcome else ())
             return hold_after(seen, held, 0, scene.operator.name)
         unstated: list[Candidate] | None = []
-        if known or (
-            known is None and not scene.handler.part and stored_hold(seen) and not is_held_unselected(seen)
-        ):
+        # Before the first complete pass of this term, only the object itself shows that something is held.
+        is_shown = known is None and not scene.handler.part and stored_hold(seen)
+        if known or (is_shown and not is_held_unselected(seen)):
             try:
                 unstated = [each.candidate for each in await self.invocation.children.unstated()]
             except (ApiError, NotReady, Stalled):

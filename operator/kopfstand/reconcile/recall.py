@@ -5,6 +5,7 @@ left. `decide/inheritance.py` says how far an inherited record is trusted.
 """
 
 import datetime
+from collections.abc import Iterator
 
 from kopfstand.cache.facets import By, Facet
 from kopfstand.cache.remains import is_spent
@@ -48,8 +49,10 @@ class Recall:
             elif (earlier := recorder.current).uid != seen.uid and (earlier.uid or says_restored(seen)):
                 # A restore writes the status after the object, and by then we may have gone on from the copy.
                 copy = await self._copies.read(ask_server=True)
-                is_newer = copy and f'"uid":"{seen.uid}"' in copy.text
-                await self._inherit(copy.record() if copy and is_newer else earlier, bool(is_newer), False)
+                if copy and f'"uid":"{seen.uid}"' in copy.text:
+                    await self._inherit(copy.record(), is_copy=True, is_left=False)
+                else:
+                    await self._inherit(earlier, is_copy=False, is_left=False)
         except UnreadableRecord as error:
             raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
         scene.journal.is_past_unknown = False
@@ -63,7 +66,7 @@ class Recall:
         is_settled = scene.memory.is_new or bool(seen.ready and seen.ready.status == "True")
         if copy := await self._copies.read(ask_server=not is_settled):
             if not (copy.is_left and await self._is_spent(copy.record())):
-                await self._inherit(copy.record(), True, copy.is_left)
+                await self._inherit(copy.record(), is_copy=True, is_left=copy.is_left)
                 return
             await self._copies.leave(blank_record(seen))
         if not is_settled and not seen.deleting:
@@ -71,15 +74,13 @@ class Recall:
 
     async def _is_spent(self, record: Record) -> bool:
         """Whether someone has deleted all that an earlier owner had left."""
-        return await is_spent(
-            record, self._scene.owner.seen.key, self._scene.handler.owns, self._scene.effects.list
-        )
+        scene = self._scene
+        return await is_spent(record, scene.owner.seen.key, scene.handler.owns, scene.effects.list)
 
     async def _inherit(self, earlier: Record, is_copy: bool, is_left: bool) -> None:
         scene, seen = self._scene, self._scene.owner.seen
-        record = inherited(
-            earlier, seen, scene.handler, is_copy, is_left or (is_copy and earlier.uid == seen.uid)
-        )
+        is_left = is_left or (is_copy and earlier.uid == seen.uid)
+        record = inherited(earlier, seen, scene.handler, is_copy, is_left)
         await self._recorder.change(lambda _: record)
         source = "the copy of its record" if is_copy else "its record"
         scene.journal.announce("RecordInherited", f"This object goes on from an earlier one, by {source}.")
@@ -93,46 +94,50 @@ class Recall:
     async def _require_new(self) -> None:
         """With no record and no copy, raise if the owner's data shows that it is not new."""
         scene, seen = self._scene, self._scene.owner.seen
-        is_from_elsewhere = says_restored(seen) or (
-            scene.holds_finalizer
-            and came_with_finalizer(
-                await scene.effects.get(scene.owner.kind, seen.key),
-                scene.operator.finalizer,
-                scene.handler.field_manager,
-            )
-        )
+        is_from_elsewhere = await self._is_from_elsewhere()
         if is_from_elsewhere:
             scene.memory = scene.memory._replace(is_from_elsewhere=True)
             created = datetime.datetime.fromisoformat(seen.parse()["metadata"]["creationTimestamp"])
-            if (
-                wait := min(_ARRIVAL, scene.effects.longest_settling)
-                - (scene.effects.now() - created).total_seconds()
-            ) > 0:
+            age = (scene.effects.now() - created).total_seconds()
+            if (wait := min(_ARRIVAL, scene.effects.longest_settling) - age) > 0:
                 scene.journal.awaits_outside = True
-                raise UnderWay(
-                    "AwaitingRecord", "This object comes from elsewhere, and its record may follow.", wait
-                )
-        earlier = [
-            (kind, child)
-            for kind in scene.handler.owns
-            for child in self._site.children(kind)
-            if child.placement and child.claimant != seen.uid and _may_be_data(kind, child, scene.handler)
-        ]
-        for kind in scene.handler.owns if is_from_elsewhere and not earlier else ():
-            # An earlier release gave data no placement, so we cannot tell whose this is.
-            beside = scene.reads.store_of(kind, seen.key.namespace).find(
-                Facet(By.NAMESPACE, seen.key.namespace)
-            )
-            unowned = (each for each in beside if each.claimant and not each.placement)
-            earlier += [
-                (kind, each)
-                for each in unowned
-                if _may_be_data(kind, each, scene.handler)
-                and not scene.cache.handled[scene.owner.kind].find(Facet(By.UID, each.claimant))
-            ]
+                message = "This object comes from elsewhere, and its record may follow."
+                raise UnderWay("AwaitingRecord", message, wait)
+        earlier = next(self._placed_data(), None)
+        if is_from_elsewhere and not earlier:
+            earlier = next(self._ownerless_data(), None)
         if earlier:
-            await require_known_past(scene, earlier[0][0].describe(earlier[0][1].key))
+            await require_known_past(scene, earlier)
         scene.memory = scene.memory._replace(is_new=True)
+
+    async def _is_from_elsewhere(self) -> bool:
+        """Whether the owner comes from an export or a backup."""
+        scene, seen = self._scene, self._scene.owner.seen
+        if says_restored(seen):
+            return True
+        if not scene.holds_finalizer:
+            return False
+        live = await scene.effects.get(scene.owner.kind, seen.key)
+        return came_with_finalizer(live, scene.operator.finalizer, scene.handler.field_manager)
+
+    def _placed_data(self) -> Iterator[str]:
+        """The names of the data that an earlier owner of this name has placed."""
+        handler, uid = self._scene.handler, self._scene.owner.seen.uid
+        for kind in handler.owns:
+            for child in self._site.children(kind):
+                if child.placement and child.claimant != uid and _may_be_data(kind, child, handler):
+                    yield kind.describe(child.key)
+
+    def _ownerless_data(self) -> Iterator[str]:
+        """The same for data whose owner has gone, and that an earlier release has given no placement."""
+        scene, namespace = self._scene, self._scene.owner.seen.key.namespace
+        owners = scene.cache.handled[scene.owner.kind]
+        for kind in scene.handler.owns:
+            for child in scene.reads.store_of(kind, namespace).find(Facet(By.NAMESPACE, namespace)):
+                if not child.claimant or child.placement or not _may_be_data(kind, child, scene.handler):
+                    continue
+                if not owners.find(Facet(By.UID, child.claimant)):
+                    yield kind.describe(child.key)
 
 
 def _may_be_data(kind: Kind, child: Snapshot, handler: Handler) -> bool:

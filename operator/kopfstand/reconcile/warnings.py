@@ -1,9 +1,11 @@
-"""What a pass only warns of: signs of another release, or of the operator that this one replaces."""
+"""What a pass only warns of: signs of another release or of a predecessor, and a risky annotation."""
 
 from typing import Any
 
+from kopfstand.children.deletions import has_consent
 from kopfstand.decide.finalizers import unnamed_finalizers
 from kopfstand.decide.unknown_fields import unknown_fields
+from kopfstand.model.names import LET_GO_ANNOTATION
 from kopfstand.pass_state.scene import Scene
 
 
@@ -13,10 +15,23 @@ def warn_of_unknown_fields(scene: Scene, obj: Any) -> None:
     if seen.found_status is not None:
         return  # An earlier pass has been through this version.
     unknown = sorted(set(unknown_fields(obj.spec, seen.parse().get("spec"), "spec")))
-    if unknown and (about := ("fields", seen.generation)) not in scene.memory.warned_of:
-        scene.memory = scene.memory._replace(warned_of=(*scene.memory.warned_of[-3:], about))
+    about = "fields", seen.generation
+    if unknown and about not in scene.memory.warned_of:
+        scene.memory = scene.memory.having_warned_of(about)
         message = f"This release of the operator does not know, and so ignores: {', '.join(unknown):.900}."
         scene.journal.announce("UnknownFields", message, warning=True)
+
+
+def warn_of_left_consent(scene: Scene) -> None:
+    """Name an annotation that has outlasted the letting go that it was meant for."""
+    if not scene.settings.protect_data or scene.handler.is_report or scene.status.is_settled:
+        return
+    if has_consent(scene):
+        message = (
+            f"This object is selected, and has the annotation {LET_GO_ANNOTATION}. A slip in a filter "
+            "would therefore delete its data: remove the annotation, unless you are about to let it go."
+        )
+        scene.journal.announce("LetGoAllowed", message, warning=True)
 
 
 async def warn_of_unnamed_finalizers(scene: Scene) -> None:
@@ -26,7 +41,7 @@ async def warn_of_unnamed_finalizers(scene: Scene) -> None:
     about = "finalizers", frozenset(others), seen.deleting
     if not others or scene.handler.is_report or scene.handler.part or about in scene.memory.warned_of:
         return
-    scene.memory = scene.memory._replace(warned_of=(*scene.memory.warned_of[-3:], about))
+    scene.memory = scene.memory.having_warned_of(about)
     for name in unnamed_finalizers(operator, await scene.effects.get(scene.owner.kind, seen.key)):
         message = (
             f"The earlier operator has put the finalizer {name} here, which will hold the object for ever. "
