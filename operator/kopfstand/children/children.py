@@ -54,15 +54,15 @@ class Children:
         deletions = Deletions(self._scene, motive)
         unstated = await self.unstated()
         # A kubeconfig goes only after the children that are reached through it.
-        keys = [each for each in unstated if self.remote.depend_on(each)]
-        decisions = await deletions.delete([each for each in unstated if each not in keys])
+        kubeconfigs = [each for each in unstated if self.remote.depend_on(each)]
+        decisions = await deletions.delete([each for each in unstated if each not in kubeconfigs])
         for each in unstated:
             if isinstance(each, StoredChild) and each.kind == JOB and each.candidate.is_kept:
                 await retire_job(each.site, each.snapshot, suspend=False)
         if any(decision.action is Action.DELETE for decision in decisions):
             await self.remote.unstated()  # This takes those that have gone out of the record.
         self.remote.raise_problem()
-        decisions += await deletions.delete([each for each in keys if not self.remote.depend_on(each)])
+        decisions += await deletions.delete([each for each in kubeconfigs if not self.remote.depend_on(each)])
         return why_deferred(decisions)
 
     async def delete_outliving(self) -> None:
@@ -76,9 +76,8 @@ class Children:
             # A deletion that was accepted may still be waiting for finalizers.
             for each in await outliving() if going else ():
                 if each.candidate.uid in going:
-                    raise NotReady(
-                        "ChildTerminating", f"{each.candidate.name} is being deleted, and has not gone yet."
-                    )
+                    message = f"{each.candidate.name} is being deleted, and has not gone yet."
+                    raise NotReady("ChildTerminating", message)
             self.remote.raise_problem()
             staying += [
                 each
@@ -89,11 +88,9 @@ class Children:
 
     async def unstated(self) -> list[Resident]:
         """The owner's children that this pass has neither stated nor deleted."""
-        return [
-            *([] if self._scene.handler.part else await self.remote.unstated()),
-            *await self.cluster.inventory.unstated(),
-            *await self._outside.unstated(),
-        ]
+        # Only the unnamed reconciler has children in other clusters to prune.
+        remote = [] if self._scene.handler.part else await self.remote.unstated()
+        return [*remote, *await self.cluster.inventory.unstated(), *await self._outside.unstated()]
 
     async def prunable(self) -> list[Resident]:
         """The children that letting the owner go would prune, if nothing held them."""
@@ -106,10 +103,9 @@ class Children:
         ]
 
     async def has_made_any(self) -> bool:
-        """Whether one of those is this operator's own work, and not only its predecessor's."""
-        return any(
-            not (isinstance(each, StoredChild) and each.is_inherited) for each in await self.prunable()
-        )
+        """Whether a prunable child is this operator's own work, and not only its predecessor's."""
+        children = await self.prunable()
+        return not all(isinstance(each, StoredChild) and each.is_inherited for each in children)
 
     async def require_known(self) -> None:
         """Note in the journal if the owner may have children that we cannot see."""

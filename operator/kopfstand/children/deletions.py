@@ -83,7 +83,8 @@ class Deletions:
         async def attempt(current: Resident | None) -> Decision:
             if not current:
                 return first
-            journal.note_decision(decision := self.would(current.candidate))
+            decision = self.would(current.candidate)
+            journal.note_decision(decision)
             if decision.action is Action.DELETE and await current.remove(decision):
                 message = f"Deleted {decision.candidate.name}, {motive.value}."
                 journal.announce(_REASONS.get(motive, "Pruned"), message, is_deletion=True)

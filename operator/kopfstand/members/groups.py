@@ -55,12 +55,12 @@ class Group:
         return listed + await self._surplus(classes, {(each.kind, each.key) for each in listed})
 
     async def _listed(self, member: Any, body: Json) -> Seat:
-        revision = digest(
-            serialised({name: body[name] for name in body.keys() - {"metadata"}}, sort_keys=True), 16
-        )
+        content = {name: value for name, value in body.items() if name != "metadata"}
+        revision = digest(serialised(content, sort_keys=True), 16)
         body = with_value(body, ("metadata", "labels", ROLL_LABEL), self._name)
         body = with_value(body, ("metadata", "annotations", REVISION_ANNOTATION), revision)
-        cls, parent = dict if isinstance(member, dict) else type(member), self._site.parent
+        cls = dict if isinstance(member, dict) else type(member)
+        parent = self._site.parent
         kind = declared_kind(member, body, parent)
         key = key_for(kind, dict(body["metadata"]), parent)
         cached = await self._home.cached(kind, key)
@@ -76,11 +76,8 @@ class Group:
 
     async def _with_metadata(self, child: Child, live: Snapshot) -> Snapshot:
         """Give a member its labels and annotations, and nothing else."""
-        present, patch, manager = (
-            live.parse()["metadata"],
-            dict[str, Json](),
-            self._scene.handler.field_manager,
-        )
+        present, manager = live.parse()["metadata"], self._scene.handler.field_manager
+        patch: Json = {}
         for section in ("labels", "annotations"):
             stated = child.body["metadata"].get(section, {})
             owned = (
@@ -95,12 +92,8 @@ class Group:
                     patch.setdefault(section, {})[name] = stated.get(name)
         if not patch or live.deleting:
             return live
-        after = Snapshot(
-            await self._site.effects.write(
-                "merge", child.kind, child.key, {"metadata": patch | {"uid": live.uid}}
-            ),
-            manager,
-        )
+        body = {"metadata": patch | {"uid": live.uid}}
+        after = Snapshot(await self._site.effects.write("merge", child.kind, child.key, body), manager)
         self._scene.journal.note_echo(after)
         self._scene.journal.note_child(ChildChange(child.kind, child.key, live, after))
         return after
@@ -118,7 +111,7 @@ class Group:
         return sorted(seats, key=lambda each: (len(each.key.name), each.key))
 
     def _is_removable(self, kind: Kind, child: Snapshot) -> bool:
-        """Data is not. It stops being a member, and is held like any other child that is left out."""
+        """Whether the roll may remove a child. Data stops being a member, and is held as usual."""
         if (child.labels or {}).get(ROLL_LABEL) != self._name:
             return False
         candidate = StoredChild.of(self._site, kind, child.parse()).candidate._replace(is_ours=True)
@@ -152,9 +145,8 @@ class Group:
                 seat = seat._replace(disturb=functools.partial(self._remove, POD, pod, Motive.REPLACE))
             seats.append(seat)
         if not is_known:
-            self._scene.journal.not_ready(
-                ROLLING, f"The controller of {STATEFUL_SET.describe(key)} has not seen its spec yet."
-            )
+            message = f"The controller of {STATEFUL_SET.describe(key)} has not seen its spec yet."
+            self._scene.journal.not_ready(ROLLING, message)
         return seats
 
     async def _replace(self, child: Child, live: Snapshot) -> None:
@@ -168,6 +160,5 @@ class Group:
     async def _remove(self, kind: Kind, live: Snapshot, motive: Motive) -> None:
         stored = StoredChild.of(self._site, kind, live.parse())
         candidate = Candidate(live.uid, stored.candidate.name)
-        await Deletions(self._scene, motive).delete(
-            [stored._replace(candidate=candidate, is_evicted=kind == POD)]
-        )
+        stored = stored._replace(candidate=candidate, is_evicted=kind == POD)
+        await Deletions(self._scene, motive).delete([stored])

@@ -50,19 +50,18 @@ class Roll:
             each.key: load_child(each.cls, each.live.body) for each in seats if each.live
         }
         by_name = {each.kind.describe(each.key): each for each in await self._in_order(seats, objects)}
-        turn, awaited = standing_of(
-            [await self._member(name, each, objects) for name, each in by_name.items()]
-        )
-        if turn and not awaited:
+        states = [await self._member(name, each, objects) for name, each in by_name.items()]
+        turn, awaited = standing_of(states)
+        if turn and awaited:
+            doing = f"{turn} is next, and waits until {awaited} is healthy"
+        elif turn:
             doing = await self._disturb(turn, by_name[turn], objects.get(by_name[turn].key))
+        elif awaited:
+            doing = f"it waits until {awaited} is healthy"
         else:
-            doing = (
-                f"{turn} is next, and " * bool(turn)
-                + f"{'' if turn else 'it '}waits until {awaited} is healthy"
-            )
-        if turn or awaited:
-            journal.not_ready(ROLLING, f"In the roll {self._name}, {doing}.")
-            journal.run_after(_LOOK_AGAIN)
+            return list(objects.values())
+        journal.not_ready(ROLLING, f"In the roll {self._name}, {doing}.")
+        journal.run_after(_LOOK_AGAIN)
         return list(objects.values())
 
     async def _confirmed(self, seats: list[Seat]) -> list[Seat]:
@@ -100,27 +99,22 @@ class Roll:
         if live.deleting:
             return Member(name, is_in_transit=True)
         body = live.parse()
-        is_down = bool(unreadiness(body, scene.effects.now(), scene.journal.kinds_with_status)) or (
-            seat.kind == POD and has_ended(body)
-        )
+        unready = unreadiness(body, scene.effects.now(), scene.journal.kinds_with_status)
+        is_down = bool(unready) or (seat.kind == POD and has_ended(body))
         is_healthy = not is_down
         if self._healthy:
-            is_seen = seat.kind == POD or value_at(body, ("status", "observedGeneration")) in (
-                None,
-                live.generation,
-            )
+            observed = value_at(body, ("status", "observedGeneration"))
+            is_seen = seat.kind == POD or observed in (None, live.generation)
             is_healthy = is_seen and bool(await _answer(self._healthy, objects[seat.key]))
         return Member(name, bool(seat.disturb), is_healthy, is_down)
 
     async def _disturb(self, name: str, seat: Seat, obj: Any) -> str:
         """Return what the status is to say."""
         assert seat.disturb
-        if (
-            self._before
-            and obj is not None
-            and not (self._scene.effects.calls_hooks and await _answer(self._before, obj))
-        ):
-            return f"{name} is next, and waits until before= is true for it"
+        if self._before and obj is not None:
+            is_prepared = self._scene.effects.calls_hooks and await _answer(self._before, obj)
+            if not is_prepared:
+                return f"{name} is next, and waits until before= is true for it"
         try:
             await seat.disturb()
         except EvictionRefused:

@@ -51,21 +51,21 @@ class ApplyAction(StepAction):
         except Exception as error:
             if turn.time_left > 0:
                 raise
-            raise StepFailed(
-                f"its timeout has passed, and a child is still refused ({type(error).__name__})"
-            ) from None
+            message = f"its timeout has passed, and a child is still refused ({type(error).__name__})"
+            raise StepFailed(message) from None
         for change in changes:
             if change.written:
-                self._steps.scene.effects.rely_on_write(
-                    f"{change.kind.describe(change.key)} would be applied"
-                )
+                subject = change.kind.describe(change.key)
+                self._steps.scene.effects.rely_on_write(f"{subject} would be applied")
         verdicts = [(change, unready) for change in changes if (unready := self._unreadiness(change))]
-        is_over = not verdicts or turn.time_left <= 0 or any(unready.failed for _, unready in verdicts)
+        failed = [(change, unready) for change, unready in verdicts if unready.failed]
+        is_over = not verdicts or failed or turn.time_left <= 0
         for change in changes:
             # Not even a rollback may meet a pod that is still ending.
             if (is_over or _is_stopped(change.stored.parse())) and (running := await self._running(change)):
                 raise self._steps.polling(turn.step, running)
-        for change, unready in sorted(verdicts, key=lambda each: not each[1].failed):
+        if verdicts:
+            change, unready = (failed or verdicts)[0]
             raise self._verdict(turn, change.kind.describe(change.key), unready)
 
     def stops(self) -> dict[Hashable, Stop | None]:
@@ -74,11 +74,8 @@ class ApplyAction(StepAction):
         for child in self._children:
             body = body_of(child, "stated")
             metadata = body.get("metadata") or {}
-            key = (
-                body.get("kind"),
-                metadata.get("namespace") or owner.namespace,
-                metadata.get("name") or owner.name,
-            )
+            namespace, name = metadata.get("namespace") or owner.namespace, metadata.get("name") or owner.name
+            key = body.get("kind"), namespace, name
             stops[key] = functools.partial(self._stop_again, child) if _is_stopped(body) else None
         return stops
 
@@ -125,10 +122,8 @@ class WaitAction(StepAction):
         """Raise `UsageError` for a condition that is no function, or a time that is none."""
         if self._until is not None and not callable(self._until):
             raise UsageError(f"the step {step.name} needs a function, and not its result: pass `lambda: ...`")
-        if (
-            not isinstance(self._duration, int | float | datetime.timedelta)
-            or not 0 <= seconds(self._duration) < math.inf
-        ):
+        is_time = isinstance(self._duration, int | float | datetime.timedelta)
+        if not is_time or not 0 <= seconds(self._duration) < math.inf:
             raise UsageError(f"seconds={self._duration!r} must be a number of seconds, or a timedelta")
         return step
 
@@ -180,7 +175,7 @@ class CallAction(StepAction):
         if turn.time_left > 0:
             await scene.effects.wait_for_call(call.about, call.subject)
             progress = Outcome(State.UNDER_WAY, RUNNING, f"{workflow} is at the step {turn.step.name}.")
-            await scene.status.progress(progress, False)
+            await scene.status.progress(progress, always=False)
             await self._steps.confirm(turn)
             timeout = asyncio.timeout(None if turn.time_left == math.inf else turn.time_left)
             try:

@@ -59,8 +59,10 @@ class JobAction(StepAction):
     async def advance(self, turn: Turn) -> None:
         """Take the Job through its states as far as it goes, and return if it has completed."""
         scene, step, time_left = self._scene, turn.step, turn.time_left
-        subject = JOB.describe(key := key_of_job(step, scene))
-        job = self._created or (await self._read(key, is_late=time_left <= 0) if step.job_uid else None)
+        key = key_of_job(step, scene)
+        subject, job = JOB.describe(key), self._created
+        if not job and step.job_uid:
+            job = await self._read(key, is_late=time_left <= 0)
         made = {JobMove.CREATE} if self._created else set()
         while True:
             move, why = next_job_move(step, job, subject, time_left, scene.effects.now())
@@ -75,7 +77,8 @@ class JobAction(StepAction):
             if not job:
                 await self._steps.confirm(turn)
                 job = await self._create(step)
-                await self._steps.record(step := step.but(job_uid=job.uid))
+                step = step.but(job_uid=job.uid)
+                await self._steps.record(step)
             elif move is JobMove.RESUME:
                 job = await self._resume(job)
             else:
@@ -90,8 +93,10 @@ class JobAction(StepAction):
 
     async def has_started(self, step: StepEntry) -> bool:
         """Whether the Job of a step may have run, by what the server says."""
-        job = await self._read(key_of_job(step, self._scene), is_late=True) if step.job_uid else None
-        return bool(step.job_uid) and not (job and Marks.of(job.parse()).unrecorded)
+        if not step.job_uid:
+            return False
+        job = await self._read(key_of_job(step, self._scene), is_late=True)
+        return not (job and Marks.of(job.parse()).unrecorded)
 
     async def _require_ended(self, step: StepEntry, job: Snapshot | None) -> None:
         """Raise `NotYet` while a pod of the Job runs. They can outlast it."""
@@ -115,7 +120,7 @@ class JobAction(StepAction):
         body = held_back(self._body(step), step.name)
         return (await self._home.apply_for_step(body, Options(update="never"))).stored
 
-    async def _read(self, key: Key, is_late: bool = False) -> Snapshot | None:
+    async def _read(self, key: Key, is_late: bool) -> Snapshot | None:
         if JOB in self._scene.handler.placed_kinds:
             self._home.site.reads.track_child(JOB, key)  # It may have no reference to wake its owner by.
         # The cache may lag, so only the server can say that the Job has gone, or has not started in time.
@@ -129,10 +134,9 @@ class JobAction(StepAction):
         return owner == self._scene.owner.seen.uid and bool(await self._home.cached(JOB, job.key))
 
     async def _resume(self, job: Snapshot) -> Snapshot | None:
+        edits = [removal_of(UNRECORDED_ANNOTATION), suspension(False)]
         try:
-            return await patch_job(
-                self._home.site, job, [removal_of(UNRECORDED_ANNOTATION), suspension(False)]
-            )
+            return await patch_job(self._home.site, job, edits)
         except NotFound:
             return None
         except Invalid:

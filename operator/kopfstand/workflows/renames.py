@@ -14,9 +14,8 @@ from kopfstand.workflows.steps import Interrupted, StepAction, StepFailed, Steps
 def require_new_workflow(scene: Scene, function: Callable[..., Any], name: str, asked: set[str]) -> None:
     """Raise `Stalled` if a function whose name is not recorded may stand for one that the code has lost."""
     recorded = [each.name for each in scene.recorder.current.workflows]
-    if name in recorded or not (
-        others := [each for each in recorded if each not in asked and each.isidentifier()]
-    ):
+    others = [each for each in recorded if each not in asked and each.isidentifier()]
+    if name in recorded or not others:
         return
     known = mentions(*scene.handler.functions, but=function)
     if lost := next((each for each in others if each not in known), None):

@@ -214,7 +214,8 @@ class Steps:
         await self._require_new(step)
         await self._end_abandoned(name)
         self._stops |= action.stops()
-        await self.record(step := await action.begin(step.but(started=self._now())), before_acting=True)
+        step = await action.begin(step.but(started=self._now()))
+        await self.record(step, before_acting=True)
         self.scene.journal.announce("StepStarted", f"{self.workflow.name} has started the step {name}.")
         return await self._advance(step, action, limit, is_new=True)
 
@@ -245,25 +246,21 @@ class Steps:
         journal.step = None
         # The request is used up, so that it does not give up the rollback too.
         step = (self._entry(step.name) or step).but(ended=self._now(), result=result, failure=failure)
-        self.run, self._has_unrecorded_end = self.run.but(retry=self._retry, steps=self._with(step)), True
+        self.run = self.run.but(retry=self._retry, steps=self._with(step))
+        self._has_unrecorded_end = True
         if failure is None:
             journal.announce("StepDone", f"{workflow} has done the step {step.name}.")
         else:
-            journal.announce(
-                "StepFailed", f"The step {step.name} of {workflow} has failed: {failure}", warning=True
-            )
+            message = f"The step {step.name} of {workflow} has failed: {failure}"
+            journal.announce("StepFailed", message, warning=True)
         return step
 
     async def _require_new(self, new: StepEntry) -> None:
         """Raise `Stalled` if a step that is not recorded may be a recorded one under another name."""
-        skipped = [
-            each
-            for each in self.run.steps
-            if each.action == new.action
-            and new.action in ("job", "call")
-            and each.name not in self._asked
-            and not each.dropped
-        ]
+        if new.action not in ("job", "call"):
+            return
+        alike = (each for each in self.run.steps if each.action == new.action)
+        skipped = [each for each in alike if each.name not in self._asked and not each.dropped]
         names = await self._rehearse(self) if skipped else set()
         for lost in (each for each in skipped if each.name not in names):
             if not self.run.is_asked_anew(self._retry):

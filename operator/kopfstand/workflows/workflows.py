@@ -48,16 +48,16 @@ class Workflows:
         journal, ended = self._scene.journal, asyncio.get_running_loop().create_future()
         self._calls.add(ended)
         try:
-            is_named, name = name is not None, self._checked(function, name)
+            is_named = name is not None
+            name = self._checked(function, name)
             if not is_named:
                 require_new_workflow(self._scene, function, name, self._asked)
             codec = input_codec(function, input, f"the input of {name}")
             reached = await self._take(lambda run: function(run, context), name, codec, codec.encode(input))
         except BaseException as error:
             # A handler that catches this has not got what it asked for, and may be leaving children out.
-            journal.problems.append(
-                problem_of(explained(error, self._scene), gap=f"the workflow {name} has not ended")
-            )
+            outcome = explained(error, self._scene)
+            journal.problems.append(problem_of(outcome, gap=f"the workflow {name} has not ended"))
             ended.set_result(error)
             raise
         finally:
@@ -69,7 +69,8 @@ class Workflows:
     async def see_others_out(self) -> None:
         """Wait for the workflows that `gather` has left running, and raise the error of any that fails."""
         if self._calls:
-            for ended in (await asyncio.wait(self._calls))[0]:
+            done, _ = await asyncio.wait(self._calls)
+            for ended in done:
                 if isinstance(error := ended.result(), Exception) and not isinstance(error, UnderWay):
                     raise error
 
@@ -96,18 +97,15 @@ class Workflows:
             scene.journal.run_after(0)
 
     async def see_steps_out(self) -> None:
-        """Raise until each step that the reconciler has left running has ended, as a cleanup must not meet
-        it.
-        """
+        """Raise until each step that the reconciler has left running has ended. No cleanup may meet one."""
         scene = self._scene
         for workflow in scene.recorder.current.workflows:
             if not (run := workflow.run) or run.ended or run.in_cleanup:
                 continue
             steps = self._steps_of(workflow)
             for step in (each for each in run.steps if not each.ended):
-                await scene.effects.wait_for_call(
-                    (scene.owner.seen.uid, workflow.name, step.name), f"the step {step.name}"
-                )
+                about = scene.owner.seen.uid, workflow.name, step.name
+                await scene.effects.wait_for_call(about, f"the step {step.name}")
                 if await JobAction(steps, self._home, None).has_started(step):
                     await steps.see_out(step)
                     await steps.flush()
@@ -158,15 +156,10 @@ class Workflows:
         need = due(workflow, is_wanted, retry)
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
-            workflow = workflow.but(
-                run=RunEntry(
-                    number=number,
-                    input=wanted,
-                    started=scene.effects.now(),
-                    retry=retry,
-                    in_cleanup=scene.journal.is_letting_go or scene.owner.seen.deleting,
-                )
-            )
+            in_cleanup = scene.journal.is_letting_go or scene.owner.seen.deleting
+            now = scene.effects.now()
+            run = RunEntry(number=number, input=wanted, started=now, retry=retry, in_cleanup=in_cleanup)
+            workflow = workflow.but(run=run)
             if scene.journal.is_letting_go and workflow.reached is None:
                 workflow = workflow.but(of_cleanup=True)
         if need in (Due.STARTING, Due.RESUMING):
@@ -187,8 +180,7 @@ class Workflows:
         await self._retire_jobs(workflow)
         await self._note(workflow, need)
         if workflow.reached is None:
-            # The next run usually waits until a pass has ended with the last input reached. There is none
-            # yet.
+            # The next run usually waits for a pass that ends with the last input reached, but none was.
             scene.journal.run_after(0)
             raise UnderWay(RUNNING, f"{name} is about to start its next run.")
         return codec.decode(workflow.reached)
@@ -258,11 +250,9 @@ class Workflows:
 
     async def _retire_jobs(self, workflow: WorkflowEntry) -> None:
         for step in workflow.run.steps if workflow.run else ():
-            if (
-                step.job
-                and step.ended
-                and (job := await self._home.cached(JOB, key_of_job(step, self._scene)))
-            ):
+            if not (step.job and step.ended):
+                continue
+            if job := await self._home.cached(JOB, key_of_job(step, self._scene)):
                 await retire_job(self._home.site, job, suspend=True)
 
     def _why_failed(self, workflow: WorkflowEntry) -> str:
@@ -289,9 +279,8 @@ async def _failure_of(through: Callable[[Steps], Awaitable[object]], steps: Step
             if cause is None or isinstance(error, asyncio.CancelledError):
                 raise
         else:
-            if isinstance(error, BaseExceptionGroup) and isinstance(
-                steps.interruption, asyncio.CancelledError
-            ):
+            is_cancelled = isinstance(steps.interruption, asyncio.CancelledError)
+            if is_cancelled and isinstance(error, BaseExceptionGroup):
                 steps.interruption = None  # The TaskGroup has cancelled another step because of this failure.
             await steps.close()
             return str(leaves[0]) or "It raised StepFailed"

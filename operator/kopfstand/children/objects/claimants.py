@@ -13,7 +13,8 @@ from kopfstand.pass_state.scene import Scene
 async def first_living(scene: Scene, claimants: Iterable[Claimant]) -> Claimant | None:
     """The first claimant that exists, or of which we cannot tell, with its whole key."""
     for claimant in claimants:
-        if key := await (_find_by_uid(scene, claimant) if claimant.uid else _find_by_name(scene, claimant)):
+        find = _find_by_uid if claimant.uid else _find_by_name
+        if key := await find(scene, claimant):
             return claimant._replace(key=key)
     return None
 
@@ -26,7 +27,7 @@ async def _find_by_name(scene: Scene, claimant: Claimant) -> Key | None:
 
 
 async def _find_by_uid(scene: Scene, claimant: Claimant) -> Key | None:
-    cache, (kind, (namespace, _), uid) = scene.cache, claimant
+    cache, kind, namespace, uid = scene.cache, claimant.kind, claimant.key.namespace, claimant.uid
     for obj in cache.handled[kind].find(Facet(By.UID, uid)):
         if obj.key.namespace == namespace:
             return obj.key

@@ -27,10 +27,7 @@ async def claims_of(scene: Scene, entries: Sequence[ClaimsEntry]) -> dict[Claims
 
 
 async def outliving_claims(site: Site) -> list[StoredChild]:
-    """Those claims as the gate sees them.
-
-    One that another controller or owner has taken is not among them.
-    """
+    """The recorded claims as the gate sees them, but for those that are some owner's children."""
     residents = []
     for entry, claims in (await claims_of(site.scene, site.scene.recorder.current.claims)).items():
         for claim in claims:

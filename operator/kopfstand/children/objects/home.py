@@ -25,7 +25,6 @@ from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import HELD_KEYS_ANNOTATION
-from kopfstand.model.shape import with_value
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.explaining import applying, note_unstatable
 from kopfstand.pass_state.journal import Applied
@@ -92,11 +91,9 @@ class ClusterHome:
             )
             scene.journal.not_ready("ChildWaiting", message)
             scene.journal.run_after(30 if scene.status.is_settled else 0)
-            return Snapshot(
-                with_value(
-                    with_value(child.body, ("metadata", "uid"), ""), ("metadata", "resourceVersion"), "0"
-                )
-            )
+            # The handler goes on with the Service as it has stated it.
+            unstored = child.body["metadata"] | {"uid": "", "resourceVersion": "0"}
+            return Snapshot({**child.body, "metadata": unstored})
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
         return stored
@@ -107,18 +104,16 @@ class ClusterHome:
         return hash((serialised(body), owner.uid, owner.inputs, self._scene.handler))
 
     async def _unchanged(self, obj: Any, body: Json, mark: int | None) -> Snapshot | None:
-        """The cached child, if it was found current when just the same was stated.
-
-        It then counts as stated.
-        """
+        """The cached child, if it was found current when just the same was stated. It counts as stated."""
         journal, parent = self._scene.journal, self.site.parent
         kind = declared_kind(obj, body, parent)
         key = key_for(kind, dict(body.get("metadata") or {}), parent)
         cached = await self.site.reads.cached_child(kind, key)
-        if not cached or cached.found_stated != mark or self.inventory.identity(kind, key) in self._stated:
+        identity = self.inventory.identity(kind, key)
+        if not cached or cached.found_stated != mark or identity in self._stated:
             return None
         self._scene.siblings.claim((kind.resource, key), lambda: kind.describe(key))
-        self._stated[self.inventory.identity(kind, key)] = cached.found_current
+        self._stated[identity] = cached.found_current
         journal.stated_uids.add(cached.uid)
         journal.note_child(ChildChange(kind, key, cached, cached, cluster=self.site.name))
         return cached
@@ -130,12 +125,11 @@ class ClusterHome:
         """
         if isinstance(obj, External):
             raise UsageError("a step cannot state an External: use ctx.apply in the handler, or run.call")
-        child = child_for(obj, parent := self.site.parent, options)
+        parent = self.site.parent
+        child = child_for(obj, parent, options)
         cached = self.site.reads.store_of(child.kind, child.key.namespace).objects.get(child.key)
         if live := cached or (uncached and Snapshot(uncached)):
-            body, options = protected_as_before(
-                body_of(obj, "stated"), live, options, self._scene.settings.protect_data
-            )
+            body, options = protected_as_before(body_of(obj, "stated"), live, options, parent.protect_data)
             child = child_for(body, parent, options)
         if self._stated.get(self.inventory.identity(child.kind, child.key), child.digest) != child.digest:
             raise UsageError(
@@ -150,9 +144,8 @@ class ClusterHome:
         # A predecessor's child lacks our label, and so may one of our own.
         may_exist = options.update != "never" and not await self.cached(child.kind, child.key)
         uncached = await fetch(self.site.effects, child.kind, child.key) if may_exist else None
-        return await self._apply(
-            self.child_of_step(obj, options, uncached), self._scene.handler.owns[child.kind]
-        )
+        child = self.child_of_step(obj, options, uncached)
+        return await self._apply(child, self._scene.handler.owns[child.kind])
 
     async def cached(self, kind: Kind, key: Key) -> Snapshot | None:
         """One of the operator's children, as the cache has it."""
@@ -163,10 +156,7 @@ class ClusterHome:
         self._stated.setdefault(self.inventory.identity(kind, key), _SPARED)
 
     async def to_delete(self, obj: Any) -> StoredChild | None:
-        """The child that `obj` names, which this pass cannot state later.
-
-        A newer object of its name is none.
-        """
+        """The child that `obj` names, which this pass cannot state later. A uid in `obj` must match."""
         parent, body = self.site.parent, body_of(obj, "stated")
         kind, metadata = declared_kind(obj, body, parent), dict(body.get("metadata") or {})
         key = key_for(kind, metadata, parent)
@@ -181,21 +171,14 @@ class ClusterHome:
     async def _is_left_to_us(self, child: StoredChild) -> bool:
         """Whether an object is an earlier owner's orphan, which this one could take by stating it."""
         parent, stored = self.site.parent, child.snapshot
-        if (
-            stored.placement
-            or stored.claimant in (None, parent.owner.uid)
-            or stored.key.namespace != parent.owner.key.namespace
-        ):
+        if parent.hub or stored.key.namespace != parent.owner.key.namespace:
+            return False
+        if stored.placement or stored.claimant in (None, parent.owner.uid):
             return False
         live = stored.parse()
-        is_made_by_us = earlier_owner(live, parent.operator) and stored.is_written_by(
-            parent.handler.field_manager
-        )
-        return (
-            bool(is_made_by_us)
-            and not parent.hub
-            and not await first_living(self._scene, claimants_of(child.kind, live, parent))
-        )
+        if not (earlier_owner(live, parent.operator) and stored.is_written_by(parent.handler.field_manager)):
+            return False
+        return not await first_living(self._scene, claimants_of(child.kind, live, parent))
 
     def _state(self, child: Child) -> None:
         earlier = self._stated.setdefault(self.inventory.identity(child.kind, child.key), child.digest)
@@ -221,12 +204,13 @@ class ClusterHome:
             change = await self._converge(child)
         journal.note_child(change)
         journal.applied.append(Applied(child, cls, self.site.name, change.before))
+        stored = change.stored
         if child.kind == STATEFUL_SET:
             with applying(self._scene, identity, name):
-                await look_after(self.site, child, change.stored)
-        if child.kind in (SECRET, CONFIG_MAP) and HELD_KEYS_ANNOTATION.encode() in change.stored.body:
-            self._hold_keys(child, change.stored)
-        if (stored := change.stored).deleting and not is_owner_deleting:
+                await look_after(self.site, child, stored)
+        if child.kind in (SECRET, CONFIG_MAP) and HELD_KEYS_ANNOTATION.encode() in stored.body:
+            self._hold_keys(child, stored)
+        if stored.deleting and not is_owner_deleting:
             message = f"{name()} is being deleted, and is made anew once it has gone."
             journal.not_ready("ChildTerminating", message)
             # One that we are only about to adopt is not watched, so nothing would tell us that it has gone.
@@ -251,29 +235,21 @@ class ClusterHome:
     async def _converge(self, child: Child) -> ChildChange:
         owner, cached = self._scene.owner.seen, await self.site.reads.cached_child(child.kind, child.key)
         # An object with no reference to this owner can wake it only as a read does.
-        if (
-            child.options.orphan
-            or child.is_placed
-            or (cached and (not cached.owner or cached.owner.uid != owner.uid))
-        ):
+        lacks_reference = cached and (not cached.owner or cached.owner.uid != owner.uid)
+        if child.options.orphan or child.is_placed or lacks_reference:
             self.site.reads.track_child(child.kind, child.key)
         # For a child without options, the digest covers all that we compare. A snapshot is of one version,
         # so it can remember that it has matched this digest.
-        is_memorable = child.is_plain and not owner.deleting
-        if (
-            cached
-            and is_memorable
-            and (cached.found_current == child.digest or is_plainly_current(child, cached, self.site.parent))
-        ):
-            cached.found_current = child.digest
-            return ChildChange(child.kind, child.key, cached, cached, cluster=self.site.name)
+        memo = cached if child.is_plain and not owner.deleting else None
+        if memo and (memo.found_current == child.digest or is_plainly_current(child, memo, self.site.parent)):
+            memo.found_current = child.digest
+            return ChildChange(child.kind, child.key, memo, memo, cluster=self.site.name)
         change = await ChildWriter(child, self.site, self.leftovers).converge(cached)
         if (
-            cached
-            and is_memorable
-            and change.after is cached
-            and not cached.deleting
+            memo
+            and change.after is memo
+            and not memo.deleting
             and (child.kind == SECRET or not change.written)
         ):
-            cached.found_current = child.digest
+            memo.found_current = child.digest
         return change

@@ -37,10 +37,8 @@ class Inventory:
             for child in reads.inherited_by(kind, uid)
             if self._is_left_out(kind, child)
         ]
-        found = [
-            *await self.left_out(cached),
-            *(each for each in inherited if each and each.candidate.is_ours),
-        ]
+        found = await self.left_out(cached)
+        found += [each for each in inherited if each and each.candidate.is_ours]
         needed = self._needed() if found else {}
         for at, each in enumerate(found):
             key = each.snapshot.key
@@ -52,13 +50,9 @@ class Inventory:
         """The children without a reference to their owner, as the server itself lists them."""
         handler, parent, found = self._scene.handler, self._site.parent, []
         for kind in handler.owns:
-            cached = self._site.reads.children_of(kind, parent.name)
-            for namespace in (
-                handler.reach[kind].among([parent.owner.key.namespace])
-                if cached or kind in handler.placed_kinds
-                else ()
-            ):
-                found += await self.placed_on_server(kind, namespace)
+            if kind in handler.placed_kinds or self._site.reads.children_of(kind, parent.name):
+                for namespace in handler.reach[kind].among([parent.owner.key.namespace]):
+                    found += await self.placed_on_server(kind, namespace)
         return [*{child.snapshot.uid: child for child in found}.values(), *await outliving_claims(self._site)]
 
     def shows_orphaning(self) -> bool:
@@ -99,12 +93,11 @@ class Inventory:
 
     async def placed_on_server(self, kind: Kind, namespace: str) -> list[StoredChild]:
         """The children with the owner's placement, by a list that does not go through the cache."""
-        scope = Scope(kind, namespace, selector_of({PLACED_LABEL: label_for(self._site.parent.name)}).text)
+        site = self._site
+        scope = Scope(kind, namespace, selector_of({PLACED_LABEL: label_for(site.parent.name)}).text)
         try:
-            with self._site.guard():
-                listed = [
-                    StoredChild.of(self._site, kind, item) async for item in self._site.effects.list(scope)
-                ]
+            with site.guard():
+                listed = [StoredChild.of(site, kind, item) async for item in site.effects.list(scope)]
         except NoSuchKind:
             return []
         return [child for child in listed if child.candidate.is_ours]

@@ -12,9 +12,10 @@ from kopfstand.model.snapshot import Snapshot
 
 
 async def patch_job(site: Site, job: Snapshot, edits: list[Json]) -> Snapshot:
-    """Its controller writes to a Job all the time, so the uid guards this and not the version."""
+    """Patch a Job. Its controller writes to it all the time, so the uid guards this and not the version."""
     patch = [{"op": "test", "path": "/metadata/uid", "value": job.uid}, *edits]
-    site.scene.journal.note_echo(after := Snapshot(await site.effects.write("json", JOB, job.key, patch)))
+    after = Snapshot(await site.effects.write("json", JOB, job.key, patch))
+    site.scene.journal.note_echo(after)
     return after
 
 
@@ -24,7 +25,7 @@ async def retire_job(site: Site, job: Snapshot, suspend: bool) -> None:
     A restore drops a Job's status, so only one that is suspended is sure not to run again.
     """
     live = job.parse()
-    edits = [suspension(True)] * (suspend and not live["spec"].get("suspend"))
+    edits = [suspension(True)] if suspend and not live["spec"].get("suspend") else []
     if (ttl := Marks.of(live).ttl) and ttl.isdecimal():
         edits += [removal_of(TTL_ANNOTATION), {"op": "add", "path": f"/spec/{TTL}", "value": int(ttl)}]
     if edits and not job.deleting:

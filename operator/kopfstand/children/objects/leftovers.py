@@ -16,7 +16,7 @@ _MOST_NAMED = 10
 
 
 class Leftovers:
-    """Those of one owner, during one pass. This changes nothing, and a failure only leaves it unsaid."""
+    """What is left of one owner's children. This changes nothing, and a failure only leaves it unsaid."""
 
     def __init__(self, site: Site) -> None:
         self._scene, self._effects = site.scene, site.effects
@@ -48,17 +48,14 @@ class Leftovers:
             return
         for kind in scene.handler.owns:
             with contextlib.suppress(ApiError):
+                keys = await scene.cache.unlabelled.children_of(self._effects.list, kind, scene.owner.seen)
                 self._names += [
-                    kind.describe(key)
-                    for key in await scene.cache.unlabelled.children_of(
-                        self._effects.list, kind, scene.owner.seen
-                    )
-                    if ("", kind, key) not in scene.journal.children
+                    kind.describe(key) for key in keys if ("", kind, key) not in scene.journal.children
                 ]
         if KOPF_FINALIZER in scene.owner.latest.finalizers:
             self._names.insert(0, "kopf's finalizer and annotations")
         if names := self._names:
-            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             message = (
                 f"An earlier operator has left {', '.join(names[:_MOST_NAMED])}{more}. To have that removed, "
                 f"give the Operator replaces=Predecessor(managers={sorted(self._managers)}, "

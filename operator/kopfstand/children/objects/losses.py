@@ -16,11 +16,9 @@ _LOOK_AGAIN = 10.0
 def recorded_data(site: Site, kind: Kind, key: Key) -> DataEntry | None:
     """The entry of a child that is known to have held data."""
     scene = site.scene
-    if (
-        not scene.settings.protect_data
-        or not (data := scene.recorder.current.data)
-        or scene.owner.seen.deleting
-    ):
+    if not scene.settings.protect_data or not (data := scene.recorder.current.data):
+        return None
+    if scene.owner.seen.deleting:
         return None
     identity = data_entry(kind, key, scene.owner.seen.key, site.name).identity
     return next((each for each in data if each.identity == identity), None)
@@ -34,10 +32,7 @@ async def forget_data(site: Site, kind: Kind, key: Key) -> None:
 
 
 async def require_no_loss(site: Site, child: Child, entry: DataEntry, part: str) -> None:
-    """Raise `Stalled` for a child that the server lacks, unless it may be made anew.
-
-    `part` is what it lacks.
-    """
+    """Raise `Stalled` for data that has gone, unless it may be made anew. `what_is_missing` gives `part`."""
     scene, name = site.scene, part + site.parent.describe(child.kind, child.key)
     if is_all_there_is(entry, scene.recorder.current) or is_given_up(entry.lost, scene.owner.seen):
         await scene.recorder.change(lambda record: record.without_data(entry), before_acting=True)
@@ -49,11 +44,8 @@ async def require_no_loss(site: Site, child: Child, entry: DataEntry, part: str)
 
     def noted(record: Record) -> Record:
         mark = noticed(scene.owner.seen)
-        return record.but(
-            data=tuple(
-                each.but(lost=each.lost or mark) if each.identity in lost else each for each in record.data
-            )
-        )
+        data = (each.but(lost=each.lost or mark) if each.identity in lost else each for each in record.data)
+        return record.but(data=tuple(data))
 
     await scene.recorder.change(noted)
     # What is brought back without our label is not watched.

@@ -52,25 +52,20 @@ class Obstacles:
                     with_it, without_it = await self.preview(gone), await self.preview([*gone, alias])
                 except Invalid:
                     continue
-                if (
-                    _value_at(with_it, alias, departure.path)
-                    == alias.value
-                    != _value_at(without_it, alias, departure.path)
-                ):
+                is_copied_back = _value_at(with_it, alias, departure.path) == alias.value
+                if is_copied_back and _value_at(without_it, alias, departure.path) != alias.value:
                     found.append(alias)
         return found
 
     async def behind_refusal(self) -> list[Part]:
-        """The fewest foreign parts without which the server takes the change.
-
-        Empty if there are none such.
-        """
+        """The fewest foreign parts without which the server takes the change, or none if that never does."""
         complaints, fields = await self._complaints(())
         untried, removed = self._merge.foreign_parts(), list[Part]()
         for _ in range(min(len(untried), _MOST_TRIALS)):
             if not complaints:
                 break
-            untried.remove(part := max(untried, key=lambda part: _closeness(part.field, fields)))
+            part = max(untried, key=lambda each: _closeness(each.field, fields))
+            untried.remove(part)
             after, fields_after = await self._complaints([*removed, part])
             # A part that makes no difference alone may make one with the next, so it stays out for now.
             if complaints - after or not after - complaints:
@@ -82,14 +77,13 @@ class Obstacles:
         needed = list(parts)
         for part in parts:
             rest = [other for other in needed if other is not part]
-            if await self._passes([*others, *rest]):
+            gone = [*others, *rest]
+            if await self._passes(gone):
                 needed = rest
-            elif len(pieces := self._merge.pieces_of(part)) > 1 and await self._passes(
-                [*others, *rest, *pieces]
-            ):
-                fewer = (
-                    await self._fewest(pieces, [*others, *rest]) if len(pieces) <= _MOST_TRIALS else pieces
-                )
+                continue
+            pieces = self._merge.pieces_of(part)
+            if len(pieces) > 1 and await self._passes([*gone, *pieces]):
+                fewer = await self._fewest(pieces, gone) if len(pieces) <= _MOST_TRIALS else pieces
                 needed = rest + (fewer if fewer != pieces else [part])
         return needed
 
@@ -117,8 +111,12 @@ def _steps(field: str) -> list[str]:
 
 def _closeness(field: str, refused: Sequence[str]) -> int:
     """How many leading steps a field shares with the nearest of the refused ones."""
-    pairs = (zip(_steps(field), _steps(other), strict=False) for other in refused)
-    return max(sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], steps)) for steps in pairs)
+    return max(_shared_steps(field, other) for other in refused)
+
+
+def _shared_steps(field: str, other: str) -> int:
+    pairs = zip(_steps(field), _steps(other), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _value_at(obj: Json, sibling: Part, path: Path) -> object:

@@ -21,19 +21,14 @@ async def shelter(site: Site, kind: Kind, child: Snapshot) -> None:
     parent = site.parent
 
     async def attempt(current: StoredChild | None) -> None:
-        if (
-            current
-            and current.candidate.is_ours
-            and current.candidate.data
-            and not current.candidate.is_leaving
-        ):
-            stored = current.snapshot
-            if patch := sheltering_patch(parent, kind, stored.parse(), current.candidate.data):
-                metadata = patch | {"resourceVersion": str(stored.version)}
-                with contextlib.suppress(NotFound):
-                    site.scene.journal.note_echo(
-                        Snapshot(await site.effects.write("merge", kind, stored.key, {"metadata": metadata}))
-                    )
+        if not current or not current.candidate.is_ours or current.candidate.is_leaving:
+            return
+        stored, why = current.snapshot, current.candidate.data
+        if why and (patch := sheltering_patch(parent, kind, stored.parse(), why)):
+            metadata = patch | {"resourceVersion": str(stored.version)}
+            with contextlib.suppress(NotFound):
+                after = await site.effects.write("merge", kind, stored.key, {"metadata": metadata})
+                site.scene.journal.note_echo(Snapshot(after))
 
     cached = StoredChild(site, kind, child, candidate_of(parent, kind, child, child.parse()))
     await retry_on_conflict(attempt, cast(StoredChild | None, cached), cached.reread)

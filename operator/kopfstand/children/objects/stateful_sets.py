@@ -24,7 +24,7 @@ _LOOK_AGAIN, _MOST_REMEMBERED = 2.0, 100
 
 
 async def look_after(site: Site, child: Child, stored: Snapshot) -> None:
-    """Do both for a StatefulSet that has been applied."""
+    """Grow the claims of a StatefulSet that has been applied, and replace a pod of it that is stuck."""
     memory, version = site.scene.memory, (stored.uid, stored.version, child.digest)
     if version in memory.sound_sets or stored.deleting or site.scene.owner.seen.deleting:
         return
@@ -55,18 +55,15 @@ async def _grow_claims(site: Site, child: Child, live: Json) -> bool:
         claims = [each async for each in site.effects.list(Scope(CLAIM, child.key.namespace, labels))]
     for claim in claims:
         key, status = key_of(claim), claim.get("status") or {}
-        if (
-            not (size := sizes.get(prefix_of_claim(key.name) or ""))
-            or "deletionTimestamp" in claim["metadata"]
-        ):
+        size = sizes.get(prefix_of_claim(key.name) or "")
+        if not size or "deletionTimestamp" in claim["metadata"]:
             continue
         subject, is_used = site.parent.describe(CLAIM, key), ordinal_of(claim) < in_use
         is_short = is_larger(size, value_at(claim, SIZE))
         if is_short and status.get("phase") == "Bound":
             if refusal := await _grow(site, claim, size):
-                journal.not_ready(
-                    "ClaimNotGrown", f"{subject} cannot grow to {size}: {refusal}", stalled=True
-                )
+                message = f"{subject} cannot grow to {size}: {refusal}"
+                journal.not_ready("ClaimNotGrown", message, stalled=True)
                 is_done = False
                 continue
             journal.announce("ClaimGrown", f"Asked for {size} in {subject}.")
@@ -85,9 +82,8 @@ async def _grow(site: Site, claim: Json, size: object) -> str | None:
         after = await site.effects.write("merge", CLAIM, key_of(claim), patch)
     except (Forbidden, Invalid) as error:
         return str(error)
-    site.scene.journal.note_child(
-        ChildChange(CLAIM, key_of(claim), Snapshot(claim), Snapshot(after), cluster=site.name)
-    )
+    change = ChildChange(CLAIM, key_of(claim), Snapshot(claim), Snapshot(after), cluster=site.name)
+    site.scene.journal.note_child(change)
     return None
 
 

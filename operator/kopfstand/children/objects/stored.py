@@ -41,9 +41,8 @@ class StoredChild(NamedTuple):
     @property
     def is_inherited(self) -> bool:
         """Whether only a predecessor has written this child."""
-        return not (
-            self.snapshot.placement or self.snapshot.is_written_by(self.site.scene.handler.field_manager)
-        )
+        manager = self.site.scene.handler.field_manager
+        return not (self.snapshot.placement or self.snapshot.is_written_by(manager))
 
     async def reread(self) -> "StoredChild | None":
         """The same child as it is now, or None if it has gone."""
@@ -59,8 +58,10 @@ class StoredChild(NamedTuple):
         await forget_data(self.site, kind, child.key)
         try:
             with self.site.guard():
-                effects = self.site.effects
-                await (effects.evict(child) if self.is_evicted else effects.delete(kind, child, propagation))
+                if self.is_evicted:
+                    await self.site.effects.evict(child)
+                else:
+                    await self.site.effects.delete(kind, child, propagation)
         except NotFound:
             return False
         except ApiError as error:

@@ -63,10 +63,9 @@ class ChildWriter:
     async def converge(self, cached: Snapshot | None) -> ChildChange:
         """Raises `ChildNotOwned`, or an `ApiError` that names the refused fields and none of their values."""
         scene, subject = self._scene, self._stated.kind.describe(self._stated.key)
+        seen = self._seen(cached, cached.parse(), is_whole=False) if cached else None
         try:
-            return await retry_on_conflict(
-                self._write_onto, self._seen(cached, cached.parse(), False) if cached else None, self._fetch
-            )
+            return await retry_on_conflict(self._write_onto, seen, self._fetch)
         except ApiError as error:
             if is_outage(error):
                 raise
@@ -87,19 +86,17 @@ class ChildWriter:
 
     async def _fetch(self) -> Seen | None:
         """The whole object. Raises `ChildNotOwned` unless this owner may have it."""
-        child, parent, self._has_fetched = self._stated, self._parent, True
+        child, parent = self._stated, self._parent
+        self._has_fetched = True
         if not (live := await fetch(self._effects, child.kind, child.key)):
             return None
-        seen = self._seen(Snapshot(live, *parent.operator.child_managers), live, True)
+        seen = self._seen(Snapshot(live, *parent.operator.child_managers), live, is_whole=True)
         if not seen.is_ours:
             living = await first_living(self._scene, claimants_of(child.kind, live, parent))
-            if (
-                recorded_data(self._site, child.kind, child.key)
-                and child.key.namespace == parent.owner.key.namespace
-            ):
-                child = child._replace(
-                    options=child.options._replace(adopt=True)
-                )  # Someone has brought it back.
+            is_beside = child.key.namespace == parent.owner.key.namespace
+            if recorded_data(self._site, child.kind, child.key) and is_beside:
+                # Someone has brought the owner's data back.
+                child = child._replace(options=child.options._replace(adopt=True))
             if refusal := why_not_free(child, live, parent, living):
                 raise ChildNotOwned(refusal)
         return seen
@@ -111,14 +108,13 @@ class ChildWriter:
                 return await self._write_onto(await self._fetch())
             await require_no_loss(self._site, self._stated, entry, part)
         child = as_written(self._stated, seen, self._parent)
-        child = fitted_to(seen.live, child, self._effects.now()) if seen else child
-        write = next_write(child, seen, self._parent)
         if not seen:
             return self._change(None, await self._create(child), child.digest)
+        child = fitted_to(seen.live, child, self._effects.now())
+        write = next_write(child, seen, self._parent)
         if write is Write.PROBE:
-            write = next_write(
-                child, seen._replace(is_as_admitted=await self._probe(child, seen)), self._parent
-            )
+            probed = seen._replace(is_as_admitted=await self._probe(child, seen))
+            write = next_write(child, probed, self._parent)
         if write is Write.APPLY:
             await self._scene.owner.require_living()
             with contextlib.suppress(Invalid):  # The whole object will show what is in the way.
@@ -133,23 +129,18 @@ class ChildWriter:
 
     async def _create(self, child: Child) -> Snapshot:
         owner = await self._scene.owner.require_living()
-        if (
-            "foregroundDeletion" in owner.finalizers
-            and owner.deleting
-            and not (child.options.orphan or child.is_placed)
-        ):
+        is_in_foreground = owner.deleting and "foregroundDeletion" in owner.finalizers
+        if is_in_foreground and not (child.options.orphan or child.is_placed):
             waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
             raise NotReady("Deleting", waiting, after=1)
-        return await self._write(
-            "apply", {**child.body, "metadata": child.body["metadata"] | _ONLY_IF_ABSENT}
-        )
+        metadata = child.body["metadata"] | _ONLY_IF_ABSENT
+        return await self._write("apply", {**child.body, "metadata": metadata})
 
     async def _probe(self, child: Child, seen: Seen) -> bool:
         """Whether a dry run of our apply falls short of the intent in just the way that the object does."""
+        body = self._guarded(child.body, seen.snapshot)
         try:
-            preview = await self._effects.preview(
-                "apply", child.kind, child.key, self._guarded(child.body, seen.snapshot)
-            )
+            preview = await self._effects.preview("apply", child.kind, child.key, body)
         except Invalid:
             return False
         would_own = Snapshot(preview, self._manager).applied_by(self._manager)
@@ -159,33 +150,26 @@ class ChildWriter:
         before, live, parent = seen.snapshot, seen.live, self._parent
         # A child without a controller may have been orphaned just now, by a deletion that we have yet to see.
         await self._scene.owner.require_living(ask_server=not before.owner)
-        if (
-            not seen.is_ours
-            and child.is_data
-            and earlier_owner(live, parent.operator) not in (None, parent.owner.uid)
-        ):
-            await require_known_past(self._scene, parent.describe(child.kind, child.key))
+        subject = parent.describe(child.kind, child.key)
+        is_anothers_data = child.is_data and not seen.is_ours
+        if is_anothers_data and earlier_owner(live, parent.operator) not in (None, parent.owner.uid):
+            await require_known_past(self._scene, subject)
         if is_of_a_namesake(live, parent):
             others = [each for each in live["metadata"]["ownerReferences"] if not each.get("controller")]
-            await self._write(
-                "merge", {"metadata": {"resourceVersion": str(before.version), "ownerReferences": others}}
-            )
-            seen = self._seen(Snapshot(live := self._live, *parent.operator.child_managers), live, True)
+            await self._patch_metadata({"ownerReferences": others}, before.version)
+            live = self._live
+            seen = self._seen(Snapshot(live, *parent.operator.child_managers), live, is_whole=True)
         if write is Write.MARK:
-            metadata = marks_patch(child, live, parent.owner.uid) | {
-                "resourceVersion": str(seen.snapshot.version)
-            }
-            after = await self._write("merge", {"metadata": metadata})
+            after = await self._patch_metadata(
+                marks_patch(child, live, parent.owner.uid), seen.snapshot.version
+            )
         else:
             await self._leftovers.look_at(child, live)
             after = await self._repair(child, seen)
         if not seen.is_ours:
-            self._scene.journal.announce(
-                "Adopted", f"Took over {parent.describe(child.kind, child.key)}, which had no owner."
-            )
+            self._scene.journal.announce("Adopted", f"Took over {subject}, which had no owner.")
         stored, owned = after.parse(), after.applied_by(self._manager)
-        # If our write has left an unchanged child unlike the intent, a webhook did that, so it is not
-        # repeated.
+        # If our write has left an unchanged child unlike the intent, a webhook did that. We remember it.
         if seen.is_ours and is_unchanged_on(child, seen, parent) and not child.is_current(stored, owned):
             self._store.admitted[child.key] = outline_of(child, stored, owned)
         rivals = tuple(
@@ -200,16 +184,13 @@ class ChildWriter:
         if seen.is_inherited:
             taken = taken_over(live, parent.operator.earlier_managers, self._manager, parent.owner.uid)
             live = await self._reassign(live, taken["metadata"]["managedFields"])
-            self._scene.journal.announce(
-                "TakenOver", f"Took over {parent.describe(child.kind, child.key)} from the earlier operator."
-            )
+            subject = parent.describe(child.kind, child.key)
+            self._scene.journal.announce("TakenOver", f"Took over {subject} from the earlier operator.")
         owned = Snapshot(live, self._manager).applied_by(self._manager)
         kept = with_replicas_kept(child, parent.kinds.owns[child.kind], live, owned)
         body = kept if kept and await self._effects.can_scale(child.kind) else child.body
-        obstacles, leaving = (
-            Obstacles(self._effects, child, Merge(live, body, self._manager)),
-            [*departures(live, body, owned)],
-        )
+        obstacles = Obstacles(self._effects, child, Merge(live, body, self._manager))
+        leaving = list(departures(live, body, owned))
         try:
             return await self._apply_without(await obstacles.aliases(leaving), body, leaving, live)
         except Invalid as error:
@@ -221,9 +202,8 @@ class ChildWriter:
                 if self._live is not live:
                     raise Conflict("its managedFields have changed", code=409) from None
                 if parts := await obstacles.behind_refusal():
-                    return await self._apply_without(
-                        parts + await obstacles.aliases(leaving, parts), body, leaving, live
-                    )
+                    aliases = await obstacles.aliases(leaving, parts)
+                    return await self._apply_without(parts + aliases, body, leaving, live)
             if is_valid_as_new and child.options.update == "recreate":
                 return await self._recreate(child, live, error)
             raise
@@ -238,16 +218,12 @@ class ChildWriter:
         after = await self._apply(body, Snapshot(live, self._manager))
         if parts:
             fields, subject = ", ".join(part.field for part in parts), self._stated.kind.describe(after.key)
-            self._scene.journal.announce(
-                "FieldsCleared", f"Removed {fields} from {subject}, as that was in the way."
-            )
+            message = f"Removed {fields} from {subject}, as that was in the way."
+            self._scene.journal.announce("FieldsCleared", message)
         return after
 
     async def _try_as_new(self, child: Child, refusal: Invalid) -> bool:
-        """Whether a dry run shows that the child could be created.
-
-        Raises if it shows a fault of the child.
-        """
+        """Whether a dry run shows that the child could be created. Raises if the child itself is at fault."""
         try:
             await self._effects.preview("create", child.kind, child.key, child.body)
         except (AlreadyExists, Invalid) as error:
@@ -270,9 +246,8 @@ class ChildWriter:
             intent_changed=child.has_changed_since(live),
             is_immutable=refusals.says_immutable(refusal),
         )
-        [decision] = await Deletions(self._scene, Motive.RECREATE).delete(
-            [stored._replace(candidate=candidate)]
-        )
+        deletions = Deletions(self._scene, Motive.RECREATE)
+        [decision] = await deletions.delete([stored._replace(candidate=candidate)])
         if decision.candidate != candidate:
             raise Conflict("it has changed since the server refused it", code=409)
         if decision.action is not Action.DELETE:
@@ -285,9 +260,11 @@ class ChildWriter:
 
     async def _reassign(self, live: Json, entries: list[Json]) -> Json:
         """Change who owns which fields, and no value."""
-        metadata = {"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": entries}
-        await self._write("merge", {"metadata": metadata})
+        await self._patch_metadata({"managedFields": entries}, live["metadata"]["resourceVersion"])
         return self._live
+
+    async def _patch_metadata(self, patch: Json, version: int | str) -> Snapshot:
+        return await self._write("merge", {"metadata": patch | {"resourceVersion": str(version)}})
 
     async def _apply(self, body: Json, onto: Snapshot) -> Snapshot:
         return await self._write("apply", self._guarded(body, onto))
@@ -295,10 +272,8 @@ class ChildWriter:
     def _guarded(self, body: Json, onto: Snapshot) -> Json:
         if self._stated.is_custom:
             body = without_emptied(body, onto.applied_by(self._manager))
-        return {
-            **body,
-            "metadata": {**body["metadata"], "uid": onto.uid, "resourceVersion": str(onto.version)},
-        }
+        metadata = {**body["metadata"], "uid": onto.uid, "resourceVersion": str(onto.version)}
+        return {**body, "metadata": metadata}
 
     async def _write(self, how: str, body: Json) -> Snapshot:
         self._live = await self._effects.write(how, self._stated.kind, self._stated.key, body)
@@ -315,15 +290,7 @@ class ChildWriter:
         written: str | None = None,
         rivals: tuple[Rival, ...] = (),
     ) -> ChildChange:
-        child = self._stated
+        child, cluster = self._stated, self._site.name
         return ChildChange(
-            child.kind,
-            child.key,
-            before,
-            after,
-            written,
-            rivals,
-            child.is_created_once,
-            None,
-            self._site.name,
+            child.kind, child.key, before, after, written, rivals, child.is_created_once, cluster=cluster
         )

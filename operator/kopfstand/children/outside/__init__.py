@@ -1,1 +1,4 @@
-"""Children outside Kubernetes: `home` keeps their inventory, and `external` calls the author's methods."""
+"""Children outside Kubernetes.
+
+`home` keeps their inventory, `stated` finds the call that one of them needs, and `resource` makes the calls.
+"""

@@ -1,7 +1,6 @@
 """The home of the children that live outside Kubernetes. The record is their only inventory."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -38,15 +37,12 @@ class RecordedChild(NamedTuple):
     def of(cls, scene: Scene, entry: ExternalEntry, is_stated: bool = False) -> "RecordedChild":
         """The child that an entry stands for."""
         declared = scene.handler.externals.get(entry.type)
-        return cls(
-            scene,
-            entry,
-            candidate_of_entry(entry, declared.holds_data if declared else entry.data, is_stated),
-        )
+        holds_data = declared.holds_data if declared else entry.data
+        return cls(scene, entry, candidate_of_entry(entry, holds_data, is_stated))
 
     @property
     def resource(self) -> ExternalResource:
-        """Raises `Stalled` if its class is no longer declared."""
+        """The calls about it. Raises `Stalled` if its class is no longer declared."""
         if not (cls := self.scene.handler.externals.get(self.entry.type)):
             way_out = ". To have it left as it is, state it once with orphan=True"
             if self.scene.owner.seen.deleting:
@@ -59,16 +55,10 @@ class RecordedChild(NamedTuple):
         return ExternalResource(self.scene, cls, self.entry, Company())
 
     async def remove(self, decision: Decision) -> bool:
-        """Delete the resource, and drop its entry.
-
-        Raises `NotReady` or the error of a call while it stays.
-        """
+        """Delete the resource, and drop its entry. While it stays, raise `NotReady` or the call's error."""
         scene, entry, resource = self.scene, self.entry, self.resource
-        if (
-            not entry.deletion
-            and not entry.making
-            and (other := await rival_for(scene, resource, None, is_first_sight=False))
-        ):
+        is_at_rest = not (entry.deletion or entry.making)
+        if is_at_rest and (other := await rival_for(scene, resource, None, is_first_sight=False)):
             await resource.forget()
             scene.journal.announce("Orphaned", f"{entry} is left as it is, since {other} has it too.")
             return False
@@ -103,7 +93,8 @@ class OutsideHome:
     async def apply(self, obj: External[Any], options: Options) -> Any:
         """Make the resource exist as stated, and return what was found."""
         try:
-            require_recoverable(obj, wanted := self._entry_for(obj, options))
+            wanted = self._entry_for(obj, options)
+            require_recoverable(obj, wanted)
             self._scene.siblings.claim(wanted.identity, wanted.__str__)
         except UsageError as error:
             note_unstatable(self._scene, error)
@@ -132,7 +123,8 @@ class OutsideHome:
     async def to_delete(self, obj: External[Any]) -> RecordedChild | None:
         """The recorded resource of this class and name. If there were several, the fields say which."""
         scene, named = self._scene, self._entry_for(obj, Options())
-        entry = (record := scene.recorder.current).external(named.identity)
+        record = scene.recorder.current
+        entry = record.external(named.identity)
         for earlier in set_aside(record, named):
             if earlier.fields == named.fields and not (entry and earlier in twins_of(record, entry)):
                 return RecordedChild.of(scene, earlier)
@@ -166,18 +158,19 @@ class OutsideHome:
         if doubt := resource.doubt:
             self._scene.journal.run_after(doubt)
         elif resource.life is not Life.LATE:
-            with contextlib.suppress(*[Exception] * (resource.entry.keep or resource.entry.orphan)):
+            try:
                 if await resource.find() is None:
                     await resource.forget()
+            except Exception:
+                # The author has asked for it to be left alone, so a failure to look at it fails no pass.
+                if not (resource.entry.keep or resource.entry.orphan):
+                    raise
 
     def _in_stated_order(self, record: Record) -> Record:
         entries: dict[Hashable, ExternalEntry] = {each.identity: each for each in record.externals}
         stated = (entries[identity] for identity in self._stated if identity in entries)
-        return record.but(
-            externals=tuple(
-                next(stated) if each.identity in self._stated else each for each in record.externals
-            )
-        )
+        externals = (next(stated) if each.identity in self._stated else each for each in record.externals)
+        return record.but(externals=tuple(externals))
 
     def _entry_for(self, obj: External[Any], options: Options) -> ExternalEntry:
         self._scene.journal.secrets.update(secrets_in(obj))

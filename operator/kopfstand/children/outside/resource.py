@@ -37,7 +37,7 @@ _SOONEST_LOOK, _LATEST_LOOK = 0.1, 30.0
 
 
 class ExternalResource:
-    """The calls about one entry, and its changes. The entry gets into the record with the first of those."""
+    """The calls about one entry, and its changes. The first change puts the entry into the record."""
 
     def __init__(
         self, scene: Scene, cls: type[External[Any]], entry: ExternalEntry, company: Company
@@ -97,30 +97,20 @@ class ExternalResource:
             await self._enter(Life.SETTLING)
 
     async def find(self, external: External[Any] | None = None, owner: str | None = None) -> Any:
-        """What `find` says, for the given fields or the recorded ones.
-
-        `owner` is a name in place of the real one.
-        """
+        """What `find` says, for these fields or the recorded ones. `owner` replaces the owner's name."""
         return await self._call("find", external or as_recorded(self.cls, self.entry), owner=owner)
 
     def noting(self, found: Any) -> ExternalEntry:
         """The entry with what the record keeps of an answer."""
-        is_real = found is not UNKNOWN
-        return (
-            self.entry.but(**noted_of(self.cls, found, self._scene.journal.secrets))
-            if is_real
-            else self.entry
-        )
+        if found is UNKNOWN:
+            return self.entry
+        return self.entry.but(**noted_of(self.cls, found, self._scene.journal.secrets))
 
     def look_again_in(self) -> float:
-        """After how many seconds to ask `find` again about a change that is under way.
-
-        A long one is asked less.
-        """
+        """After how many seconds to ask `find` again. The longer a change takes, the less often we ask."""
         self._scene.journal.awaits_outside = True
-        since = (
-            (self._scene.effects.now() - self.entry.attempted).total_seconds() if self.entry.attempted else 0
-        )
+        attempted = self.entry.attempted
+        since = (self._scene.effects.now() - attempted).total_seconds() if attempted else 0
         return min(max(since / 4, _SOONEST_LOOK), _LATEST_LOOK, self.doubt or math.inf)
 
     def wait_to_settle(self) -> NotReady:
@@ -159,13 +149,15 @@ class ExternalResource:
 
     async def update(self, external: External[Any], found: Any, secrets: str | None) -> Any:
         """Make the resource as `external` says."""
-        if ((fields := recorded_fields(external)), secrets) == (self.entry.fields, self.entry.secrets):
+        fields = recorded_fields(external)
+        if fields == self.entry.fields and secrets == self.entry.secrets:
             # A repair leaves the record alone: the `differs` that has asked for it will ask again.
             await self.store(self.entry, before_acting=True)
         else:
             await self._enter(Life.UPDATING)
         updated = await self._call("update", external, found)
-        self.entry = self.noting(updated) if fields != self.entry.fields or self.entry.last else self.entry
+        if fields != self.entry.fields or self.entry.last:
+            self.entry = self.noting(updated)
         await self._enter(Life.AT_REST, fields=fields, secrets=secrets)
         self._scene.journal.announce("Updated", f"Updated {self.entry}.")
         return updated
@@ -223,9 +215,8 @@ class ExternalResource:
     def _pause_if_asked(self, outcome: Outcome) -> None:
         scene = self._scene
         if outcome.after:
-            until = scene.effects.now() + datetime.timedelta(
-                seconds=min(outcome.after, scene.effects.longest_settling)
-            )
+            seconds = min(outcome.after, scene.effects.longest_settling)
+            until = scene.effects.now() + datetime.timedelta(seconds=seconds)
             pause = {self.entry.identity[:2]: (until, outcome.reason, outcome.message)}
             scene.memory = scene.memory._replace(pauses={**scene.memory.pauses, **pause})
 
@@ -239,9 +230,10 @@ class ExternalResource:
 
     def _context(self, owner: str | None) -> ExternalContext:
         scene = self._scene
-        metadata = ObjectMeta.model_validate(
-            scene.owner.seen.parse()["metadata"] | ({"name": owner, "uid": owner} if owner else {})
-        )
+        stored = scene.owner.seen.parse()["metadata"]
+        if owner:
+            stored = stored | {"name": owner, "uid": owner}
+        metadata = ObjectMeta.model_validate(stored)
         return ExternalContext(
             self.token, metadata, scene.journal.log, scene.values, uses_last(self.cls), self.last
         )

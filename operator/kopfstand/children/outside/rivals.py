@@ -20,13 +20,10 @@ def new_salt() -> str:
 async def rival_for(
     scene: Scene, resource: ExternalResource, external: External[Any] | None, is_first_sight: bool
 ) -> str | None:
-    """The other owner that has this resource, if one has.
-
-    `is_first_sight` says that it was not made for this one.
-    """
+    """The other owner that has this resource, if any. One at `is_first_sight` was not made for this owner."""
     entry, own = resource.entry, scene.owner.seen.key
-    alike = likenesses(entry)[: None if is_first_sight else 1]
-    alike += likenesses(entry.but(found=None)) if is_first_sight else []
+    # The first likeness is the strictest: the same fields, and the same answer of `find`.
+    alike = likenesses(entry) + likenesses(entry.but(found=None)) if is_first_sight else likenesses(entry)[:1]
     for kind in dict.fromkeys(each.kind for each in scene.operator.handlers if entry.type in each.externals):
         store = scene.cache.handled[kind]
         keys = (key for value in alike for key in store.facets.keys_with(Facet(By.EXTERNAL, value)))
@@ -40,7 +37,9 @@ async def rival_for(
 
 def earlier_owner_of(scene: Scene, entry: ExternalEntry) -> str | None:
     """An owner that has gone, and whose copy of the record lists what this entry has found."""
-    own = owner_name(scene.owner.kind, scene.owner.seen.key)
-    copies = scene.cache.copies.store.objects.values() if scene.cache.copies and entry.found else ()
-    listing = (Copy.of(each.parse()) for each in copies if (entry.found or "").encode() in each.body)
+    if not scene.cache.copies or not entry.found:
+        return None
+    own, found = owner_name(scene.owner.kind, scene.owner.seen.key), entry.found.encode()
+    copies = scene.cache.copies.store.objects.values()
+    listing = (Copy.of(each.parse()) for each in copies if found in each.body)
     return next((copy.owner for copy in listing if copy.is_left and copy.owner != own), None)

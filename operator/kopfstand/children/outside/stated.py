@@ -27,7 +27,7 @@ from kopfstand.model.names import ORIGINAL_GONE_ANNOTATION, RETRY_ANNOTATION
 from kopfstand.pass_state.result import ExternalChange
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import ChildNotOwned, NotReady, Outdated, Stalled
-from kopfstand.status.record import ExternalEntry
+from kopfstand.status.record import ExternalEntry, Record
 
 _LOOK_AGAIN = 30.0
 # See `secrets_mark`.
@@ -40,10 +40,9 @@ class StatedResource:
     def __init__(
         self, scene: Scene, external: External[Any], wanted: ExternalEntry, goal: Goal, company: Company
     ) -> None:
-        self._scene, self._external, self._goal, cls = scene, external, goal, type(external)
-        applied = (
-            each.after for each in scene.journal.children.values() if each.kind == SECRET and each.after
-        )
+        self._scene, self._external, self._goal = scene, external, goal
+        cls, changes = type(external), scene.journal.children.values()
+        applied = (each.after for each in changes if each.kind == SECRET and each.after)
         self._secrets = secrets_mark(external, [*scene.journal.secrets_read, *applied], _KEY_OF_THIS_PROCESS)
         self._wanted = wanted.but(secrets=self._secrets, making="asked")
         self._options = {name: getattr(wanted, name) for name in ("data", "keep", "orphan", "goes", "by")}
@@ -64,7 +63,8 @@ class StatedResource:
         before, life = self._resource, self._resource.life
         found = await self._find()
         resource, differs = self._resource, False
-        life = life if resource is before else resource.life
+        if resource is not before:
+            life = resource.life
         if found is not None:
             await self._note_seen(found, may_update=has_update and self._goal is Goal.AS_STATED)
             differs = self._goal is Goal.AS_STATED and await resource.differs(external, found, self._secrets)
@@ -77,9 +77,8 @@ class StatedResource:
                 await self._require_no_loss()
                 return await self._create()
             case NextCall.UPDATE:
-                scene.journal.externals.append(
-                    ExternalChange(self._wanted, resource.entry.fields, self._wanted.fields)
-                )
+                change = ExternalChange(self._wanted, resource.entry.fields, self._wanted.fields)
+                scene.journal.externals.append(change)
                 found = await resource.update(external, found, self._secrets)
                 if resource.entry.copied:
                     # Its fields are the stated ones now, so it can be confirmed.
@@ -116,13 +115,13 @@ class StatedResource:
         if found is None and resource.entry.last:
             found = await resource.find(self._external)
         if found is not None:
-            asked = resource.as_if(
-                found=resource.noting(found).found, **({"last": None} if is_confirmed else {})
-            )
+            asked = resource.as_if(found=resource.noting(found).found)
+            if is_confirmed:
+                asked = asked.as_if(last=None)
             other = await rival_for(self._scene, asked, self._external, is_first_sight=True)
-            await self._refuse_if(
-                other or (None if is_confirmed else earlier_owner_of(self._scene, asked.entry))
-            )
+            if not other and not is_confirmed:
+                other = earlier_owner_of(self._scene, asked.entry)
+            await self._refuse_if(other)
             resource.entry = resource.entry.but(copied=not is_confirmed)
         return found
 
@@ -148,20 +147,17 @@ class StatedResource:
     async def _after_a_change(self, found: Any) -> Any:
         """A resource that the changed fields no longer find is set aside, as a child that is not stated."""
         scene, resource, wanted = self._scene, self._resource, self._wanted
-        if same := next(
-            (each for each in set_aside(scene.recorder.current, wanted) if each.fields == wanted.fields), None
-        ):
+        aside = set_aside(scene.recorder.current, wanted)
+        if same := next((each for each in aside if each.fields == wanted.fields), None):
             back = resource.as_if(**dict(same))
             if (again := await back.find(self._external)) is not None and not same.deletion:
-                returned, earlier = (
-                    same.but(superseded=0, **self._options),
-                    resource.entry.but(keep=resource.entry.keep or same.keep),
-                )
-                await scene.recorder.change(
-                    lambda record: with_set_aside(record.without_external(same), earlier).with_externals(
-                        returned
-                    )
-                )
+                returned = same.but(superseded=0, **self._options)
+                earlier = resource.entry.but(keep=resource.entry.keep or same.keep)
+
+                def swapped(record: Record) -> Record:
+                    return with_set_aside(record.without_external(same), earlier).with_externals(returned)
+
+                await scene.recorder.change(swapped)
                 self._resource = back.as_if(superseded=0, **self._options)
                 return again
         if found is None:
@@ -177,11 +173,10 @@ class StatedResource:
         # pruned. It keeps the token, and shares the fate of the stated one.
         earlier = resource.entry.but(keep=resource.entry.keep or found is not None)
         await scene.recorder.change(lambda record: with_set_aside(record, earlier))
-        fresh = (
-            wanted.but(salt=new_salt())
-            if found is None
-            else wanted.but(salt=earlier.salt, restored=earlier.restored, copied=earlier.copied)
-        )
+        if found is None:
+            fresh = wanted.but(salt=new_salt())
+        else:
+            fresh = wanted.but(salt=earlier.salt, restored=earlier.restored, copied=earlier.copied)
         self._resource = resource.as_if(**dict(fresh))
         return found
 
@@ -194,8 +189,7 @@ class StatedResource:
             resource.entry = resource.noting(found)
         if is_first_sight:
             await self._refuse_if(await rival_for(self._scene, resource, self._external, is_first_sight=True))
-        # One that is found without a record was made for fields that nobody knows, so it is due for an
-        # update.
+        # One that is found without a record was made for unknown fields, so it is due for an update.
         calling = "update" if is_first_sight and may_update else resource.entry.calling
         await resource.store(as_seen(resource.entry).but(calling=calling, **self._options))
         for twin in twins_of(self._scene.recorder.current, resource.entry):
@@ -241,9 +235,8 @@ class StatedResource:
                 scene.journal.run_after(resource.look_again_in())
                 return resource.last
             if owner.ready and owner.ready.status == "True" and scene.status.is_settled:
-                raise Outdated(
-                    "ExternalSettling", f"{resource.entry} has not shown yet.", after=resource.look_again_in()
-                )
+                message = f"{resource.entry} has not shown yet."
+                raise Outdated("ExternalSettling", message, after=resource.look_again_in())
             raise resource.wait_to_settle()
         if not is_given_up(resource.entry.lost, owner):
             await resource.store(resource.entry.but(lost=resource.entry.lost or noticed(owner)))
@@ -264,9 +257,8 @@ class StatedResource:
             await resource.store(resource.entry.but(lost=resource.entry.lost or noticed(owner)))
             scene.journal.run_after(_LOOK_AGAIN)
             raise data_lost([str(resource.entry)])
-        scene.journal.announce(
-            "DataMadeAnew", f"Data has vanished, and is made anew: {resource.entry}.", warning=True
-        )
+        message = f"Data has vanished, and is made anew: {resource.entry}."
+        scene.journal.announce("DataMadeAnew", message, warning=True)
 
 
 async def is_another(resource: ExternalResource, stated: External[Any], found: Any) -> bool:
@@ -275,7 +267,7 @@ async def is_another(resource: ExternalResource, stated: External[Any], found: A
         return False
     if not (recorded := await _finds_any(resource)) or recorded[0] == found:
         return False
-    # Answers that differ on every call show nothing, and one token stands for one resource.
+    # If `find` answers differently on every call, or only for our token, we assume that it is one resource.
     return bool(
         await resource.find(stated) == found
         and await resource.as_if(salt=new_salt(), last=None).find() is not None

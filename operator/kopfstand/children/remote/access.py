@@ -74,26 +74,21 @@ class Access:
         if not self._scene.cache.kubeconfigs:
             raise NoKubeconfig("KubeconfigMissing", "This release of the operator declares no Remote kind.")
         if not (found := await self._scene.reads.kubeconfig_secret(secret)):
-            if (last := self._scene.memory.kubeconfigs.get(secret)) and await self._is_namespace_going(
-                secret
-            ):
+            last = self._scene.memory.kubeconfigs.get(secret)
+            if last and await self._is_namespace_going(secret):
                 return last
             raise NoKubeconfig("KubeconfigMissing", f"The Secret {secret.name} does not exist.")
         data, keys = found.parse().get("data") or {}, [key] if key else _USUAL_KEYS
         if not (text := next(filter(None, map(data.get, keys)), None)):
-            raise NoKubeconfig(
-                "KubeconfigMissing", f"The Secret {secret.name} has no key {' or '.join(keys)}."
-            )
+            message = f"The Secret {secret.name} has no key {' or '.join(keys)}."
+            raise NoKubeconfig("KubeconfigMissing", message)
         kubeconfig, memory = base64.b64decode(text), self._scene.memory
         if self._scene.handler.remote.owns and memory.kubeconfigs.get(secret) != kubeconfig:
             self._scene.memory = memory._replace(kubeconfigs={**memory.kubeconfigs, secret: kubeconfig})
         return kubeconfig
 
     async def _is_namespace_going(self, secret: Key) -> bool:
-        """Whether the Secret has gone with the owner's namespace.
-
-        One that a person has deleted stays withdrawn.
-        """
+        """Whether the Secret has gone with the owner's namespace, and was not withdrawn by a person."""
         try:
             if self._scene.owner.seen.deleting:
                 await self._scene.effects.preview("create", CONFIG_MAP, secret, CONFIG_MAP.stub(secret))
@@ -103,21 +98,17 @@ class Access:
 
     @contextlib.contextmanager
     def _guard(self, secret: str, ends_pass: bool = True) -> Iterator[None]:
-        loop = asyncio.get_running_loop()
-        started, timer = (
-            loop.time(),
-            loop.call_later(max(self._patience, 0), self._scene.supervision.step_aside),
-        )
+        loop, cluster = asyncio.get_running_loop(), cluster_called(secret)
+        started = loop.time()
+        timer = loop.call_later(max(self._patience, 0), self._scene.supervision.step_aside)
         try:
             yield
         except ApiError as error:
             if not isinstance(error, NotFound | Conflict) and not error._is_withheld:
-                self._scene.journal.log.warning(
-                    "A request to %s failed: %.2000s", cluster_called(secret), error
-                )
+                self._scene.journal.log.warning("A request to %s failed: %.2000s", cluster, error)
             if ends_pass and (is_outage(error) or error.code == 401):
                 raise _out_of_reach(error, secret, self._scene.journal) from None
-            raise withheld(error, cluster_called(secret)) from None
+            raise withheld(error, cluster) from None
         finally:
             timer.cancel()
             self._patience -= loop.time() - started
@@ -125,10 +116,8 @@ class Access:
 
 def _out_of_reach(error: ApiError, secret: str, journal: Journal) -> NotReady:
     """The verdict on a cluster that we cannot use. A handler that catches it may be leaving children out."""
-    reason, text = (
-        _REASONS.get(type(error), "ClusterUnreachable"),
-        str(withheld(error, cluster_called(secret))),
-    )
+    reason = _REASONS.get(type(error), "ClusterUnreachable")
+    text = str(withheld(error, cluster_called(secret)))
     message, gap = text[0].upper() + text[1:], f"{cluster_called(secret)} is out of reach"
     journal.problems.append(Problem(Trouble.FAILED, reason, message, gap=gap))
     return NotReady(reason, message)
@@ -182,10 +171,8 @@ class _RemoteReads(Reads):
         # Even if all is well, since the owner must say so when this watch breaks.
         self._depend(tracker, StateQuery(None, Interest.RECOVERY))
         if watch.partition.sync is Sync.ABSENT:
-            raise NotReady(
-                "KindNotInstalled",
-                f"{tracker.store.kind.name} is not served by {cluster_called(self._name)}.",
-            )
+            message = f"{tracker.store.kind.name} is not served by {cluster_called(self._name)}."
+            raise NotReady("KindNotInstalled", message)
         if watch.partition.sync is not Sync.CURRENT:
             cls, code = watch.informer.last_error
             raise _out_of_reach(cls("", code=code), self._name, self._journal)

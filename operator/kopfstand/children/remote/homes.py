@@ -85,24 +85,31 @@ class RemoteHomes:
     async def _follow_new_address(self, home: RemoteHome) -> None:
         """If the kubeconfig names the same cluster by another address, move its entry."""
         recorder, entry = self._scene.recorder, home.entry
-        for earlier in () if recorder.current.children_in(entry) else recorder.current.clusters:
-            if (earlier.secret, earlier.key) == (entry.secret, entry.key):
-                try:
-                    is_same = await home.is_same_cluster_as(earlier)
-                except (NotReady, ApiError):
-                    self._scene.journal.note_gap(f"{cluster_called(entry.secret.name)} cannot be reached")
-                    raise
-                if is_same:
-                    break
-        else:
-            return
-        await recorder.change(
-            lambda record: record.with_children(earlier, ()).with_children(entry, earlier.children)
-        )
+        if earlier := await self._under_earlier_address(home):
+            await recorder.change(
+                lambda record: record.with_children(earlier, ()).with_children(entry, earlier.children)
+            )
+
+    async def _under_earlier_address(self, home: RemoteHome) -> ClusterEntry | None:
+        record, entry = self._scene.recorder.current, home.entry
+        if record.children_in(entry):
+            return None
+        for earlier in record.clusters:
+            try:
+                is_same_secret = (earlier.secret, earlier.key) == (entry.secret, entry.key)
+                if is_same_secret and await home.is_same_cluster_as(earlier):
+                    return earlier
+            except (NotReady, ApiError):
+                self._scene.journal.note_gap(f"{cluster_called(entry.secret.name)} cannot be reached")
+                raise
+        return None
 
     async def _in_each(self, look: _Look) -> list[StoredChild]:
-        scene, found, self._problem = self._scene, list[StoredChild](), None
-        for entry in scene.recorder.current.clusters if scene.holds_finalizer else ():
+        self._problem = None
+        if not self._scene.holds_finalizer:
+            return []
+        found = []
+        for entry in self._scene.recorder.current.clusters:
             found += await self._in_one(entry, look)
         return list({child.snapshot.uid: child for child in found}.values())
 
