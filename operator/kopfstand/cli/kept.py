@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from collections import defaultdict
 
 import click
 
@@ -77,15 +78,29 @@ async def _search(namespace: str | None, everywhere: bool) -> tuple[list[Kept], 
         lists = await asyncio.gather(*(labelled(kind, OPERATOR_LABEL) for kind in kinds.values()))
         children = [(kind, item) for kind, items in zip(kinds.values(), lists, strict=True) for item in items]
         children = [(kind, item) for kind, item in children if is_unowned_data(kind, item)]
-        names = {copy.owner for copy in copies} | {
-            mark.owner for _, item in children if (mark := placement_of(item["metadata"]))
-        }
-        # The owners of a kind whose CRD has gone have gone with it.
-        living = {
-            owner_name(kind, key_of(each))
-            for kind in map(kinds.get, {name.partition("/")[0] for name in names})
-            if kind
-            for each in await listed(kind, where) or ()
-        }
+        living: set[str] = set()
+        for (resource, place), owners in _owners_by_place(children, copies, where).items():
+            # The owners of a kind whose CRD has gone have gone with it.
+            if kind := kinds.get(resource):
+                found = await listed(kind, place)
+                # An owner that we may not look for could exist, so nobody is told to delete its data.
+                living |= owners if found is None else {owner_name(kind, key_of(each)) for each in found}
         claims = await listed(CLAIM, where) if any("claims" in copy.text for copy in copies) else None
         return kept_among(children, copies, living, claims or [], where, api.now()), unreadable
+
+
+def _owners_by_place(
+    children: list[tuple[Kind, Json]], copies: list[Copy], where: str
+) -> dict[tuple[str, str], set[str]]:
+    """The owners to look for, by the resource and the namespace to list. A child's may be outside `where`."""
+    names = {copy.owner for copy in copies if copy.owner.count("/") == 2}
+    names = {name for name in names if where in ("", name.split("/")[1])}
+    for _, child in children:
+        mark = placement_of(child["metadata"])
+        if mark and where in ("", key_of(child).namespace, mark.owner.split("/")[1]):
+            names.add(mark.owner)
+    places = defaultdict(set)
+    for name in names:
+        resource, namespace, _ = name.split("/")
+        places[resource, namespace if where else ""].add(name)
+    return places
