@@ -115,6 +115,7 @@ async def test_lifespans_absent_kinds_and_filters_with_no_server():
 
     assert (await call(outside, run, widget(), using={pool: "p"})).status == WidgetStatus(text="p", on=True)
     assert (await call(outside, run, widget(), using={pool: "p"}, without=[V1Job])).status.on is False
+    assert (await call(outside, run, widget(), using={pool: "p"}, without=iter([V1Job]))).status.on is False
     assert (await call(outside, run, widget(mode="other"))).outcome == "skipped"
     with pytest.raises(UsageError, match=r"using=\{pool: "):
         await call(outside, run, widget())

@@ -145,8 +145,9 @@ async def call(
         effects.fill(store, is_owned=any(store is tracker.store for tracker in cache.owned.values()))
     setup = Setup(operator, declared, operator.writer_of(declared), cache, operator.settings, using or {})
     scene = Scene(setup, effects, owner, Memory(), Supervision())
+    absent = {kind_and_class(kind)[0] for kind in without}
     for store in scene.cache:
-        if store.kind in {kind_and_class(kind)[0] for kind in without}:
+        if store.kind in absent:
             store.partitions[""].problem = "the test says that the cluster lacks it"
             store.set_sync(store.partitions[""], Sync.ABSENT)
     if function is declared.function:
