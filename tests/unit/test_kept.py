@@ -1,54 +1,48 @@
-"""`kopfstand kept` advises a deletion only if it has seen that the owner is gone."""
+"""The task that removes spent copies of records, which anyone who writes ConfigMaps may have edited."""
 
-import contextlib
+import asyncio
 import datetime
 from types import SimpleNamespace
 
+import orjson
 import pytest
-from click.testing import CliRunner
+from kubernetes_asyncio.client import V1Secret
 
-from kopfstand.cli import kept
-from kopfstand.client.errors import Forbidden
-from kopfstand.model.kinds import CLAIM, Key, Kind
-from kopfstand.model.names import OWNER_ANNOTATION, PLACEMENT_ANNOTATION
-from kopfstand.model.placement import Placement, owner_name
-
-WIDGET = Kind("test.example.com", "v1", "Widget", "widgets", True)
-
-
-def kept_in_here(monkeypatch, owner, exists=True, may_list=True):
-    """What the command prints for the namespace `here`, which has one claim of this owner."""
-    claim = CLAIM.stub(Key("here", "data"))
-    placement = Placement(owner_name(WIDGET, owner), "here/data")
-    claim["metadata"]["annotations"] = {OWNER_ANNOTATION: "uid", PLACEMENT_ANNOTATION: placement.text}
-
-    async def pages(scope):
-        if scope.kind == CLAIM:
-            yield [claim], "1"
-        elif scope.kind == WIDGET and not may_list:
-            raise Forbidden("no rights", code=403)
-        elif (
-            scope.kind == WIDGET and exists and not scope.labels and scope.namespace in ("", owner.namespace)
-        ):
-            yield [WIDGET.stub(owner)], "1"
-
-    async def kinds(_):
-        return [CLAIM, WIDGET]
-
-    api = SimpleNamespace(pages=pages, now=lambda: datetime.datetime.now(datetime.UTC))
-    monkeypatch.setattr(kept, "chosen_client", contextlib.nullcontext)
-    monkeypatch.setattr(kept, "api_of", lambda _: api)
-    monkeypatch.setattr(kept, "listable_kinds", kinds)
-    return CliRunner().invoke(kept.kept, ["-n", "here"], catch_exceptions=False).output
+from kopfstand import Operator
+from kopfstand.cache.cache import Cache
+from kopfstand.host.operator import declarations_of
+from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.kinds import Key
+from kopfstand.model.placement import owner_name
+from kopfstand.model.snapshot import Snapshot
+from kopfstand.runtime import kept
+from tests.support.widgets import Widget
 
 
-@pytest.mark.parametrize("namespace", ["here", "there"])
-@pytest.mark.parametrize("exists", [True, False])
-def test_data_counts_as_left_only_if_its_owner_is_gone(monkeypatch, namespace, exists):
-    assert ("kubectl delete" in kept_in_here(monkeypatch, Key(namespace, "w"), exists)) is not exists
+def left_copy(name, strays):
+    owner = owner_name(kind_of(Widget), Key("default", name))
+    record = orjson.dumps({"version": 2, "owner": f"default/{name}", "strays": strays}).decode()
+    metadata = {"namespace": "default", "name": name, "uid": name, "resourceVersion": "1"}
+    return Snapshot({"metadata": metadata, "data": {"owner": owner, "record": record, "left": name}})
 
 
-def test_an_owner_that_cannot_be_looked_for_does_not_count_as_gone(monkeypatch):
-    output = kept_in_here(monkeypatch, Key("here", "w"), may_list=False)
-    assert "Could not look at: widgets.test.example.com" in output
-    assert "kubectl delete" not in output
+@pytest.mark.parametrize("time", ["2020-01-01T00:00:00", "9999-12-31T23:59:59Z"], ids=["no zone", "the last"])
+async def test_an_odd_time_in_one_copy_does_not_stop_the_removal_of_another(monkeypatch, time):
+    app, deleted = Operator("keeper"), []
+
+    @app.reconcile(Widget, owns=[V1Secret])
+    async def reconcile(obj, ctx): ...
+
+    async def delete(api, kind, key, **preconditions):
+        deleted.append(key.name)
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(kept, "_PERIOD", 0)
+    monkeypatch.setattr(kept, "delete", delete)
+    cache = Cache(declarations_of(app))
+    copies = left_copy("odd", [{"what": "Bucket", "token": "k", "unanswered": time}]), left_copy("spent", [])
+    cache.copies.store.on_list(cache.copies.store.add_partition(""), copies, 1)
+    api = SimpleNamespace(now=lambda: datetime.datetime.now(datetime.UTC), items=None)
+    with pytest.raises(asyncio.CancelledError):
+        await kept.remove_spent_copies(declarations_of(app), cache, api, lambda: True)
+    assert deleted == ["spent"]
