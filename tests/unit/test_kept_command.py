@@ -22,20 +22,20 @@ def kept_in_here(monkeypatch, owner, exists=True, may_list=True):
     placement = Placement(owner_name(WIDGET, owner), "here/data")
     claim["metadata"]["annotations"] = {OWNER_ANNOTATION: "uid", PLACEMENT_ANNOTATION: placement.text}
 
-    async def pages(scope):
+    async def items(scope):
         if scope.kind == CLAIM:
-            yield [claim], "1"
+            yield claim
         elif scope.kind == WIDGET and not may_list:
             raise Forbidden("no rights", code=403)
         elif (
             scope.kind == WIDGET and exists and not scope.labels and scope.namespace in ("", owner.namespace)
         ):
-            yield [WIDGET.stub(owner)], "1"
+            yield WIDGET.stub(owner)
 
     async def kinds(_):
         return [CLAIM, WIDGET]
 
-    api = SimpleNamespace(pages=pages, now=lambda: datetime.datetime.now(datetime.UTC))
+    api = SimpleNamespace(items=items, now=lambda: datetime.datetime.now(datetime.UTC))
     monkeypatch.setattr(kept, "chosen_client", contextlib.nullcontext)
     monkeypatch.setattr(kept, "api_of", lambda _: api)
     monkeypatch.setattr(kept, "listable_kinds", kinds)

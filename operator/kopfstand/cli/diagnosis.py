@@ -76,7 +76,7 @@ class _Diagnosis:
             async with self._turns:
                 if scope.labels:
                     return await self._api.recent(scope)
-                return [item async for items, _ in self._api.pages(scope) for item in items]
+                return [item async for item in self._api.items(scope)]
         except ApiError:
             self._unreadable.add(scope.kind.resource + (f" in {scope.namespace}" if scope.namespace else ""))
             return []

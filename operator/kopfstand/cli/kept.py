@@ -61,7 +61,7 @@ async def _search(namespace: str | None, everywhere: bool) -> tuple[list[Kept], 
             scope = Scope(kind, namespace, labels, metadata_only=not is_whole)
             try:
                 async with turns:
-                    return [item async for items, _ in api.pages(scope) for item in items]
+                    return [item async for item in api.items(scope)]
             except ApiError:
                 if is_needed:
                     unreadable.add(kind.resource)

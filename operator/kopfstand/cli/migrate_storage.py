@@ -83,8 +83,8 @@ class _Migration:
         )
 
     async def _listed(self, kind: Kind, wanted: Callable[[Json], bool]) -> list[tuple[Kind, Key]]:
-        pages = self._api.pages(Scope(kind, "", metadata_only=True))
-        return [(kind, key_of(item)) async for items, _ in pages for item in items if wanted(item)]
+        items = self._api.items(Scope(kind, "", metadata_only=True))
+        return [(kind, key_of(item)) async for item in items if wanted(item)]
 
     async def _dependents(self, skip: tuple[str, ...]) -> list[tuple[Kind, Key]]:
         """The objects, of any kind, that name their owner by another version.

@@ -101,8 +101,8 @@ async def _find(
         api = api_of(client)
         kind = await as_stored(api, await resolve(api, spelled))
         where = "" if everywhere else key_in(api, kind, namespace, "").namespace
-        pages = api.pages(Scope(kind, where, metadata_only=True))
-        found = [Snapshot(item) async for items, _ in pages for item in items]
+        items = api.items(Scope(kind, where, metadata_only=True))
+        found = [Snapshot(item) async for item in items]
     return kind, where, [obj for obj in found if finalizer in obj.finalizers and name in ("", obj.key.name)]
 
 

@@ -190,8 +190,7 @@ async def _is_caught_up(informer: Informer) -> bool:
     try:
         listed = {
             key_of(item): int(item["metadata"]["resourceVersion"])
-            async for items, _ in informer.api.pages(informer.scope._replace(metadata_only=True))
-            for item in items
+            async for item in informer.api.items(informer.scope._replace(metadata_only=True))
         }
     except (Forbidden, NoSuchKind):
         # There is nothing to catch up with, once the informer has found that out too.

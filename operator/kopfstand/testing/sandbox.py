@@ -257,10 +257,7 @@ class Sandbox:
         api = api_of(self.client)
         # All are listed first. A Job that the operator starts once a Deployment is ready is for a later call.
         present = [
-            (kind, item)
-            for kind in WORKLOADS
-            async for items, _ in api.pages(Scope(kind, self.namespace))
-            for item in items
+            (kind, item) for kind in WORKLOADS async for item in api.items(Scope(kind, self.namespace))
         ]
         for kind, item in present:
             await make_ready(api, kind, item)
@@ -285,8 +282,7 @@ class Sandbox:
         async def running_jobs() -> list[Json]:
             return [
                 job
-                async for items, _ in api.pages(scope)
-                for job in items
+                async for job in api.items(scope)
                 if Marks.of(job).owner == uid and not job["spec"]["suspend"] and not has_ended(job)
             ]
 

@@ -44,7 +44,7 @@ class Board:
         self._screen.show(rows)
 
     async def _all(self, kind: Kind) -> list[Json]:
-        return [item async for items, _ in self._admin.pages(Scope(kind)) for item in items]
+        return [item async for item in self._admin.items(Scope(kind))]
 
 
 def row_for(obj: Json) -> Row:
