@@ -46,7 +46,8 @@ class StoredChild(NamedTuple):
 
     async def reread(self) -> "StoredChild | None":
         """The same child as it is now, or None if it has gone."""
-        return await self.read(self.site, self.kind, self.snapshot.key, self.snapshot.uid)
+        now = await self.read(self.site, self.kind, self.snapshot.key, self.snapshot.uid)
+        return now._replace(is_evicted=self.is_evicted) if now else None
 
     async def remove(self, decision: Decision) -> bool:
         """Delete the version that the gate has judged. Raises `Conflict` if the server has another."""
