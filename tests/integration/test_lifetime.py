@@ -443,3 +443,27 @@ async def test_an_install_with_roles_keeps_them_until_its_cleanups_have_finished
         await box.gone(obj)
         await box.gone(namespace, 60)
         assert not cloud.things
+
+
+async def test_a_stateful_sets_claim_goes_when_asked_even_if_it_changes_just_before(box):
+    app, changed = Operator("claims"), []
+
+    @app.reconcile(Widget, owns=[V1StatefulSet])
+    async def reconcile(obj, ctx):
+        server = workload("StatefulSet")
+        server["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim("")["spec"]}]
+        await ctx.apply(server)
+
+    async def change_it_first(request, send):
+        if request.method == "DELETE" and not changed:
+            changed.append(await box.client.patch(volume, {"metadata": {"labels": {"a": "b"}}}))
+        return await send(request)
+
+    running = await box._prepare(declarations_of(app), None, True, None, {})
+    running.links.append(change_it_first)
+    await running.start()
+    obj, volume = await box.ready(await box.apply(widget())), await box.apply(claim("data-w-0"))
+    consent = {"metadata": {"annotations": {"kopfstand.dev/delete-data": "true"}}}
+    await box.client.delete(await box.client.patch(obj, consent))
+    await box.wait(volume, lambda live: "deletionTimestamp" in live["metadata"], 10)
+    assert changed

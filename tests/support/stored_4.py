@@ -1,7 +1,7 @@
 """The operator that left `stored_format_4.json`, with what format 4 has beyond format 3.
 
 The file has the objects of the namespace `four`, and the things in the cloud. The Widget `w` has dropped a
-claim, a bucket and a generated key. `run` is at its step `migrate`. `gone` was deleted, and has left its data.
+claim, a bucket and a generated key. `run` is at its step `migrate`. `gone` was deleted, and left its data.
 """
 
 import secrets

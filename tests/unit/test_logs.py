@@ -15,6 +15,7 @@ from kopfstand.telemetry.logs import ObjectLog
         (("got %s", {}), "got {}"),
         (("%s of %d", "a", 2), "a of 2"),
         (("100%",), "100%"),
+        (("%s of %s", "a"), "%s of %s (its arguments do not fit: not enough arguments for format string)"),
     ],
 )
 def test_a_message_is_formatted_as_by_any_other_logger(caplog, arguments, text):

@@ -24,6 +24,7 @@ class Spec(Model):
     and `a|b`."""
     ports: Annotated[list[Port], ListMap("name"), Field(max_length=4)]
     limits: dict[str, Port] = {}
+    side: Literal["left", "right"] | None = None
 
 
 class Door(Resource[Spec], api="docs.example.com/v1"): ...
@@ -40,6 +41,7 @@ def test_each_field_has_one_row_and_the_authors_text_stays_text():
     assert "| list of object | **required** |" in rows["spec.ports"] and "`name`" in rows["spec.ports"]
     assert r"`` ^(a\|b)`$ ``" in rows["spec.ports[].name"]
     assert "| `80` | More than 0." in rows["spec.limits.*.number"]
+    assert 'One of `"left"`, `"right"`' in rows["spec.side"]
 
 
 def test_pages_are_checked_and_tidied_beside_the_authors_own(tmp_path):

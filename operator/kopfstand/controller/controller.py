@@ -273,6 +273,7 @@ class Controller:
             self._wakeups.abandon_pass(key)
         elif task.cancelled() or task.exception():
             # A pass contains its handler's faults, so this one struck outside the handler.
+            self._wakeups.abandon_pass(key)
             log.error(
                 "%s ended abruptly.", task.get_name(), exc_info=not task.cancelled() and task.exception()
             )

@@ -129,9 +129,9 @@ class Wakeups:
                 self._wake_on_status(change)
 
     def abandon_pass(self, key: Key) -> None:
-        """Stop holding and tracking for a pass that was cancelled.
+        """Stop holding and tracking for a pass that was cut short.
 
-        Whoever takes the object over runs it anew.
+        The object is run anew, by us or by whoever takes it over.
         """
         self._held.pop(key, None)
         self._untrack(key)

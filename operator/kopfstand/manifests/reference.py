@@ -85,7 +85,8 @@ def _type(schema: Json) -> str:
 def _notes(schema: Json) -> Iterator[str]:
     if description := schema.get("description"):
         yield _text(description)
-    if choices := schema.get("enum"):
+    # An enum that may be null has its choices one level down.
+    for choices in filter(None, (each.get("enum") for each in (schema, *schema.get("allOf", ())))):
         yield f"One of {', '.join(map(_value, choices))}."
     for keyword, sentence in _BOUNDS.items():
         if keyword in schema:

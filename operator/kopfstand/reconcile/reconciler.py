@@ -68,7 +68,9 @@ class Reconciler:
         if scene.memory is not before:
             # `notice` may have been called meanwhile.
             noticed = self._memories.get(obj.uid, before)
-            self._memories[obj.uid] = scene.memory._replace(is_orphaning=noticed.is_orphaning)
+            self._memories[obj.uid] = scene.memory._replace(
+                is_orphaning=noticed.is_orphaning or scene.memory.is_orphaning
+            )
         return result._replace(seconds=time.perf_counter() - started, writes=effects.writes)
 
     def our_part(self, obj: Snapshot) -> Json:

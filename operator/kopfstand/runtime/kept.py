@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 
 from kopfstand.cache.cache import Cache
@@ -18,6 +19,8 @@ from kopfstand.model.kinds import CONFIG_MAP, Key
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.record import UnreadableRecord
 from kopfstand.status.record_copy import Copy
+
+log = logging.getLogger("kopfstand")
 
 _PERIOD = 20.0
 
@@ -70,6 +73,9 @@ async def remove_spent_copies(
                 record, owner = copy.record().without_old_strays(api.now()), Key(*copy.owner.split("/")[1:])
                 if await is_spent(record, owner, handler.owns, api.items):
                     await delete(api, CONFIG_MAP, copy.key, uid=stored.uid, version=stored.version)
+                    log.info(
+                        "Deleted %s, as all the data that it listed has gone.", CONFIG_MAP.describe(copy.key)
+                    )
 
 
 def _ownerless_copies(operator: Declarations, cache: Cache) -> Iterator[tuple[Copy, Snapshot, Handler]]:

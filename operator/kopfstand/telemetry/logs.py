@@ -43,7 +43,11 @@ class ObjectLog(logging.LoggerAdapter[logging.Logger]):
             # As in the logging module, a lone mapping fills placeholders like `%(name)s`.
             is_mapping = len(args) == 1 and isinstance(args[0], Mapping) and args[0]
             values = args[0] if is_mapping else args
-            text = on_one_line(str(msg) % values if values else str(msg))
+            try:
+                text = on_one_line(str(msg) % values if values else str(msg))
+            except (TypeError, ValueError, KeyError) as error:
+                # As in the logging module, a faulty line does not fail the code that has logged it.
+                text = on_one_line(f"{msg} (its arguments do not fit: {error})")
             kwargs["extra"] = {**self._context, **(kwargs.get("extra") or {})}
             context = self._context["manager"], self._context["generation"]
             self.logger.log(level, "%s (manager=%s generation=%s)", text, *context, **kwargs)

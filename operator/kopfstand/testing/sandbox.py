@@ -466,9 +466,11 @@ async def opened(cluster: Cluster, folder: Path, name: str = "") -> AsyncIterato
         try:
             yield box
         finally:
-            await close(box)
-            with contextlib.suppress(NotFound, Conflict, Unavailable):  # The test may have removed it.
-                await client.delete(namespace)
+            try:
+                await close(box)
+            finally:
+                with contextlib.suppress(NotFound, Conflict, Unavailable):  # The test may have removed it.
+                    await client.delete(namespace)
 
 
 async def close(sandbox: Sandbox) -> None:

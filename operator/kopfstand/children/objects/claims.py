@@ -1,5 +1,6 @@
 """The volume claims that an owner's StatefulSets have made. They are data, though they are no children."""
 
+import functools
 from collections.abc import Sequence
 
 from kopfstand.children.objects.site import Site
@@ -30,17 +31,24 @@ async def outliving_claims(site: Site) -> list[StoredChild]:
     """The recorded claims as the gate sees them, but for those that are some owner's children."""
     residents = []
     for entry, claims in (await claims_of(site.scene, site.scene.recorder.current.claims)).items():
+        judge = functools.partial(_candidate_under, entry)
         for claim in claims:
             if not Marks.of(claim).owner:
                 stored = StoredChild.of(site, CLAIM, claim)
-                candidate = Candidate(
-                    stored.candidate.uid,
-                    stored.candidate.name,
-                    data=stored.candidate.data,
-                    goes=entry.goes,
-                    is_orphan=entry.orphan,
-                    doubt=ONLY_IN_THE_COPY if entry.copied else None,
-                    is_beside=True,
-                )
-                residents.append(stored._replace(candidate=candidate))
+                residents.append(stored._replace(candidate=judge(stored), judge=judge))
     return residents
+
+
+def _candidate_under(entry: ClaimsEntry, claim: StoredChild) -> Candidate:
+    """Only the record says whose such a claim is, unless it has become someone's child."""
+    if Marks.of(claim.snapshot.parse()).owner:
+        return claim.candidate
+    return Candidate(
+        claim.candidate.uid,
+        claim.candidate.name,
+        data=claim.candidate.data,
+        goes=entry.goes,
+        is_orphan=entry.orphan,
+        doubt=ONLY_IN_THE_COPY if entry.copied else None,
+        is_beside=True,
+    )

@@ -1,5 +1,6 @@
 """A child that is stored in a cluster, as deletion sees it. No other part of a pass deletes an object."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kopfstand.children.objects.losses import forget_data
@@ -24,6 +25,8 @@ class StoredChild(NamedTuple):
     candidate: Candidate
     # Whether it is a pod that goes only if its disruption budget allows that.
     is_evicted: bool = False
+    # Gives the candidate for a later version, where the object's own marks cannot.
+    judge: Callable[["StoredChild"], Candidate] | None = None
 
     @classmethod
     def of(cls, site: Site, kind: Kind, live: Json) -> "StoredChild":
@@ -47,7 +50,11 @@ class StoredChild(NamedTuple):
     async def reread(self) -> "StoredChild | None":
         """The same child as it is now, or None if it has gone."""
         now = await self.read(self.site, self.kind, self.snapshot.key, self.snapshot.uid)
-        return now._replace(is_evicted=self.is_evicted) if now else None
+        if not now:
+            return None
+        return self._replace(
+            snapshot=now.snapshot, candidate=self.judge(now) if self.judge else now.candidate
+        )
 
     async def remove(self, decision: Decision) -> bool:
         """Delete the version that the gate has judged. Raises `Conflict` if the server has another."""

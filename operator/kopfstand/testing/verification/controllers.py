@@ -85,4 +85,4 @@ class Controllers:
             await self._admin.write("merge", NODE, Key("", NODE_NAME), {"spec": {"unschedulable": is_closed}})
 
     async def _all(self, kind: Kind, namespace: str) -> list[Json]:
-        return [item async for items, _ in self._admin.pages(Scope(kind, namespace)) for item in items]
+        return [item async for item in self._admin.items(Scope(kind, namespace))]

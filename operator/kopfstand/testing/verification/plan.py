@@ -82,11 +82,14 @@ class Disturbance(NamedTuple):
         """The disturbance in a sentence."""
         write = f"write {self.at}"
         if point := self.point:
-            write += (
-                f" ({point.method} {point.subject}{f', its {point.subresource}' * bool(point.subresource)})"
-            )
+            write += f" ({point.method} {with_subresource(point.subject, point.subresource)})"
         lagging = "the object" if self.at == 1 else "all but the object"
         return _STORIES[self.action].format(self.at, edit=self.edit, write=write, lagging=lagging)
+
+
+def with_subresource(name: str, subresource: str) -> str:
+    """How the report names what was written."""
+    return f"{name}, its {subresource}" if subresource else name
 
 
 class Course(NamedTuple):
@@ -121,7 +124,7 @@ def disturbances(course: Course, edits: Iterable[Disturbance]) -> list[Disturban
     kinds = [
         counted("crash-call", course.calls),
         at_writes("crash"),
-        [Disturbance("fresh")] * (course.steps > 1) + counted("down", course.steps, first=2),
+        [Disturbance("fresh"), *counted("down", course.steps, first=2)] if course.steps > 1 else [],
         at_writes("crash-delete", in_deletion=False),
         counted("break", course.workloads),
         [Disturbance("restore"), Disturbance("recreate")],

@@ -188,7 +188,8 @@ class Baseline:
 def name_of(obj: Json, home: str) -> str:
     """Like `ConfigMap/name`, with any namespace but `home` in between, and any other cluster last."""
     namespace = obj["metadata"].get("namespace", home)
-    name = "/".join([obj["kind"], *[namespace] * (namespace not in (home, "")), obj["metadata"]["name"]])
+    between = "" if namespace in (home, "") else f"{namespace}/"
+    name = f"{obj['kind']}/{between}{obj['metadata']['name']}"
     return f"{name}@{obj[CLUSTER]}" if CLUSTER in obj else name
 
 

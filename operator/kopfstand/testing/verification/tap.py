@@ -22,11 +22,9 @@ from kopfstand.model.json import Json
 from kopfstand.model.kinds import LEASE, POD, SECRET, STATEFUL_SET, Kind, key_of
 from kopfstand.model.snapshot import controller_of
 from kopfstand.testing.verification.ledger import Ledger
-from kopfstand.testing.verification.plan import Disturbance, Point
+from kopfstand.testing.verification.plan import Disturbance, Point, with_subresource
 from kopfstand.testing.verification.states import Difference
-from kopfstand.testing.verification.world import Identity, World
-
-HERE = "  <-- here"
+from kopfstand.testing.verification.world import HERE, Identity, World
 
 
 class TappedWrite(NamedTuple):
@@ -131,9 +129,7 @@ class Tap:
         self.calls += not is_repeat
         action = self._disturbance.action if not is_repeat and self.calls == self._disturbance.at else "none"
         if not is_repeat:
-            self._story.append(
-                f"  call {self.calls}. {call.method} {call.subject}" + HERE * action.endswith("-call")
-            )
+            self._tell(f"call {self.calls}. {call.method} {call.subject}", action.endswith("-call"))
         if action == "fail-call":
             raise ConnectionError("this call was made to fail")
         result = await proceed()
@@ -190,7 +186,7 @@ class Tap:
         if write.method == "DELETE" and body.get("items") == []:
             return False
         if write.method == "DELETE" and identity.kind == POD:
-            for pod in body.get("items") or [body] * is_whole:
+            for pod in [body] if is_whole else body.get("items", ()):
                 self.pods_deleted.setdefault(group_of(pod), set()).add(key_of(pod).name)
         if write.method == "DELETE":
             self._note_deletion(identity, before or identity.kind.stub(identity.key))
@@ -228,8 +224,11 @@ class Tap:
         self._counts[point[:3]] += 1
         self.points.append(point)
         self.last_news = time.monotonic()
-        what = name + f", its {write.subresource}" * bool(write.subresource)
-        self._story.append(f"  {len(self.points)}. {write.method} {what}: {answer}" + HERE * is_here)
+        what = with_subresource(name, write.subresource)
+        self._tell(f"{len(self.points)}. {write.method} {what}: {answer}", is_here)
+
+    def _tell(self, line: str, is_here: bool) -> None:
+        self._story.append(f"  {line}{HERE if is_here else ''}")
 
 
 def group_of(pod: Json) -> str:

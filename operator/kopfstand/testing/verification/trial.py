@@ -53,7 +53,7 @@ class Trial:
             scenario.admins,
             scenario.home,
             self.story,
-            disturbance.at * (disturbance.action == "break"),
+            disturbance.at if disturbance.action == "break" else 0,
             scenario.runs_pods,
         )
         stable = baseline.stable if baseline else ()
@@ -113,6 +113,9 @@ class Trial:
             await self._stop()
             self.faults += self.tap.faults + self.tap.ledger.duplicates
             await self.world.wipe()
+        for watcher in watchers:
+            if not watcher.cancelled():
+                watcher.result()  # A check that has broken down must not pass for one that found nothing.
 
     @property
     def longest_step(self) -> float:
@@ -305,10 +308,9 @@ class Trial:
         await self._settle(None, restarts=True)
         if count() > before:
             changed = ", ".join(changes_since(self.tap.history, written, self._scenario.home)[:5])
-            text = (
-                "the operator writes on a restart, with nothing changed"
-                + f". It replaces {changed}" * bool(changed)
-            )
+            text = "the operator writes on a restart, with nothing changed"
+            if changed:
+                text += f". It replaces {changed}"
             self.faults.append(Difference("restart", text))
 
     async def _delete_all(self, outside: Any) -> None:

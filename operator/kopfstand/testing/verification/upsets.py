@@ -1,6 +1,5 @@
 """The disturbances that strike the world once the operator is at rest, and what they must not change."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 
@@ -16,10 +15,11 @@ from kopfstand.model.kinds import CLAIM, CONFIG_MAP, JOB, POD, SECRET, key_of
 from kopfstand.model.names import RECORD_LABEL, STEP_LABEL
 from kopfstand.model.shape import with_value
 from kopfstand.testing.staging import OF_THE_SERVER
+from kopfstand.testing.verification.driver import LONGEST_STEP_WITH_PODS
 from kopfstand.testing.verification.plan import Action, Disturbance
 from kopfstand.testing.verification.states import Difference
-from kopfstand.testing.verification.tap import HERE
-from kopfstand.testing.verification.world import Identity, World
+from kopfstand.testing.verification.world import HERE, Identity, World
+from kopfstand.testing.waiting import until
 
 _NOT_IN_A_BACKUP = *OF_THE_SERVER, "ownerReferences"
 # Their deletion is a loss of data, or repeats something that should happen once.
@@ -100,16 +100,19 @@ class Upsets:
             if not (each.cluster or each.is_permanent or "deletionTimestamp" in obj["metadata"])
         }
         for identity in saved:
-            await self._admin.write("merge", *identity[:2], {"metadata": {"ownerReferences": None}})
+            with contextlib.suppress(NotFound):
+                await self._admin.write("merge", *identity[:2], {"metadata": {"ownerReferences": None}})
         saved = {each: obj for each, obj in saved.items() if each.kind != CLAIM}
         for identity in saved:
             with contextlib.suppress(NotFound):
                 await delete(self._admin, *identity[:2], uid=None)
                 await self._admin.write("merge", *identity[:2], {"metadata": {"finalizers": None}})
-        while saved.keys() & (await self._world.existing()).keys() or any(
-            "deletionTimestamp" in pod["metadata"] for pod in await self._world.pods()
-        ):
-            await asyncio.sleep(0.05)
+
+        async def is_empty() -> bool:
+            is_ending = any("deletionTimestamp" in pod["metadata"] for pod in await self._world.pods())
+            return not is_ending and saved.keys().isdisjoint(await self._world.existing())
+
+        await until(is_empty, lambda: "the namespace cannot be emptied for a restore", LONGEST_STEP_WITH_PODS)
         for identity, obj in saved.items():
             # Velero leaves out a Job that has completed. A Pod is placed anew.
             if identity.kind != JOB:

@@ -18,10 +18,10 @@ from kopfstand.testing.verification.driver import Driver
 from kopfstand.testing.verification.plan import Course, Disturbance, Point, disturbances
 from kopfstand.testing.verification.scenario import Scenario
 from kopfstand.testing.verification.states import Baseline, Difference
-from kopfstand.testing.verification.tap import HERE, stable_name
+from kopfstand.testing.verification.tap import stable_name
 from kopfstand.testing.verification.trial import Trial
 from kopfstand.testing.verification.upsets import targets_among
-from kopfstand.testing.verification.world import Identity
+from kopfstand.testing.verification.world import HERE, Identity
 
 _REPEATS, _REPLAYS = 3, 2
 _MOST_LINES = 30
@@ -72,21 +72,15 @@ class Verification(NamedTuple):
         count = {0: "No finding", 1: "One finding"}.get(len(self.findings), f"{len(self.findings)} findings")
         summary = f"{count} in {len(self.explored)} disturbed runs."
         made = f"Undisturbed, the operator made: {', '.join(self.made) or 'no object'}."
-        more = " and more" * (len(self.unexplored) > 12)
-        left = f" {len(self.unexplored)} were left unexplored: {', '.join(self.unexplored[:12])}{more}."
-        left += " A larger budget makes them." * (not self.finding)
-        return "\n\n".join(
-            filter(
-                None,
-                [
-                    made,
-                    *(story for _, story in self.findings),
-                    self.remark,
-                    "\n".join(self.notes),
-                    summary + left * bool(self.unexplored),
-                ],
+        if self.unexplored:
+            more = " and more" if len(self.unexplored) > 12 else ""
+            summary += (
+                f" {len(self.unexplored)} were left unexplored: {', '.join(self.unexplored[:12])}{more}."
             )
-        )
+            if not self.finding:
+                summary += " A larger budget makes them."
+        parts = [made, *(story for _, story in self.findings), self.remark, "\n".join(self.notes), summary]
+        return "\n\n".join(filter(None, parts))
 
 
 def is_inconclusive(result: Verification, strict: bool) -> bool:
@@ -293,6 +287,6 @@ def _subject_of(steps: Sequence[Step], driver: Driver) -> Target[Any]:
 
 
 def _section(title: str, lines: list[str]) -> str:
-    more = [f"... and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
+    more = [f"... and {len(lines) - _MOST_LINES} more"] if len(lines) > _MOST_LINES else []
     here = [line for line in lines[_MOST_LINES:] if line.endswith(HERE)]
     return f"{title}:" + "".join(f"\n  {line}" for line in lines[:_MOST_LINES] + more + here)

@@ -17,6 +17,9 @@ from kopfstand.testing.stand_ins import finish_deleting, make_fail, make_ready
 from kopfstand.testing.verification.controllers import Controllers
 from kopfstand.testing.verification.states import CLUSTER, name_of
 
+# Marks the line of a run's story at which it was disturbed.
+HERE = "  <-- here"
+
 
 class Identity(NamedTuple):
     """Which object. The operator's own cluster is ""."""
@@ -107,10 +110,8 @@ class World:
 
     async def listed(self, kind: Kind) -> list[Json]:
         """What Kubernetes' own controllers may have made in the run's namespaces."""
-        pages = (
-            self._admins[""].pages(Scope(kind, each)) for each in (self._namespaces() if self._real else ())
-        )
-        return [item for each in pages async for items, _ in each for item in items]
+        namespaces = self._namespaces() if self._real else ()
+        return [item for each in namespaces async for item in self._admins[""].items(Scope(kind, each))]
 
     async def pods(self) -> list[Json]:
         """The run's pods, if they are real."""
@@ -161,7 +162,7 @@ class World:
             return False
         self.workloads.append(version)
         if len(self.workloads) == self._failing:
-            self._story.append(f"  {self.name_of(identity)} fails.  <-- here")
+            self._story.append(f"  {self.name_of(identity)} fails.{HERE}")
             with contextlib.suppress(NotFound):
                 await (real.fail(kind, obj) if real else make_fail(api, kind, obj))
         elif real:
