@@ -1,8 +1,10 @@
 """`Operator(kopf_status=True)` on an unchanged kopf operator."""
 
+import os
+
 import pytest
 
-from kopfstand.manifests.yaml import to_yaml
+from kopfstand.manifests.yaml import to_stream, to_yaml
 from tests.support.audit import WRITES, requests
 from tests.support.charts import rendered
 from tests.support.process import BIN, ROOT, script
@@ -91,6 +93,7 @@ async def test_the_calls_and_the_status_are_the_same_and_only_applies_reach_the_
         await box.client.delete(states[-1])
         await box.gone(states[-1])
         await notes.process.stop()
+        assert "inconsistencies" not in notes.process.log
         seen.append((notes.calls(), [plain(each["status"]) for each in states]))
     for without, with_it in zip(*seen, strict=True):
         for one, other in zip(without, with_it, strict=True):
@@ -142,7 +145,7 @@ def test_generate_makes_a_chart_from_its_own_crds_and_rights(cluster, tmp_path):
     source = """
     del Widget
     app = Operator("plain", kopf_status=True)
-    app.allow("notes.own.example.com", "list", "watch", "patch")
+    app.allow("secrets", "get")
     """
     (tmp_path / "crds.yaml").write_text(to_yaml(own := crd("own.example.com")))
     command = (
@@ -156,4 +159,18 @@ def test_generate_makes_a_chart_from_its_own_crds_and_rights(cluster, tmp_path):
     cluster.run("env", f"PYTHONPATH={ROOT}", BIN / "kopfstand", *command)
     objects = {each["kind"]: each for each in rendered(cluster, chart=tmp_path / "chart")}
     assert objects["CustomResourceDefinition"]["spec"] == own["spec"]
-    assert ["notes"] in [rule["resources"] for rule in objects["ClusterRole"]["rules"]]
+    granted = {name for rule in objects["ClusterRole"]["rules"] for name in rule["resources"]}
+    assert granted == {"notes", "notes/status", "events", "secrets"}
+
+
+async def test_dev_runs_it_with_the_crd_among_its_samples_and_the_rights_of_its_chart(spawn, tmp_path):
+    note = {
+        "apiVersion": "dev.example.com/v1",
+        "kind": "Note",
+        "metadata": {"name": "n"},
+        "spec": {"size": 1},
+    }
+    (sample := tmp_path / "sample.yaml").write_text(to_stream([crd("dev.example.com"), note]))
+    environment = os.environ | {"APPLIED": "1", "KIND": "notes.dev.example.com"}
+    dev = spawn([BIN / "kopfstand", "dev", OPERATOR, sample], environment, tmp_path)
+    await dev.says("Note/default/n: Ready")

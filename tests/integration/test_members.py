@@ -69,6 +69,19 @@ async def test_members_change_and_go_one_at_a_time_within_their_budget(pods, for
     await pods.assert_converges(obj)
 
 
+async def test_a_member_that_keeps_crashing_stalls_the_owner_until_that_is_taken_back(pods):
+    @(app := Operator("roller")).reconcile(Widget, owns=[k8s.V1Pod])
+    async def reconcile(obj, ctx):
+        main = container(obj.spec.mode, readinessProbe={"exec": {"command": ["sleep", "0.3"]}})
+        await ctx.roll("members", [pod(f"m-{number}", main) for number in range(2)])
+
+    await pods.run(app)
+    await pods.ready(await pods.apply(widget(mode=QUICK_TO_STOP)), 60)
+    obj = await pods.wait(await pods.apply(widget(mode="exit(1)")), saying("keeps crashing"), 60)
+    assert obj.status.condition("Stalled")
+    await pods.ready(await pods.apply(widget(mode=QUICK_TO_STOP)), 60)
+
+
 async def test_labels_apply_at_once_and_a_pod_that_the_server_would_refuse_evicts_none(box):
     await box.run(rolling("pods", healthy=lambda live: True))
     for names in (["a", "b"], ["b"]):

@@ -16,6 +16,7 @@ from kopfstand.manifests.chart.crd_templates import copy_into
 from kopfstand.manifests.chart.disowned import warnings_of_disowned
 from kopfstand.manifests.crd.definition import stored_only
 from kopfstand.manifests.files import HEADER, Files, generated, read, stale, write
+from kopfstand.manifests.rbac import grants_for_kopf, kind_defined_by
 from kopfstand.manifests.reference import page_for
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from kopfstand.model.errors import UsageError
@@ -70,7 +71,7 @@ def _require_no_conversion(definitions: list[Json], what: str) -> None:
     "own_crds",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A file with CRDs of your own, for the chart to carry.",
+    help="A file with CRDs of your own, for the chart to carry. kopf gets the rights to handle their kinds.",
 )
 @click.option("--disown", is_flag=True, help="Accept that children of a kind which has left owns= stay.")
 @_check_option
@@ -109,6 +110,7 @@ def generate(
         if own_crds and not carried:
             raise UsageError(f"{own_crds[0]} has no CustomResourceDefinition")
         definitions = [*definitions, *carried]
+        loaded.operator().grants += grants_for_kopf([*map(kind_defined_by, carried)])
         own = chart_files(loaded.operator(), definitions, arguments, chart)
         wanted |= own
         if manifests:
@@ -145,8 +147,9 @@ def _refuse_empty(loaded: Loaded, wanted: Files) -> None:
     if lost or not any(each.handlers or each.webhooks or each.grants for each in loaded.operators):
         stays = f", so {lost[0]} is not removed" if lost else ""
         raise UsageError(
-            f"found no Resource class that needs a CRD{stays}: name the file or the module that declares the "
-            "handlers, or remove the files by hand if you have really dropped the last kind"
+            f"found no Resource class that needs a CRD{stays}: name the file or the module that declares "
+            "the handlers, pass --own-crd for a plain kopf operator, or remove the files by hand if you "
+            "have really dropped the last kind"
         )
 
 

@@ -92,6 +92,21 @@ def _grants(operator: Declarations) -> Iterator[Grant]:
     yield from operator.grants
 
 
+def grants_for_kopf(kinds: Sequence[Kind]) -> Iterator[Grant]:
+    """What kopf needs to handle these kinds. No declaration of ours shows that it does."""
+    for kind in kinds:
+        yield _grant(kind, *_READ, "patch")
+        yield _grant(kind, "patch", subresource="status")
+        yield _grant(EVENT, "create", "patch")._replace(namespaced=kind.namespaced)
+
+
+def kind_defined_by(crd: Json) -> Kind:
+    """The kind of a CRD, in the version that is stored."""
+    spec, names = crd["spec"], crd["spec"]["names"]
+    version = max(spec["versions"], key=lambda each: bool(each.get("storage")))["name"]
+    return Kind(spec["group"], version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
+
+
 def rules_of(operator: Declarations) -> Rules:
     """The RBAC rules that an operator needs, merged by resource and sorted."""
     operator.check()

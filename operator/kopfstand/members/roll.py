@@ -34,6 +34,8 @@ class Roll:
             )
         self._scene, self._group, self._name = home.site.scene, Group(home, name), name
         self._healthy, self._order, self._before = healthy, order, before
+        # Why Kubernetes finds each of these members failed, by name.
+        self._failures: dict[str, str] = {}
 
     async def take(self, members: Sequence[Any]) -> list[Any]:
         """State the members, make at most one move, and return those that exist."""
@@ -60,7 +62,10 @@ class Roll:
             doing = f"it waits until {awaited} is healthy"
         else:
             return list(objects.values())
-        journal.not_ready(ROLLING, f"In the roll {self._name}, {doing}.")
+        # Only a change of the spec, or a person, will help a member that has failed.
+        failure = self._failures.get(awaited or "")
+        cause = f". It has failed: {failure}" if failure else ""
+        journal.not_ready(ROLLING, f"In the roll {self._name}, {doing}{cause}.", stalled=bool(failure))
         journal.run_after(_LOOK_AGAIN)
         return list(objects.values())
 
@@ -100,6 +105,8 @@ class Roll:
             return Member(name, is_in_transit=True)
         body = live.parse()
         unready = unreadiness(body, scene.effects.now(), scene.journal.kinds_with_status)
+        if unready and unready.failed:
+            self._failures[name] = unready.why
         is_down = bool(unready) or (seat.kind == POD and has_ended(body))
         is_healthy = not is_down
         if self._healthy:

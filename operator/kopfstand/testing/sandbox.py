@@ -240,7 +240,7 @@ class Sandbox:
         names the phase in which it happened.
 
         A child is not deleted if it holds data, is kept, is never updated, has `initial=` values, is a Secret
-        that the handler reads, or has a finalizer.
+        that the handler reads, is a Pod of a roll, or has a finalizer.
         """
         __tracebackhide__ = True
         running, target = self._operator(), await target_of(api_of(self.client), obj)

@@ -50,7 +50,7 @@ def dev(paths: tuple[str, ...], modules: tuple[str, ...], images: dict[str, str]
         click.echo(plane.kubeconfig)
         click.echo(f"In another shell: {export}")
         with Screen() as screen:
-            reloader = Reloader(plane, files, modules, screen)
+            reloader = Reloader(plane, files, modules, samples, screen)
             loop = _Loop(plane, reloader, [Path(each).resolve() for each in samples], screen)
             run_until_signal(loop.run(folders))
 

@@ -91,11 +91,18 @@ class Reloader:
     """Keeps at most one operator running, and a spare process for the next."""
 
     def __init__(
-        self, plane: ControlPlane, files: Sequence[str], modules: Sequence[str], screen: Screen
+        self,
+        plane: ControlPlane,
+        files: Sequence[str],
+        modules: Sequence[str],
+        samples: Sequence[str],
+        screen: Screen,
     ) -> None:
         folder, [port] = plane.kubeconfig.parent, free_ports(1)
         certificate = copy_serving_certificate(plane, folder)
-        self._task = Task(list(files), list(modules), str(plane.kubeconfig), port, str(certificate))
+        self._task = Task(
+            list(files), list(modules), list(samples), str(plane.kubeconfig), port, str(certificate)
+        )
         self._environment = operator_environment(plane, folder / "operator.kubeconfig") | {
             "KOPFSTAND_BIND_ADDRESS": "127.0.0.1",
             "KOPFSTAND_WEBHOOK_PORT": str(port),

@@ -18,14 +18,16 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from kopfstand.cli.loading import Loaded, load_source
+from kopfstand.cli.samples import objects_in
 from kopfstand.client.client import Client
 from kopfstand.client.errors import ApiError
 from kopfstand.declarations.namespaces import Namespaces
 from kopfstand.manifests.crd.definition import crds_of
-from kopfstand.manifests.rbac import makes_workloads
+from kopfstand.manifests.rbac import grants_for_kopf, kind_defined_by, makes_workloads
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
 from kopfstand.testing.install import converting_at, install_account, install_crds, replace_webhooks
+from kopfstand.testing.staging import crds_among
 
 HOME = "default"
 
@@ -35,6 +37,7 @@ class Task(NamedTuple):
 
     files: list[str]
     modules: list[str]
+    samples: list[str]
     kubeconfig: str
     webhook_port: int
     certificate: str
@@ -54,13 +57,16 @@ def main(channel: TextIO, task: Task) -> None:
     try:
         loaded = load_source(task.files, task.modules)
         crds = crds_of(loaded.classes, [loaded.operator()])
+        own = _crds_in(task.samples) if loaded.operator().kopf_status is not None else []
+        own_kinds = [*map(kind_defined_by, own)]
+        loaded.operator().grants += grants_for_kopf(own_kinds)
         answer(
-            kinds=[handler.kind for handler in loaded.operator().handlers],
+            kinds=[*own_kinds, *(handler.kind for handler in loaded.operator().handlers)],
             makes_workloads=makes_workloads(loaded.operator()),
         )
         if not channel.readline():
             return
-        asyncio.run(_install(loaded, crds, task))
+        asyncio.run(_install(loaded, crds, own, task))
     except Exception as error:
         answer(error=_told(error))
         return
@@ -70,11 +76,18 @@ def main(channel: TextIO, task: Task) -> None:
     runpy.run_module("kopf", run_name="__main__")
 
 
-async def _install(loaded: Loaded, crds: list[Json], task: Task) -> None:
+def _crds_in(samples: list[str]) -> list[Json]:
+    """Those of a plain kopf operator, which `generate` takes with `--own-crd`."""
+    return crds_among([objects_in(Path(each)) for each in samples])
+
+
+async def _install(loaded: Loaded, crds: list[Json], own: list[Json], task: Task) -> None:
     """Put in place what the chart would, and give this process the operator's own account."""
     operator, certificate = loaded.operator(), Path(task.certificate)
     async with Client(task.kubeconfig) as client:
-        await install_crds(client, [converting_at(crd, task.webhook_port, certificate) for crd in crds])
+        await install_crds(
+            client, [*own, *(converting_at(crd, task.webhook_port, certificate) for crd in crds)]
+        )
         await replace_webhooks(client, operator, task.webhook_port, certificate)
         token, _ = await install_account(
             client, operator, HOME, Namespaces.of([], operator.settings.namespace_selector)

@@ -51,6 +51,7 @@ class Progress(kopf.ProgressStorage):
         """kopf wakes an object by this, and calls it with None before each patch."""
         if is_ours := self._is_ours(body):
             self._on_patch(body)
+            _remove_spent_progress(body, patch)
         (self._ours if is_ours else self._theirs).touch(body=body, patch=patch, value=value)
 
     def clear(self, *, essence: kopf.BodyEssence) -> kopf.BodyEssence:
@@ -87,3 +88,11 @@ class DiffBase(kopf.DiffBaseStorage):
         if is_ours := self._is_ours(body):
             patch.status["observedGeneration"] = body.meta.get("generation")
         (self._ours if is_ours else self._theirs).store(body=body, patch=patch, essence=essence)
+
+
+def _remove_spent_progress(body: kopf.Body, patch: kopf.Patch) -> None:
+    """An apply leaves no empty object behind, and kopf would warn that its patch had been cut short."""
+    state = patch.get("status", {}).get("kopf") or {}
+    changes, stored = state.get("progress"), body.status.get("kopf", {}).get("progress", {})
+    if changes and not any((stored | changes).values()):
+        state["progress"] = None
