@@ -5,7 +5,7 @@ run at once, but the pass must be able to go on from it. So this remembers what 
 that to later reads and writes.
 """
 
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any, Self
 
 import jsonpatch
@@ -39,7 +39,6 @@ _RECORD = "status", RECORD_FIELD
 class DryRun(Live):
     """It keeps the handler's `events`, and its `own_writes` through a client, like "POST ConfigMap a/b"."""
 
-    calls_hooks = False
     dry_run = True
 
     def __init__(self, wiring: Wiring, uid: str) -> None:
@@ -108,6 +107,9 @@ class DryRun(Live):
 
     async def call_step(self, call: Call, function: Callable[[], Any]) -> Any:
         raise NotYet("its function would be called")
+
+    async def prepare_member(self, before: Callable[[], Awaitable[object]]) -> bool:
+        return False
 
     def rely_on_write(self, what_would_happen: str) -> None:
         raise NotYet(what_would_happen)

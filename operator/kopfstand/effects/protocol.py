@@ -42,8 +42,6 @@ class Effects(Protocol):
 
     # What `ctx.dry_run` tells the handler.
     dry_run: bool
-    # Whether the `before=` of a roll is called, which may change something.
-    calls_hooks: bool = True
     # The most that any `settles_in` counts for.
     longest_settling: float
 
@@ -100,6 +98,10 @@ class Effects(Protocol):
 
     def presume(self, step: StepEntry) -> StepEntry | None:
         """How a step that is not recorded is known to have ended, or None if it has to be taken."""
+
+    async def prepare_member(self, before: Callable[[], Awaitable[object]]) -> bool:
+        """Call the `before=` of a roll, which may change something. Return whether the member may go."""
+        return bool(await before())
 
     def rely_on_write(self, what_would_happen: str) -> None:
         """A step is about to go on from a write that it has made. Raises `NotYet` if that was not stored."""

@@ -1,5 +1,6 @@
 """One call of `ctx.roll`: asking how each member is, and disturbing the one that `decide/rolls.py` names."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -119,7 +120,9 @@ class Roll:
         """Return what the status is to say."""
         assert seat.disturb
         if self._before and obj is not None:
-            is_prepared = self._scene.effects.calls_hooks and await _answer(self._before, obj)
+            is_prepared = await self._scene.effects.prepare_member(
+                functools.partial(_answer, self._before, obj)
+            )
             if not is_prepared:
                 return f"{name} is next, and waits until before= is true for it"
         try:
