@@ -139,7 +139,8 @@ async def test_a_release_can_be_rolled_back_before_the_storage_is_migrated(helm)
     await box.ready(await box.apply(page("v1alpha1", "a", title="a")))
     await helm.upgrade("both, storing old")
     await helm.upgrade("both")
-    await box.ready(await box.apply(page("v1", "b", heading="b", theme="dark")))
+    # The server refuses a child until it has looked up its owner's new version, which it does every 30 s.
+    await box.ready(await box.apply(page("v1", "b", heading="b", theme="dark")), 90)
 
     await helm.rollback("2", "both, storing old")
     await client.patch(page("v1alpha1", "b"), {"spec": {"title": "edited"}})

@@ -55,11 +55,9 @@ async def a_hundred_megabytes_come_back(box, pod):
     done = await box.client.exec(
         pod, python("import sys\nfor n in range(100): sys.stdout.buffer.write(bytes([n]) * 10**6)")
     )
-    assert (
-        done.code == 0
-        and hashlib.md5(done.stdout).digest()
-        == hashlib.md5(b"".join(bytes([n]) * 10**6 for n in range(100))).digest()
-    )
+    assert (done.code, len(done.stdout)) == (0, 10**8)
+    expected = b"".join(bytes([n]) * 10**6 for n in range(100))
+    assert hashlib.md5(done.stdout).digest() == hashlib.md5(expected).digest()
 
 
 async def a_timeout_is_an_error(box, pod):

@@ -90,8 +90,10 @@ async def execute(
         query.append(("container", container))
     if stdin is not None:
         query.append(("stdin", "true"))
-    # Only the newer protocol can end stdin.
-    conversation = Conversation((_V5, _V4) if stdin is None else (_V5,), query, talk)
+    # The older protocol is passed through to the node, so the result comes only after all of the output. The
+    # API server translates the newer one, and reports success if its own connection to the node breaks. But
+    # only the newer one can end stdin.
+    conversation = Conversation((_V4 if stdin is None else _V5,), query, talk)
     await api.ask(_about(key, "POST", "exec")._replace(conversation=conversation), POD)
     code = 0 if api.dry_run else _exit_code(received[_RESULT], key)
     return ExecResult(code, bytes(received[_STDOUT]), bytes(received[_STDERR]))
