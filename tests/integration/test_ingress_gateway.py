@@ -86,6 +86,7 @@ async def test_routes_that_outgrow_a_config_map_leave_the_last_good_ones(sandbox
     await sandbox.not_ready(GATEWAY, "DeploymentUnavailable")
 
 
+@pytest.mark.thorough
 async def test_editing_one_leaf_of_two_thousand_runs_only_its_tree_and_the_gateway(sandbox, monkeypatch):
     def tree(t):
         yield root(f"t{t}", *(include(f"t{t}-{a}", prefix(f"/{a}")) for a in range(3)))

@@ -355,6 +355,7 @@ async def test_a_replica_whose_watch_lags_catches_up_before_it_serves_another_sh
     assert {obj.status.text for obj in await fleet.edit_all(2)} <= {"a", "lagging"}
 
 
+@pytest.mark.thorough
 async def test_a_replica_that_is_cut_off_stops_before_the_others_take_its_shards(fleet, proxy, run_behind):
     fleet.timing = QUICK
     await run_behind(fleet.app("cut off"), **QUICK, shards=4, workers=64)

@@ -36,7 +36,12 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("bug", BUGS)
+SLOW = "never prunes", "restless"
+
+
+@pytest.mark.parametrize(
+    "bug", [pytest.param(bug, marks=pytest.mark.thorough) if bug in SLOW else bug for bug in BUGS]
+)
 async def test_a_planted_bug_is_found(sandbox, bug):
     run, words = BUGS[bug]
     tickets, steps = (
@@ -143,6 +148,7 @@ async def test_what_was_made_just_before_a_crash_and_a_deletion_is_a_leak(box):
         await box.verify(app, widget(), only="crash-delete-2", accept=["restart"])
 
 
+@pytest.mark.thorough
 async def test_a_volume_that_is_deleted_and_made_anew_is_a_finding(box):
     async def forgetful(obj, ctx):
         if obj.status and obj.status.size not in (None, obj.spec.size):

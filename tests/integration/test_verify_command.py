@@ -25,8 +25,8 @@ def told(report):
 @pytest.mark.parametrize(
     ("name", "run"),
     one_quick(
-        ("kopf regenerates", "crash-1"),
         ("shell marks", "crash:PATCH:Note/memo:status:2.1"),
+        ("kopf regenerates", "crash-1"),
         ("kopf trusts", "stale-2"),
     ),
 )
@@ -70,7 +70,7 @@ def test_a_command_that_does_nothing_is_no_pass(command, words):
     assert code == 2 and words in report["problem"], told(report)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", one_quick(signal.SIGINT, signal.SIGTERM))
 def test_an_interruption_ends_every_process_that_was_started(tmp_path, number):
     pids = tmp_path / "pids"
     command = f"setsid sleep 300 & echo $! $$ >{pids}.new; mv {pids}.new {pids}; sleep 300"

@@ -180,6 +180,7 @@ async def test_a_converter_that_fails_names_its_object(box, caplog):
     assert "/bad from" in caplog.text
 
 
+@pytest.mark.thorough
 async def test_a_stored_object_that_cannot_be_converted_is_named_and_can_be_mended(helm):
     box = helm.box
     await helm.upgrade("old")

@@ -165,6 +165,7 @@ async def test_call_starts_at_any_step():
     assert failed.outcome == "stalled" and "db:1" in str(failed.children[-1]["spec"])
 
 
+@pytest.mark.thorough
 async def test_verify_finds_nothing_in_the_upgrade(sandbox):
     await verify_first(6, sandbox, databases.app, database("1"), database("2"), budget=15)
 
