@@ -126,7 +126,9 @@ async def growth():
                 False,
                 True,
             )
-            marks = Marks("keeper", label_for(placement.owner), "gone", data="none", placement=placement.text)
+            marks = Marks(
+                "keeper", label_for(placement.owner), owner="gone", data="none", placement=placement.text
+            )
             return box.client.create(marks.onto(claim(name)))
 
         await in_batches(left, (f"c{number}" for number in range(count)))

@@ -25,8 +25,8 @@ def told(report):
 @pytest.mark.parametrize(
     ("name", "run"),
     one_quick(
-        ("shell marks", "crash:PATCH:Note/memo:status:2.1"),
         ("kopf regenerates", "crash-1"),
+        ("shell marks", "crash:PATCH:Note/memo:status:2.1"),
         ("kopf trusts", "stale-2"),
     ),
 )
