@@ -2,12 +2,12 @@
 
 import contextlib
 import datetime
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Mapping, Sequence
 from typing import Any, Self
 
 import orjson
 
-from kopfstand.client.chain import JSON, Link, Request, Response, chained, dry_run
+from kopfstand.client.chain import JSON, Link, Request, Response, Send, chained, dry_run
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource, Discovery, kind_for
 from kopfstand.client.errors import (
@@ -51,7 +51,7 @@ class Api:
     ) -> None:
         """A `patient` one waits whenever the server says to come back, as kubectl does."""
         self.transport, self._links, self._patient = transport, links, patient
-        self._send = chained([Retry(transport.credentials, patient), *links], transport.send)
+        self._chain: Send | None = None
         self.discovery = discovery or Discovery(self._send)
 
     @classmethod
@@ -199,6 +199,13 @@ class Api:
             return (await self._send(request)).body
         except (NotFound, NoSuchKind) as error:
             raise await self._explain(error, kind, request.subresource) from None
+
+    def _send(self, request: Request) -> Awaitable[Response]:
+        # Each pass has a view of its own, and most passes send nothing.
+        if not self._chain:
+            retry = Retry(self.transport.credentials, self._patient)
+            self._chain = chained([retry, *self._links], self.transport.send)
+        return self._chain(request)
 
     async def _list(self, scope: Scope, params: Mapping[str, str | int]) -> Response:
         try:

@@ -54,6 +54,8 @@ def problem_of(ending: Outcome, subject: Hashable = None, gap: str | None = None
 
 def verdict(returned: Outcome, problems: Sequence[Problem], is_cleanup: bool) -> Outcome:
     """How a pass ends whose handler has returned. The first problem of the gravest sort gives the reason."""
+    if not problems:
+        return returned
     ranks = [(Trouble.STALLED,), (Trouble.WAITING,), (Trouble.FAILED, Trouble.UNDER_WAY)]
     # A cleanup that goes on past a child does so on purpose, and must be able to finish.
     for rank in ranks[:2] if is_cleanup else ranks:
@@ -71,4 +73,6 @@ def first_gap(problems: Sequence[Problem]) -> str | None:
 
 def held_among(problems: Sequence[Problem]) -> tuple[Decision, ...]:
     """The deletions that are held, each of them once."""
+    if not problems:
+        return ()
     return tuple({each.decision.candidate.uid: each.decision for each in problems if each.decision}.values())

@@ -67,9 +67,11 @@ class Live(Effects):
         """End the pass. If it has come to all that it needs, let go of the clusters that it has not used."""
         self._calls.is_closed = True
         connections = self._wiring.connections
-        earlier = () if is_complete else connections.uses_of(self._user)
-        not_come_to = (use for use in earlier if use.secret not in self._asked)
-        connections.keep_only(self._user, self._uses.union(not_come_to))
+        if not is_complete:
+            self._uses.update(
+                [use for use in connections.uses_of(self._user) if use.secret not in self._asked]
+            )
+        connections.keep_only(self._user, self._uses)
 
     def now(self) -> datetime.datetime:
         return self._wiring.api.now()

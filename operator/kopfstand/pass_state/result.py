@@ -89,4 +89,4 @@ class PassResult(NamedTuple):
     @property
     def child_failed(self) -> bool:
         """Whether only a retry can put some child right, even if the handler went on."""
-        return any(each.trouble is Trouble.FAILED for each in self.problems)
+        return bool(self.problems) and any(each.trouble is Trouble.FAILED for each in self.problems)

@@ -33,6 +33,11 @@ class Lifetime:
 
     def __init__(self, scene: Scene, children: Children) -> None:
         self._scene, self._recorder, self._site = scene, scene.recorder, children.cluster.site
+        self._may_have_data = scene.settings.protect_data and (
+            scene.handler.may_hold_data or stored_hold(scene.owner.seen) is not None
+        )
+        # Most operators have neither data nor a record.
+        self.is_needed = self._may_have_data or scene.handler.keeps_record
 
     @functools.cached_property
     def _copies(self) -> Copies:
@@ -83,7 +88,7 @@ class Lifetime:
     async def conclude(self, outcome: Outcome | None) -> None:
         """Record the data that the owner has now, and bring the finalizer and the copy up to date."""
         scene, recorder = self._scene, self._recorder
-        if scene.journal.is_past_unknown or not (self._may_have_data or scene.handler.keeps_record):
+        if scene.journal.is_past_unknown:
             return
         is_complete = bool(outcome and outcome.state.is_complete) and not any(
             each.gap or each.trouble is Trouble.FAILED for each in scene.journal.problems
@@ -108,13 +113,6 @@ class Lifetime:
         data = tuple(each for each in record.data if each.identity not in gone)
         record = record.but(data=data, claims=claims)
         await self._copies.leave(record.without_old_strays(scene.effects.now()))
-
-    @property
-    def _may_have_data(self) -> bool:
-        scene = self._scene
-        return scene.settings.protect_data and (
-            scene.handler.may_hold_data or stored_hold(scene.owner.seen) is not None
-        )
 
     def _children(self) -> list[tuple[Kind, Snapshot]]:
         return [(kind, child) for kind in self._scene.handler.owns for child in self._site.children(kind)]

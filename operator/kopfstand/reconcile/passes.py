@@ -53,7 +53,7 @@ class Pass:
             outcome = await self._in_phase(phase, error)
         except Exception as failure:
             outcome = _outcome_of(failure)
-        if phase in _CARING and not scene.handler.is_report:
+        if self._lifetime.is_needed and phase in _CARING and not scene.handler.is_report:
             outcome = await self._look_after_data(phase, outcome)
         return await self.finish(outcome, may_report=phase is not Phase.UNJUDGED)
 
