@@ -87,7 +87,7 @@ class Live(Effects):
         return await self._api.get_same(kind, key, uid)
 
     def list(self, scope: Scope) -> AsyncIterator[Json]:
-        return (item async for items, _ in self._api.pages(scope) for item in items)
+        return self._api.items(scope)
 
     async def can_scale(self, kind: Kind) -> bool:
         return "scale" in (await self._api.discovery.find(kind.api_version, kind.name)).subresources
