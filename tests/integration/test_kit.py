@@ -7,7 +7,9 @@ import uuid
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret
 
-from kopfstand import Operator
+from kopfstand import Client, Invalid, Operator
+from kopfstand.testing import until
+from kopfstand.testing.sandbox import opened
 from tests.support.widgets import Widget, WidgetStatus, widget
 from tests.support.workloads import deployment, roll_out
 
@@ -99,3 +101,25 @@ async def test_another_tests_object_is_not_blamed(box):
     await box.apply(Widget(metadata={"name": "w", "namespace": other}, spec={"mode": "restless"}))
     await box.run(operator(handler), namespaces=[box.namespace, other])
     await box.assert_converges(await box.apply(widget()))
+
+
+async def test_a_sandbox_closes_while_a_served_namespace_is_being_deleted(cluster, tmp_path):
+    async def handler(obj, ctx): ...
+
+    async with opened(cluster, tmp_path) as box:
+        other = f"{box.namespace}-2"
+        namespace = await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other}})
+        await box.run(operator(handler), namespaces=[box.namespace, other])
+        await box.client.delete(namespace)
+        [role] = await box.client.list("roles", other)
+
+        async def is_guarded():
+            try:
+                await box.client.delete(role, dry_run=True)
+            except Invalid:
+                return True
+
+        await until(is_guarded)
+    async with Client(cluster.kubeconfig) as client:
+        policies = await client.list("validatingadmissionpolicies")
+    assert not [each for each in policies if box.namespace in each["metadata"]["name"]]

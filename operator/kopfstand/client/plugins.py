@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import datetime
 import functools
 import json
@@ -79,6 +80,9 @@ async def _run_plugin(plugin: Json, cluster: Json) -> Issued:
     finally:
         if process.returncode is None:
             process.kill()
+            # This closes its pipe, unless a process that it has started still holds that.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
     if process.returncode:
         raise LoginError(f"the exec plugin {command} exited with {process.returncode}")
     try:

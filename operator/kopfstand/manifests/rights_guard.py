@@ -8,6 +8,7 @@ left. Kubernetes tries again by itself.
 from kopfstand.manifests.policies import policy_with_binding
 from kopfstand.model.json import Json
 
+STILL_NEEDED = "an operator needs these rights until the finalizers in this namespace are gone"
 _MAY_GO = (
     "!has(namespaceObject.metadata.deletionTimestamp) || (has(namespaceObject.status.conditions) && "
     "namespaceObject.status.conditions.exists(each, "
@@ -23,12 +24,11 @@ def rights_guard(role: str) -> list[Json]:
         "operations": ["DELETE"],
         "resources": ["roles", "rolebindings"],
     }
-    message = "an operator needs these rights until the finalizers in this namespace are gone"
     spec = {
         "failurePolicy": "Ignore",
         "matchConstraints": {"resourceRules": [rule]},
         # A namespace is emptied by requests for whole collections, which no `resourceNames` would match.
         "matchConditions": [{"name": "ours", "expression": f"oldObject.metadata.name == '{role}'"}],
-        "validations": [{"expression": _MAY_GO, "message": message}],
+        "validations": [{"expression": _MAY_GO, "message": STILL_NEEDED}],
     }
     return policy_with_binding(f"rights.{role}", spec)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import orjson
 
 from kopfstand.client.client import Client, api_of
-from kopfstand.client.errors import Conflict, NotFound, Unavailable
+from kopfstand.client.errors import Conflict, Invalid, NotFound, Unavailable
 from kopfstand.client.scope import Scope
 from kopfstand.client.target import Target, target_of
 from kopfstand.controlplane.cluster import Cluster, connection_of, user_of
@@ -25,6 +25,7 @@ from kopfstand.declarations.operator import Declarations
 from kopfstand.declarations.settings import Settings
 from kopfstand.host.operator import Operator, declarations_of
 from kopfstand.manifests.crd.definition import crds_of, stored_only
+from kopfstand.manifests.rights_guard import STILL_NEEDED
 from kopfstand.manifests.yaml import to_yaml
 from kopfstand.model.codec.convert import load
 from kopfstand.model.errors import UsageError
@@ -179,8 +180,14 @@ class Sandbox:
 
     async def _remove(self, made: list[Json]) -> None:
         while made:
-            with contextlib.suppress(NotFound):
+            try:
                 await self.client.delete(made.pop())
+            except NotFound:
+                pass
+            except Invalid as error:
+                # Rights in a namespace that is being deleted go with it, once their guard has been removed.
+                if STILL_NEEDED not in str(error):
+                    raise
 
     async def stop(self) -> None:
         """Stop the operator. `restart` starts it again."""
