@@ -93,8 +93,7 @@ class Process(Effects):
         self.world, self._mishap, self.is_dead, self.events = world, mishap, False, []
         operator = declarations_of(app)
         [self._handler], self._cache = operator.handlers, Cache(operator)
-        writer = operator.writer_of(self._handler)
-        self._setup = Setup(operator, self._handler, writer, self._cache, operator.settings, {})
+        self._setup = Setup.of(operator, self._handler, self._cache, operator.settings, {})
         self._memories, self._delivered = {}, len(world.history)
         for store in self._cache:
             listed = [

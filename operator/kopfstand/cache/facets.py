@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Hashable, Mapping
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from kopfstand.declarations.operator import Index
@@ -16,7 +16,7 @@ from kopfstand.status.record import UnreadableRecord, likenesses, record_of
 log = logging.getLogger("kopfstand.cache")
 
 
-class By(Enum):
+class By(StrEnum):
     """What objects can be found by, beside the author's indexes."""
 
     NAMESPACE = "namespace"
@@ -60,7 +60,8 @@ class Facets:
 
     def keys_with(self, facet: Facet) -> Collection[Key]:
         """The keys of the objects that have a facet. The caller must not keep the collection."""
-        self.prepare(facet.by)
+        if facet.by not in self._tables:
+            self.prepare(facet.by)
         return self._tables[facet.by].get(facet.value, ())
 
     def update(self, key: Key, old: Snapshot | None, new: Snapshot | None) -> dict[Facet, bool]:

@@ -103,7 +103,7 @@ class Store:
 
     def find(self, facet: Facet) -> list[Snapshot]:
         """The objects that have a facet, in no particular order."""
-        return [self.objects[key] for key in self.facets.keys_with(facet)]
+        return [*map(self.objects.__getitem__, self.facets.keys_with(facet))]
 
     def keys_in(self, namespace: str) -> list[Key]:
         """The keys of one partition's objects."""
@@ -138,6 +138,9 @@ class Store:
         known = self.objects.get(key_of(obj))
         if known and known.version == int(metadata["resourceVersion"]) and known.uid == metadata["uid"]:
             return known
+        return self._new_snapshot(obj)
+
+    def _new_snapshot(self, obj: Json) -> Snapshot:
         return Snapshot(self.visible_part(obj), *self._field_managers)
 
     def visible_part(self, obj: Json) -> Json:
@@ -175,7 +178,7 @@ class Store:
             if known and known.version <= version:
                 self._set(key, None)
         elif (not known or known.version < version) and not self._has_left(metadata["uid"], version):
-            self._set(key, self.snapshot_of(obj))
+            self._set(key, self._new_snapshot(obj))
 
     def before_list(self, partition: Partition) -> None:
         """Forget the echoes so far. The list will hold them, or etcd was restored and they are void."""
@@ -216,13 +219,13 @@ class Store:
         # If the watch is past this version, it has told us of the object's fate, a deletion included.
         if not partition or version <= partition.position or (known and known.version >= version):
             return
-        if not self.fields.can_judge(obj):
+        if self.fields.requirements and not self.fields.can_judge(obj):
             return
         if not self.selects(obj):
             self.observe_gone(key, metadata["uid"], version)
         elif not self._has_left(metadata["uid"], version):
             self._ahead.add(key)
-            self._set(key, self.snapshot_of(obj))
+            self._set(key, self._new_snapshot(obj))
 
     def observe_gone(self, key: Key, uid: str, version: float = math.inf) -> None:
         """Take in the echo of a deletion, or of an object that stopped matching at `version`."""

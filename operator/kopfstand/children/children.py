@@ -52,7 +52,9 @@ class Children:
         """Delete the children that this pass did not state. If that has to wait, return why."""
         # This comes before the listing, so that one cluster which is down stops the pruning in no other.
         deletions = Deletions(self._scene, motive)
-        unstated = await self.unstated()
+        if not (unstated := await self.unstated()):
+            self.remote.raise_problem()
+            return None
         # A kubeconfig goes only after the children that are reached through it.
         kubeconfigs = [each for each in unstated if self.remote.depend_on(each)]
         decisions = await deletions.delete([each for each in unstated if each not in kubeconfigs])

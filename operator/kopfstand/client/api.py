@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import orjson
 
-from kopfstand.client.chain import JSON, Link, Request, Response, Send, chained, dry_run
+from kopfstand.client.chain import JSON, Link, Request, Response, chained, dry_run
 from kopfstand.client.credentials import Credentials
 from kopfstand.client.discovery import ApiResource, Discovery, kind_for
 from kopfstand.client.errors import (
@@ -42,17 +42,13 @@ _FIRST_PAGE, _SMALLEST_PAGE, _LARGEST_PAGE = 25, 10, 500
 class Api:
     """Turns each verb into a request, and sends it through a chain of links."""
 
-    def __init__(
-        self,
-        transport: Transport,
-        links: Sequence[Link] = (),
-        discovery: Discovery | None = None,
-        patient: bool = False,
-    ) -> None:
+    def __init__(self, transport: Transport, links: Sequence[Link] = (), patient: bool = False) -> None:
         """A `patient` one waits whenever the server says to come back, as kubectl does."""
-        self.transport, self._links, self._patient = transport, links, patient
-        self._chain: Send | None = None
-        self.discovery = discovery or Discovery(self._send)
+        self.transport, self._retry = transport, Retry(transport.credentials, patient)
+        self._chain = chained(links, transport.send)
+        # Whether every write of this view is a dry run.
+        self.dry_run = dry_run in links
+        self.discovery = Discovery(self._send)
 
     @classmethod
     async def connect(cls, credentials: Credentials, timeout: float) -> Self:
@@ -62,12 +58,10 @@ class Api:
 
     def through(self, *links: Link) -> "Api":
         """A view on the same connections, whose requests pass `links` before those of this one."""
-        return Api(self.transport, (*links, *self._links), self.discovery, self._patient)
-
-    @property
-    def dry_run(self) -> bool:
-        """Whether every write of this view is a dry run."""
-        return dry_run in self._links
+        view = Api.__new__(Api)
+        view.transport, view._retry, view.discovery = self.transport, self._retry, self.discovery
+        view._chain, view.dry_run = chained(links, self._chain), self.dry_run or dry_run in links
+        return view
 
     def now(self) -> datetime.datetime:
         """The present on the server's clock. Any time that another replica may read comes from here."""
@@ -201,11 +195,7 @@ class Api:
             raise await self._explain(error, kind, request.subresource) from None
 
     def _send(self, request: Request) -> Awaitable[Response]:
-        # Each pass has a view of its own, and most passes send nothing.
-        if not self._chain:
-            retry = Retry(self.transport.credentials, self._patient)
-            self._chain = chained([retry, *self._links], self.transport.send)
-        return self._chain(request)
+        return self._retry.send(request, self._chain)
 
     async def _list(self, scope: Scope, params: Mapping[str, str | int]) -> Response:
         try:

@@ -6,7 +6,6 @@ answer demands. A clock that is right is never moved. One that is wrong is corre
 first request.
 """
 
-import contextlib
 import datetime
 import email.utils
 import functools
@@ -26,11 +25,13 @@ class ServerClock:
     def observe(self, date: str, sent: float, received: float) -> None:
         """Take in the `Date` of an answer. The two other times are from `time.monotonic`."""
         # A proxy that has lost the server may answer with no date.
-        with contextlib.suppress(ValueError):
-            second = _seconds_of(date)
+        if (second := _seconds_of(date)) is not None:
             self._offset = min(max(self._offset, second - received), second + 1 - sent)
 
 
 @functools.lru_cache(maxsize=2)
-def _seconds_of(date: str) -> float:
-    return email.utils.parsedate_to_datetime(date).timestamp()
+def _seconds_of(date: str) -> float | None:
+    try:
+        return email.utils.parsedate_to_datetime(date).timestamp()
+    except ValueError:
+        return None

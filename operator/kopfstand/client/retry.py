@@ -26,7 +26,8 @@ class Retry:
     def __init__(self, credentials: Credentials, patient: bool = False) -> None:
         self._credentials, self._patient = credentials, patient
 
-    async def __call__(self, request: Request, send: Send) -> Response:
+    async def send(self, request: Request, send: Send) -> Response:
+        """Send a request down the rest of the chain, as often as that takes."""
         who, tries, renewed = self._credentials, 0, False
         while True:
             tries += 1

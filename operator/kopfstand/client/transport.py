@@ -1,23 +1,23 @@
 """The end of the request chain: HTTP to the API server, with its pools, timeouts and encoding."""
 
-import asyncio
 import functools
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 import orjson
+from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
 from kopfstand.client.chain import ANYTHING, Conversation, Request, Response
 from kopfstand.client.clock import ServerClock
 from kopfstand.client.credentials import Credentials
-from kopfstand.client.deadlines import Deadlines
+from kopfstand.client.deadlines import Deadline, Deadlines
 from kopfstand.client.errors import TooMuch, Unavailable, error_for
 from kopfstand.client.twins import Twins
 from kopfstand.model.codec.depth import parse
@@ -26,6 +26,7 @@ from kopfstand.model.json import Json, serialised
 log = logging.getLogger("kopfstand.client")
 
 _CONNECT_TIMEOUT = 10.0
+_ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT)
 _MOST_REDIRECTS = 10
 # A WebSocket can be silent for long, so it is asked for a sign of life after this many seconds.
 _HEARTBEAT = 60.0
@@ -70,7 +71,7 @@ class Transport:
         """An answer or an event of more than `largest_answer` bytes raises `TooMuch`."""
         self.credentials, self._largest = credentials, largest_answer
         self.clock = ServerClock()
-        self._timeout, self._deadlines, self._twins = timeout, Deadlines(timeout), Twins()
+        self._deadlines, self._twins = Deadlines(timeout), Twins()
         # By Accept and Content-Type, for as long as the credentials' own headers stay the same.
         self._headers: dict[tuple[str, str | None], CIMultiDict[str]] = {}
         self._headers_of = credentials.headers
@@ -78,7 +79,7 @@ class Transport:
             aiohttp.ClientSession,
             headers={"User-Agent": user_agent},
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT),
+            timeout=_ONLY_TO_CONNECT,
         )
         self._pool = session(connector=aiohttp.TCPConnector(limit=100))
         # Watches and the Lease: they never wait for a connection, and never make a write wait for one.
@@ -102,7 +103,7 @@ class Transport:
             if request.max_silence is None:
                 return await self._exchange(request)
             timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=request.max_silence)
-            async with asyncio.timeout(self._timeout):
+            with Deadline(self._deadlines):
                 response = await self._open(self._reserved, request, timeout)
             events = _JsonLines(response, self.credentials.server, self._twins, self._largest)
             return Response(response.status, {}, events=events)
@@ -117,7 +118,7 @@ class Transport:
         # The server has no dry run of a command, so nothing is sent.
         if not request.dry_run:
             who = self.credentials
-            async with asyncio.timeout(self._timeout):
+            with Deadline(self._deadlines):
                 socket = await self._websockets.ws_connect(
                     self._url(request.path, urlencode(conversation.query)),
                     protocols=conversation.protocols,
@@ -149,22 +150,21 @@ class Transport:
     async def _exchange(self, request: Request) -> Response:
         session = self._reserved if request.reserved else self._pool
         twins, is_write = self._twins, request.is_write
-        async with asyncio.timeout(None) as timeout:
-            self._deadlines.add(timeout)
-            twins.writes_in_flight += is_write
-            try:
-                response = await self._open(session, request, session.timeout)
+        twins.writes_in_flight += is_write
+        try:
+            with Deadline(self._deadlines):
+                response = await self._open(session, request, _ONLY_TO_CONNECT)
                 data = await self._read(response)
-            finally:
-                self._deadlines.remove(timeout)
-                twins.writes_in_flight -= is_write
+        finally:
+            twins.writes_in_flight -= is_write
         if request.accept == ANYTHING:
             return Response(response.status, {"text": data.decode(errors="replace")}, len(data))
         return Response(response.status, _decode(data, twins.answer if is_write else parse), len(data))
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
-        if self._largest is None:
-            return await response.read()
+    def _read(self, response: aiohttp.ClientResponse) -> Awaitable[bytes]:
+        return response.read() if self._largest is None else self._read_small(response)
+
+    async def _read_small(self, response: aiohttp.ClientResponse) -> bytes:
         data = bytearray()
         async with response:
             async for chunk in response.content.iter_any():
@@ -209,11 +209,11 @@ class Transport:
                 timeout=timeout,
                 allow_redirects=False,
             )
-            if not (target := _redirected(request, response)):
+            if response.status < 300 or not (target := _redirected(request, response)):
                 break
             url = target
-        self.clock.observe(response.headers.get("Date", ""), sent, time.monotonic())
-        for warning in response.headers.getall("Warning", ()):
+        self.clock.observe(response.headers.get(hdrs.DATE, ""), sent, time.monotonic())
+        for warning in response.headers.getall(hdrs.WARNING, ()):
             _warn_once(warning)
         if response.status >= 300:
             raise error_for(response.status, await self._read(response), response.headers.get("Retry-After"))

@@ -35,17 +35,19 @@ class Announcer:
         """Announce how a pass ended. `retry` is from the pass before, and `waiting` is the queue's length."""
         obj = result.first
         before = (retry.reason, retry.message) if retry else self._stored_failure(obj)
-        is_news = before != (outcome.reason, cut(outcome.message))
-        text = ": ".join(filter(None, (outcome.reason, cut(outcome.message, 2000))))
-        if outcome.state is State.READY:
-            # The end of a rollout or of a pause is no recovery, as nothing was wrong.
-            if before and (not retry or retry.state.is_failure):
-                reason, _ = before
-                self._log(obj).info("Recovered from %s.", reason)
-                self._event(obj, "Recovered", f"Recovered from {reason}.", warning=False)
-            elif result.statuses_sent and waiting < _CROWD:
-                self._log(obj).info("Reconciled.")
-        elif outcome.state is State.OVERTAKEN:
+        if outcome.state is not State.READY:
+            self._unready(result, outcome, retry, is_news=before != (outcome.reason, cut(outcome.message)))
+        # The end of a rollout or of a pause is no recovery, as nothing was wrong.
+        elif before and (not retry or retry.state.is_failure):
+            reason, _ = before
+            self._log(obj).info("Recovered from %s.", reason)
+            self._event(obj, "Recovered", f"Recovered from {reason}.", warning=False)
+        elif result.statuses_sent and waiting < _CROWD:
+            self._log(obj).info("Reconciled.")
+
+    def _unready(self, result: PassResult, outcome: Outcome, retry: RetryState | None, is_news: bool) -> None:
+        obj, text = result.first, ": ".join(filter(None, (outcome.reason, cut(outcome.message, 2000))))
+        if outcome.state is State.OVERTAKEN:
             if retry and retry.state is State.OVERTAKEN and retry.streaks.get(retry.state, 0) >= QUICK_RERUNS:
                 self.warn(obj, outcome.reason, outcome.message)
         elif not outcome.state.is_failure:
@@ -60,13 +62,13 @@ class Announcer:
             self._log(obj).log(logging.ERROR if outcome.state is State.STALLED else logging.INFO, "%s", text)
             self._event(obj, outcome.reason, outcome.message, warning=True)
 
-    def summary(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
+    def summary(self, cause: Cause, result: PassResult, took: float, upcoming: NextRun | None) -> None:
         """The one line about each pass that `--verbose` shows."""
         if is_verbose():
             self._log(result.first).debug(
                 "Pass for %s took %.0f ms and ended %s. Writes: %s. Next run: %s.",
                 cause,
-                result.seconds * 1000,
+                took * 1000,
                 result.outcome.reason if result.outcome else "with nothing to report",
                 ", ".join(result.writes) or "none",
                 f"in {upcoming.delay:.1f} s, for {upcoming.trigger.value}" if upcoming else "when woken",

@@ -8,8 +8,9 @@ arrived or failed. Until then the object is parked, so that it holds no worker.
 import asyncio
 import logging
 import random
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.facets import By, Facet
@@ -157,10 +158,11 @@ class Controller:
         if self._namespaces and not self._namespaces.partitions[""].sync.has_list:
             return False
         # What a pass reads in other namespaces cannot be known in advance, so that read itself waits.
-        partitions: Iterable[Partition | None] = (store.partition_of(namespace) for store in self._needed)
-        if not namespace:
-            partitions = (partition for store in self._needed for partition in store.partitions.values())
-        return not any(partition and partition.sync is Sync.LISTING for partition in partitions)
+        for store in self._needed:
+            for partition in [store.partition_of(namespace)] if namespace else store.partitions.values():
+                if partition and partition.sync is Sync.LISTING:
+                    return False
+        return True
 
     def _on_sync(self, store: Store, partition: Partition, before: Sync) -> None:
         if partition.sync is Sync.CURRENT:
@@ -215,7 +217,7 @@ class Controller:
         return max(0, self._held_until.setdefault(name, now + self._held_back[name]) - now)
 
     async def _run_pass(self, work: Work, uid: str) -> None:
-        key, waited = work.key, asyncio.get_running_loop().time() - work.since
+        key, waited = work.key, time.monotonic() - work.since
         # After a pause, this task can run before the election has noticed that the Lease has run out.
         while not self._share.may_work(uid):
             await asyncio.sleep(0.05)
@@ -235,12 +237,13 @@ class Controller:
         running = self._reconciler.run(obj, effects=effects, supervision=supervision)
         if self._tracing:
             running = traced(self._tracing, self.handler, key, work.cause, running)
+        started = time.perf_counter()
         result = await running
-        upcoming = self._schedule(result)
-        self._announcer.summary(work.cause, result, upcoming)
+        took, upcoming = time.perf_counter() - started, self._schedule(result)
+        self._announcer.summary(work.cause, result, took, upcoming)
         self._wakeups.end_pass(key, work.cause, result)
         outcome = result.outcome
-        self._metrics.observe(outcome, waited, result.seconds, result.statuses_sent, result.statuses_skipped)
+        self._metrics.observe(outcome, waited, took, result.statuses_sent, result.statuses_skipped)
         for observer in self._observers:
             observer(work.cause, result, upcoming)
         if outcome and outcome.raised is not None:

@@ -6,6 +6,7 @@ object never has two passes at once. Apart from that, a key can have one timer, 
 """
 
 import asyncio
+import time
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ def _lane_of(cause: Cause) -> int:
 
 
 class Work(NamedTuple):
-    """A key, why it was queued, and when on the loop's clock."""
+    """A key, why it was queued, and when on the monotonic clock."""
 
     key: Key
     cause: Cause
@@ -62,7 +63,7 @@ class Queue:
             if not earlier or not earlier.prompted or _lane_of(cause) < _lane_of(earlier):
                 self._active[key] = cause
         else:
-            lane, since = _lane_of(cause), self._loop.time()
+            lane, since = _lane_of(cause), time.monotonic()
             for number, waiting in enumerate(self._lanes):
                 if key in waiting:
                     if number <= lane:
@@ -78,7 +79,7 @@ class Queue:
 
     async def get(self) -> Work | None:
         """The next key, which must be given back with `done`. None once the queue is closed."""
-        while not self._closed and not self:
+        while not self._closed and not any(self._lanes):
             self._has_work.clear()
             await self._has_work.wait()
         if self._closed:

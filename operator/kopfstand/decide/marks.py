@@ -62,8 +62,9 @@ class Marks(NamedTuple):
     def onto(self, obj: Json) -> Json:
         """A copy of an object that has these marks too."""
         metadata = dict(obj.get("metadata") or {})
-        for (section, name), text in itertools.compress(zip(_PLACES, self, strict=True), self):
-            metadata[section] = {**(metadata.get(section) or {}), name: text}
+        for at in itertools.compress(range(len(self)), self):
+            section, name = _PLACES[at]
+            metadata[section] = {**(metadata.get(section) or {}), name: self[at]}
         return {**obj, "metadata": metadata}
 
     def patch_to(self, wanted: "Marks") -> Json:

@@ -58,7 +58,10 @@ class Live(Effects):
         self.writes: list[str] = []
         self.longest_settling = wiring.calls.longest_settling
         self._wiring, self._user = wiring, User(wiring.handler, uid)
-        self._api, self._calls = wiring.api.through(self._note_write, *fences), Calls(wiring.calls, may_work)
+        self._calls = Calls(wiring.calls, may_work)
+        # As a method, it would make a cycle that leaves each pass to the garbage collector.
+        self._note_write = functools.partial(_note_write, self.writes, self._calls)
+        self._api = wiring.api.through(self._note_write, *fences)
         # The Secrets that this pass has asked for, and what it has used of their clusters.
         self._asked: set[Key] = set()
         self._uses: set[Use] = set()
@@ -165,9 +168,10 @@ class Live(Effects):
     def _destination(self, is_record: bool) -> Destination:
         return Destination(self._api, self._wiring.handler.kind, self._wiring.store.snapshot_of)
 
-    async def _note_write(self, request: Request, send: Send) -> Response:
-        response = await send(request)
-        # A handler may have kept its client, and use it long after the pass.
-        if request.changes_an_object and not self._calls.is_closed:
-            self.writes.append(f"{request.method} {request.path}")
-        return response
+
+async def _note_write(writes: list[str], calls: Calls, request: Request, send: Send) -> Response:
+    response = await send(request)
+    # A handler may have kept its client, and use it long after the pass.
+    if request.changes_an_object and not calls.is_closed:
+        writes.append(f"{request.method} {request.path}")
+    return response

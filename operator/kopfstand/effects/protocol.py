@@ -1,7 +1,7 @@
 """The interface between one pass and the world."""
 
 import datetime
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from kopfstand.cache.bodies import Bodies
@@ -44,6 +44,8 @@ class Effects(Protocol):
     dry_run: bool
     # The most that any `settles_in` counts for.
     longest_settling: float
+    # The writes that a server has taken, like "PATCH /apis/...".
+    writes: Sequence[str] = ()
 
     def now(self) -> datetime.datetime:
         """The present, on the clock of the owner's API server."""

@@ -101,9 +101,14 @@ class Group:
     async def _surplus(self, classes: dict[Kind, type], listed: set[tuple[Kind, Key]]) -> list[Seat]:
         """The members that are no longer listed, with the highest number last."""
         seats = [
-            Seat(kind, child.key, cls, child, functools.partial(self._remove, kind, child, Motive.PRUNE))
-            for kind, cls in classes.items()
-            for child in self._site.children(kind)
+            Seat(
+                kind,
+                child.key,
+                classes[kind],
+                child,
+                functools.partial(self._remove, kind, child, Motive.PRUNE),
+            )
+            for kind, child in self._site.children(*classes)
             if (kind, child.key) not in listed and self._is_removable(kind, child)
         ]
         for seat in seats:

@@ -1,5 +1,6 @@
 """Where a kind lives in the API."""
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import quote
@@ -25,21 +26,20 @@ class Kind(NamedTuple):
     namespaced: bool
 
     @property
+    @functools.cache  # noqa: B019
     def api_version(self) -> str:
         """As an object's `apiVersion` spells it."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
+    @functools.cache  # noqa: B019
     def resource(self) -> str:
         """As kubectl and a CRD's name spell it: `deployments.apps`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def path(self, namespace: str = "", name: str | None = None, subresource: str | None = None) -> str:
         """The URL path of the collection, or of one object, or of its subresource."""
-        path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
-        if namespace and self.namespaced:
-            path += f"/namespaces/{_segment(namespace)}"
-        path += f"/{self.plural}"
+        path = _collection_path(self, namespace)
         if name is not None:
             path += f"/{_segment(name)}"
         return f"{path}/{_segment(subresource)}" if subresource else path
@@ -81,6 +81,14 @@ def key_of(obj: Json) -> Key:
     """The key of an object in its wire form."""
     metadata = obj["metadata"]
     return Key(metadata.get("namespace", ""), metadata["name"])
+
+
+@functools.lru_cache(maxsize=1024)
+def _collection_path(kind: Kind, namespace: str) -> str:
+    path = f"/apis/{kind.group}/{kind.version}" if kind.group else f"/api/{kind.version}"
+    if namespace and kind.namespaced:
+        path += f"/namespaces/{_segment(namespace)}"
+    return f"{path}/{kind.plural}"
 
 
 _PLAIN = re.compile("[a-z0-9][-a-z0-9.]*")

@@ -39,10 +39,10 @@ class Selector(NamedTuple):
     def matches(self, labels: Mapping[str, str] | None) -> bool:
         """Whether an object with these labels is selected."""
         labels = labels or {}
-        return all(
-            (key in labels and (values is None or labels[key] in values)) == wanted
-            for key, values, wanted in self.requirements
-        )
+        for key, values, wanted in self.requirements:
+            if (key in labels and (values is None or labels[key] in values)) != wanted:
+                return False
+        return True
 
 
 def selector_of(labels: Labels) -> Selector:

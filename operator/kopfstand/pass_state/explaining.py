@@ -1,8 +1,7 @@
 """From an error to an outcome or a problem, with what `@app.explain` and the journal can add."""
 
-import contextlib
 import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
 from kopfstand.decide.problems import Problem, Trouble, problem_of
 from kopfstand.model.errors import UsageError, text_of
@@ -44,16 +43,20 @@ def note_failure(
     scene.journal.problems.append(problem_of(told, subject))
 
 
-@contextlib.contextmanager
-def applying(scene: Scene, child: Hashable, name: Callable[[], str]) -> Iterator[None]:
+class Applying:
     """Goes around an attempt to apply a child. One that succeeds resolves what an earlier one has met."""
-    if problems := scene.journal.problems:
-        problems[:] = [each for each in problems if each.subject != child]
-    try:
-        yield
-    except BaseException as error:
-        note_failure(scene, error, "ChildNotApplied", f"{name()} could not be applied", child)
-        raise
+
+    def __init__(self, scene: Scene, child: Hashable, name: Callable[[], str]) -> None:
+        self._scene, self._child, self._name = scene, child, name
+
+    def __enter__(self) -> None:
+        if problems := self._scene.journal.problems:
+            problems[:] = [each for each in problems if each.subject != self._child]
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None:
+            what = f"{self._name()} could not be applied"
+            note_failure(self._scene, error, "ChildNotApplied", what, self._child)
 
 
 def note_unstatable(scene: Scene, error: UsageError) -> None:

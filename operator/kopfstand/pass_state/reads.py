@@ -7,7 +7,7 @@ may be behind or in part, that is noted in the journal, and the pass will not pr
 
 import builtins
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import orjson
@@ -22,6 +22,7 @@ from kopfstand.decide.marks import Marks
 from kopfstand.declarations.checks import spelling_of
 from kopfstand.declarations.operator import Handler, Index
 from kopfstand.effects.protocol import Effects, fetch
+from kopfstand.model.codec.builtin import is_custom
 from kopfstand.model.codec.convert import kind_and_class, kind_of, load, load_metadata
 from kopfstand.model.errors import InvalidObject, UsageError
 from kopfstand.model.kinds import SECRET, Key, Kind
@@ -61,7 +62,7 @@ class Reads:
         await self._require_list(tracker, key.namespace)
         self._note_status(tracker.store)
         found = tracker.store.objects.get(key)
-        if not found and tracker.store.is_optional:
+        if not found and tracker.store.is_optional and is_custom(kind):
             # While a CRD is being deleted its kind is still listed, and creating an object is refused.
             self._depend(tracker, StateQuery(key.namespace or None, Interest.PRESENCE))
         return found
@@ -79,9 +80,12 @@ class Reads:
         """Run again when the child of this name changes, whether or not it refers to its owner."""
         self._depend(self._owned(kind, key.namespace), Query(key.namespace, key.name))
 
-    def children_of(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
-        """The cached children of one kind whose controller has this uid, or whose placement has this name."""
-        return self._cache.owned[kind].store.find(Facet(By.OWNER, uid))
+    def children_of(self, kinds: Iterable[Kind], *owners: str) -> builtins.list[tuple[Kind, Snapshot]]:
+        """The cached children whose controller has one of these uids, or whose placement has it as a name."""
+        facets, owned = [Facet(By.OWNER, owner) for owner in owners], self._cache.owned
+        return [
+            (kind, child) for kind in kinds for facet in facets for child in owned[kind].store.find(facet)
+        ]
 
     def inherited_by(self, kind: Kind, uid: str) -> builtins.list[Snapshot]:
         """The metadata of what may be a predecessor's children, for the owner with this uid."""

@@ -82,9 +82,8 @@ class PassResult(NamedTuple):
     step: str | None
     # Whether it waits for an outside resource to show or to go, of which no watch will tell.
     awaits_outside: bool
-    # What a live pass has cost. The writes are those that the server took, like "PATCH /apis/...".
-    seconds: float = 0
-    writes: Sequence[str] = ()
+    # The writes that the server took, like "PATCH /apis/...".
+    writes: Sequence[str]
 
     @property
     def child_failed(self) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kopfstand.cache.cache import Cache
 from kopfstand.cache.queries import Dependency
+from kopfstand.client.deadlines import Deadline, Deadlines
 from kopfstand.decide.finalizers import release_command
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations, Handler
@@ -31,6 +32,15 @@ class Setup(NamedTuple):
     cache: Cache
     settings: Settings
     values: Values
+    deadlines: Deadlines
+
+    @classmethod
+    def of(
+        cls, operator: Declarations, handler: Handler, cache: Cache, settings: Settings, values: Values
+    ) -> "Setup":
+        """The setup for a handler's first pass."""
+        deadlines = Deadlines(settings.pass_timeout)
+        return cls(operator, handler, operator.writer_of(handler), cache, settings, values, deadlines)
 
 
 class Supervision(NamedTuple):
@@ -54,7 +64,7 @@ class Scene:
     def __init__(
         self, setup: Setup, effects: Effects, obj: Snapshot, memory: Memory, supervision: Supervision
     ) -> None:
-        self.operator, self.handler, _, self.cache, self.settings, self.values = setup
+        self.operator, self.handler, _, self.cache, self.settings, self.values, self.deadlines = setup
         self.effects, self.memory, self.supervision = effects, memory, supervision
         self.owner = Owner(setup.cache.handled[self.handler.kind], obj, effects)
         self.journal = Journal(self.handler, obj, effects)
@@ -63,7 +73,7 @@ class Scene:
         self.recorder = Recorder(self.owner, self.journal, effects)
         self.status = PassStatus(setup.writer, self.owner, self.journal, effects, supervision.prompted)
         # The timeout of the author's code, while that runs.
-        self.deadline: asyncio.Timeout | None = None
+        self.deadline: Deadline | None = None
         self._calls = 0
 
     @property
@@ -79,10 +89,10 @@ class Scene:
         def note(change: int) -> None:
             self._calls += change
             self.supervision.pin(bool(self._calls))
-            # A task that the handler has left behind can outlive the deadline.
-            with contextlib.suppress(RuntimeError):
-                if deadline:
-                    deadline.reschedule(None if self._calls else loop.time() + limit)
+            if deadline and self._calls:
+                deadline.suspend()
+            elif deadline:
+                deadline.restart()
 
         timer = loop.call_later(limit, self.supervision.step_aside)
         note(+1)

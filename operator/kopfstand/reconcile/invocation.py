@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from kopfstand.children.children import Children
+from kopfstand.client.deadlines import Deadline
 from kopfstand.decide.gate import Motive
 from kopfstand.decide.problems import verdict
 from kopfstand.declarations.operator import Function
@@ -45,7 +46,7 @@ class Invocation:
                 await self.workflows.see_others_out()
                 raise
             # A handler that swallowed its cancellation may have skipped children that it still wants.
-            if (scene.deadline and scene.deadline.expired()) or scene.supervision.is_ending():
+            if (scene.deadline and scene.deadline.has_expired) or scene.supervision.is_ending():
                 raise asyncio.CancelledError
             scene.siblings.claim_status(outcome.fields or {})
             returned = outcome
@@ -75,9 +76,9 @@ class Invocation:
 
     async def guarded(self, work: Awaitable[Outcome | None]) -> Outcome | None:
         """Await work that runs the author's code, under the timeout."""
-        deadline = self._scene.deadline = asyncio.timeout(self._scene.settings.pass_timeout)
+        deadline = self._scene.deadline = Deadline(self._scene.deadlines)
         try:
-            async with deadline:
+            with deadline:
                 return await work
         # SystemExit and a Rust library's panic are not Exceptions, and must fail this pass alone too.
         except BaseException as error:
@@ -85,5 +86,5 @@ class Invocation:
             # from the handler, which has awaited a task that someone else cancelled.
             if self._scene.supervision.is_ending():
                 raise asyncio.CancelledError from None
-            timed_out = isinstance(error, asyncio.CancelledError) and deadline.expired()
+            timed_out = isinstance(error, asyncio.CancelledError) and deadline.has_expired
             return explained(TimeoutError() if timed_out else error, self._scene)

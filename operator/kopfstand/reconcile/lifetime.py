@@ -115,7 +115,7 @@ class Lifetime:
         await self._copies.leave(record.without_old_strays(scene.effects.now()))
 
     def _children(self) -> list[tuple[Kind, Snapshot]]:
-        return [(kind, child) for kind in self._scene.handler.owns for child in self._site.children(kind)]
+        return self._site.children(*self._scene.handler.owns)
 
     def _holdings(self) -> list[Holding]:
         """The children that hold data, that have claims, or that the record takes for data."""

@@ -91,6 +91,7 @@ class Pass:
             externals=tuple(journal.externals),
             step=journal.step,
             awaits_outside=journal.awaits_outside,
+            writes=scene.effects.writes,
         )
 
     async def _look_after_data(self, phase: Phase, outcome: Outcome | None) -> Outcome | None:

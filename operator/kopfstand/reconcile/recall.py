@@ -124,7 +124,7 @@ class Recall:
         """The names of the data that an earlier owner of this name has placed."""
         handler, uid = self._scene.handler, self._scene.owner.seen.uid
         for kind in handler.owns:
-            for child in self._site.children(kind):
+            for _, child in self._site.children(kind):
                 if child.placement and child.claimant != uid and _may_be_data(kind, child, handler):
                     yield kind.describe(child.key)
 

@@ -1,6 +1,5 @@
 """The live passes of one handler, and what is remembered between them."""
 
-import time
 from collections.abc import Callable
 
 from kopfstand.cache.cache import Cache
@@ -43,7 +42,7 @@ class Reconciler:
     ) -> None:
         """`post` sends an Event, `values` are for `ctx.use`, and `connections` lead to other clusters."""
         self.operator, self.handler = operator, handler
-        self.setup = Setup(operator, handler, operator.writer_of(handler), cache, settings, values)
+        self.setup = Setup.of(operator, handler, cache, settings, values)
         reporter = StatusReporter(
             client_on(api), handler.status_manager, migrate_from=operator.legacy_of(handler)
         )
@@ -57,7 +56,7 @@ class Reconciler:
     async def run(self, obj: Snapshot, *, effects: Live, supervision: Supervision) -> PassResult:
         """Run one pass. `effects` are made from `wiring`."""
         self.notice(obj)
-        started, before = time.perf_counter(), self._memories.get(obj.uid, _BLANK)
+        before = self._memories.get(obj.uid, _BLANK)
         scene, is_complete = Scene(self.setup, effects, obj, before, supervision), False
         try:
             result = await Pass(scene).run()
@@ -71,7 +70,7 @@ class Reconciler:
             self._memories[obj.uid] = scene.memory._replace(
                 is_orphaning=noticed.is_orphaning or scene.memory.is_orphaning
             )
-        return result._replace(seconds=time.perf_counter() - started, writes=effects.writes)
+        return result
 
     def our_part(self, obj: Snapshot) -> Json:
         """The part of an object's status that this handler is responsible for."""

@@ -17,9 +17,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from kopfstand.cache.informers import Informers
 from kopfstand.client.backoff import backoff
-from kopfstand.controller.controller import Controller
+from kopfstand.controller.controller import Controller, pass_name
+from kopfstand.declarations.operator import Handler
 from kopfstand.declarations.settings import Settings
 from kopfstand.leases.election import Election
+from kopfstand.model.kinds import Key
 from kopfstand.runtime.supervisor import UNWIND, Supervisor, outlived_lease
 from kopfstand.runtime.term import Term
 from kopfstand.telemetry.blocking import LoopWatch
@@ -51,10 +53,10 @@ class Leadership:
         self._strikes: dict[str, int] = {}
         self._stopping = False
 
-    def forgive(self, name: str) -> None:
-        """Note that the pass of this name has ended without costing us the Lease."""
+    def forgive(self, handler: Handler, key: Key) -> None:
+        """Note that a handler's pass over an object has ended without costing us the Lease."""
         if self._strikes and self._election and self._election.is_held:
-            self._strikes.pop(name, None)
+            self._strikes.pop(pass_name(handler, key), None)
 
     @property
     def controllers(self) -> Sequence[Controller]:

@@ -16,7 +16,7 @@ from kopfstand.client.chain import Link
 from kopfstand.client.transport import Transport
 from kopfstand.controller.announcements import Announcer
 from kopfstand.controller.cause import Cause
-from kopfstand.controller.controller import Controller, Observer, pass_name
+from kopfstand.controller.controller import Controller, Observer
 from kopfstand.controller.inbox import WakeInbox
 from kopfstand.controller.schedule import NextRun
 from kopfstand.controller.share import Everything
@@ -221,7 +221,7 @@ class Manager:
         return bool(states) and states <= {Sync.DENIED, Sync.FAILED, Sync.STALE}
 
     def _note_pass(self, cause: Cause, result: PassResult, upcoming: NextRun | None) -> None:
-        self.leadership.forgive(pass_name(result.handler, result.first.key))
+        self.leadership.forgive(result.handler, result.first.key)
         self._timed_out |= bool(result.outcome and isinstance(result.outcome.error, TimeoutError))
 
     async def _lead(self) -> None:

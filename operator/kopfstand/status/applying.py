@@ -183,8 +183,11 @@ class Attempt:
         return await to.apply(onto, status, manager, force=True, dry_run=dry_run)
 
     def _learn_from(self, status: Json, answer: Json, written: Snapshot) -> None:
-        memory, after = self._memory, Stored(answer.get("status") or {}, self._node_of(written))
-        changed_as_sent = self._stored.status != after.status == status
+        memory, stored = self._memory, answer.get("status") or {}
+        changed_as_sent = self._stored.status != stored == status
+        if changed_as_sent and (memory.has_warned or b'"f:conditions":{}' not in written.managers):
+            return
+        after = Stored(stored, self._node_of(written))
         if not changed_as_sent and needs_write(status, after):
             memory.defaults.learn(status, after.status, after.node)
             if needs_write(memory.defaults.filled(status, after.status, after.node), after):

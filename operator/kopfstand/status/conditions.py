@@ -1,7 +1,9 @@
 """Conditions: their limits, their timestamps and their order."""
 
 import datetime
+import functools
 import re
+import time
 from collections.abc import Iterable
 
 from kopfstand.model.errors import UsageError
@@ -36,6 +38,8 @@ def checked_reason(reason: str) -> str:
 
 def cut(text: str, limit: int = MAX_MESSAGE) -> str:
     """At most `limit` bytes, ending on a whole character."""
+    if len(text) <= limit and text.isascii():
+        return text
     return well_formed(text[:limit]).encode()[:limit].decode(errors="ignore")
 
 
@@ -69,7 +73,12 @@ def checked_condition(condition: Json, any_reason: bool = False) -> Json:
 
 def timestamp(moment: datetime.datetime) -> str:
     """A time in UTC, as Kubernetes writes it."""
-    return f"{moment.isoformat()[:19]}Z"
+    return _timestamp_of(int(moment.timestamp()))
+
+
+@functools.lru_cache(maxsize=2)
+def _timestamp_of(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
 
 
 def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[Json]:

@@ -6,10 +6,10 @@ are also learnt from refusals.
 """
 
 import asyncio
+import functools
 import logging
 import re
 import time
-from collections.abc import Iterator
 from typing import Any
 
 from kopfstand.client.api import Api
@@ -36,6 +36,8 @@ class Gaps:
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
         self._missing: set[FieldPath] = set()
+        # Those that some object was seen to have. Should the CRD lose one, a refusal shows that.
+        self._present: set[FieldPath] = set()
         self._expires = 0.0
         self._lock = asyncio.Lock()
 
@@ -43,10 +45,13 @@ class Gaps:
         return bool(self._missing)
 
     async def look_up(self, api: Api, status: Json, intent: Intent, stored: Json) -> None:
-        """Read the schema, unless it was read lately or `stored` has each field that we add to `status`."""
+        """Read the schema, unless it was read lately, or each field that we add was seen `stored`."""
         if time.monotonic() < self._expires or stored.get("observedGeneration") == UNOBSERVED:
             return
-        if all(_has(stored, path) or not _has(status, path) for path in _added(intent)):
+        if not (unseen := _added(intent) - self._present):
+            return
+        self._present.update(path for path in unseen if _has(stored, path))
+        if not any(_has(status, path) for path in unseen - self._present):
             return
         async with self._lock:
             if time.monotonic() >= self._expires:
@@ -60,7 +65,7 @@ class Gaps:
         refused = {
             tuple(name or EACH for name in _STEP.findall(path)) for path in _UNDECLARED.findall(str(error))
         }
-        if found := refused & set(_added(intent)):
+        if found := refused & _added(intent):
             self._note(found)
             self._expires = time.monotonic() + _MEMORY
         return bool(found)
@@ -80,15 +85,17 @@ class Gaps:
                     "%s has no status.%s in its schema, so that is left out.", self._kind.resource, name
                 )
         self._missing |= found
+        self._present -= found
 
 
-def _added(intent: Intent) -> Iterator[FieldPath]:
-    if intent.from_pass:
-        yield ("conditions",)
-    if intent.gives_verdict:
-        yield ("observedGeneration",)
-    for condition in (("conditions", EACH), *intent.shape.conditions):
-        yield from ((*condition, member) for member in _MEMBERS)
+def _added(intent: Intent) -> frozenset[FieldPath]:
+    return _paths_added(intent.from_pass, intent.gives_verdict, intent.shape.conditions)
+
+
+@functools.cache
+def _paths_added(from_pass: bool, gives_verdict: bool, nested: frozenset[FieldPath]) -> frozenset[FieldPath]:
+    members = [(*condition, member) for condition in (("conditions", EACH), *nested) for member in _MEMBERS]
+    return frozenset([("conditions",)] * from_pass + [("observedGeneration",)] * gives_verdict + members)
 
 
 def _has(value: Any, path: FieldPath) -> bool:

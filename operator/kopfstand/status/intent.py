@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kopfstand.model.errors import UsageError
 from kopfstand.model.fields import extract, holds, without_remnants
@@ -169,24 +169,26 @@ def stray_verdicts(status: Json, stored: Stored) -> list[int]:
     conditions = stored.status.get("conditions")
     if stored.node.get("f:conditions") == {} or not isinstance(conditions, list):
         return []
-    stated = {condition["type"] for condition in conditions_in(status)}
+    stated = [condition["type"] for condition in conditions_in(status)]
+    return [
+        at
+        for at, condition in enumerate(conditions if stated else ())
+        if isinstance(condition, dict)
+        and condition.get("type") not in stated
+        and _is_stray(condition, stored)
+    ]
 
-    def is_stray(condition: Any) -> bool:
-        if (
-            not conditions_in({"conditions": [condition]})
-            or not (is_verdict(condition) or is_our_hold(condition))
-            or condition["type"] in stated
-        ):
-            return False
-        step = f'k:{{"type":"{condition["type"]}"}}'
-        if condition.get("reason") == NO_LONGER_SELECTED and any(
-            step in node.get("f:conditions", ()) for node in stored.appliers
-        ):
-            return False  # Another operator is holding an object that has moved here.
-        is_ours = step in stored.node.get("f:conditions", ())
-        return not is_ours or any(step in node.get("f:conditions", ()) for node in stored.others)
 
-    return [at for at, condition in enumerate(conditions) if is_stray(condition)] if stated else []
+def _is_stray(condition: Json, stored: Stored) -> bool:
+    if not isinstance(condition.get("type"), str) or not (is_verdict(condition) or is_our_hold(condition)):
+        return False
+    step = f'k:{{"type":"{condition["type"]}"}}'
+    if condition.get("reason") == NO_LONGER_SELECTED and any(
+        step in node.get("f:conditions", ()) for node in stored.appliers
+    ):
+        return False  # Another operator is holding an object that has moved here.
+    is_ours = step in stored.node.get("f:conditions", ())
+    return not is_ours or any(step in node.get("f:conditions", ()) for node in stored.others)
 
 
 def needs_write(status: Json, stored: Stored) -> bool:

@@ -1,6 +1,7 @@
 """How a pass ended, and the conditions that say so."""
 
 import datetime
+import functools
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
@@ -123,12 +124,12 @@ class State(Enum):
     # Cleanup has finished, and other finalizers still hold the object.
     FINISHED = "finished"
 
-    @property
+    @functools.cached_property
     def is_complete(self) -> bool:
         """Whether the handler got to state everything, so that what it left out can go."""
         return self is State.READY or self is State.UNREADY
 
-    @property
+    @functools.cached_property
     def is_failure(self) -> bool:
         """Whether something has gone wrong that deserves a Warning."""
         return not self.is_complete and self not in (State.PAUSED, State.OVERTAKEN, State.UNDER_WAY)

@@ -188,12 +188,12 @@ async def report_intent(
     reporter: StatusReporter, to: Destination, snapshot: Snapshot, intent: Intent
 ) -> Reported:
     """Make `intent` the reporter's status. Raises `NotFound` if the object is gone or was replaced."""
-    if (mark := _mark_of(intent, reporter, snapshot)) is not None and snapshot.found_status == mark:
+    if snapshot.found_status is not None and snapshot.found_status == _mark_of(intent, reporter, snapshot):
         return Reported(snapshot, sent=False)
     reported = await reporter._write(to, snapshot, intent)
     # A gap in the schema can close with no change of the object.
     if not reported.sent and reported.snapshot is snapshot and not reporter._memory_of(to.kind).gaps:
-        snapshot.found_status = mark
+        snapshot.found_status = _mark_of(intent, reporter, snapshot)
     return reported
 
 

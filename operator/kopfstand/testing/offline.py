@@ -143,7 +143,7 @@ async def call(
     effects = Given(parent, [*listed(given), body], assumed, step)
     for store in cache:
         effects.fill(store, is_owned=any(store is tracker.store for tracker in cache.owned.values()))
-    setup = Setup(operator, declared, operator.writer_of(declared), cache, operator.settings, using or {})
+    setup = Setup.of(operator, declared, cache, operator.settings, using or {})
     scene = Scene(setup, effects, owner, Memory(), Supervision())
     absent = {kind_and_class(kind)[0] for kind in without}
     for store in scene.cache:

@@ -26,7 +26,7 @@ from kopfstand.model.json import Json, serialised
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, SERVICE, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import HELD_KEYS_ANNOTATION
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.pass_state.explaining import applying, note_unstatable
+from kopfstand.pass_state.explaining import Applying, note_unstatable
 from kopfstand.pass_state.journal import Applied
 from kopfstand.pass_state.result import ChildChange
 
@@ -200,13 +200,13 @@ class ClusterHome:
         def name() -> str:
             return self.site.parent.describe(child.kind, child.key)
 
-        with applying(self._scene, identity, name):
+        with Applying(self._scene, identity, name):
             change = await self._converge(child)
         journal.note_child(change)
         journal.applied.append(Applied(child, cls, self.site.name, change.before))
         stored = change.stored
         if child.kind == STATEFUL_SET:
-            with applying(self._scene, identity, name):
+            with Applying(self._scene, identity, name):
                 await look_after(self.site, child, stored)
         if child.kind in (SECRET, CONFIG_MAP) and HELD_KEYS_ANNOTATION.encode() in stored.body:
             self._hold_keys(child, stored)

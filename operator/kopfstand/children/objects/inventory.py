@@ -26,11 +26,13 @@ class Inventory:
 
     def __init__(self, site: Site) -> None:
         self._scene, self._site, self._stated = site.scene, site, site.scene.journal.stated
+        # Tells this cluster from others. With `self`, the journal would be part of a reference cycle.
+        self._cluster = object()
 
     async def unstated(self) -> list[StoredChild]:
         """The owner's children that this pass has neither stated nor deleted."""
         handler, reads, uid = self._scene.handler, self._site.reads, self._scene.owner.seen.uid
-        cached = [(kind, child) for kind in handler.owns for child in self._site.children(kind)]
+        cached = self._site.children(*handler.owns)
         inherited = [
             await StoredChild.read(self._site, kind, child.key, child.uid)
             for kind in handler.owns
@@ -50,7 +52,7 @@ class Inventory:
         """The children without a reference to their owner, as the server itself lists them."""
         handler, parent, found = self._scene.handler, self._site.parent, []
         for kind in handler.owns:
-            if kind in handler.placed_kinds or self._site.reads.children_of(kind, parent.name):
+            if kind in handler.placed_kinds or self._site.reads.children_of([kind], parent.name):
                 for namespace in handler.reach[kind].among([parent.owner.key.namespace]):
                     found += await self.placed_on_server(kind, namespace)
         return [*{child.snapshot.uid: child for child in found}.values(), *await outliving_claims(self._site)]
@@ -67,7 +69,7 @@ class Inventory:
 
     def identity(self, kind: Kind, key: Key) -> Hashable:
         """What the journal knows a child in this cluster by, through whichever version it is named."""
-        return self, kind.resource, key
+        return self._cluster, kind.resource, key
 
     def _is_left_out(self, kind: Kind, child: Snapshot) -> bool:
         return (
@@ -115,7 +117,7 @@ class Inventory:
         """A Service of this owner's that is not stated so far, and that has a port which a new one needs."""
         if await self._site.reads.cached_child(SERVICE, child.key):
             return None
-        for other in self._site.children(SERVICE):
+        for _, other in self._site.children(SERVICE):
             if self._is_left_out(SERVICE, other) and takes_port_of(child.body, other.parse()):
                 return other.key
         return None

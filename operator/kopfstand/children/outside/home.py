@@ -18,7 +18,7 @@ from kopfstand.decide.problems import first_gap
 from kopfstand.declarations.external import External
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import secrets_in
-from kopfstand.pass_state.explaining import applying, note_unstatable
+from kopfstand.pass_state.explaining import Applying, note_unstatable
 from kopfstand.pass_state.journal import Applied
 from kopfstand.pass_state.result import ExternalChange
 from kopfstand.pass_state.scene import Scene
@@ -106,7 +106,7 @@ class OutsideHome:
             )
         self._scene.journal.applied.append(Applied(obj, type(obj)))
         goal = Goal.EXISTING if options.update == "never" else Goal.AS_STATED
-        with applying(self._scene, wanted.identity, wanted.__str__):
+        with Applying(self._scene, wanted.identity, wanted.__str__):
             async with self._turns.setdefault(wanted.identity, asyncio.Lock()):
                 return await StatedResource(self._scene, obj, wanted, goal, self._company).converge()
 

@@ -214,7 +214,7 @@ def lost_mark(
 
     `live` is the stored object, if that has been parsed already.
     """
-    if stored.found_current == child.digest:
+    if stored.found_current == child.digest or _is_plainly_marked(child, stored):
         return None  # That spares the parsing.
     wanted, present = Marks.of(child.body), Marks.of(live or stored.parse())
     if present.operator != wanted.operator:
@@ -229,3 +229,13 @@ def lost_mark(
         INTENT_ANNOTATION: child.options.update != "never" and present.intent is None,
     }
     return next((f"the annotation {name}" for name, is_lacking in lacks.items() if is_lacking), None)
+
+
+def _is_plainly_marked(child: Child, stored: Snapshot) -> bool:
+    """Whether a child that needs only a reference, our label and its digest has all three."""
+    stated = child.body["metadata"]
+    return (
+        bool(stored.owner and stored.labels and stored.labels.items() >= stated["labels"].items())
+        and stated["annotations"].keys().isdisjoint((KEEP_ANNOTATION, PLACEMENT_ANNOTATION))
+        and f'"{INTENT_ANNOTATION}":"{child.intent}"'.encode() in stored.body
+    )

@@ -19,10 +19,8 @@ _Loader = Callable[[Any], Any]
 # A handler may hand a child to several threads.
 _READING = threading.RLock()
 
-
-def is_builtin(cls: type) -> bool:
-    """Whether a class is one of kubernetes_asyncio's models."""
-    return hasattr(cls, "openapi_types")
+# Whether a class is one of kubernetes_asyncio's models. A pydantic model is slow to say that it is not.
+is_builtin: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "openapi_types"))
 
 
 class _Recorder:

@@ -105,7 +105,7 @@ def _refine(value: Any, dumped: Any, mode: Mode) -> Any:
     if isinstance(value, RootModel):
         return _refine(value.root, dumped, mode)
     if isinstance(value, BaseModel) and isinstance(dumped, dict):
-        if hasattr(value, "__dumps_subclasses__"):
+        if _dumps_subclasses(type(value)):
             dumped = value.model_dump(mode="json", by_alias=True, warnings=False)
         return _refine_model(value, dumped, mode)
     if isinstance(value, dict) and isinstance(dumped, dict) and len(value) == len(dumped):
@@ -119,6 +119,11 @@ def _refine(value: Any, dumped: Any, mode: Mode) -> Any:
     if isinstance(value, SecretStr | SecretBytes | Secret) and mode not in ("status", "recorded"):
         return dump(value.get_secret_value())
     return dumped
+
+
+@functools.cache
+def _dumps_subclasses(cls: type) -> bool:
+    return hasattr(cls, "__dumps_subclasses__")
 
 
 def _refine_model(model: BaseModel, dumped: Json, mode: Mode) -> Json:
