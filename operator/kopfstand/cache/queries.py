@@ -134,6 +134,8 @@ class Tracker:
         return sum(len(self.store.facets.keys_with(f)) + len(self._buckets.get(f, ())) for f in facets)
 
     def _on_change(self, change: Change) -> None:
+        if not self._buckets:
+            return
         # What is cached of a metadata-only kind cannot show that only its status changed.
         status_only = change.is_status_only and not self.store.metadata_only
         for bucket, moved in ((("name", change.key), False), (None, False), *change.facets.items()):

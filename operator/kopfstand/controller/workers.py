@@ -12,7 +12,7 @@ from kopfstand.reconcile.containment import current_pass
 # A turn of the loop that takes longer than this has run something that blocks.
 _SLOW_TURN = 0.1
 # After a pass that took less than the first, the next ones wait for each other for at most the second.
-_QUICK_PASS, _LONGEST_GATHERING = 0.08, 0.03
+_QUICK_PASS, _LONGEST_GATHERING = 0.15, 0.05
 # After a turn that took less than the first, this many passes may start in the next one.
 _QUICK_TURN, _MOST_IN_A_TURN = 0.01, 4
 

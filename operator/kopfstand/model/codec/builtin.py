@@ -81,6 +81,12 @@ def storage_of(cls: Any) -> dict[str, str]:
     return {wire: key for key, wire in vars(probe).items() if isinstance(wire, str)}
 
 
+@functools.cache
+def wire_names_of(cls: Any) -> dict[str, str]:
+    """The reverse of `storage_of`."""
+    return {key: wire for wire, key in storage_of(cls).items()}
+
+
 def load_builtin(cls: Any, data: Any) -> Any:
     """A kubernetes_asyncio model from its wire form. Fields that it does not know are left out."""
     if not isinstance(data, dict):

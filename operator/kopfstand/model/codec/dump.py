@@ -14,7 +14,7 @@ from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from kopfstand.model.codec.builtin import is_builtin, storage_of
+from kopfstand.model.codec.builtin import is_builtin, wire_names_of
 from kopfstand.model.json import Json, rebase
 from kopfstand.model.markers import ListMap
 
@@ -68,12 +68,12 @@ def dump(value: Any, mode: Mode = "whole") -> Any:
     cls = type(value)
     if cls in _SCALARS:
         return value
+    if is_builtin(cls):
+        return _dump_builtin(value, mode)
     if isinstance(value, _SEQUENCES):
         return [dump(item, mode) for item in value]
     if cls is dict:
         return _dump_mapping(value, mode)
-    if is_builtin(cls):
-        return _dump_builtin(value, mode)
     if isinstance(value, BaseModel):
         return _refine(value, value.model_dump(mode="json", by_alias=True, warnings=False), mode)
     if isinstance(value, Mapping):
@@ -88,12 +88,11 @@ def _dump_mapping(mapping: Mapping[Any, Any], mode: Mode) -> Json:
 
 
 def _dump_builtin(model: Any, mode: Mode) -> Any:
-    values, keys = vars(model), storage_of(model.__class__)
-    dumped = {
-        wire: value if type(value) in _SCALARS else dump(value, mode)
-        for wire, key in keys.items()
-        if (value := values[key]) is not None
-    }
+    values, dumped = model.__dict__, {}
+    wires = wire_names_of(model.__class__)
+    for key, value in values.items():
+        if value is not None and key in wires:
+            dumped[wires[key]] = value if type(value) in _SCALARS else dump(value, mode)
     source = values.get(EMBEDDED_SOURCE)
     return rebase(orjson.loads(source[0]), orjson.loads(source[1]), dumped) if source else dumped
 
