@@ -6,11 +6,12 @@ import pickle
 
 import orjson
 import pytest
-from kubernetes_asyncio.client import V1Deployment, V1DeploymentSpec
+from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1DeploymentSpec, V1Service
 
 from kopfstand import to_dict
 from kopfstand.client.twins import Twins
 from kopfstand.model.codec.convert import load, load_child
+from kopfstand.model.snapshot import Snapshot
 from tests.support.workloads import deployment
 
 OBJECT = b'{"kind":"ConfigMap","metadata":{"resourceVersion":"7"}}'
@@ -61,4 +62,13 @@ def test_any_other_line_is_parsed_as_it_is(text):
     ],
 )
 def test_a_child_that_is_loaded_on_demand_behaves_like_any_other(use):
-    assert use(load_child(V1Deployment, LIVE)) == use(load(V1Deployment, LIVE))
+    assert use(load_child(V1Deployment, Snapshot(orjson.loads(LIVE)))) == use(load(V1Deployment, LIVE))
+
+
+@pytest.mark.parametrize(
+    ("cls", "members"),
+    [(V1ConfigMap, {"data": {"a": "b"}, "immutable": True}), (V1Service, {"spec": {}}), (V1Service, {})],
+)
+def test_it_has_just_the_members_that_are_stored(cls, members):
+    live = {"apiVersion": "v1", "kind": cls.__name__[2:], "metadata": {"name": "w"}, **members}
+    assert load_child(cls, Snapshot(live)).to_dict() == load(cls, orjson.dumps(live)).to_dict()

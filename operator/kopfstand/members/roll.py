@@ -49,9 +49,7 @@ class Roll:
         if any(each.disturb for each in seats):
             # A cache that lags may show the last member as it was before its turn.
             seats = await self._confirmed(seats)
-        objects: dict[Key, Any] = {
-            each.key: load_child(each.cls, each.live.body) for each in seats if each.live
-        }
+        objects: dict[Key, Any] = {each.key: load_child(each.cls, each.live) for each in seats if each.live}
         by_name = {each.kind.describe(each.key): each for each in await self._in_order(seats, objects)}
         states = [await self._member(name, each, objects) for name, each in by_name.items()]
         turn, awaited = standing_of(states)

@@ -1,5 +1,6 @@
 """One version of one object, compact and immutable."""
 
+import functools
 from typing import NamedTuple
 
 import orjson
@@ -53,6 +54,7 @@ class Snapshot:
         "key",
         "labels",
         "managers",
+        "members",
         "owner",
         "placement",
         "ready",
@@ -83,6 +85,8 @@ class Snapshot:
             None if self.owner else (metadata.get("annotations") or {}).get(OWNER_ANNOTATION)
         )
         self.placement = placement_of(metadata) if self.claimant else None
+        # The names at the top of `body`.
+        self.members = _shared(*obj)
         self.ready = _readiness(obj.get("status"))
         # Only the next three fields change. Each spares later passes a comparison that an earlier one made.
         # The digest of the intent that this child was found to satisfy.
@@ -125,6 +129,12 @@ class Snapshot:
             if name == manager and operation == "Apply" and where == subresource:
                 return fields
         return {}
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(*names: str) -> tuple[str, ...]:
+    """One tuple for all the snapshots that have these names."""
+    return names
 
 
 def controller_of(metadata: Json) -> ControllerReference | None:

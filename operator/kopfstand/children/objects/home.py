@@ -44,7 +44,7 @@ class ClusterHome:
     async def apply(self, obj: Any, options: Options) -> Any:
         """Make the server have a child as stated, and return the live object."""
         cls = dict if isinstance(obj, dict) else type(obj)
-        return load_child(cls, (await self.state(obj, options, cls)).body)
+        return load_child(cls, await self.state(obj, options, cls))
 
     async def restate(self, obj: Any, cls: type) -> None:
         """State a child otherwise than this pass already has, as a roll does when its turn has come."""

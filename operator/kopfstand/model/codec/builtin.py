@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import orjson
 from kubernetes_asyncio import client as generated
 
 from kopfstand.model.json import Json
@@ -91,47 +92,65 @@ def load_builtin(cls: Any, data: Any) -> Any:
     """A kubernetes_asyncio model from its wire form. Fields that it does not know are left out."""
     if not isinstance(data, dict):
         raise ValueError(f"a {cls.__name__} must be an object")
-    blank, fields = _layout(cls)
-    values = blank.copy()
+    model = cls.__new__(cls)
+    model.__dict__ = _filled(cls, _layout(cls)[0], data)
+    return model
+
+
+def _filled(cls: Any, values: dict[str, Any], data: Json) -> dict[str, Any]:
+    """A copy of a model's `__dict__` that has these members too."""
+    values, fields = values.copy(), _layout(cls)[1]
     for wire, value in data.items():
         if wire in fields:
             key, load = fields[wire]
             values[key] = load(value) if load and value is not None else value
-    model = cls.__new__(cls)
-    model.__dict__ = values
-    return model
+    return values
 
 
-def load_builtin_lazily(cls: Any, data: Json) -> Any:
-    """The same, but its metadata, spec and status are each read when they are first touched.
+def load_builtin_lazily(cls: Any, source: bytes, members: tuple[str, ...]) -> Any:
+    """The same for a kind's JSON with these members. Its metadata, spec and status are read at first touch.
 
     A handler drops most of the children that `ctx.apply` returns, or looks only at their status.
     """
-    parts = {wire: data.pop(wire) for wire in _parts_of(cls) if type(data.get(wire)) is dict}
-    model = load_builtin(cls, data)
-    for wire, value in parts.items():
-        key, unread = _parts_of(cls)[wire]
-        vars(model)[key] = object.__new__(unread)
-        object.__setattr__(vars(model)[key], "__dict__", value)
+    parts, others = _divided(cls, members)
+    data = orjson.loads(source) if others else {}
+    model = cls.__new__(cls)
+    model.__dict__ = _filled(cls, _head_of(cls), {wire: data[wire] for wire in others})
+    for wire, key, unread in parts:
+        model.__dict__[key] = object.__new__(unread)
+        object.__setattr__(model.__dict__[key], "__dict__", {wire: source})
     return model
 
 
 @functools.cache
-def _parts_of(cls: Any) -> dict[str, tuple[str, type]]:
-    """For each field that holds a model, by its wire name: its key in `__dict__`, and its unread class."""
-    return {
-        wire: (storage_of(cls)[wire], _unread(getattr(generated, cls.openapi_types[name])))
+def _divided(cls: Any, members: tuple[str, ...]) -> tuple[list[tuple[str, str, type]], set[str]]:
+    """The wire name, the key and the unread class of each member that can wait, and the other members."""
+    parts = [
+        (wire, storage_of(cls)[wire], _unread(getattr(generated, cls.openapi_types[name])))
         for name, wire in cls.attribute_map.items()
-        if wire in ("metadata", "spec", "status") and hasattr(generated, cls.openapi_types[name])
-    }
+        if wire in {"metadata", "spec", "status"}.intersection(members)
+        and hasattr(generated, cls.openapi_types[name])
+    ]
+    return parts, set(members) - {"apiVersion", "kind", *(wire for wire, _, _ in parts)}
+
+
+@functools.cache
+def _head_of(cls: Any) -> dict[str, Any]:
+    """The `__dict__` of an object that says only what kind it is."""
+    kind = builtin_kinds()[cls]
+    return dict(vars(load_builtin(cls, {"apiVersion": kind.api_version, "kind": kind.name})))
 
 
 @functools.cache
 def _unread(cls: Any) -> type:
-    """A subclass whose `__dict__` is the wire form. At the first touch an instance becomes a plain `cls`."""
+    """A subclass whose instances become a plain `cls` at the first touch.
+
+    Until then, the `__dict__` of one has the JSON of the whole object, under the name of its own member.
+    """
 
     def read(model: Any) -> Any:
-        values = vars(load_builtin(cls, object.__getattribute__(model, "__dict__")))
+        [(wire, source)] = object.__getattribute__(model, "__dict__").items()
+        values = vars(load_builtin(cls, orjson.loads(source)[wire] or {}))
         object.__setattr__(model, "__dict__", values)
         object.__setattr__(model, "__class__", cls)
         return model

@@ -20,6 +20,7 @@ from kopfstand.model.errors import InvalidObject, UsageError, problems_in
 from kopfstand.model.json import Json, difference, rebase
 from kopfstand.model.kinds import Key, Kind, plural_of
 from kopfstand.model.resource import MetadataSource, Resource, Source, definition_of, model_of
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.model.status import UNOBSERVED, Status
 
 T = TypeVar("T")
@@ -118,12 +119,12 @@ def is_metadata_only(obj: Any) -> bool:
     return isinstance(obj, _MetadataDict) or isinstance(getattr(obj, "_source", None), MetadataSource)
 
 
-def load_child(cls: type[T], source: bytes) -> T:
+def load_child(cls: type[T], child: Snapshot) -> T:
     """The same as a lenient `load`, for an object that is likely to be dropped unread."""
-    if not is_builtin(cls):
-        return load(cls, source, lenient=True)
-    obj = load_builtin_lazily(cls, orjson.loads(source))
-    obj._source = Source(source)
+    if cls not in builtin_kinds():
+        return load(cls, child.body, lenient=True)
+    obj = load_builtin_lazily(cls, child.body, child.members)
+    obj._source = Source(child.body)
     return obj  # type: ignore[no-any-return]
 
 
