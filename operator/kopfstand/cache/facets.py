@@ -11,7 +11,7 @@ from kopfstand.model.errors import InvalidObject
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.shards import shard_of
 from kopfstand.model.snapshot import Snapshot
-from kopfstand.status.record import UnreadableRecord, likenesses, record_of
+from kopfstand.status.record import recorded_likenesses
 
 log = logging.getLogger("kopfstand.cache")
 
@@ -39,6 +39,8 @@ class Facet(NamedTuple):
 
 # These never change while an object lives.
 _LIFELONG = (By.UID, By.SHARD)
+# The values of these are worked out again, and those of any other are remembered.
+_CHEAP = frozenset({*_LIFELONG, By.NAMESPACE, By.LABEL, By.OWNER})
 
 
 class Facets:
@@ -85,28 +87,28 @@ class Facets:
         return facets
 
     def _forget(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
-        if isinstance(by, By) and by is not By.EXTERNAL:
-            return self._values(by, snapshot)
-        return self._remembered.pop((by, snapshot.key), ())
+        return self._values(by, snapshot) if by in _CHEAP else self._remembered.pop((by, snapshot.key), ())
 
     def _learn(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
-        if isinstance(by, By) and by is not By.EXTERNAL:
-            return self._values(by, snapshot)
-        values = _externals_of(snapshot) if isinstance(by, By) else self._run(by, snapshot)
-        if values:
+        if (values := self._values(by, snapshot)) and by not in _CHEAP:
             self._remembered[by, snapshot.key] = values
         return values
 
-    def _values(self, by: By, snapshot: Snapshot) -> Collection[Hashable]:
-        if by is By.NAMESPACE:
-            return (snapshot.key.namespace,)
-        if by is By.LABEL:
-            return (snapshot.labels or {}).items()
+    def _values(self, by: By | Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
         if by is By.OWNER:
             if snapshot.placement:
                 return (snapshot.placement.owner,)
             return (snapshot.owner.uid,) if snapshot.owner else ()
-        return (snapshot.uid if by is By.UID else shard_of(snapshot.uid, self._shards),)
+        if by is By.NAMESPACE:
+            return (snapshot.key.namespace,)
+        if by is By.LABEL:
+            return (snapshot.labels or {}).items()
+        if by is By.EXTERNAL:
+            return recorded_likenesses(snapshot)
+        if by in _LIFELONG:
+            return (snapshot.uid if by is By.UID else shard_of(snapshot.uid, self._shards),)
+        assert isinstance(by, Index)
+        return self._run(by, snapshot)
 
     def _run(self, index: Index[Any], snapshot: Snapshot) -> Collection[Hashable]:
         try:
@@ -119,10 +121,3 @@ class Facets:
                 "The index %s failed on %s.", index.function.__name__, self._kind.describe(snapshot.key)
             )
             return (None,)
-
-
-def _externals_of(owner: Snapshot) -> set[Hashable]:
-    try:
-        return {value for each in record_of(owner).externals if not each.copied for value in likenesses(each)}
-    except UnreadableRecord:
-        return set()

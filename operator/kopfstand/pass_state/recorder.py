@@ -19,6 +19,7 @@ from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict, Invalid, NoSuchSubresource
 from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
+from kopfstand.model.json import Json
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.resource import is_foreign
 from kopfstand.model.snapshot import Snapshot
@@ -57,6 +58,8 @@ class Recorder:
         # The record on another project's kind is that of its own operator, and a report has none.
         self._may_record = not handler.is_report and not is_foreign(handler.cls)
         self._stored = stored_record(self._first) if self._may_record else None
+        # A version of the object that is known to have that record.
+        self._carrier = self._first
         self._current: Record | None = None
         self._turn = asyncio.Lock()
         self.has_changed = False
@@ -149,13 +152,13 @@ class Recorder:
                 self._require_same(await self._owner.reread(), before_acting)
             return
         wire = after.wire()
-        if (size := len(orjson.dumps(wire))) > max(MAX_RECORD, len(orjson.dumps(self._stored))):
+        if (size := len(orjson.dumps(wire))) > MAX_RECORD and size > len(orjson.dumps(self._stored)):
             raise UsageError(
                 f"the record would have {size} bytes, and its limit is {MAX_RECORD}: keep large values "
                 "in a ConfigMap or a volume, and divide many outside resources among several objects"
             )
-        self._current = await self._write(before, after, before_acting)
-        self._stored, self.has_changed = self._current.wire(), True
+        self._current, self._stored = await self._write(before, after, wire, before_acting)
+        self._carrier, self.has_changed = self._owner.latest, True
 
     async def change_if_possible(self, edit: Callable[[Record], Record]) -> None:
         """The same as `change`, except that an object whose kind has no room for a record goes without."""
@@ -166,18 +169,22 @@ class Recorder:
             if self.exists:
                 raise
 
-    async def _write(self, before: Record, after: Record, before_acting: bool) -> Record:
-        owner, written = self._owner, after
+    async def _write(
+        self, before: Record, after: Record, wire: Json, before_acting: bool
+    ) -> tuple[Record, Json]:
+        """`wire` is the stored form of `after`. Return what was written, in both forms."""
+        owner, written, sent = self._owner, after, wire
 
         async def attempt(onto: Snapshot) -> Snapshot:
-            nonlocal written
-            written, has_merged = after, False
+            nonlocal written, sent
+            written, sent, has_merged = after, wire, False
             if self._journal.handler.lead.parts and stored_record(onto) not in (None, self._stored):
                 # Another reconciler of the object may have changed its own entries meanwhile.
                 with contextlib.suppress(Collision, UnreadableRecord):
                     written, has_merged = merged(before, after, record_of(onto)), True
+                    sent = written.wire()
             self._require_same(onto, before_acting, has_merged)
-            return await self._effects.record(onto, written.wire())
+            return await self._effects.record(onto, sent)
 
         try:
             owner.latest = await retry_on_conflict(attempt, owner.newest(), owner.reread)
@@ -188,12 +195,12 @@ class Recorder:
             is_missing = "field not declared in schema" in str(error)
             raise self._not_stored("the installed CRD lacks it" if is_missing else str(error)) from None
         self._journal.note_echo(owner.latest)
-        if stored_record(owner.latest) != written.wire():
+        if stored_record(owner.latest) != sent:
             raise self._not_stored("the server has dropped or changed a part of it")
-        return written
+        return written, sent
 
     def _require_same(self, newest: Snapshot, with_spec: bool, has_merged: bool = False) -> None:
-        if not has_merged and stored_record(newest) != self._stored:
+        if not has_merged and newest is not self._carrier and stored_record(newest) != self._stored:
             raise Outdated("RecordOvertaken", f"Someone else has written the record of {self._owner}.")
         if with_spec and newest.inputs != self._owner.seen.inputs:
             raise Outdated("ObjectChanged", f"{self._owner} has changed during the pass.")

@@ -1,9 +1,7 @@
 """Conditions: their limits, their timestamps and their order."""
 
 import datetime
-import functools
 import re
-import time
 from collections.abc import Iterable
 
 from kopfstand.model.errors import UsageError
@@ -73,12 +71,7 @@ def checked_condition(condition: Json, any_reason: bool = False) -> Json:
 
 def timestamp(moment: datetime.datetime) -> str:
     """A time in UTC, as Kubernetes writes it."""
-    return _timestamp_of(int(moment.timestamp()))
-
-
-@functools.lru_cache(maxsize=2)
-def _timestamp_of(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+    return f"{moment.isoformat()[:19]}Z"
 
 
 def stamped(conditions: Iterable[Json], previous: list[Json], now: str) -> list[Json]:

@@ -17,7 +17,7 @@ from pydantic import AwareDatetime, ConfigDict, ValidationError
 
 from kopfstand.model.base import Model
 from kopfstand.model.errors import problems_in
-from kopfstand.model.json import Json
+from kopfstand.model.json import Json, as_object
 from kopfstand.model.kinds import Key, Kind
 from kopfstand.model.names import RECORD_FIELD
 from kopfstand.model.snapshot import Snapshot
@@ -350,8 +350,27 @@ class Record(_Part):
 
 def likenesses(entry: ExternalEntry) -> list[Hashable]:
     """What two entries of one resource have in common: all that is known, and what was found alone."""
-    whole = entry.type, entry.fields, entry.found
-    return [whole, (entry.type, entry.found)] if entry.found else [whole]
+    return _likenesses(entry.type, entry.fields, entry.found)
+
+
+def recorded_likenesses(owner: Snapshot) -> set[Hashable]:
+    """Those of each resource that an owner's own record has.
+
+    This is asked of every version of the owner, so it reads the few members it needs without the models.
+    """
+    entries = as_object(stored_record(owner)).get("externals")
+    return {
+        likeness
+        for each in map(as_object, entries if isinstance(entries, list) else ())
+        if not each.get("copied")
+        for likeness in _likenesses(
+            str(each.get("type")), str(each.get("fields")), str(each.get("found") or "")
+        )
+    }
+
+
+def _likenesses(type: str, fields: str, found: str | None) -> list[Hashable]:
+    return [(type, fields, found), (type, found)] if found else [(type, fields, None)]
 
 
 def stored_record(obj: Snapshot) -> Any:
