@@ -17,6 +17,8 @@ from kopfstand.client.transport import Transport
 from kopfstand.decide.marks import Marks
 from kopfstand.host.operator import declarations_of
 from kopfstand.manifests.crd.definition import crd_of
+from kopfstand.model.codec.convert import kind_of
+from kopfstand.model.kinds import Key
 from kopfstand.model.placement import Placement, label_for
 from kopfstand.testing import ControlPlane
 from kopfstand.testing.sandbox import opened
@@ -96,6 +98,19 @@ def rolling():
     return app
 
 
+async def one_pass(box, obj):
+    """The CPU of a pass that finds everything as it should be."""
+    await box.idle()
+    running, ended = box._running, asyncio.Queue()
+    running.listeners.append(ended.put_nowait)
+    started = time.process_time()
+    for _ in range(50):
+        running.wake(kind_of(Widget), Key(box.namespace, obj.metadata.name))
+        assert not (await ended.get()).writes
+    running.listeners.remove(ended.put_nowait)
+    return (time.process_time() - started) / 50
+
+
 async def growth():
     """The CPU for ten times the size, of that for one time: a roll, a life with `External`s, and `kept`."""
 
@@ -104,16 +119,17 @@ async def growth():
         names = [f"m{number}" for number in range(count)]
         await box.ready(await box.apply(widget(names=names, mode="old")), 300)
         started = time.process_time()
-        await box.ready(await box.apply(widget(names=names, mode="new")), 900)
-        return time.process_time() - started
+        obj = await box.ready(await box.apply(widget(names=names, mode="new")), 900)
+        return {"roll": time.process_time() - started, "roll, one pass": await one_pass(box, obj)}
 
     async def externals(box, count):
         await box.run(stating(Cloud().external()))
         started = time.process_time()
-        await erase(
-            box, await box.ready(await box.apply(widget(names=[*map(str, range(count))])), 300), timeout=300
-        )
-        return time.process_time() - started
+        obj = await box.ready(await box.apply(widget(names=[*map(str, range(count))])), 300)
+        making, at_rest = time.process_time() - started, await one_pass(box, obj)
+        started = time.process_time()
+        await erase(box, obj, timeout=300)
+        return {"externals": making + time.process_time() - started, "externals, one pass": at_rest}
 
     async def kept(box, count):
         def left(name):
@@ -135,7 +151,7 @@ async def growth():
         before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         listed = await asyncio.to_thread(box.cluster.run, BIN / "kopfstand", "kept", "-n", box.namespace)
         assert f"c{count - 1}" in listed
-        return resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        return {"kept": resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before}
 
     figures = {}
     with ControlPlane() as plane, tempfile.TemporaryDirectory() as folder:
@@ -145,7 +161,7 @@ async def growth():
                 async with opened(plane, Path(folder)) as box:
                     await box.install(crd_of(Widget, judged=True))
                     costs.append(await work(box, count))
-            figures[work.__name__] = costs[1] / costs[0]
+            figures |= {name: costs[1][name] / costs[0][name] for name in costs[0]}
     return figures
 
 

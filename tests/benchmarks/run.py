@@ -54,10 +54,8 @@ COMPARED = {
 WORK |= {name: functools.partial(run, ROOT / "operator") for name, run in COMPARED.items()}
 # These take minutes each, mostly to fill a server or to watch an idle operator, so only `--all` has them.
 SLOW = (
-    "plain_kopf", "many", "children", "idle", "secrets", "readers", "one_replica", "two_replicas", (
-"among_300"
-),
-    "among_3000", "joining", "other_pods", "clusters", "idle_shards",
+    "plain_kopf", "many", "children", "idle", "secrets", "readers", "one_replica", "two_replicas",
+    "among_300", "among_3000", "joining", "other_pods", "clusters", "idle_shards",
 )  # fmt: skip
 
 
@@ -162,6 +160,8 @@ TARGETS = [
     ("`kopfstand why` beside 60,000 other objects: seconds", lambda m: m["why"]["wall"], 2),
     ("Mutating 183 KB: ms", lambda m: m["mutation"]["milliseconds"], 30),
     ("A roll of 100 members: CPU, of that of 10", lambda m: m["growth"]["roll"], 12),
+    ("One pass over 100 members: CPU, of that over 10", lambda m: m["growth"]["roll, one pass"], 12),
+    ("One pass over 200 `External`s: CPU, of that over 20", lambda m: m["growth"]["externals, one pass"], 12),
     ("200 `External`s of one owner: CPU, of that of 20", lambda m: m["growth"]["externals"], 12),
     ("`kopfstand kept` with 10,000 claims: CPU, of that with 1,000", lambda m: m["growth"]["kept"], 12),
     ("`kopf_status=True`: CPU, of tuned kopf's", lambda m: m["kopf_status"]["cpu"], 1.2),
@@ -188,7 +188,8 @@ def measured(options, folder):
 
     saved = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
     for number in range(1, (options.rounds or 3) + 1):
-        for name, run in works.items():
+        # Whichever of two comes first must gain nothing by that.
+        for name, run in works.items() if number % 2 else reversed(works.items()):
             is_due = number == 1 or options.rounds or name.split()[0] in COMPARED
             if is_due and len(results := saved.setdefault(name, [])) < number:
                 results.append(asyncio.run(run()))

@@ -68,14 +68,24 @@ async def compare(peer):
     return figures
 
 
+async def cheapest_restart(rig, peer, source):
+    """A restart takes a second, so a busy moment of the machine would decide a single one."""
+    costs = []
+    for _ in range(3):
+        with rig.running(peer, source=source) as process:
+            await rig.until_quiet()
+            costs.append((cpu_seconds(process), megabytes(process, peak=True), rig.writes))
+    cpu, rss, writes = zip(*costs, strict=True)
+    return {"restart cpu": min(cpu), "restart rss": max(rss), "restart writes": sum(writes)}
+
+
 async def cold_and_restart(peer, count, source):
     """`source` is the folder with the Kopfstand to measure."""
     async with rig_with(count) as rig:
         figures = await cold_start(rig, peer, count, source=source)
-        with rig.running(peer, source=source) as process:
+        figures |= await cheapest_restart(rig, peer, source)
+        with rig.running(peer, source=source):
             await rig.until_quiet()
-            figures |= {"restart cpu": cpu_seconds(process), "restart rss": megabytes(process, peak=True)}
-            figures["restart writes"] = rig.writes
             figures |= await edit_latencies(rig, 200)
         await rig.check(count)
     return figures
@@ -97,11 +107,10 @@ async def workload(source):
     [port], count = free_ports(1), WITH_WORKLOADS
     async with rig_with(count) as rig:
         figures = await cold_start(rig, "workload", count, source=source)
+        figures |= await cheapest_restart(rig, "workload", source)
         with rig.running("workload", source=source) as process:
             await rig.until_quiet()
-            used = cpu_seconds(process)
-            figures |= {"restart cpu": used, "restart rss": megabytes(process, peak=True)}
-            figures["restart writes"], status = rig.writes, {}
+            used, status = cpu_seconds(process), {}
             for name in (
                 "observedGeneration",
                 "replicas",

@@ -2,6 +2,7 @@
 invariant.
 """
 
+import contextlib
 import json
 import os
 import secrets
@@ -9,10 +10,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from kubernetes_asyncio.client import V1ConfigMap, V1Secret
+from kubernetes_asyncio.client import V1ConfigMap, V1Pod, V1Secret
 
 from kopfstand import Operator
-from tests.support.pods import IMAGES
+from tests.support.pods import IMAGES, pod
 from tests.support.process import BIN, ROOT, script
 from tests.support.widgets import Widget, WidgetStatus, widget
 
@@ -70,6 +71,28 @@ def test_a_deleted_child_must_come_back(variant, words):
     code, report = verify("tests/corpus/plain_kopf.py", variant, "--only=delete-child-1")
     assert code == bool(words) and words in report["finding"], report
     assert "ConfigMap/memo" in report["made"] and "succeeded" in Path(report["log"]).read_text()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("run", ["kill-pod-1", "evict-pod-1"])
+@pytest.mark.parametrize("is_sound", [False, True])
+async def test_a_pod_that_has_gone_must_come_back(pods, run, is_sound):
+    (app := Operator("starter")).allow(V1Pod, "create")
+
+    @app.reconcile(Widget, owns=[V1Pod] * is_sound)
+    async def reconcile(obj, ctx):
+        wanted = pod(terminationGracePeriodSeconds=1)
+        if is_sound:
+            await ctx.apply(wanted)
+        elif not (obj.status and obj.status.on):
+            owner = {"apiVersion": obj.api_version, "kind": obj.kind, "name": "w", "uid": obj.metadata.uid}
+            wanted["metadata"] |= {"namespace": obj.metadata.namespace, "ownerReferences": [owner]}
+            await ctx.client.create(wanted)
+        return WidgetStatus(on=True)
+
+    finding = pytest.raises(AssertionError, match="(?s)Pod/p is (killed|evicted).*Pod/p: is missing")
+    with contextlib.nullcontext() if is_sound else finding:
+        await pods.verify(app, widget(), only=run)
 
 
 def test_a_kopf_handler_that_fails_on_every_try_verifies_nothing(tmp_path):
