@@ -90,7 +90,7 @@ async def test_a_pod_that_has_gone_must_come_back(pods, run, is_sound):
             await ctx.client.create(wanted)
         return WidgetStatus(on=True)
 
-    finding = pytest.raises(AssertionError, match="(?s)Pod/p is (killed|evicted).*Pod/p: is missing")
+    finding = pytest.raises(AssertionError, match=r"(?s)Pod/p is (killed|evicted).*Pod/p: is missing")
     with contextlib.nullcontext() if is_sound else finding:
         await pods.verify(app, widget(), only=run)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
+from kopfstand.model.json import SCALARS
+
 HIDDEN = "**********"
 _SECRETS = SecretStr, SecretBytes, Secret
 _COLLECTIONS = list, tuple, set, frozenset
@@ -13,6 +15,8 @@ _COLLECTIONS = list, tuple, set, frozenset
 
 def secrets_in(value: Any) -> Iterator[str]:
     """The text of each secret in a value, at any depth of models and collections."""
+    if type(value) in SCALARS:
+        return
     if isinstance(value, _SECRETS):
         revealed = value.get_secret_value()
         yield revealed.decode(errors="replace") if isinstance(revealed, bytes) else str(revealed)

@@ -9,6 +9,8 @@ import orjson
 from kopfstand.model.errors import UsageError
 
 Json = dict[str, Any]
+# The classes of the JSON values that hold no others.
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def as_object(value: Any) -> Json:

@@ -9,6 +9,7 @@ from kopfstand.cache.store import Store
 from kopfstand.client.errors import NotFound
 from kopfstand.decide.gate import Decision
 from kopfstand.effects.protocol import Effects
+from kopfstand.model.json import Json
 from kopfstand.model.kinds import Key
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.outcome import NotReady
@@ -55,6 +56,14 @@ class Owner:
         self.seen = obj
         # The newest version that this pass has written, or compared its status with.
         self.latest = obj
+        self._metadata: tuple[Snapshot, Json] | None = None
+
+    @property
+    def metadata(self) -> Json:
+        """That of `seen`, which is parsed only once, as a record can make it large. Do not change it."""
+        if not self._metadata or self._metadata[0] is not self.seen:
+            self._metadata = self.seen, self.seen.parse()["metadata"]
+        return self._metadata[1]
 
     def __str__(self) -> str:
         return self.kind.describe(self.seen.key)

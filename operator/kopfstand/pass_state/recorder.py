@@ -11,7 +11,7 @@ Edits that wait for their turn together are stored by one write.
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 
 import orjson
 
@@ -30,6 +30,7 @@ from kopfstand.status.outcome import Outdated, Stalled
 from kopfstand.status.record import (
     MAX_RECORD,
     VERSION,
+    ExternalEntry,
     Record,
     UnreadableRecord,
     blank_record,
@@ -61,6 +62,8 @@ class Recorder:
         # A version of the object that is known to have that record.
         self._carrier = self._first
         self._current: Record | None = None
+        self._indexed: tuple[ExternalEntry, ...] = ()
+        self._by_identity: dict[Hashable, ExternalEntry] = {}
         self._turn = asyncio.Lock()
         self.has_changed = False
         self._waiting: list[_Edit] = []
@@ -74,6 +77,13 @@ class Recorder:
             except UnreadableRecord as error:
                 raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
         return self._current or _BLANK
+
+    def external(self, identity: Hashable) -> ExternalEntry | None:
+        """The present entry of an outside resource, if there is one. A pass asks several times for each."""
+        entries = self.current.externals
+        if self._indexed is not entries:
+            self._indexed, self._by_identity = entries, {each.identity: each for each in reversed(entries)}
+        return self._by_identity.get(identity)
 
     @property
     def exists(self) -> bool:

@@ -84,7 +84,8 @@ class Recall:
         await self._recorder.change(lambda _: record)
         source = "the copy of its record" if is_copy else "its record"
         scene.journal.announce("RecordInherited", f"This object goes on from an earlier one, by {source}.")
-        if others := [str(each) for each in earlier.externals if not record.external(each.identity)]:
+        known = {each.identity for each in record.externals}
+        if others := [str(each) for each in earlier.externals if each.identity not in known]:
             message = (
                 f"These remain {earlier.owner:.320}'s, and this object gets its own: "
                 f"{', '.join(others):.2000}."

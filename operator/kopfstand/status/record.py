@@ -317,10 +317,6 @@ class Record(_Part):
         )
         return self.but(cleaned_up=None, workflows=workflows)
 
-    def external(self, identity: tuple[str, str, int]) -> ExternalEntry | None:
-        """The entry of an outside resource, if there is one."""
-        return next((each for each in self.externals if each.identity == identity), None)
-
     def with_externals(self, *entries: ExternalEntry) -> Self:
         """The record with each entry in place of the one of its identity, or after the others."""
         return self.but(

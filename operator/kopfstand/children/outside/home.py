@@ -124,7 +124,7 @@ class OutsideHome:
         """The recorded resource of this class and name. If there were several, the fields say which."""
         scene, named = self._scene, self._entry_for(obj, Options())
         record = scene.recorder.current
-        entry = record.external(named.identity)
+        entry = scene.recorder.external(named.identity)
         for earlier in set_aside(record, named):
             if earlier.fields == named.fields and not (entry and earlier in twins_of(record, entry)):
                 return RecordedChild.of(scene, earlier)

@@ -63,7 +63,7 @@ class ExternalResource:
     @property
     def is_recorded(self) -> bool:
         """Whether the record has this making of the resource."""
-        recorded = self._scene.recorder.current.external(self.entry.identity)
+        recorded = self._scene.recorder.external(self.entry.identity)
         return recorded is not None and recorded.salt == self.entry.salt
 
     @property
@@ -77,7 +77,7 @@ class ExternalResource:
 
     async def store(self, entry: ExternalEntry, before_acting: bool = False) -> None:
         """Put a new state of the entry into the record."""
-        if before_acting or entry != self._scene.recorder.current.external(entry.identity):
+        if before_acting or entry != self._scene.recorder.external(entry.identity):
             await self._scene.recorder.change(
                 lambda record: record.with_externals(entry),
                 before_acting=before_acting,
@@ -230,7 +230,7 @@ class ExternalResource:
 
     def _context(self, owner: str | None) -> ExternalContext:
         scene = self._scene
-        stored = scene.owner.seen.parse()["metadata"]
+        stored = scene.owner.metadata
         if owner:
             stored = stored | {"name": owner, "uid": owner}
         metadata = ObjectMeta.model_validate(stored)

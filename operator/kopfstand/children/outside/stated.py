@@ -46,7 +46,7 @@ class StatedResource:
         self._secrets = secrets_mark(external, [*scene.journal.secrets_read, *applied], _KEY_OF_THIS_PROCESS)
         self._wanted = wanted.but(secrets=self._secrets, making="asked")
         self._options = {name: getattr(wanted, name) for name in ("data", "keep", "orphan", "goes", "by")}
-        entry = scene.recorder.current.external(wanted.identity)
+        entry = scene.recorder.external(wanted.identity)
         if entry and entry.fields != wanted.fields and has_only_gained_nulls(cls, entry, wanted.fields):
             entry = entry.but(fields=wanted.fields)
         self._resource = ExternalResource(scene, cls, entry or self._wanted.but(salt=new_salt()), company)

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from kopfstand.model.codec.builtin import is_builtin, wire_names_of
-from kopfstand.model.json import Json, rebase
+from kopfstand.model.json import SCALARS, Json, rebase
 from kopfstand.model.markers import ListMap
 
 # "whole" sends defaults too, "stated" only what the author set, "status" is whole but hides secrets.
@@ -26,7 +26,6 @@ Mode = Literal["whole", "stated", "set", "status", "recorded"]
 # On a built-in model that was read: the JSON that it came from, and what the model made of it.
 EMBEDDED_SOURCE = "_kopfstand_embedded"
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple)
 
 
@@ -66,7 +65,7 @@ def is_stated(model: BaseModel, field: _Field) -> bool:
 def dump(value: Any, mode: Mode = "whole") -> Any:
     """The JSON form of a pydantic model, a built-in model, or containers that hold them."""
     cls = type(value)
-    if cls in _SCALARS:
+    if cls in SCALARS:
         return value
     if is_builtin(cls):
         return _dump_builtin(value, mode)
@@ -92,14 +91,14 @@ def _dump_builtin(model: Any, mode: Mode) -> Any:
     wires = wire_names_of(model.__class__)
     for key, value in values.items():
         if value is not None and key in wires:
-            dumped[wires[key]] = value if type(value) in _SCALARS else dump(value, mode)
+            dumped[wires[key]] = value if type(value) in SCALARS else dump(value, mode)
     source = values.get(EMBEDDED_SOURCE)
     return rebase(orjson.loads(source[0]), orjson.loads(source[1]), dumped) if source else dumped
 
 
 def _refine(value: Any, dumped: Any, mode: Mode) -> Any:
     """Walk a value beside pydantic's dump of it, and settle what pydantic cannot know."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return dumped
     if isinstance(value, RootModel):
         return _refine(value.root, dumped, mode)
