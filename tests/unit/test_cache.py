@@ -10,6 +10,7 @@ from kopfstand.cache.store import Store
 from kopfstand.declarations.only import Narrowing
 from kopfstand.model.kinds import CONFIG_MAP, SECRET
 from kopfstand.model.snapshot import Snapshot
+from kopfstand.status.record import ExternalEntry, likenesses
 
 
 class History:
@@ -106,3 +107,16 @@ async def test_the_bodies_of_secrets_are_kept_only_up_to_a_limit():
     fetched.clear()
     assert len(await bodies.complete(fetch, SECRET, [Snapshot(secret(n)) for n in range(20)])) == 20
     assert len(fetched) == 4
+
+
+@pytest.mark.parametrize(
+    ("version", "entry", "is_found"),
+    [(2, {}, True), (2, {"copied": True}, False), (99, {"new": 1}, True), (2, {"found": ["damaged"]}, False)],
+)
+def test_an_owner_is_found_by_its_outside_resource_even_after_a_rollback(version, entry, is_found):
+    disk = ExternalEntry(type="Disk", fields="{}", found="abc")
+    record = {"version": version, "externals": [None, disk.model_dump(exclude_defaults=True) | entry]}
+    owner = {"metadata": {"name": "w", "uid": "u", "resourceVersion": "1"}, "status": {"kopfstand": record}}
+    store = Store(CONFIG_MAP, Narrowing())
+    store.on_event(store.add_partition(""), "ADDED", owner)
+    assert [bool(store.find(Facet(By.EXTERNAL, each))) for each in likenesses(disk)] == [is_found] * 2

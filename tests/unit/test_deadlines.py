@@ -1,6 +1,9 @@
 """Timeouts that share a timer behave as asyncio's own do."""
 
 import asyncio
+import contextlib
+import socket
+import time
 
 import pytest
 
@@ -53,3 +56,16 @@ async def test_a_restart_after_the_block_cancels_nothing():
     deadline.restart()
     await asyncio.sleep(0.03)
     assert not deadline.has_expired
+
+
+async def test_an_answer_that_came_while_the_loop_was_blocked_is_in_time():
+    ours, theirs = socket.socketpair()
+    reader, writer = await asyncio.open_connection(sock=ours)
+
+    def answer_and_block():
+        theirs.send(b"x")
+        time.sleep(0.03)
+
+    with theirs, contextlib.closing(writer), Deadline(Deadlines(0.01)):
+        asyncio.get_running_loop().call_soon(answer_and_block)
+        assert await reader.read(1) == b"x"

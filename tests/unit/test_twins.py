@@ -67,7 +67,12 @@ def test_a_child_that_is_loaded_on_demand_behaves_like_any_other(use):
 
 @pytest.mark.parametrize(
     ("cls", "members"),
-    [(V1ConfigMap, {"data": {"a": "b"}, "immutable": True}), (V1Service, {"spec": {}}), (V1Service, {})],
+    [
+        (V1ConfigMap, {"data": {"a": "b"}, "immutable": True}),
+        (V1Service, {"spec": {}}),
+        (V1Service, {"status": None}),
+        (V1Service, {"apiVersion": "serving.knative.dev/v1"}),
+    ],
 )
 def test_it_has_just_the_members_that_are_stored(cls, members):
     live = {"apiVersion": "v1", "kind": cls.__name__[2:], "metadata": {"name": "w"}, **members}

@@ -6,7 +6,7 @@ own writes, metrics, dry runs and the test kit's faults are all links, so no req
 
 A request of a pass meets them in this order:
 
-1. `Retry`, so that each new attempt passes all that follow (`api.py`)
+1. `Retry`, which goes around the links so that each new attempt passes them all (`api.py`)
 2. the note of the pass's writes, and the fence of its shard (`effects/live.py`)
 3. the span of a trace (`runtime/manager.py`, as are the rest)
 4. the echo, and the recheck of a watch after a refusal

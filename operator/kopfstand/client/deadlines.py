@@ -21,17 +21,21 @@ class Deadlines:
     def add(self, deadline: "Deadline") -> None:
         """Start the time of a deadline that is not running."""
         self._due[deadline] = time.monotonic() + self._seconds
-        self._timer = self._timer or asyncio.get_running_loop().call_later(self._seconds, self._expire)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(self._seconds, self._on_timer)
 
     def remove(self, deadline: "Deadline") -> None:
         """Stop its time, if that is running."""
         self._due.pop(deadline, None)
 
+    def _on_timer(self) -> None:
+        # An answer that has come while the loop was blocked gets its turn first.
+        self._timer = asyncio.get_running_loop().call_soon(self._expire)
+
     def _expire(self) -> None:
         self._timer = None
         for deadline, due in list(self._due.items()):
             if (left := due - time.monotonic()) > 0:
-                self._timer = asyncio.get_running_loop().call_later(left, self._expire)
+                self._timer = asyncio.get_running_loop().call_later(left, self._on_timer)
                 return
             del self._due[deadline]
             deadline.expire()

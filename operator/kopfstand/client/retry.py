@@ -14,10 +14,10 @@ _LONGEST_THROTTLE = 5.0
 
 
 class Retry:
-    """The link that renews credentials, and repeats a request after a 401 or a Retry-After.
+    """Renews credentials, and repeats a request after a 401 or a Retry-After.
 
-    It is the first link of every chain. Each new attempt therefore passes all the others, and a write
-    that waited here cannot slip past the Lease's fence.
+    It goes around every chain. Each new attempt therefore passes all the links, and a write that has waited
+    here cannot slip past the Lease's fence.
 
     A script is `patient`, and waits as kubectl does. An operator waits only for a short throttle, since its
     queue retries without holding a worker, and its probes should tell of an outage at once.

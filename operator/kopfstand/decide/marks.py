@@ -59,6 +59,14 @@ class Marks(NamedTuple):
         """Whether the child was applied with `keep=True`, or is no data and has `orphan=True`."""
         return self.keep == "true"
 
+    def are_plainly_on(self, child: Snapshot) -> bool:
+        """Whether a child has our label and this digest, and needs no mark about its fate."""
+        return (
+            not (self.keep or self.placement)
+            and (child.labels or {}).get(names.OPERATOR_LABEL) == self.operator
+            and f'"{names.INTENT_ANNOTATION}":"{self.intent}"'.encode() in child.body
+        )
+
     def onto(self, obj: Json) -> Json:
         """A copy of an object that has these marks too."""
         metadata = dict(obj.get("metadata") or {})

@@ -38,6 +38,14 @@ class ManagedFields(NamedTuple):
     fields: Json
 
 
+class Top(NamedTuple):
+    """What an object says that it is, and the names of its members that are not null."""
+
+    api_version: str | None
+    kind: str | None
+    members: tuple[str, ...]
+
+
 class Snapshot:
     """What caches hold and writers start from. Handlers get a fresh parse of `body`, never this."""
 
@@ -54,10 +62,10 @@ class Snapshot:
         "key",
         "labels",
         "managers",
-        "members",
         "owner",
         "placement",
         "ready",
+        "top",
         "uid",
         "version",
     )
@@ -85,8 +93,8 @@ class Snapshot:
             None if self.owner else (metadata.get("annotations") or {}).get(OWNER_ANNOTATION)
         )
         self.placement = placement_of(metadata) if self.claimant else None
-        # The names at the top of `body`.
-        self.members = _shared(*obj)
+        members = tuple([name for name, value in obj.items() if value is not None])
+        self.top = _shared_top(obj.get("apiVersion"), obj.get("kind"), members)
         self.ready = _readiness(obj.get("status"))
         # Only the next three fields change. Each spares later passes a comparison that an earlier one made.
         # The digest of the intent that this child was found to satisfy.
@@ -131,10 +139,8 @@ class Snapshot:
         return {}
 
 
-@functools.lru_cache(maxsize=256)
-def _shared(*names: str) -> tuple[str, ...]:
-    """One tuple for all the snapshots that have these names."""
-    return names
+# Nearly all objects of a kind have the same one.
+_shared_top = functools.lru_cache(maxsize=256)(Top)
 
 
 def controller_of(metadata: Json) -> ControllerReference | None:

@@ -352,7 +352,8 @@ def likenesses(entry: ExternalEntry) -> list[Hashable]:
 def recorded_likenesses(owner: Snapshot) -> set[Hashable]:
     """Those of each resource that an owner's own record has.
 
-    This is asked of every version of the owner, so it reads the few members it needs without the models.
+    This is asked of every version of the owner, so it reads the few members it needs without the models. A
+    record that this release cannot otherwise read therefore still keeps other owners off its resources.
     """
     entries = as_object(stored_record(owner)).get("externals")
     return {

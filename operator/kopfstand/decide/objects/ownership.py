@@ -214,9 +214,12 @@ def lost_mark(
 
     `live` is the stored object, if that has been parsed already.
     """
-    if stored.found_current == child.digest or _is_plainly_marked(child, stored):
+    if stored.found_current == child.digest:
         return None  # That spares the parsing.
-    wanted, present = Marks.of(child.body), Marks.of(live or stored.parse())
+    wanted = Marks.of(child.body)
+    if stored.owner and wanted.are_plainly_on(stored):
+        return None
+    present = Marks.of(live or stored.parse())
     if present.operator != wanted.operator:
         return f"the label {OPERATOR_LABEL}={wanted.operator}"
     if not (stored.owner or stored.placement or child.options.orphan or child.is_placed or is_owner_deleting):
@@ -229,13 +232,3 @@ def lost_mark(
         INTENT_ANNOTATION: child.options.update != "never" and present.intent is None,
     }
     return next((f"the annotation {name}" for name, is_lacking in lacks.items() if is_lacking), None)
-
-
-def _is_plainly_marked(child: Child, stored: Snapshot) -> bool:
-    """Whether a child that needs only a reference, our label and its digest has all three."""
-    stated = child.body["metadata"]
-    return (
-        bool(stored.owner and stored.labels and stored.labels.items() >= stated["labels"].items())
-        and stated["annotations"].keys().isdisjoint((KEEP_ANNOTATION, PLACEMENT_ANNOTATION))
-        and f'"{INTENT_ANNOTATION}":"{child.intent}"'.encode() in stored.body
-    )

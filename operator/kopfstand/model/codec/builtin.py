@@ -6,13 +6,14 @@ import inspect
 import re
 import threading
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import orjson
 from kubernetes_asyncio import client as generated
 
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import Kind
+from kopfstand.model.snapshot import Top
 
 _COLLECTION = re.compile(r"/apis?/(?:([^/]+)/)??(v\d\w*)/(namespaces/\{namespace\}/)?(\w+)")
 
@@ -21,7 +22,7 @@ _Loader = Callable[[Any], Any]
 _READING = threading.RLock()
 
 # Whether a class is one of kubernetes_asyncio's models. A pydantic model is slow to say that it is not.
-is_builtin: Callable[[type], bool] = functools.cache(lambda cls: hasattr(cls, "openapi_types"))
+is_builtin: Callable[[type], bool] = functools.lru_cache(2048)(lambda cls: hasattr(cls, "openapi_types"))
 
 
 class _Recorder:
@@ -107,38 +108,40 @@ def _filled(cls: Any, values: dict[str, Any], data: Json) -> dict[str, Any]:
     return values
 
 
-def load_builtin_lazily(cls: Any, source: bytes, members: tuple[str, ...]) -> Any:
-    """The same for a kind's JSON with these members. Its metadata, spec and status are read at first touch.
+def load_builtin_lazily(cls: Any, source: bytes, top: Top) -> Any:
+    """The same for an object's JSON, but its metadata, spec and status are each read when first touched.
 
     A handler drops most of the children that `ctx.apply` returns, or looks only at their status.
     """
-    parts, others = _divided(cls, members)
+    head, parts, others = _divided(cls, top)
     data = orjson.loads(source) if others else {}
     model = cls.__new__(cls)
-    model.__dict__ = _filled(cls, _head_of(cls), {wire: data[wire] for wire in others})
+    model.__dict__ = _filled(cls, head, {wire: data[wire] for wire in others})
     for wire, key, unread in parts:
         model.__dict__[key] = object.__new__(unread)
         object.__setattr__(model.__dict__[key], "__dict__", {wire: source})
     return model
 
 
-@functools.cache
-def _divided(cls: Any, members: tuple[str, ...]) -> tuple[list[tuple[str, str, type]], set[str]]:
-    """The wire name, the key and the unread class of each member that can wait, and the other members."""
+class _Members(NamedTuple):
+    # The `__dict__` of an object that says only what kind it is.
+    head: dict[str, Any]
+    # The wire name, the key in `__dict__` and the unread class of each member that can wait.
+    parts: list[tuple[str, str, type]]
+    others: set[str]
+
+
+@functools.lru_cache(maxsize=256)
+def _divided(cls: Any, top: Top) -> _Members:
+    head = {"apiVersion": top.api_version, "kind": top.kind}
     parts = [
         (wire, storage_of(cls)[wire], _unread(getattr(generated, cls.openapi_types[name])))
         for name, wire in cls.attribute_map.items()
-        if wire in {"metadata", "spec", "status"}.intersection(members)
+        if wire in {"metadata", "spec", "status"}.intersection(top.members)
         and hasattr(generated, cls.openapi_types[name])
     ]
-    return parts, set(members) - {"apiVersion", "kind", *(wire for wire, _, _ in parts)}
-
-
-@functools.cache
-def _head_of(cls: Any) -> dict[str, Any]:
-    """The `__dict__` of an object that says only what kind it is."""
-    kind = builtin_kinds()[cls]
-    return dict(vars(load_builtin(cls, {"apiVersion": kind.api_version, "kind": kind.name})))
+    others = set(top.members) - {*head, *(wire for wire, _, _ in parts)}
+    return _Members(_filled(cls, _layout(cls)[0], head), parts, others)
 
 
 @functools.cache
@@ -150,7 +153,7 @@ def _unread(cls: Any) -> type:
 
     def read(model: Any) -> Any:
         [(wire, source)] = object.__getattribute__(model, "__dict__").items()
-        values = vars(load_builtin(cls, orjson.loads(source)[wire] or {}))
+        values = vars(load_builtin(cls, orjson.loads(source)[wire]))
         object.__setattr__(model, "__dict__", values)
         object.__setattr__(model, "__class__", cls)
         return model

@@ -121,9 +121,9 @@ def is_metadata_only(obj: Any) -> bool:
 
 def load_child(cls: type[T], child: Snapshot) -> T:
     """The same as a lenient `load`, for an object that is likely to be dropped unread."""
-    if cls not in builtin_kinds():
+    if not is_builtin(cls):
         return load(cls, child.body, lenient=True)
-    obj = load_builtin_lazily(cls, child.body, child.members)
+    obj = load_builtin_lazily(cls, child.body, child.top)
     obj._source = Source(child.body)
     return obj  # type: ignore[no-any-return]
 
