@@ -51,6 +51,8 @@ COMPARED = {
     "workload": work.workload,
     "idle_shards": work.idle_shards,
 }
+# This one runs both at once, and is given the revision's source.
+WORK["latency"] = work.latency_beside
 WORK |= {name: functools.partial(run, ROOT / "operator") for name, run in COMPARED.items()}
 # These take minutes each, mostly to fill a server or to watch an idle operator, so only `--all` has them.
 SLOW = (
@@ -99,7 +101,7 @@ TARGETS = [
     ("Status alone, restart: CPU, of the revision's", of_before("status", "restart cpu"), 1.05),
     (
         "Status alone: median from an edit to its status, of the revision's",
-        of_before("status", "edit median"),
+        lambda m: m["latency"]["edit median"],
         1.05,
     ),
     ("Status alone: peak RSS, of the revision's", of_before("status", "rss"), 1.05),
@@ -179,7 +181,10 @@ def measured(options, folder):
     works = {}
     earlier = options.against and source_at(options.against, folder)
     for name in options.only or [name for name in WORK if options.all or name not in SLOW]:
-        works[name] = WORK[name]
+        if name != "latency":
+            works[name] = WORK[name]
+        elif options.against:
+            works[name] = functools.partial(WORK[name], earlier)
         if options.against and name in COMPARED:
             works[f"{name} before"] = functools.partial(COMPARED[name], earlier)
     # pip has compiled the peers' libraries, and would compile ours but for the editable install.

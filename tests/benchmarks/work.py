@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -33,28 +35,47 @@ async def cold_start(rig, peer, count, **variables):
     return figures | {"writes": rig.writes / count, "open files": rig.open_files}
 
 
-async def edit_latencies(rig, edits=EDITS):
-    version = (await rig.client.patch(sample(0), {"metadata": {"labels": {"a": "b"}}}))["metadata"][
-        "resourceVersion"
+async def timed_edits(rig):
+    """Each step edits another object, and gives the milliseconds until its status shows that."""
+    labelled = await rig.client.patch(sample(0), {"metadata": {"labels": {"a": "b"}}})
+    events = rig.client.watch(KIND, resource_version=labelled["metadata"]["resourceVersion"])
+    async with contextlib.aclosing(events):
+        for number in itertools.count(1):
+            await asyncio.sleep(0.02)
+            edited, started = sample(number, "edited"), time.perf_counter()
+            await rig.client.patch(edited, {"spec": edited["spec"]})
+            async for event in events:
+                name, status = event.object["metadata"]["name"], event.object["status"]
+                if (name, status["observedGeneration"]) == (edited["metadata"]["name"], 2):
+                    break
+            yield 1000 * (time.perf_counter() - started)
+
+
+async def edit_latencies(*rigs):
+    """The figures of each rig. They take turns edit by edit, so the machine's drift is the same for all."""
+    edits = [timed_edits(rig) for rig in rigs]
+    turns = [[await anext(each) for each in edits] for _ in range(EDITS)]
+    for each in edits:
+        await each.aclose()
+    return [
+        {"edit median": statistics.median(times), "edit p99": statistics.quantiles(times, n=100)[98]}
+        for times in zip(*turns, strict=True)
     ]
-    events, latencies = rig.client.watch(KIND, resource_version=version), []
-    for number in range(1, edits + 1):
-        await asyncio.sleep(0.02)
-        edited, started = sample(number, "edited"), time.perf_counter()
-        await rig.client.patch(edited, {"spec": edited["spec"]})
-        async for event in events:
-            obj = event.object
-            if (obj["metadata"]["name"], obj["status"]["observedGeneration"]) == (
-                edited["metadata"]["name"],
-                2,
-            ):
-                break
-        latencies.append(1000 * (time.perf_counter() - started))
-    await events.aclose()
-    return {
-        "edit median": statistics.median(latencies),
-        "edit p99": statistics.quantiles(latencies, n=100)[98],
-    }
+
+
+async def latency_beside(earlier):
+    """The time from an edit to its status, of that with the source in `earlier`."""
+    async with contextlib.AsyncExitStack() as stack:
+        rigs = []
+        for source in (ROOT / "operator", earlier):
+            rigs.append(rig := await stack.enter_async_context(rig_with(COUNT)))
+            stack.enter_context(rig.running("ours", source=source))
+            await rig.until_reported(COUNT)
+            await rig.until_quiet()
+        ours, before = await edit_latencies(*rigs)
+        for rig in rigs:
+            await rig.check(COUNT)
+    return {figure: ours[figure] / before[figure] for figure in ours}
 
 
 async def compare(peer):
@@ -63,7 +84,7 @@ async def compare(peer):
         with rig.running(peer) as process:
             await rig.until_quiet()
             figures |= {"restart cpu": cpu_seconds(process), "restart writes": rig.writes}
-            figures |= await edit_latencies(rig)
+            figures |= (await edit_latencies(rig))[0]
         await rig.check(COUNT)
     return figures
 
@@ -84,9 +105,6 @@ async def cold_and_restart(peer, count, source):
     async with rig_with(count) as rig:
         figures = await cold_start(rig, peer, count, source=source)
         figures |= await cheapest_restart(rig, peer, source)
-        with rig.running(peer, source=source):
-            await rig.until_quiet()
-            figures |= await edit_latencies(rig, 200)
         await rig.check(count)
     return figures
 

@@ -1,7 +1,7 @@
 """Many timeouts of the same length on one timer.
 
 Each pass and each request has a timeout, and nearly none expires. An `asyncio.timeout` for each would take a
-twentieth of an operator's CPU.
+fortieth of an operator's CPU.
 """
 
 import asyncio
