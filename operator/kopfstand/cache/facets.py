@@ -62,8 +62,7 @@ class Facets:
 
     def keys_with(self, facet: Facet) -> Collection[Key]:
         """The keys of the objects that have a facet. The caller must not keep the collection."""
-        if facet.by not in self._tables:
-            self.prepare(facet.by)
+        self.prepare(facet.by)
         return self._tables[facet.by].get(facet.value, ())
 
     def update(self, key: Key, old: Snapshot | None, new: Snapshot | None) -> dict[Facet, bool]:

@@ -219,7 +219,7 @@ class Store:
         # If the watch is past this version, it has told us of the object's fate, a deletion included.
         if not partition or version <= partition.position or (known and known.version >= version):
             return
-        if self.fields.requirements and not self.fields.can_judge(obj):
+        if not self.fields.can_judge(obj):
             return
         if not self.selects(obj):
             self.observe_gone(key, metadata["uid"], version)

@@ -209,7 +209,7 @@ class Transport:
                 timeout=timeout,
                 allow_redirects=False,
             )
-            if response.status < 300 or not (target := _redirected(request, response)):
+            if not (target := _redirected(request, response)):
                 break
             url = target
         self.clock.observe(response.headers.get(hdrs.DATE, ""), sent, time.monotonic())

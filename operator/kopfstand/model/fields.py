@@ -112,9 +112,7 @@ def holds(intent: Any, live: Any, node: Json) -> bool:
                 # Nobody owns an empty keyed list.
                 if value != [] or not isinstance(live.get(key), list):
                     return False
-            elif (not below and type(value) is str and value == live.get(key)) or holds(
-                value, live.get(key), below
-            ):
+            elif holds(value, live.get(key), below):
                 owned += 1
             else:
                 return False

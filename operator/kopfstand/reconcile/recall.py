@@ -94,11 +94,11 @@ class Recall:
 
     async def _require_new(self) -> None:
         """With no record and no copy, raise if the owner's data shows that it is not new."""
-        scene, seen = self._scene, self._scene.owner.seen
+        scene = self._scene
         is_from_elsewhere = await self._is_from_elsewhere()
         if is_from_elsewhere:
             scene.memory = scene.memory._replace(is_from_elsewhere=True)
-            created = datetime.datetime.fromisoformat(seen.parse()["metadata"]["creationTimestamp"])
+            created = datetime.datetime.fromisoformat(scene.owner.metadata["creationTimestamp"])
             age = (scene.effects.now() - created).total_seconds()
             if (wait := min(_ARRIVAL, scene.effects.longest_settling) - age) > 0:
                 scene.journal.awaits_outside = True
@@ -124,10 +124,9 @@ class Recall:
     def _placed_data(self) -> Iterator[str]:
         """The names of the data that an earlier owner of this name has placed."""
         handler, uid = self._scene.handler, self._scene.owner.seen.uid
-        for kind in handler.owns:
-            for _, child in self._site.children(kind):
-                if child.placement and child.claimant != uid and _may_be_data(kind, child, handler):
-                    yield kind.describe(child.key)
+        for kind, child in self._site.children(*handler.owns):
+            if child.placement and child.claimant != uid and _may_be_data(kind, child, handler):
+                yield kind.describe(child.key)
 
     def _ownerless_data(self) -> Iterator[str]:
         """The same for data whose owner has gone, and that an earlier release has given no placement."""
