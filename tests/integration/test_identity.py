@@ -48,13 +48,17 @@ async def test_a_second_cluster_never_deletes_the_resources_of_the_first(box, ot
     assert list(cloud.things) == [1, 2]
 
 
+def vouched_widget():
+    return Widget(
+        metadata={"name": "w", **annotated("original-gone", "true")["metadata"]}, spec={"names": ["a"]}
+    )
+
+
 async def test_a_restored_owner_deletes_once_a_person_says_that_the_original_is_gone(box, other, cloud):
     for each in (box, other):
         await each.run(stating(cloud.external(), protect_data=False))
-    # The original was once restored too, and its annotation is in the backup.
-    await box.ready(
-        await box.client.patch(await box.apply(widget(names=["a"])), annotated("original-gone", "true"))
-    )
+    # The original was once restored too, and its annotation is in the backup. One pass has made all of that.
+    await box.ready(await box.client.create(vouched_widget()))
     await box.idle()
     await restore(other, await back_up(box, "configmaps", Widget))
     await other.ready(widget())
@@ -64,6 +68,20 @@ async def test_a_restored_owner_deletes_once_a_person_says_that_the_original_is_
         await other.client.patch(obj, annotated("original-gone", value))
         await other.idle()
     assert cloud.things == {}
+
+
+async def test_the_word_counts_if_the_original_had_taken_its_own_back(box, other, cloud):
+    for each in (box, other):
+        await each.run(stating(cloud.external(), protect_data=False))
+    await box.ready(await box.client.create(vouched_widget()))
+    await box.ready(await box.client.patch(widget(), {"spec": {"names": []}}))
+    taken_back = annotated("original-gone", None) | {"spec": {"names": ["b"]}}
+    await box.ready(await box.client.patch(widget(), taken_back))
+    await box.idle()
+    copy, owner = await back_up(box, "configmaps", Widget)
+    owner["metadata"] |= annotated("original-gone", "true")["metadata"]
+    await restore(other, [copy, owner])
+    assert "Restored" not in conditions(await other.ready(widget())) and cloud.contents == [("b", "")]
 
 
 async def test_verify_on_an_exported_object_does_not_reach_the_original(box, other, cloud):

@@ -65,7 +65,10 @@ def _within_reach(workflow: WorkflowEntry, handler: Handler) -> WorkflowEntry:
 
 
 def vouched_for(record: Record, owner: Snapshot) -> Record:
-    """A record after a person has said that the original is gone. The original's own word does not count."""
+    """A record after a person has said that the original is gone. The original's own word does not count.
+
+    So every record says whether its owner has the annotation, from before it lists the first resource.
+    """
     is_said = annotation_of(owner, ORIGINAL_GONE_ANNOTATION) == "true"
     if is_said and not record.vouched:
         record = record.but(externals=tuple(each.but(restored=False) for each in record.externals))

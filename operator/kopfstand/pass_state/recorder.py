@@ -17,6 +17,7 @@ import orjson
 
 from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict, Invalid, NoSuchSubresource
+from kopfstand.decide.inheritance import vouched_for
 from kopfstand.effects.protocol import Effects
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json
@@ -151,7 +152,8 @@ class Recorder:
                 each.is_done = True
 
     async def _store(self, edits: list[_Edit]) -> None:
-        before = after = blank_record(self._first) if self.current is _BLANK else self.current
+        is_blank = self.current is _BLANK
+        before = after = vouched_for(blank_record(self._first), self._first) if is_blank else self.current
         for each in edits:
             after = each.change(after)
         if not after.uid:

@@ -56,7 +56,7 @@ class Recall:
         except UnreadableRecord as error:
             raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
         scene.journal.is_past_unknown = False
-        if recorder.current.externals:
+        if recorder.exists:
             await recorder.change(lambda record: vouched_for(record, seen))
             if (condition := restored_condition(recorder.current)) and scene.handler.gives_verdict:
                 scene.journal.conditions[condition["type"]] = condition
