@@ -13,11 +13,11 @@ GENERATE := $(BIN)/kopfstand generate -m kopfstand_ingress --crds crds --chart d
 demo: $(DEMO)/.installed
 	PYTHONDONTWRITEBYTECODE= PATH="$(abspath $(DEMO))/bin:$$PATH" $(DEMO)/bin/kopfstand cluster -- examples/demo.sh
 
-# Most tests wait on a server, so three workers suit two cores. Each has its own control plane.
+# Most tests wait on a server, so four workers suit two cores. Each has its own control plane.
 # Tests start many processes, and keeping the bytecode spares each of them about a second.
 # The servers, helm and kubectl outnumber the cores, so each is cheaper on one thread, collecting garbage seldom.
 test: lint
-	PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n 4 --dist worksteal --timeout 300 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

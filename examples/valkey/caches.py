@@ -86,10 +86,9 @@ async def ask(pod: k8s.V1Pod, secret: k8s.V1Secret, *command: str) -> Any:
         return None
     password = base64.b64decode(secret.data["password"]).decode()
     try:
-        async with Valkey(
-            host=pod.status.pod_ip, port=PORT, password=password, decode_responses=True
-        ) as server:
-            return await asyncio.wait_for(server.execute_command(*command), 1)
+        server = Valkey(host=pod.status.pod_ip, port=PORT, password=password, decode_responses=True)
+        async with server, asyncio.timeout(1):
+            return await server.execute_command(*command)
     except (ValkeyError, OSError):
         return None
 

@@ -34,6 +34,8 @@ class Writer:
 
     def __init__(self, box):
         self.box, self.acknowledged, self.most_behind_service = box, [], 0
+        # The client can swallow a cancellation, so the writer is asked to stop.
+        self.is_wanted = True
 
     async def connect(self):
         service, secret = [await self.box.client.get(kind, "c") for kind in ("services", "secrets")]
@@ -47,10 +49,10 @@ class Writer:
 
     async def run(self):
         numbers = itertools.count()
-        while True:
+        while self.is_wanted:
             with contextlib.suppress(ValkeyError, OSError):
                 async with await self.connect() as server:
-                    while True:
+                    while self.is_wanted:
                         await server.sadd("numbers", number := next(numbers))
                         if await server.wait(1, 300):
                             self.acknowledged.append(number)
@@ -58,7 +60,7 @@ class Writer:
             await asyncio.sleep(0.05)
 
     async def watch_service(self):
-        while True:
+        while self.is_wanted:
             selector = (await self.box.client.get("services", "c"))["spec"]["selector"]
             behind = len(await self.box.client.list("pods", self.box.namespace, labels=selector))
             self.most_behind_service = max(self.most_behind_service, behind)
@@ -78,9 +80,8 @@ async def writing(box):
         yield writer
         await writer.goes_on()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        writer.is_wanted = False
+        await asyncio.gather(*tasks)
     async with await writer.connect() as server:
         assert set(writer.acknowledged) <= set(map(int, await server.smembers("numbers")))
     assert writer.most_behind_service == 1

@@ -74,7 +74,8 @@ async def _run_plugin(plugin: Json, cluster: Json) -> Issued:
         hint = plugin.get("installHint") or ""
         raise LoginError(f"cannot run the exec plugin {command}: {error.strerror}. {hint}".strip()) from None
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), None if interactive else _TIMEOUT)
+        async with asyncio.timeout(None if interactive else _TIMEOUT):
+            output, _ = await process.communicate()
     except TimeoutError:
         raise LoginError(f"the exec plugin {command} gave no answer in {_TIMEOUT:g} s") from None
     finally:
@@ -82,7 +83,8 @@ async def _run_plugin(plugin: Json, cluster: Json) -> Issued:
             process.kill()
             # This closes its pipe, unless a process that it has started still holds that.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), 1)
+                async with asyncio.timeout(1):
+                    await process.wait()
     if process.returncode:
         raise LoginError(f"the exec plugin {command} exited with {process.returncode}")
     try:

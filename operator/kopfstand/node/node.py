@@ -69,5 +69,6 @@ class Node:
 async def wait_for(event: asyncio.Event, seconds: float) -> bool:
     """Wait until an event is set, for at most this long, and return whether it is."""
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await event.wait()
     return event.is_set()

@@ -58,7 +58,8 @@ class Lifespans:
         self._closing.set()
         if self._wanted and self.opened.is_set():
             try:
-                await asyncio.wait_for(self._closed.wait(), _TIME_TO_CLOSE)
+                async with asyncio.timeout(_TIME_TO_CLOSE):
+                    await self._closed.wait()
             except TimeoutError:
                 log.warning("The lifespans did not close within %g s.", _TIME_TO_CLOSE)
 

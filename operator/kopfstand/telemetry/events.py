@@ -105,7 +105,8 @@ class Events:
         """Wait for the queue to empty, for at most `seconds`."""
         if self._work.is_set():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._idle.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self._idle.wait()
 
     def _allow(self, whose: tuple[str, str]) -> bool:
         now = time.monotonic()

@@ -83,7 +83,8 @@ class Tracing:
         """Give the last spans a moment to be exported."""
         if flush := getattr(self._trace.get_tracer_provider(), "force_flush", None):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.to_thread(flush), _TIME_TO_FLUSH)
+                async with asyncio.timeout(_TIME_TO_FLUSH):
+                    await asyncio.to_thread(flush)
 
     def _span(self, name: str, attributes: Attributes, **options: Any) -> Any:
         return self._tracer.start_as_current_span(

@@ -67,7 +67,8 @@ class _Worker:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
             if was_serving:
                 self._process.terminate()
-                await asyncio.wait_for(self._process.wait(), _GRACE)
+                async with asyncio.timeout(_GRACE):
+                    await self._process.wait()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._writer.close()
