@@ -2,12 +2,15 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
 import uuid
 
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Secret
 
 from kopfstand import Client, Invalid, Operator
+from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import until
 from kopfstand.testing.sandbox import opened
 from tests.support.widgets import Widget, WidgetStatus, widget
@@ -49,8 +52,9 @@ async def test_a_child_that_is_not_stated_again_does_not_converge(box):
             await ctx.apply(V1ConfigMap())
 
     await box.run(operator(handler))
+    obj = await box.ready(await box.apply(widget()))
     with pytest.raises(AssertionError, match="is not recreated"):
-        await box.assert_converges(await box.apply(widget()), timeout=2)
+        await box.assert_converges(obj, timeout=3)
 
 
 @pytest.mark.parametrize("delay", [0, 0.3], ids=["at once", "after the child is back"])
@@ -66,8 +70,9 @@ async def test_a_failure_names_its_phase(box, delay):
 
     broken = []
     await box.run(operator(handler))
+    obj = await box.ready(await box.apply(widget()))
     with pytest.raises(AssertionError, match=f"after deleting ConfigMap {box.namespace}/w: .*not Ready"):
-        await box.assert_converges(await box.apply(widget()), timeout=3)
+        await box.assert_converges(obj, timeout=3)
 
 
 async def test_it_is_steady_when_ready_follows_a_childs_status_and_keeps_generated_passwords(box):
@@ -123,3 +128,10 @@ async def test_a_sandbox_closes_while_a_served_namespace_is_being_deleted(cluste
     async with Client(cluster.kubeconfig) as client:
         policies = await client.list("validatingadmissionpolicies")
     assert not [each for each in policies if box.namespace in each["metadata"]["name"]]
+
+
+def test_no_two_processes_are_given_the_same_port():
+    ours = free_ports(60)
+    asking = "from kopfstand.controlplane.processes import free_ports; print(*free_ports(3000))"
+    theirs = subprocess.run([sys.executable, "-c", asking], capture_output=True, check=True).stdout.split()
+    assert len(theirs) == 3000 and not {*ours} & {*map(int, theirs)}

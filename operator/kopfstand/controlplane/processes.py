@@ -1,9 +1,11 @@
 """Servers that never outlive the process that started them."""
 
+import atexit
 import concurrent.futures
 import contextlib
 import ctypes
 import os
+import random
 import shutil
 import signal
 import socket
@@ -15,16 +17,35 @@ from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_DEATH = 10.0
+# These lie below the ports that systems hand out by themselves, and below those of NodePort Services.
+_PORTS = range(20000, 30000)
+_MOST_CLAIMS = 64
+_claims: list[socket.socket] = []
 # Linux sends the parent-death signal when the starting thread ends, so a lasting one starts every server.
 _starter = concurrent.futures.ThreadPoolExecutor(1, "kopfstand-servers")
 
 
 def free_ports(count: int) -> list[int]:
-    """Distinct loopback ports on which nothing listens now."""
-    with contextlib.ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
+    """Distinct loopback ports on which nothing listens now, and that no other caller is given for a while."""
+    return [_free_port() for _ in range(count)]
+
+
+def _free_port() -> int:
+    """The claim is on the UDP port of that number, which leaves the TCP port free for its server."""
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim:
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            _claims.append(claim.dup())
+            _give_up_claims(but=_MOST_CLAIMS)
+            return port
+    raise OSError(f"no loopback port from {_PORTS[0]} to {_PORTS[-1]} is free")
+
+
+@atexit.register
+def _give_up_claims(but: int = 0) -> None:
+    while len(_claims) > but:
+        _claims.pop(0).close()
 
 
 class Server:
