@@ -20,6 +20,8 @@ from kopfstand.model.json import Json
 
 log = logging.getLogger("kopfstand.leader")
 
+_LONGEST_RELEASE = 5.0
+
 # Kept in hand for the process to end, and also the least time that passes get to unwind.
 _MARGIN = 0.25
 
@@ -84,8 +86,10 @@ class Tenure(abc.ABC):
         """Stop working. With `release`, also let another replica take over at once."""
         self.standing = Standing.OUTSIDE
         if release and (self._is_named() or self.record.is_in_doubt):
+            # The longer the others would have to wait for the Lease to run out, the longer we try.
+            patience = min(self._settings.lease_renew_deadline / 4, _LONGEST_RELEASE)
             with contextlib.suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(self._settings.lease_retry_period):
+                async with asyncio.timeout(max(self._settings.lease_retry_period, patience)):
                     await self._release()
 
     @abc.abstractmethod
