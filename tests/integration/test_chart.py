@@ -247,7 +247,7 @@ async def test_helm_waits_for_one_of_our_objects_until_the_operator_has_made_it_
     (tmp_path / "chart/templates/greeting.yaml").write_text((ROOT / "examples/greeting.yaml").read_text())
     install = "helm", "upgrade", "--install", "user", tmp_path / "chart", "--wait"
     with pytest.raises(AssertionError, match="InProgress"):
-        own.cluster.run(*install, "--timeout=3s")
+        own.cluster.run(*install, "--timeout=5s")
 
     helm = spawn(install, own.cluster.environment())
     await own.run(greeter.app)

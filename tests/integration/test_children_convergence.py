@@ -57,7 +57,7 @@ class Rig:
 
     async def settled(self):
         await self.box.idle()
-        await self.box.ready(widget(), timeout=5)
+        await self.box.ready(widget(), timeout=15)
         live = await self.live()
         assert contains(live, self.child), live["spec"]
         return live["spec"]

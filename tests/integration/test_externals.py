@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from kopfstand import NotReady, Operator, Settings, Stalled
 from kopfstand.host.operator import declarations_of
-from kopfstand.testing import call
+from kopfstand.testing import call, until
 from tests.support.audit import events
 from tests.support.cloud import Cloud, stating
 from tests.support.process import QUICK, kopfstand, script
@@ -198,11 +198,15 @@ async def test_a_thread_that_outlives_its_pass_is_waited_for(box, cloud):
 
     await box.run(stating(Thing), pass_timeout=0.3)
     obj = await box.apply(widget(names=["a"]))
+    await until(lambda: "create" in order)
     await box.wait(obj, lambda live: live.status and live.status.condition("Ready"))
     await box.restart()
     may_return.set()
     await box.ready(obj)
-    assert order[:4] == ["find", "create", "created", "find"] and len(cloud.things) == 1
+    assert (
+        order[order.index("create") - 1 :][:4] == ["find", "create", "created", "find"]
+        and len(cloud.things) == 1
+    )
 
 
 async def test_no_call_that_changes_something_starts_once_the_lease_is_lost(box, cloud, proxy, run_behind):

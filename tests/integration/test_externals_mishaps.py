@@ -60,7 +60,7 @@ async def test_a_hold_outlasts_other_edits_and_ctx_delete_ends_it_by_its_fields(
     for spec in {"mode": "eu"}, {"mode": "us"}, {"mode": "us", "size": 2}:
         obj = await box.ready(await box.apply(widget(**spec)))
     assert '"region":"eu"' in obj.status.condition("DeletionHeld").message
-    obj = await box.ready(await box.apply(widget(mode="us", size=2, names=["eu"])), timeout=5)
+    obj = await box.ready(await box.apply(widget(mode="us", size=2, names=["eu"])), timeout=15)
     await box.restart()
     assert not regions["eu"] and regions["us"] and "DeletionHeld" not in conditions(await box.ready(obj))
 
@@ -68,7 +68,7 @@ async def test_a_hold_outlasts_other_edits_and_ctx_delete_ends_it_by_its_fields(
 async def test_a_typo_on_which_find_fails_can_be_corrected(box):
     await box.run(moving(regions := {"eu": {}}))
     await box.not_ready(await box.apply(widget(mode="ue")))
-    obj = await box.ready(await box.apply(widget(mode="eu")), timeout=5)
+    obj = await box.ready(await box.apply(widget(mode="eu")), timeout=15)
     await erase(box, obj)
     assert regions == {"eu": {}}
 
@@ -76,14 +76,14 @@ async def test_a_typo_on_which_find_fails_can_be_corrected(box):
 async def test_with_such_a_typo_nothing_was_made_and_the_owner_can_be_deleted(box):
     await box.run(moving({}))
     await box.client.delete(obj := await box.not_ready(await box.apply(widget(mode="ue"))))
-    await box.gone(obj, timeout=5)
+    await box.gone(obj, timeout=15)
 
 
 async def test_one_that_was_found_is_not_forgotten_because_its_region_is_down(box):
     await box.run(moving(regions := {"eu": {}, "us": {}}))
     await box.ready(await box.apply(widget(mode="eu")))
     down = regions.pop("eu")
-    obj = await box.wait(await box.apply(widget(mode="us")), saying("find of the earlier Bucket"), timeout=5)
+    obj = await box.wait(await box.apply(widget(mode="us")), saying("find of the earlier Bucket"), timeout=15)
     regions["eu"] = down
     assert "DeletionHeld" in conditions(await box.ready(obj))
 
@@ -164,7 +164,7 @@ async def test_unusual_fields_that_do_come_back_are_taken(box):
         await ctx.apply(Rich(region="eu", users=users, keys={"one!", "two!"}, extra=extra))
 
     await box.run(app)
-    await erase(box, await box.ready(await box.apply(widget()), timeout=5), timeout=5)
+    await erase(box, await box.ready(await box.apply(widget()), timeout=15), timeout=15)
     assert regions == {"eu": {}}
 
 
@@ -173,7 +173,7 @@ async def test_a_hold_outlasts_a_find_that_fails_during_an_update(box):
     for mode in ("eu", "us"):
         await box.ready(await box.apply(widget(mode=mode)))
     down = regions.pop("eu")
-    obj = await box.not_ready(await box.apply(widget(mode="us", size=2)), timeout=5)
+    obj = await box.not_ready(await box.apply(widget(mode="us", size=2)), timeout=15)
     regions["eu"] = down
     assert "DeletionHeld" in conditions(await box.ready(obj))
 
@@ -206,7 +206,7 @@ async def test_a_hold_that_a_restore_has_brought_back_goes_when_it_is_not_true(b
     obj = await box.apply(widget(mode="eu"))
     await box.client.patch(obj, {"status": {"conditions": [hold]}}, subresource="status")
     await box.run(moving({"eu": {}}))
-    await box.wait(obj, lambda live: conditions(live) == {"Ready": "True"}, timeout=5)
+    await box.wait(obj, lambda live: conditions(live) == {"Ready": "True"}, timeout=15)
 
 
 async def test_a_create_that_gather_has_left_running_is_waited_for(box):

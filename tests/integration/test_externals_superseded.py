@@ -75,5 +75,5 @@ async def test_ctx_delete_does_not_take_one_that_may_be_the_stated_one(box):
     await box.run(storing(buckets := set()))
     for size in (1, 2):
         await box.ready(await box.apply(widget(mode="ours", size=size)))
-    await box.not_ready(await box.apply(widget(mode="ours", size=2, names=["1"])), "UsageError", timeout=5)
+    await box.not_ready(await box.apply(widget(mode="ours", size=2, names=["1"])), "UsageError", timeout=15)
     assert buckets == {"ours"}

@@ -1,5 +1,6 @@
 """Operators as whole processes, under the real `kopf run`."""
 
+import contextlib
 import json
 import os
 import re
@@ -116,7 +117,10 @@ async def test_json_log_lines_carry_the_object_manager_and_generation(box, kopf_
 
 async def test_locally_no_port_opens_unless_asked_for(box, kopf_run, tmp_path):
     def listening(process):
-        sockets = {str(fd.readlink()) for fd in Path(f"/proc/{process.popen.pid}/fd").iterdir()}
+        sockets = set()
+        for descriptor in Path(f"/proc/{process.popen.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                sockets.add(str(descriptor.readlink()))
         rows = [
             row.split()
             for name in ("tcp", "tcp6")

@@ -47,7 +47,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts(box, pro
 
 
 async def test_a_lease_held_by_another_implementation_is_respected_whatever_its_clock_says(box):
-    spec = {"holderIdentity": "go", "leaseDurationSeconds": 2, "leaseTransitions": 4}
+    spec = {"holderIdentity": "go", "leaseDurationSeconds": 600, "leaseTransitions": 4}
     lease = V1Lease(metadata={"name": "replicated"}, spec=spec)
     await box.apply(lease)
     await box.run(replica("ours", []), **QUICK)
@@ -57,6 +57,7 @@ async def test_a_lease_held_by_another_implementation_is_respected_whatever_its_
         await asyncio.sleep(0.25)
     assert (await box.client.get(Widget, "w")).status is None
 
+    await box.client.patch(lease, {"spec": {"leaseDurationSeconds": 2}})
     await box.ready(obj)
     taken = (await box.client.get(V1Lease, "replicated")).spec
     assert (taken.lease_transitions, taken.lease_duration_seconds) == (5, 4)

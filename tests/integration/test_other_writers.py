@@ -41,11 +41,14 @@ async def test_a_fight_is_slowed_and_the_other_manager_is_named(
             await box.client.patch(target, patch, subresource=subresource, manager="rival")
             await asyncio.sleep(0.02)
 
+    def is_slowed():
+        return warning in caplog.text and time.monotonic() - passes[-1] > 1.2
+
     await box.run(operator(passes := []), backoff_min=0.2)
     await box.ready(await box.apply(widget()))
     fighting = asyncio.create_task(rival())
     try:
-        await until(lambda: len(passes) >= 14 or time.monotonic() - passes[-1] > 1.2, lambda: str(passes))
+        await until(lambda: len(passes) >= 14 or is_slowed(), lambda: str(passes))
     finally:
         fighting.cancel()
         await asyncio.wait([fighting], timeout=30)

@@ -34,7 +34,8 @@ with open("/data/starts", "a") as starts:
 os.chdir("/data")
 http.server.ThreadingHTTPServer(("0.0.0.0", 8000), http.server.SimpleHTTPRequestHandler).serve_forever()
 """
-SERVES = {"readinessProbe": {"httpGet": {"port": 8000}, "periodSeconds": 1, "failureThreshold": 1}}
+STRICT = {"periodSeconds": 1, "timeoutSeconds": 4, "failureThreshold": 1}
+SERVES = {"readinessProbe": {"httpGet": {"port": 8000}, **STRICT}}
 STAND_IN = {"name": "main", "image": "anything"}
 
 
@@ -123,14 +124,14 @@ async def test_a_pod_gets_sigterm_and_then_sigkill(pods):
     obj = await started(
         pods, pod("p", main, volumes=[{"name": "c", "persistentVolumeClaim": {"claimName": "c"}}])
     )
-    await pods.client.delete(obj, grace_period=3)
+    await pods.client.delete(obj, grace_period=6)
     await until((await pods.claim_folder("c") / "asked").exists)
     assert (await pods.client.exec(obj, ["true"])).code == 0
     await pods.gone(obj, 20)
 
 
 async def test_a_failed_liveness_probe_restarts_a_container(pods):
-    probe = {"exec": {"command": ["test", "!", "-e", "/tmp/sick"]}, "periodSeconds": 1, "failureThreshold": 1}
+    probe = {"exec": {"command": ["test", "!", "-e", "/tmp/sick"]}, **STRICT}
     obj = await started(pods, pod("p", container(livenessProbe=probe)))
     await pods.client.exec(obj, ["touch", "/tmp/sick"])
     await pods.wait(obj, restarts(1))
@@ -232,15 +233,7 @@ async def test_nothing_outlives_the_command(spawn, tmp_path, ending):
     """
     async with Client(kubeconfig) as client:
         await client.create(pod("p", container(code), volumes=[{"name": "v", "emptyDir": {}}]))
-    await until(
-        lambda: (
-            sum(
-                b"bwrap" not in Path(f"/proc/{pid}/cmdline").read_bytes()[:200]
-                for pid in processes_with(mark)
-            )
-            == 2
-        )
-    )
+    await until(lambda: len({*processes_with(mark)} - {*processes_with("bwrap")}) == 2)
     await command.stop(ending)
     await until(lambda: not processes_with(mark) and not processes_with(str(kubeconfig.parent)), timeout=10)
     assert str(tmp_path) not in Path("/proc/self/mountinfo").read_text()

@@ -7,6 +7,7 @@ from kubernetes_asyncio.client import V1ConfigMap
 
 from kopfstand import Model, Operator, Predecessor, Resource, Status
 from kopfstand.testing import until
+from tests.support.admission import is_refused
 from tests.support.audit import events
 from tests.support.charts import chart_of
 from tests.support.widgets import Widget, fresh_group, widget
@@ -76,8 +77,14 @@ async def test_an_object_with_fields_that_the_release_does_not_know_gets_a_warni
     class Mirror(Resource[New], api=api): ...
 
     await box.install(Mirror)
+    obj = Mirror(metadata={"name": "m"}, spec={"excluded": ["a"]})
+
+    async def has_new_schema():
+        return not await is_refused(box, obj)
+
+    await until(has_new_schema)
     await box.restart()
-    obj = await box.ready(await box.apply(Mirror(metadata={"name": "m"}, spec={"excluded": ["a"]})))
+    obj = await box.ready(await box.apply(obj))
     assert obj.spec.excluded == ["a"]
     assert [
         said for _, reason, said in await events(box) if reason == "UnknownFields" and "spec.excluded" in said

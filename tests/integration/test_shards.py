@@ -132,7 +132,7 @@ async def test_more_replicas_than_shards_leave_one_idle_until_it_is_needed(fleet
 
 
 async def test_a_shard_is_handed_over_only_when_its_passes_have_ended(fleet):
-    fleet.timing = QUICK
+    fleet.timing = QUICK | {"lease_duration": 6, "lease_renew_deadline": 5}
     await fleet.start("a", drain_timeout=60)
     fleet.hold = {f"w{number}" for number in range(40)}
     for name in fleet.hold:
@@ -140,7 +140,7 @@ async def test_a_shard_is_handed_over_only_when_its_passes_have_ended(fleet):
     await until(lambda: len(fleet.running) == 40)
     await fleet.start("b")
     # This is longer than a Lease lasts, so the draining shards must be renewed meanwhile.
-    await asyncio.sleep(QUICK["lease_duration"] + 2)
+    await asyncio.sleep(fleet.timing["lease_duration"] + 2)
     assert len(set(await fleet.holders())) == 1 and set(fleet.running.values()) == {"a"}
 
     fleet.hold.clear()
@@ -299,6 +299,7 @@ async def test_a_replica_takes_and_keeps_only_shards_that_it_can_serve(fleet, pr
 
 async def test_only_the_first_member_writes_for_plain_kopf_handlers(fleet):
     await fleet.start("a")
+    await fleet.until_shares(4)
     await fleet.start("b")
     await fleet.until_shares(2, 2)
     first, second = (client_on(fleet.replicas[name].manager.plain_handler_api) for name in "ab")

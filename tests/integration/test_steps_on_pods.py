@@ -20,7 +20,13 @@ PROGRAM = """
         with open("/data/log", "a") as log:
             print(word, sys.argv[1], file=log)
 
-    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(2), os._exit(1)))
+    def end_slowly(*_):
+        time.sleep(2)
+        while os.path.exists("/data/linger"):
+            time.sleep(0.05)
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, end_slowly)
     try:
         fcntl.flock(lock := open("/data/lock", "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -113,8 +119,10 @@ async def test_an_operator_that_is_killed_at_each_write_lets_no_two_meet(pods):
 async def test_what_follows_a_migration_waits_for_its_pod(pods, mishap):
     await pods.run(upgrading(timeout=6 if mishap == "timeout" else None))
     (hold := (folder := await serving(pods)) / "hold").touch()
+    (lingering := folder / "linger").touch()
     obj = await pods.apply(widget(size=2))
     await pods.wait(obj, saying(f"Pod {pods.namespace}/w-"))
+    lingering.unlink()
     await assert_log(folder, *(start := ("serve-1", "backup", "migrate")))
     [migration] = await pods.client.list("jobs", pods.namespace, labels="kopfstand.dev/step=migrate")
     if mishap == "deleted owner":

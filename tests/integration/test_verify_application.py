@@ -100,7 +100,7 @@ def test_a_kopf_handler_that_fails_on_every_try_verifies_nothing(tmp_path):
         "import kopf\n@kopf.on.create('notes')\ndef made(patch, **_):\n    patch.status['a'] = 1\n    "
         "raise KeyError('oops')"
     )
-    code, report = verify(script(tmp_path, source), "")
+    code, report = verify(script(tmp_path, source), "", "--quiet=3")
     assert code == 2 and "oops" in report["problem"]
 
 

@@ -81,6 +81,15 @@ async def two_namespaces(box, app, **settings):
     await box.run(app, namespaces=[box.namespace, other], **settings)
     role = await box.client.get("roles", f"watcher.{box.namespace}", other)
     await box.client.patch(role, {"rules": []})
+
+    async def is_denied():
+        user = f"system:serviceaccount:{box.namespace}:watcher"
+        asked = {"namespace": other, "verb": "list", "group": "test.example.com", "resource": "widgets"}
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"}
+        answer = await box.client.create(review | {"spec": {"user": user, "resourceAttributes": asked}})
+        return not answer["status"]["allowed"]
+
+    await until(is_denied)
     return other, role
 
 

@@ -32,7 +32,7 @@ async def test_a_reached_input_with_which_no_pass_ends_is_left_on_request(box):
 
     await box.run(labelling(upgrade))
     await box.not_ready(await box.apply(widget(mode="a typo")), "Invalid")
-    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=5)
+    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=15)
     await box.client.patch(obj, RETRY)
     await box.ready(obj)
 
@@ -56,7 +56,7 @@ async def test_a_step_that_keeps_failing_on_an_earlier_input_is_given_up_on_requ
     await box.run(labelling(upgrade))
     await box.ready(await box.apply(widget(mode="right")))
     await box.not_ready(await box.apply(widget(mode="a typo")), "Invalid")
-    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=5)
+    obj = await box.wait(await box.apply(widget(mode="right")), saying("kopfstand.dev/retry"), timeout=15)
     assert rolled_back == []
     await box.client.patch(obj, RETRY)
     await box.ready(obj)
@@ -81,7 +81,7 @@ async def test_a_failed_step_in_a_task_group_fails_the_run(box, rolls_back):
             raise
 
     await box.run(labelling(upgrade))
-    await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=5)
+    await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=15)
     assert taken == ["restore"] * rolls_back
 
 

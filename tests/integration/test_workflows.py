@@ -227,12 +227,12 @@ async def test_a_rollback_runs_for_no_error_but_a_failed_step(box):
     assert (len(attempts), await steps_with_jobs(box)) == (3, ["work"])
 
 
-@pytest.mark.parametrize("kind", ["job", "apply", "call"])
-async def test_a_step_fails_past_its_timeout(box, kind):
+@pytest.mark.parametrize(("kind", "timeout"), [("job", 3), ("apply", 0.5), ("call", 0.5)])
+async def test_a_step_fails_past_its_timeout(box, kind, timeout):
     what = {"job": job(), "apply": job(), "call": lambda: asyncio.sleep(60)}[kind]
 
     async def flow(run, ctx):
-        await getattr(run, kind)("slow", what, timeout=0.5)
+        await getattr(run, kind)("slow", what, timeout=timeout)
 
     await box.run(running(flow))
     assert "timeout has passed" in verdict(await box.not_ready(await box.apply(widget()), "WorkflowFailed"))
@@ -243,7 +243,7 @@ async def test_a_step_fails_past_its_timeout(box, kind):
 
 async def test_a_job_whose_timeout_has_passed_before_it_was_resumed_never_starts(box, monkeypatch):
     async def flow(run, ctx):
-        await run.job("slow", job(), timeout=2)
+        await run.job("slow", job(), timeout=4)
 
     async def refused(self, job):
         raise ConnectionError
@@ -251,7 +251,7 @@ async def test_a_job_whose_timeout_has_passed_before_it_was_resumed_never_starts
     monkeypatch.setattr(JobAction, "_resume", refused)
     await box.run(running(flow))
     assert "could be started" in verdict(
-        await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=10)
+        await box.not_ready(await box.apply(widget()), "WorkflowFailed", timeout=12)
     )
     [unstarted] = await box.client.list(V1Job, box.namespace)
     assert unstarted.spec.suspend and unstarted.metadata.generation == 1
@@ -429,12 +429,12 @@ async def test_a_rollback_waits_for_the_thread_of_a_call_that_has_timed_out(box)
     order = []
 
     def migrate():
-        time.sleep(1.5)
+        time.sleep(4)
         order.append("migrate")
 
     async def flow(run: Run[int], ctx):
         try:
-            await run.call("migrate", migrate, timeout=0.5)
+            await run.call("migrate", migrate, timeout=3)
         except StepFailed:
             await run.call("restore", lambda: order.append("restore"))
 

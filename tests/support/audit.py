@@ -1,5 +1,7 @@
 """Questions to the API server's audit log."""
 
+from unittest import mock
+
 from kopfstand.controlplane.plane import audit_entries
 
 WRITES = ("create", "update", "patch", "delete")
@@ -35,7 +37,9 @@ def refusals(cluster, user):
 
 async def events(box):
     """The type, reason and message of each Event, once the operator has stopped and so has sent them all."""
-    await box.stop()
+    # No standby is waiting, so there is time for that.
+    with mock.patch("kopfstand.runtime.manager._LAST_EVENTS", 30):
+        await box.stop()
     return [
         (e["type"], e["reason"], e.get("message", ""))
         for e in await box.client.list("v1/Event", box.namespace)
