@@ -91,6 +91,19 @@ def test_what_a_workflow_needs_to_reach_2(workflow, retry, need):
     assert due(WorkflowEntry(name="up", **workflow), "2".__eq__, retry).name == need
 
 
+@pytest.mark.parametrize(
+    ("workflow", "need"),
+    [
+        ({"reached": "1"}, "QUEUING"),
+        ({"reached": "2"}, "NOTHING"),
+        ({"reached": "1", "run": run(ended=None)}, "RESUMING"),
+        ({}, "STARTING"),
+    ],
+)
+def test_what_it_needs_while_another_is_running(workflow, need):
+    assert due(WorkflowEntry(name="up", **workflow), "2".__eq__, None, is_another_running=True).name == need
+
+
 def job(condition=None, since=None, uid="j", unstarted=False, suspend=False, deleting=False, **status):
     conditions = [
         {"type": condition, "status": "True", "lastTransitionTime": since and ago(since).isoformat()}

@@ -41,6 +41,8 @@ def test_the_next_run(outcome, failures, every, expected):
         (State.UNREADY, {}, None),
         (State.PAUSED, {}, None),
         (State.UNREADY, {"child_failed": True}, (4, RETRY)),
+        (State.UNDER_WAY, {"child_failed": True}, (4, RETRY)),
+        (State.STALLED, {"child_failed": True}, None),
         (State.STALLED, {"asked": 9}, (9, TIMER)),
         (State.WAITING, {"asked": 9}, (4, RETRY)),
         (State.WAITING, {"asked": 2}, (2, TIMER)),

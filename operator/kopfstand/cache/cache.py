@@ -26,6 +26,8 @@ class Statements(NamedTuple):
 
     holders: dict[Hashable, str]
     complete: set[str]
+    # For each whose last pass was complete, a digest of the object as that saw it.
+    judged: dict[str, str]
 
 
 class Cache:

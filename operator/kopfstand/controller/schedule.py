@@ -66,10 +66,16 @@ def next_run(
         due.append(NextRun(outcome.after, Trigger.RETRY))
     elif outcome.state is State.OVERTAKEN and failures <= QUICK_RERUNS:
         due.append(NextRun(0, Trigger.RETRY))
-    elif outcome.state in _RETRIED or (child_failed and outcome.state is State.UNREADY):
+    elif outcome.state in _RETRIED or (child_failed and _leaves_child_to_us(outcome)):
         due.append(NextRun(backoff(failures, timing.backoff_min, timing.backoff_max, luck), Trigger.RETRY))
     if not due:
         return None
     soonest = min(due, key=lambda run: run.delay)
     not_before = outcome.error.retry_after if isinstance(outcome.error, ApiError) else None
     return soonest._replace(delay=max(soonest.delay, not_before or 0))
+
+
+def _leaves_child_to_us(outcome: Outcome) -> bool:
+    """A handler that raises `Stalled` or `Paused` has said that it wants no retry."""
+    is_stalled_elsewhere = outcome.state is State.STALLED and outcome.has_returned
+    return outcome.state in (State.UNREADY, State.UNDER_WAY) or is_stalled_elsewhere

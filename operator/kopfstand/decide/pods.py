@@ -1,5 +1,6 @@
 """Which pods are still running for something that should have ended, and which one holds up a rollout."""
 
+import datetime
 from collections.abc import Iterable, Sequence
 
 from kopfstand.model.json import Json
@@ -50,6 +51,20 @@ def still_running(pods: Iterable[Json]) -> str | None:
     return f"{POD.describe(min(running))} has not ended yet" if running else None
 
 
+def time_to_recover(workload: Json, since: datetime.datetime, now: datetime.datetime) -> float:
+    """For how many more seconds a Deployment's missed deadline is not held against a step that began `since`.
+
+    Its controller reports a new generation before it drops the condition about the last one.
+    """
+    conditions = conditions_in(workload.get("status") or {})
+    missed = next((each for each in conditions if each.get("reason") == "ProgressDeadlineExceeded"), {})
+    if workload["kind"] != DEPLOYMENT.name or not missed.get("lastUpdateTime"):
+        return 0
+    if datetime.datetime.fromisoformat(missed["lastUpdateTime"]) > since:
+        return 0
+    return float(workload["spec"].get("progressDeadlineSeconds", 0)) - (now - since).total_seconds()
+
+
 def may_be_stuck(stateful_set: Json) -> bool:
     """Whether a StatefulSet that rolls by itself has both unready pods and outdated ones."""
     status = stateful_set.get("status") or {}
@@ -80,6 +95,12 @@ def stuck_pod(stateful_set: Json, pods: Sequence[Json]) -> Json | None:
         ):
             return pod
     return None
+
+
+def is_held_back(stateful_set: Json, ordinal: int, pods: Iterable[Json]) -> bool:
+    """Whether a StatefulSet makes the pod of this number only once an unready one has recovered."""
+    is_ordered = stateful_set["spec"].get("podManagementPolicy") != "Parallel"
+    return is_ordered and any(ordinal_of(pod) < ordinal and not is_pod_ready(pod) for pod in pods)
 
 
 def ordinal_of(obj: Json) -> int:

@@ -33,10 +33,17 @@ class Due(Enum):
     A_PERSON = auto()
     # A run is needed, but first the handler must state its children for what the last one reached.
     SETTLING = auto()
+    # A run is needed, but first the handler must go on to another workflow, whose run has not ended.
+    QUEUING = auto()
     STARTING = auto()
 
 
-def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | None) -> Due:
+def due(
+    workflow: WorkflowEntry,
+    is_wanted: Callable[[str], bool],
+    retry: str | None,
+    is_another_running: bool = False,
+) -> Due:
     """`is_wanted` says whether a recorded input is the one that is asked for. `retry` is the annotation."""
     run = workflow.run
     if run and not run.ended:
@@ -47,6 +54,9 @@ def due(workflow: WorkflowEntry, is_wanted: Callable[[str], bool], retry: str | 
     is_asked = run and run.is_asked_anew(retry)
     if run and is_failed and is_wanted(run.input) and not is_asked:
         return Due.A_PERSON
+    # With nothing reached, the handler could not go on to the other.
+    if is_another_running and workflow.reached is not None:
+        return Due.QUEUING
     return Due.STARTING if workflow.settled or is_asked else Due.SETTLING
 
 

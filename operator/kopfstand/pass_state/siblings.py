@@ -30,6 +30,8 @@ class Siblings:
         self._claimed: set[Hashable] = set()
         # Whether the object is leaving our care, so that the lead deals with everything.
         self.covers_all = obj.deleting
+        if shared := statements.get(obj.uid):
+            shared.judged.pop(handler.part, None)
 
     @functools.cached_property
     def living(self) -> list[str]:
@@ -59,11 +61,24 @@ class Siblings:
         if not self._handler.lead.parts or self.covers_all:
             return
         holders, ours = self._shared.holders, self._handler.part
-        if (other := holders.get(identity, ours)) != ours and (not other or other in self.living):
-            names = (_called(each) for each in self._handler.family if each.part in (other, ours))
+        if self.is_claimed_by_another(identity):
+            names = (_called(each) for each in self._handler.family if each.part in (holders[identity], ours))
             raise UsageError(f"{name()} is stated by both {' and '.join(names)}: leave it to one of them")
         holders[identity] = ours
         self._claimed.add(identity)
+
+    def is_claimed_by_us(self, identity: Hashable) -> bool:
+        """Whether this reconciler is known to state something, or is the only one."""
+        return not self._handler.lead.parts or self._shared.holders.get(identity) == self._handler.part
+
+    def is_claimed_by_another(self, identity: Hashable) -> bool:
+        """Whether another reconciler is known to state something."""
+        ours = self._handler.part
+        if not self._handler.lead.parts or self.covers_all:
+            return False
+        return (other := self._shared.holders.get(identity, ours)) != ours and (
+            not other or other in self.living
+        )
 
     def claim_status(self, fields: Json, path: tuple[str, ...] = ("status",)) -> None:
         """The same for each field of a status. Conditions and the record are shared."""
@@ -84,9 +99,17 @@ class Siblings:
                 if holder == ours and identity not in self._claimed:
                     del shared.holders[identity]
 
+    def agree_on(self, wishes: str) -> bool:
+        """Note the digest of the object that this pass has judged. Return whether all reconcilers have."""
+        if not self._handler.lead.parts:
+            return True
+        judged = self._shared.judged
+        judged[self._handler.part] = wishes
+        return all(judged.get(each) == wishes for each in ("", *self.living))
+
     @property
     def _shared(self) -> Statements:
-        return self._statements.setdefault(self._obj.uid, Statements({}, set()))
+        return self._statements.setdefault(self._obj.uid, Statements({}, set(), {}))
 
 
 def _called(handler: Handler) -> str:

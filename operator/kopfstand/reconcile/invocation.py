@@ -38,7 +38,9 @@ class Invocation:
         async def work() -> Outcome | None:
             nonlocal returned
             if is_cleanup:
-                await self.workflows.see_steps_out()
+                await self.workflows.unfinished.see_all_out()
+            elif is_reconciler and scene.recorder.exists:
+                self.workflows.unfinished.guard_stopped_workloads()
             try:
                 status = await function(obj, self.context)
                 outcome = verdict(outcome_of_return(status), scene.journal.problems, is_cleanup)

@@ -73,7 +73,7 @@ class Leaving:
         if cleanup:
             itself = Candidate(uid, "its cleanup", data="it may delete data")
         # A run is cut short only by the operator that has been taking its steps.
-        runs = self._invocation.workflows.unfinished() if scene.status.is_written else []
+        runs = self._invocation.workflows.unfinished.candidates() if scene.status.is_written else []
         children = [each.candidate for each in await self._children.prunable()]
         decisions = await Deletions(scene, Motive.LET_GO).ask([itself, *runs, *children])
         if held := [each for each in decisions if each.is_held]:

@@ -148,6 +148,8 @@ class Outcome(NamedTuple):
     raised: BaseException | None = None
     # The shape of the model from which `fields` came.
     shape: Shape = Shape()
+    # Whether the handler has returned, so that the verdict is not one that it has raised.
+    has_returned: bool = False
 
 
 _STATES: dict[type, State] = {UnderWay: State.UNDER_WAY, Outdated: State.OVERTAKEN}
@@ -155,7 +157,9 @@ _STATES: dict[type, State] = {UnderWay: State.UNDER_WAY, Outdated: State.OVERTAK
 
 def outcome_of_return(status: Any) -> Outcome:
     """How a pass ends when its handler returns `status`."""
-    return Outcome(State.READY, "Reconciled", fields=stated(status), shape=shape_of(type(status)))
+    return Outcome(
+        State.READY, "Reconciled", fields=stated(status), shape=shape_of(type(status)), has_returned=True
+    )
 
 
 def outcome_of_error(error: BaseException) -> Outcome:

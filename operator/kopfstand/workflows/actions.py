@@ -10,7 +10,7 @@ from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.children.objects.pods import pods_of
-from kopfstand.decide.pods import POD_MAKERS, lingering, still_running
+from kopfstand.decide.pods import POD_MAKERS, lingering, still_running, time_to_recover
 from kopfstand.decide.values import result_codec
 from kopfstand.effects.protocol import NotYet
 from kopfstand.effects.unknown import UNKNOWN
@@ -57,7 +57,7 @@ class ApplyAction(StepAction):
             if change.written:
                 subject = change.kind.describe(change.key)
                 self._steps.scene.effects.rely_on_write(f"{subject} would be applied")
-        verdicts = [(change, unready) for change in changes if (unready := self._unreadiness(change))]
+        verdicts = [(change, unready) for change in changes if (unready := self._unreadiness(change, turn))]
         failed = [(change, unready) for change, unready in verdicts if unready.failed]
         is_over = not verdicts or failed or turn.time_left <= 0
         for change in changes:
@@ -88,9 +88,12 @@ class ApplyAction(StepAction):
         live = change.stored.parse()
         return still_running(lingering(live, await pods_of(self._steps.scene.effects, live)))
 
-    def _unreadiness(self, change: ChildChange) -> Unready | None:
-        scene = self._steps.scene
-        return unreadiness(change.stored.parse(), scene.effects.now(), scene.journal.kinds_with_status)
+    def _unreadiness(self, change: ChildChange, turn: Turn) -> Unready | None:
+        scene, live = self._steps.scene, change.stored.parse()
+        unready = unreadiness(live, now := scene.effects.now(), scene.journal.kinds_with_status)
+        if unready and unready.failed and (left := time_to_recover(live, turn.step.started, now)) > 0:
+            return Unready("an earlier rollout has passed its progress deadline", changes_in=left)
+        return unready
 
     def _verdict(self, turn: Turn, subject: str, unready: Unready) -> Exception:
         scene = self._steps.scene

@@ -1,13 +1,13 @@
 """`ctx.workflow`: whether a run is due, and what its end means for the pass."""
 
 import asyncio
+import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.children.objects.jobs import retire_job
-from kopfstand.decide.gate import Candidate
 from kopfstand.decide.holdings import retry_of
 from kopfstand.decide.problems import problem_of
 from kopfstand.decide.runs import Due, due
@@ -19,10 +19,11 @@ from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.outcome import Outcome, Stalled, State, UnderWay, leaves_of
 from kopfstand.status.record import RunEntry, WorkflowEntry
-from kopfstand.workflows.jobs import JobAction, key_of_job
-from kopfstand.workflows.renames import names_asked_by, require_new_workflow
+from kopfstand.workflows.jobs import key_of_job
+from kopfstand.workflows.renames import require_new_workflow
 from kopfstand.workflows.run import Run
 from kopfstand.workflows.steps import RUNNING, StepFailed, Steps, can_be_given_up
+from kopfstand.workflows.unfinished import Unfinished, steps_of
 
 Procedure = Callable[[Run[Any]], Awaitable[object]]
 
@@ -35,13 +36,19 @@ class Workflows:
         self._asked: set[str] = set()
         # Those that have given the handler what they reached.
         self._answered: set[str] = set()
-        self._is_run_waiting = False
+        # Whether a run is due, and waits for the end of this pass, or for that of another workflow's run.
+        self._is_run_waiting = self._is_queuing = False
         # How a person can get a newer input taken up, should this pass end early.
         self._way_out = ""
         # Whether the handler has gone on with an older input than it asked for.
         self._is_behind = False
         # For each call of `ctx.workflow` that has not ended, the error that it is going to end with.
         self._calls: set[asyncio.Future[BaseException | None]] = set()
+
+    @functools.cached_property
+    def unfinished(self) -> Unfinished:
+        """The runs that have not ended."""
+        return Unfinished(self._scene, self._home, self._asked)
 
     async def take(self, function: Callable[..., Any], context: object, input: Any, name: str | None) -> Any:
         """What `ctx.workflow` returns."""
@@ -93,22 +100,8 @@ class Workflows:
                     "It will go on from where it is if it is called again."
                 )
                 scene.journal.announce("WorkflowLeft", message, warning=True)
-        if self._is_run_waiting:
+        if self._is_run_waiting or (self._is_queuing and not self.unfinished.still_called()):
             scene.journal.run_after(0)
-
-    async def see_steps_out(self) -> None:
-        """Raise until each step that the reconciler has left running has ended. No cleanup may meet one."""
-        scene = self._scene
-        for workflow in scene.recorder.current.workflows:
-            if not (run := workflow.run) or run.ended or run.in_cleanup:
-                continue
-            steps = self._steps_of(workflow)
-            for step in (each for each in run.steps if not each.ended):
-                about = scene.owner.seen.uid, workflow.name, step.name
-                await scene.effects.wait_for_call(about, f"the step {step.name}")
-                if await JobAction(steps, self._home, None).has_started(step):
-                    await steps.see_out(step)
-                    await steps.flush()
 
     def with_way_out(self, stopped: Outcome) -> Outcome:
         """The outcome of a pass that has ended early. If that keeps a newer input waiting, it says so."""
@@ -117,15 +110,6 @@ class Workflows:
             return stopped
         way_out = f"{self._way_out}, give the annotation {RETRY_ANNOTATION} a new value."
         return stopped._replace(message=f"{(stopped.message or stopped.reason).rstrip('.')}. {way_out}")
-
-    def unfinished(self) -> list[Candidate]:
-        """The runs that letting the object go would cut short."""
-        uid = self._scene.owner.seen.uid
-        return [
-            Candidate(f"{uid}/{each.name}", f"the workflow {each.name}", data="its run has not ended")
-            for each in self._scene.recorder.current.workflows
-            if each.run and not each.run.ended and not each.run.left
-        ]
 
     def _checked(self, function: Callable[..., Any], name: str | None) -> str:
         self._scene.recorder.require_usable("a workflow")
@@ -147,13 +131,18 @@ class Workflows:
 
     async def _take(self, procedure: Procedure, name: str, codec: Codec, wanted: str) -> Any:
         scene = self._scene
-        workflow, retry = scene.recorder.current.workflow(name), retry_of(self._scene.owner.seen)
+        workflow, retry = await self.unfinished.entry_of(name), retry_of(scene.owner.seen)
 
         def is_wanted(text: str) -> bool:
             # A model that has gained a field with a default still means the same.
             return text == wanted or codec.encode(codec.decode(text)) == wanted
 
-        need = due(workflow, is_wanted, retry)
+        is_another_running = bool(self.unfinished.still_called() - self._asked)
+        need = due(workflow, is_wanted, retry, is_another_running)
+        if need in (Due.STARTING, Due.RESUMING):
+            await self.unfinished.see_unasked_out()
+        if need is Due.RESUMING and workflow.run and workflow.run.left:
+            await self._store(workflow := workflow.but(run=workflow.run.but(left=False)))
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
             in_cleanup = scene.journal.is_letting_go or scene.owner.seen.deleting
@@ -192,6 +181,9 @@ class Workflows:
             raise Stalled("WorkflowFailed", self._why_failed(workflow))
         if need is Due.A_PERSON:
             journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
+        elif need is Due.QUEUING:
+            self._is_queuing = True
+            journal.not_ready(RUNNING, f"{workflow.name} waits until another workflow's run has ended.")
         elif need is not Due.NOTHING:
             self._is_run_waiting = True
             self._is_behind |= workflow.reached is not None
@@ -214,7 +206,7 @@ class Workflows:
             previous = None if reached is None else codec.decode(reached)
             return procedure(Run(codec.decode(text), previous, steps, self._home))
 
-        steps = self._steps_of(workflow, through, is_outdated)
+        steps = steps_of(self._scene, self._home, workflow, through, is_outdated)
         try:
             failure = await _failure_of(through, steps)
         except Exception:
@@ -230,23 +222,6 @@ class Workflows:
         if run.steps and failure is None:
             self._scene.journal.announce("WorkflowDone", f"{workflow.name} has reached its input.")
         return ended
-
-    def _steps_of(
-        self,
-        workflow: WorkflowEntry,
-        through: Callable[[Steps], Awaitable[object]] | None = None,
-        is_outdated: bool = False,
-    ) -> Steps:
-        assert workflow.run
-        return Steps(
-            self._scene,
-            workflow,
-            workflow.run.but(left=False),
-            lambda steps: JobAction(steps, self._home, None),
-            lambda steps: names_asked_by(through, steps),
-            retry_of(self._scene.owner.seen),
-            is_outdated,
-        )
 
     async def _retire_jobs(self, workflow: WorkflowEntry) -> None:
         for step in workflow.run.steps if workflow.run else ():

@@ -1,5 +1,6 @@
 """The home of the children that are objects in a cluster."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kopfstand.children.objects.claimants import first_living
@@ -17,6 +18,7 @@ from kopfstand.decide.objects.ownership import claimants_of, earlier_owner, lost
 from kopfstand.decide.objects.pitfalls import pitfalls_of
 from kopfstand.decide.objects.stepping import protected_as_before
 from kopfstand.decide.objects.write import is_plainly_current
+from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.decide.problems import Problem, Trouble
 from kopfstand.declarations.external import External
 from kopfstand.effects.protocol import fetch
@@ -40,6 +42,8 @@ class ClusterHome:
     def __init__(self, site: Site) -> None:
         self._scene, self.site, self.leftovers = site.scene, site, Leftovers(site)
         self._stated, self.inventory = site.scene.journal.stated, Inventory(site)
+        # Raises for as long as a workload that a step has stopped must stay so.
+        self.before_restart: Callable[[], Awaitable[None]] | None = None
 
     async def apply(self, obj: Any, options: Options) -> Any:
         """Make the server have a child as stated, and return the live object."""
@@ -94,9 +98,17 @@ class ClusterHome:
             # The handler goes on with the Service as it has stated it.
             unstored = child.body["metadata"] | {"uid": "", "resourceVersion": "0"}
             return Snapshot({**child.body, "metadata": unstored})
+        if self.before_restart and await self._is_scaled_by_step(child):
+            identity = self.inventory.identity(child.kind, child.key)
+            with Applying(scene, identity, lambda: child.kind.describe(child.key)):
+                await self.before_restart()
         stored = (await self._apply(child, cls)).stored
         scene.journal.stated_uids.add(stored.uid)
         return stored
+
+    async def _is_scaled_by_step(self, child: Child) -> bool:
+        live = await self.stored(child.kind, child.key) if child.kind.resource in POD_MAKERS else None
+        return bool(live and Marks.of(live.parse()).scaled)
 
     def _mark_of(self, body: Json) -> int:
         """A hash of all that the intent of a child without options depends on."""
@@ -151,6 +163,13 @@ class ClusterHome:
         """One of the operator's children, as the cache has it."""
         return await self.site.reads.cached_child(kind, key) if kind in self.site.parent.kinds.owns else None
 
+    async def stored(self, kind: Kind, key: Key) -> Snapshot | None:
+        """The same, or else the server's object of that name. A predecessor's child is not cached."""
+        if cached := await self.cached(kind, key):
+            return cached
+        live = await fetch(self.site.effects, kind, key)
+        return Snapshot(live, self._scene.handler.field_manager) if live else None
+
     def spare(self, kind: Kind, key: Key) -> None:
         """Keep a child that is not stated from being pruned by this pass."""
         self._stated.setdefault(self.inventory.identity(kind, key), _SPARED)
@@ -181,7 +200,9 @@ class ClusterHome:
         return not await first_living(self._scene, claimants_of(child.kind, live, parent))
 
     def _state(self, child: Child) -> None:
-        earlier = self._stated.setdefault(self.inventory.identity(child.kind, child.key), child.digest)
+        identity = self.inventory.identity(child.kind, child.key)
+        if (earlier := self._stated.setdefault(identity, child.digest)) is _SPARED:
+            earlier = self._stated[identity] = child.digest
         if earlier is None:
             raise UsageError(
                 f"{child.kind.describe(child.key)} was deleted and applied in one pass, which would happen "
