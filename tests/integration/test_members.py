@@ -13,7 +13,7 @@ from tests.support.cloud import Cloud
 from tests.support.pods import container, is_ready, pod, started, stateful_set
 from tests.support.process import kopfstand, script
 from tests.support.widgets import Widget, WidgetStatus, conditions, saying, verdict, widget
-from tests.support.workloads import claim
+from tests.support.workloads import claim, workload
 
 QUICK_TO_STOP = "import signal, os, time; signal.signal(15, lambda *_: os._exit(0)); time.sleep(9999)"
 
@@ -80,6 +80,85 @@ async def test_a_member_that_keeps_crashing_stalls_the_owner_until_that_is_taken
     obj = await pods.wait(await pods.apply(widget(mode="exit(1)")), saying("keeps crashing"), 60)
     assert obj.status.condition("Stalled")
     await pods.ready(await pods.apply(widget(mode=QUICK_TO_STOP)), 60)
+
+
+async def test_a_stateful_set_that_makes_its_pods_in_order_gets_past_one_that_is_never_ready(pods):
+    @(app := Operator("roller")).reconcile(Widget, owns=[k8s.V1StatefulSet])
+    async def reconcile(obj, ctx):
+        probe = {"exec": {"command": ["sh", "-c", f"test $HOSTNAME != {obj.spec.mode}"]}, "periodSeconds": 1}
+        main = container(QUICK_TO_STOP, readinessProbe=probe)
+        await ctx.roll(
+            "members", [stateful_set("m", main, obj.spec.size, updateStrategy={"type": "OnDelete"})]
+        )
+
+    await pods.run(app)
+    await pods.apply(widget(size=2, mode="m-0"))
+    await pods.wait(pod("m-0"))
+    # That is mended, and the set is to grow past another that is never ready. Then that is taken back.
+    await pods.apply(widget(size=4, mode="m-1"))
+    await pods.wait(pod("m-1"))
+    await pods.ready(await pods.apply(widget(size=1, mode="m-1")), 60)
+    assert len(await pods.client.list("pods", pods.namespace)) == 1
+
+
+def workloads(kind, **hooks):
+    """An operator whose members are workloads, which use a ConfigMap that is named for the mode."""
+
+    @(app := Operator("roller")).reconcile(Widget, owns=[k8s.V1ConfigMap, getattr(k8s, f"V1{kind}")])
+    async def reconcile(obj, ctx):
+        await ctx.apply(k8s.V1ConfigMap(metadata={"name": obj.spec.mode}))
+        uses = {"envFrom": [{"configMapRef": {"name": obj.spec.mode}}]}
+        member = pod("m", container(**uses)) if kind == "Pod" else workload(kind, container=uses)
+        members = [member | {"metadata": {"name": f"m-{number}"}} for number in range(obj.spec.size)]
+        await ctx.roll("members", members, healthy=lambda live: True, **hooks)
+
+    return app
+
+
+@pytest.mark.parametrize("kind", ["Pod", "Deployment"])
+async def test_what_a_waiting_member_uses_is_pruned_when_the_roll_is_over(box, kind):
+    may_go = []
+    await box.run(workloads(kind, before=lambda live: may_go))
+    await box.ready(await box.apply(widget(size=2, mode="old")))
+    obj = await box.wait(await box.apply(widget(size=2, mode="new")), saying("m-1 is next"))
+    assert (await maps_in(box)).keys() == {"old", "new"}
+    may_go.append(True)
+    await box.ready(obj)
+    if kind == "Deployment":
+        await box.make_workloads_ready()
+    await box.gone(k8s.V1ConfigMap(metadata={"name": "old"}))
+
+
+async def test_members_that_have_lost_our_label_still_wait_for_their_turn(box):
+    await box.run(workloads("Deployment", before=lambda live: False))
+    await box.ready(await box.apply(widget(size=2, mode="old")))
+    await box.stop()
+    for each in await box.client.list("deployments", box.namespace):
+        await box.client.patch(each, {"metadata": {"labels": {"kopfstand.dev/operator": None}}})
+    await box.apply(widget(size=2, mode="new"))
+    await box.restart()
+    members = await box.client.list("deployments", box.namespace)
+    assert ["'new'" in str(each["spec"]) for each in members] == [False, False]
+
+
+async def test_members_that_are_stateful_sets_can_shrink_to_one(box):
+    await box.run(workloads("StatefulSet"))
+    await box.ready(await box.apply(widget(size=2, mode="old")))
+    await box.ready(await box.apply(widget(size=1, mode="old")))
+    assert len(await box.client.list("statefulsets", box.namespace)) == 1
+
+
+async def test_a_member_can_move_to_a_roll_that_is_called_later(box, caplog):
+    @(app := Operator("roller")).reconcile(Widget, owns=[k8s.V1Pod])
+    async def reconcile(obj, ctx):
+        for name in ("learners", "voters"):
+            members = [pod("m")] if obj.spec.mode == name else []
+            await ctx.roll(name, members, healthy=lambda live: True, before=lambda live: False)
+
+    await box.run(app)
+    for mode in ("learners", "voters"):
+        await box.ready(await box.apply(widget(mode=mode)))
+    assert "applied twice" not in caplog.text
 
 
 async def test_labels_apply_at_once_and_a_pod_that_the_server_would_refuse_evicts_none(box):

@@ -16,7 +16,7 @@ from kopfstand.decide.gate import Action, Candidate, Motive
 from kopfstand.decide.marks import annotation_of
 from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.decide.objects.refusals import is_name_taken
-from kopfstand.decide.pods import REVISION_LABEL, has_ended, ordinal_of
+from kopfstand.decide.pods import REVISION_LABEL, has_ended, is_held_back, ordinal_of
 from kopfstand.model.codec.convert import body_of
 from kopfstand.model.errors import UsageError
 from kopfstand.model.json import Json, serialised
@@ -37,6 +37,8 @@ class Seat(NamedTuple):
     cls: type
     live: Snapshot | None
     disturb: Callable[[], Awaitable[object]] | None = None
+    # Whether it is about to be made, if it is missing.
+    is_expected: bool = True
 
 
 class Group:
@@ -48,11 +50,24 @@ class Group:
     async def seats(self, members: Sequence[Any]) -> list[Seat]:
         """The members that are listed, in that order, and then those that are to be removed."""
         bodies = [body_of(each, "stated") for each in members]
-        if len(bodies) == 1 and bodies[0].get("kind") == STATEFUL_SET.name:
+        if (
+            len(bodies) == 1
+            and bodies[0].get("kind") == STATEFUL_SET.name
+            and not await self._is_member(bodies[0])
+        ):
             return await self._pods_of(bodies[0], dict if isinstance(members[0], dict) else V1Pod)
         listed = [await self._listed(*each) for each in zip(members, bodies, strict=True)]
         classes = self._scene.handler.owns | {each.kind: each.cls for each in listed}
         return listed + await self._surplus(classes, {(each.kind, each.key) for each in listed})
+
+    def note_needs(self, seats: Sequence[Seat]) -> None:
+        """Keep what the members use from being pruned, as the roll is not over."""
+        self._scene.journal.rolling[self._name] = [each.live for each in seats if each.live]
+
+    async def _is_member(self, body: Json) -> bool:
+        """Whether a lone StatefulSet is the last of several that were members themselves."""
+        cached = await self._home.cached(STATEFUL_SET, child_for(body, self._site.parent, NO_OPTIONS).key)
+        return bool(cached and (cached.labels or {}).get(ROLL_LABEL) == self._name)
 
     async def _listed(self, member: Any, body: Json) -> Seat:
         content = {name: value for name, value in body.items() if name != "metadata"}
@@ -63,8 +78,8 @@ class Group:
         parent = self._site.parent
         kind = declared_kind(member, body, parent)
         key = key_for(kind, dict(body["metadata"]), parent)
-        cached = await self._home.cached(kind, key)
-        is_outdated = bool(cached and annotation_of(cached, REVISION_ANNOTATION) != revision)
+        stored = await self._home.stored(kind, key) if kind != POD else None
+        is_outdated = bool(stored and annotation_of(stored, REVISION_ANNOTATION) != revision)
         if kind != POD and not is_outdated:
             return Seat(kind, key, cls, await self._home.state(body, NO_OPTIONS, cls))
         child = child_for(body, parent, Options(update="never"))
@@ -130,8 +145,8 @@ class Group:
             )
         path = "spec", "replicas"
         key, wanted = child_for(body, self._site.parent, NO_OPTIONS).key, value_at(body, path)
-        cached = await self._home.cached(STATEFUL_SET, key)
-        count = max(wanted, cached.parse()["spec"]["replicas"]) if cached and wanted is not None else wanted
+        stored = await self._home.stored(STATEFUL_SET, key)
+        count = max(wanted, stored.parse()["spec"]["replicas"]) if stored and wanted is not None else wanted
         stated_cls = self._scene.handler.owns[STATEFUL_SET]
         live = (await self._home.state(with_value(body, path, count), NO_OPTIONS, stated_cls)).parse()
         pods = {ordinal_of(pod): pod for pod in await pods_of(self._site.effects, live)}
@@ -143,15 +158,20 @@ class Group:
         for ordinal in sorted({*range(first, first + count), *pods}):
             pod = Snapshot(pods[ordinal]) if ordinal in pods else None
             seat = Seat(POD, key._replace(name=f"{key.name}-{ordinal}"), cls, pod)
+            if not pod and is_held_back(live, ordinal, pods.values()):
+                seat = seat._replace(is_expected=False)
             if wanted is not None and ordinal >= first + wanted:
                 # A StatefulSet can lose only its last pod, by shrinking.
-                seat = seat._replace(disturb=shrink if ordinal == first + count - 1 else None)
+                seat = seat._replace(
+                    disturb=shrink if ordinal == first + count - 1 else None, is_expected=False
+                )
             elif pod and is_known and (pod.labels or {}).get(REVISION_LABEL) != status.get("updateRevision"):
                 seat = seat._replace(disturb=functools.partial(self._remove, POD, pod, Motive.REPLACE))
             seats.append(seat)
         if not is_known:
             message = f"The controller of {STATEFUL_SET.describe(key)} has not seen its spec yet."
             self._scene.journal.not_ready(ROLLING, message)
+            self.note_needs(seats)
         return seats
 
     async def _replace(self, child: Child, live: Snapshot) -> None:

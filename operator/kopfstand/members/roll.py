@@ -61,6 +61,7 @@ class Roll:
             doing = f"it waits until {awaited} is healthy"
         else:
             return list(objects.values())
+        self._group.note_needs(seats)
         # Only a change of the spec, or a person, will help a member that has failed.
         failure = self._failures.get(awaited or "")
         cause = f". It has failed: {failure}" if failure else ""
@@ -98,8 +99,10 @@ class Roll:
     async def _member(self, name: str, seat: Seat, objects: dict[Key, Any]) -> Member:
         scene, live = self._scene, seat.live
         if not live:
-            # A StatefulSet's pod that cannot be made must not keep it from shrinking.
-            return Member(name, is_due=bool(seat.disturb), is_in_transit=not seat.disturb)
+            # A StatefulSet's pod that cannot be made must not keep it from shrinking, or from being mended.
+            return Member(
+                name, is_due=bool(seat.disturb), is_in_transit=seat.is_expected and not seat.disturb
+            )
         if live.deleting:
             return Member(name, is_in_transit=True)
         body = live.parse()

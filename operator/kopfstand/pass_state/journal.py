@@ -44,6 +44,8 @@ class Journal:
         self.applied: list[Applied] = []
         self.children: dict[tuple[str, Kind, Key], ChildChange] = {}
         self.externals: list[ExternalChange] = []
+        # The members of each roll that is not over.
+        self.rolling: dict[str, list[Snapshot]] = {}
         self.echoes: set[tuple[str, int | None]] = set()
         # Whether the pass has begun to undo our work on an object that is no longer selected.
         self.is_letting_go = False

@@ -12,7 +12,7 @@ from kopfstand.decide.gate import Action, Motive
 from kopfstand.decide.marks import Marks, reconciler_of
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.ownership import candidate_of
-from kopfstand.decide.objects.workloads import needs_of, takes_port_of
+from kopfstand.decide.objects.workloads import needs_of, takes_port_of, used_by
 from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.model.kinds import SERVICE, Key, Kind
 from kopfstand.model.names import PLACED_LABEL
@@ -105,8 +105,14 @@ class Inventory:
         return [child for child in listed if child.candidate.is_ours]
 
     def _needed(self) -> dict[tuple[str, str], str]:
-        """The stated workloads in mid-rollout, by the namespace and the name of what their old pods need."""
-        return {
+        """The workloads and rolls in mid-rollout, by the namespace and name of what old pods need."""
+        of_rolls = {
+            (member.key.namespace, name): roll
+            for roll, members in (self._scene.journal.rolling.items() if not self._site.name else ())
+            for member in members
+            for name in used_by(member.parse())
+        }
+        return of_rolls | {
             (change.key.namespace, name): change.kind.describe(change.key)
             for change in self._scene.journal.children.values()
             if change.after and change.cluster == self._site.name and change.kind.resource in POD_MAKERS

@@ -66,6 +66,11 @@ def needs_of(workload: Json, now: datetime.datetime) -> set[str]:
     return set(needs.split(",")) if needs and unreadiness(workload, now) else set()
 
 
+def used_by(member: Json) -> set[str]:
+    """What a pod, or the template of a workload, refers to. The names are as those of `needs_of`."""
+    return _named_in(value_at(member, ("spec", "template", "spec")) or member.get("spec"))
+
+
 def takes_port_of(service: Json, other: Json) -> bool:
     """Whether a Service asks for a node port or an address that another has."""
     return bool(_allocations(service) & _allocations(other))
