@@ -101,6 +101,8 @@ def by_name(buckets):
             return self.bucket if self.bucket in buckets else None
 
         def create(self, ctx):
+            if "_" in self.bucket:
+                raise ValueError("that is no name")
             buckets.add(self.bucket)
             return self.bucket
 
@@ -124,6 +126,87 @@ async def test_a_resource_that_another_owner_has_recorded_is_refused(box):
     await box.client.delete(second)
     await box.gone(second)
     assert buckets == {"photos"}
+
+
+@pytest.mark.parametrize("earlier", ["pho_tos", "vanishing"])
+async def test_it_is_refused_too_if_the_owner_has_had_other_fields_which_find_nothing(box, earlier):
+    await box.run(by_name(buckets := set()))
+    await box.ready(await box.apply(widget("first", mode="photos")))
+    await box.wait(await box.apply(widget("second", mode=earlier)), conditions)
+    await box.idle()
+    await box.stop()
+    buckets.discard(earlier)
+    second = await box.apply(widget("second", mode="photos"))
+    await box.restart()
+    assert "first" in verdict(await box.not_ready(second, "ChildNotOwned"))
+
+
+@pytest.mark.parametrize(("found_by", "count"), [("namespace", 2), ("name", 1)])
+async def test_owners_in_two_namespaces_have_one_resource_only_if_it_is_found_without_that(
+    box, found_by, count
+):
+    made = set()
+
+    class Schema(External[bool]):
+        holds_data = False
+
+        def find(self, ctx):
+            return getattr(ctx.metadata, found_by) in made or None
+
+        def create(self, ctx):
+            return not made.add(getattr(ctx.metadata, found_by))
+
+        def delete(self, ctx, found):
+            made.remove(getattr(ctx.metadata, found_by))
+
+    @(app := Operator("schemas")).reconcile(Widget, owns=[Schema])
+    async def reconcile(obj, ctx):
+        await ctx.apply(Schema())
+
+    elsewhere = f"{box.namespace}-2"
+    await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": elsewhere}})
+    await box.run(app, namespaces=[box.namespace, elsewhere])
+    await box.ready(await box.apply(widget()))
+    second = await box.apply(Widget(metadata={"name": "w", "namespace": elsewhere}))
+    await (box.ready(second) if count == 2 else box.not_ready(second, "ChildNotOwned"))
+    assert len(made) == count
+
+
+async def test_a_status_that_a_restore_writes_late_makes_nothing_twice(box, other, cloud):
+    thing, is_made, may_return = cloud.external(), asyncio.Event(), asyncio.Event()
+
+    class Thing(thing):
+        async def create(self, ctx):
+            made = await super().create(ctx)
+            is_made.set()
+            await may_return.wait()
+            return made
+
+    await box.run(stating(thing))
+    await box.ready(await box.apply(widget(names=["a"])))
+    copy, owner = await back_up(box, "configmaps", "widgets.test.example.com")
+    await other.run(stating(Thing))
+    await restore(other, [copy, owner | {"spec": {"names": ["a", "b"]}}])
+    await until(is_made.is_set)
+    late = [{"op": "add", "path": "/status", "value": owner["status"]}]
+    await other.client.patch(widget(), late, subresource="status", manager="restorer")
+    may_return.set()
+    await other.idle()
+    await other.wait(widget(), lambda live: len(live.status.items) == 2)
+    assert cloud.called("create") == ["a", "b"]
+
+
+async def test_letting_go_names_one_that_has_never_shown(box, cloud):
+    cloud.delay, thing = lambda: 3600, cloud.external()
+
+    @(app := Operator("late")).reconcile(Widget, owns=[thing], when=lambda obj: obj.spec.mode)
+    async def reconcile(obj, ctx):
+        await ctx.apply(thing(name="a"))
+
+    await box.run(app, protect_data=False)
+    await box.not_ready(await box.apply(widget(mode="on")), "ExternalLate")
+    await box.wait(await box.apply(widget(mode="")), lambda live: not live.metadata.finalizers)
+    assert any("has never shown" in message for _, _, message in await events(box))
 
 
 @pytest.mark.parametrize("by_id", [False, True])

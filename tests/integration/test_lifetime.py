@@ -14,8 +14,9 @@ from kopfstand.testing.sandbox import opened
 from tests.support import databases
 from tests.support.audit import events
 from tests.support.backups import DELETE_DATA, annotated, back_up, copies_in, restore, wipe
-from tests.support.cloud import Cloud
+from tests.support.cloud import Cloud, stating
 from tests.support.databases import Database, database
+from tests.support.pods import container, stateful_set
 from tests.support.process import kopfstand
 from tests.support.widgets import Widget, conditions, saying, verdict, widget
 from tests.support.workloads import claim, workload
@@ -113,6 +114,63 @@ async def test_in_doubt_data_stays_in_spite_of_orphan_false(collected, cloud, do
     await box.restart()
     await box.gone(obj)
     assert await data_in(box, cloud) == before
+
+
+@pytest.mark.parametrize("is_stated_again", [False, True])
+async def test_orphan_false_does_not_count_for_what_is_held(box, cloud, is_stated_again):
+    await box.run(keeping(cloud, orphan=False))
+    for names in (["a", "b"], ["a"], ["a", "b"])[: 2 + is_stated_again]:
+        obj = await box.ready(await box.apply(widget(names=names)))
+    await box.restart()
+    await deleted(box, obj)
+    assert await data_in(box, cloud) == (([], [], []) if is_stated_again else (["b"], [], [2]))
+
+
+@pytest.mark.parametrize("is_seen", [False, True])
+async def test_orphan_false_counts_once_a_named_reconciler_too_has_seen_the_owner(box, cloud, is_seen):
+    app, thing, may_go_on = Operator("parts"), cloud.external(), asyncio.Event()
+
+    @app.reconcile(Widget, name="storage", owns=[thing])
+    async def storage(obj, ctx):
+        if obj.metadata.annotations:
+            await may_go_on.wait()
+        await ctx.apply(thing(name="bucket"), orphan=False)
+
+    await box.run(app, drain_timeout=0)
+    obj = await box.ready(await box.apply(widget()))
+    await box.idle()
+    passes = []
+    box._running.listeners.append(passes.append)
+    await box.client.patch(obj, {"metadata": {"annotations": {"on-delete": "perhaps retain"}}})
+    await until(lambda: passes)
+    if is_seen:
+        may_go_on.set()
+        await box.idle()
+    await box.stop()
+    await box.client.delete(obj)
+    await box.restart()
+    await box.gone(obj)
+    assert bool(cloud.things) != is_seen
+
+
+@pytest.mark.parametrize("comes_back", ["the copy", "the status"])
+async def test_an_older_backup_gets_what_its_original_has_left_since(box, cloud, tmp_path, comes_back):
+    async with opened(box.cluster, tmp_path) as tenant:
+        await box.run(stating(cloud.external(), protect_data=True), namespaces=[tenant.namespace])
+        await tenant.ready(await tenant.apply(widget(names=["a"])))
+        copy, owner = await back_up(tenant, "configmaps", WIDGETS)
+        await deleted(tenant, await tenant.ready(await tenant.apply(widget(names=["a", "b"]))))
+        await box.stop()
+        if comes_back == "the copy":
+            await wipe(tenant, await copies_in(tenant))  # It has gone with the namespace.
+            await restore(tenant, [copy, owner])
+        else:
+            await restore(tenant, [owner], with_status=True)
+        await box.restart()
+        assert "Thing b" in (await tenant.ready(widget())).status.condition("DeletionHeld").message
+        await tenant.ready(await tenant.apply(widget(names=["a", "b"])))
+        assert cloud.called("create") == ["a", "b"]
+        await box.stop()
 
 
 @pytest.mark.parametrize("lost", ["claim", "password", "key", "bucket"])
@@ -467,3 +525,47 @@ async def test_a_stateful_sets_claim_goes_when_asked_even_if_it_changes_just_bef
     await box.client.delete(await box.client.patch(obj, consent))
     await box.wait(volume, lambda live: "deletionTimestamp" in live["metadata"], 10)
     assert changed
+
+
+def with_stateful_sets(**options):
+    @(app := Operator("claims")).reconcile(Widget, owns=[V1StatefulSet])
+    async def reconcile(obj, ctx):
+        for name in obj.spec.names:
+            await ctx.apply(stateful_set(name, container()), **options)
+
+    return app
+
+
+@pytest.mark.parametrize("user", ["an owner", "an owner that has scaled it away", "a person", "nobody"])
+async def test_the_claims_of_an_earlier_stateful_set_go_only_if_no_other_has_their_names(box, user):
+    await box.run(with_stateful_sets())
+    await box.ready(await box.apply(widget("old", names=["db"])))
+    volume = await box.apply(claim("data-db-0"))
+    old = await box.ready(await box.apply(widget("old", names=[])))
+    if user == "a person":
+        await box.apply(stateful_set("db", container()))
+    for names in {"an owner": [["db"]], "an owner that has scaled it away": [["db"], []]}.get(user, ()):
+        await box.ready(await box.apply(widget("new", names=names)))
+    await deleted(box, await box.client.patch(old, DELETE_DATA))
+    assert ("deletionTimestamp" in (await box.wait(volume))["metadata"]) == (user == "nobody")
+
+
+async def test_orphan_false_does_not_count_for_the_claims_of_a_stateful_set_that_is_pruned(box, cloud):
+    await box.run(with_stateful_sets(orphan=False))
+    await box.ready(await box.apply(widget(names=["kept", "stated"])))
+    for name in ("kept", "stated"):
+        await box.apply(claim(f"data-{name}-0"))
+    await deleted(box, await box.ready(await box.apply(widget(names=["stated"]))))
+    assert (await data_in(box, cloud))[0] == ["data-kept-0"]
+
+
+async def test_a_copy_whose_namespace_is_not_found_fails_the_pass(box, cloud):
+    async def lose_namespace(request, send):
+        if request.is_write and "-record-" in request.path:
+            raise NotFound("the namespace is not found", code=404)
+        return await send(request)
+
+    running = await box._prepare(declarations_of(keeping(cloud)), None, True, None, {})
+    running.links.append(lose_namespace)
+    await running.start()
+    await box.not_ready(await box.apply(widget()), "NotFound")

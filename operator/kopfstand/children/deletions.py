@@ -37,6 +37,9 @@ class Resident(Protocol):
         Raises `Conflict` if it has changed.
         """
 
+    async def outlast_owner(self) -> None:
+        """Forget that it was stated with `orphan=False`. Raises `Conflict` if it has changed."""
+
     async def reread(self) -> "Resident | None":
         """The same child as it is now, or None if it has gone."""
 
@@ -85,6 +88,9 @@ class Deletions:
                 return first
             decision = self.would(current.candidate)
             journal.note_decision(decision)
+            if decision.is_held and decision.candidate.goes and motive is Motive.PRUNE:
+                # The handler no longer speaks of it, so no edit of the owner could take that wish back.
+                await current.outlast_owner()
             if decision.action is Action.DELETE and await current.remove(decision):
                 message = f"Deleted {decision.candidate.name}, {motive.value}."
                 journal.announce(_REASONS.get(motive, "Pruned"), message, is_deletion=True)

@@ -80,6 +80,19 @@ def with_claim_options(record: Record, orphans: Mapping[str, bool | None]) -> Re
     return record.but(claims=tuple(claims))
 
 
+def with_unused_claims(record: Record, remaining: Mapping[ClaimsEntry, Collection[Json]]) -> Record:
+    """A record after a look at the claims of StatefulSets that have gone. `remaining` has those of each.
+
+    Like other data that is no longer stated, they do not go with their owner unasked.
+    """
+    claims = (
+        each.but(goes=False) if each in remaining else each
+        for each in record.claims
+        if remaining.get(each, True)
+    )
+    return record.but(claims=tuple(claims))
+
+
 def what_is_missing(entry: DataEntry, child: Child, live: Json | None) -> str | None:
     """What a stated child has lost, as the words that go before its name, like "the key a of ".
 

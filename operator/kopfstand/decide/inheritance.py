@@ -8,6 +8,7 @@ so cannot be those of another.
 
 import orjson
 
+from kopfstand.decide.external import with_set_aside
 from kopfstand.decide.marks import annotation_of
 from kopfstand.declarations.operator import Handler
 from kopfstand.model.json import Json, serialised
@@ -53,6 +54,24 @@ def inherited(earlier: Record, owner: Snapshot, handler: Handler, is_copy: bool,
         clusters=tuple(clusters),
         strays=earlier.strays,
     )
+
+
+def with_what_was_left(record: Record, left: Record) -> Record:
+    """An inherited record with all that another lists. A backup can be older than its original's end."""
+    for entry in left.externals:
+        if not any(
+            (each.type, each.name, each.salt) == (entry.type, entry.name, entry.salt)
+            for each in record.externals
+        ):
+            is_taken = any(each.identity == entry.identity for each in record.externals)
+            added = with_set_aside(record, entry).externals[-1] if is_taken else entry
+            record = record.with_externals(added)
+    for cluster in left.clusters:
+        record = record.with_children(cluster, (*record.children_in(cluster), *cluster.children))
+    data = {each.identity: each for each in (*left.data, *record.data)}
+    claims = {(each.namespace, each.prefix): each for each in (*left.claims, *record.claims)}
+    strays = dict.fromkeys((*record.strays, *left.strays))
+    return record.but(data=tuple(data.values()), claims=tuple(claims.values()), strays=tuple(strays))
 
 
 def _within_reach(workflow: WorkflowEntry, handler: Handler) -> WorkflowEntry:

@@ -43,6 +43,11 @@ class Copies:
                 return Copy.of(found)
         return None
 
+    async def left(self) -> list[Copy]:
+        """The copies that the server has, and that an earlier owner has left at its end."""
+        stored = [await fetch(self._effects, CONFIG_MAP, key) for key in (self._key, *self._further)]
+        return [copy for copy in map(Copy.of, filter(None, stored)) if copy.is_left]
+
     async def keep_current(self, record: Record) -> None:
         """Make the copy say what the record of a living owner does."""
         cached = self._scene.reads.record_copy(self._key)

@@ -68,6 +68,8 @@ class Recorder:
         self._turn = asyncio.Lock()
         self.has_changed = False
         self._waiting: list[_Edit] = []
+        # Is given each record that has been stored, before anything is done on the strength of it.
+        self.before_acting: Callable[[Record], Awaitable[None]] | None = None
 
     @property
     def current(self) -> Record:
@@ -171,6 +173,8 @@ class Recorder:
             )
         self._current, self._stored = await self._write(before, after, wire, before_acting)
         self._carrier, self.has_changed = self._owner.latest, True
+        if before_acting and self.before_acting:
+            await self.before_acting(self._current)
 
     async def change_if_possible(self, edit: Callable[[Record], Record]) -> None:
         """The same as `change`, except that an object whose kind has no room for a record goes without."""

@@ -9,7 +9,14 @@ from kopfstand.children.objects.claims import claims_of
 from kopfstand.children.objects.losses import vanished_data
 from kopfstand.children.objects.sheltering import shelter
 from kopfstand.children.objects.stored import StoredChild
-from kopfstand.decide.holdings import Holding, data_entry, wishes_of, with_claim_options, with_holdings
+from kopfstand.decide.holdings import (
+    Holding,
+    data_entry,
+    wishes_of,
+    with_claim_options,
+    with_holdings,
+    with_unused_claims,
+)
 from kopfstand.decide.holds import stored_hold
 from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
@@ -25,7 +32,7 @@ from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.recall import Recall
 from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.parts import reported
-from kopfstand.status.record import Record, record_of
+from kopfstand.status.record import ClaimsEntry, Record, record_of
 
 
 class Lifetime:
@@ -133,6 +140,14 @@ class Lifetime:
             or (each.kind.resource, each.child.key.name) in listed
         ]
 
+    def _unused_claims(self) -> list[ClaimsEntry]:
+        """The recorded claims that none of the owner's StatefulSets has a template for."""
+        if STATEFUL_SET not in self._scene.handler.owns or not (entries := self._recorder.current.claims):
+            return []
+        sets = self._site.children(STATEFUL_SET)
+        used = {prefix for _, child in sets for prefix in claim_prefixes(child.parse())}
+        return [each for each in entries if each.prefix not in used]
+
     def _held(self) -> set[str]:
         """The uids of what the gate has held in this pass."""
         return {each.candidate.uid for each in held_among(self._scene.journal.problems)}
@@ -148,6 +163,13 @@ class Lifetime:
         vanished = [each async for each in vanished_data(scene) if scene.siblings.is_ours(each.by)]
         return {each.identity for each in vanished if each.identity not in stated}
 
+    def _judged_wishes(self) -> str | None:
+        """After a complete pass, the digest of the owner if each of its reconcilers has seen it so."""
+        scene, wishes = self._scene, wishes_of(self._scene.owner.seen)
+        is_agreed = scene.siblings.agree_on(wishes) or wishes == self._recorder.current.judged
+        parts = (reported(each, scene.owner.newest()) for each in scene.siblings.living)
+        return wishes if is_agreed and all(each and each[0] is State.READY for each in parts) else None
+
     async def _record_data(self, is_complete: bool, is_paused: bool) -> None:
         """Record the owner's data, what of it is held, and what the handler wishes for it at a deletion."""
         scene, journal, owner = self._scene, self._scene.journal, self._scene.owner.seen
@@ -157,23 +179,22 @@ class Lifetime:
             holdings = [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
         held = self._held() if is_complete else None
         ended = await self._ended() if is_complete else set()
+        unused = await claims_of(scene, self._unused_claims()) if is_complete else {}
         orphans = {
             prefix: each.child.options.orphan
             for each in journal.applied
             if isinstance(each.child, Child)
             for prefix in claim_prefixes(each.child.body)
         }
-        parts = (reported(each, scene.owner.newest()) for each in scene.siblings.living)
-        is_judged = is_complete and all(each and each[0] is State.READY for each in parts)
         wishes = None
-        if is_judged and (holdings or self._recorder.current.lists_anything):
-            wishes = wishes_of(owner)
+        if is_complete and (holdings or self._recorder.current.lists_anything or scene.handler.lead.parts):
+            wishes = self._judged_wishes()
         if is_paused or (is_complete and wishes != scene.memory.judged):
             scene.memory = scene.memory._replace(judged=wishes)
 
         def edit(record: Record) -> Record:
             record = with_holdings(record, holdings, owner.key, held).without_old_strays(scene.effects.now())
-            record = with_claim_options(record, orphans)
+            record = with_claim_options(with_unused_claims(record, unused), orphans)
             data = record.data if scene.settings.protect_data else ()
             record = record.but(data=tuple(each for each in data if each.identity not in ended))
             if held is not None:
@@ -181,7 +202,7 @@ class Lifetime:
                     each.but(held=each.uid in held) if is_ours(each.by) else each for each in record.externals
                 )
                 record = record.but(externals=tuple(externals))
-            if (is_complete or is_paused) and not scene.handler.part:
+            if wishes or ((is_complete or is_paused) and not scene.handler.part):
                 sections = record.data, record.claims, record.externals
                 does_any_go = any(each.goes for entries in sections for each in entries)
                 record = record.but(judged=wishes if does_any_go else None)

@@ -52,7 +52,7 @@ class Pass:
             phase = phase_of(self._first, selection, has_our_work, scene.operator, scene.handler)
             outcome = await self._in_phase(phase, error)
         except Exception as failure:
-            outcome = _outcome_of(failure)
+            outcome = await self._outcome_of(failure)
         if self._lifetime.is_needed and phase in _CARING and not scene.handler.is_report:
             outcome = await self._look_after_data(phase, outcome)
         return await self.finish(outcome, may_report=phase is not Phase.UNJUDGED)
@@ -72,7 +72,7 @@ class Pass:
                 outcome = await scene.status.report(outcome)
         except Exception as failure:
             # Whatever it is about this object that we did not foresee, it must not hold up the others.
-            outcome = _outcome_of(failure)
+            outcome = None if isinstance(failure, NotFound) else outcome_of_error(failure)
         journal.failed_calls.clear()
         return PassResult(
             scene.handler,
@@ -109,11 +109,21 @@ class Pass:
             is_retried = outcome and outcome.state in (State.FAILED, State.WAITING)
             if is_retried or isinstance(failure, Stalled):
                 return outcome
-            stopped = _outcome_of(failure)
+            stopped = await self._outcome_of(failure)
             if stopped and outcome:
                 return stopped._replace(fields=outcome.fields, shape=outcome.shape)
             return stopped
         return outcome
+
+    async def _outcome_of(self, failure: Exception) -> Outcome | None:
+        """An object that has gone has no outcome. Something else that is not found fails the pass."""
+        if isinstance(failure, NotFound):
+            try:
+                self._scene.owner.newest()
+                await self._scene.owner.reread()
+            except ApiError as error:
+                return None if isinstance(error, NotFound) else outcome_of_error(error)
+        return outcome_of_error(failure)
 
     async def _has_our_work(self) -> bool:
         scene = self._scene
@@ -221,8 +231,3 @@ class Pass:
 
 async def _state_nothing(obj: object, context: object) -> None:
     """Stands in for the unnamed reconciler of a kind that has only named ones."""
-
-
-def _outcome_of(failure: Exception) -> Outcome | None:
-    """An object that has gone has no outcome."""
-    return None if isinstance(failure, NotFound) else outcome_of_error(failure)

@@ -16,6 +16,7 @@ from kopfstand.decide.inheritance import (
     restored_condition,
     says_restored,
     vouched_for,
+    with_what_was_left,
 )
 from kopfstand.decide.objects.ownership import data_of
 from kopfstand.declarations.operator import Handler
@@ -56,10 +57,16 @@ class Recall:
         except UnreadableRecord as error:
             raise Stalled("RecordUnreadable", f"{error}. Nothing is done until then.") from None
         scene.journal.is_past_unknown = False
+        if says_restored(seen):
+            self._expect_status()
         if recorder.exists:
             await recorder.change(lambda record: vouched_for(record, seen))
             if (condition := restored_condition(recorder.current)) and scene.handler.gives_verdict:
                 scene.journal.conditions[condition["type"]] = condition
+
+    def _expect_status(self) -> None:
+        """A restore may yet write its older status over ours. So the copy must list all that we begin."""
+        self._recorder.before_acting = self._copies.keep_current
 
     async def _recall_from_copy(self) -> None:
         scene, seen = self._scene, self._scene.owner.seen
@@ -81,7 +88,12 @@ class Recall:
         scene, seen = self._scene, self._scene.owner.seen
         is_left = is_left or (is_copy and earlier.uid == seen.uid)
         record = inherited(earlier, seen, scene.handler, is_copy, is_left)
+        for copy in await self._copies.left():
+            left = inherited(copy.record(), seen, scene.handler, is_copy=True, is_left=True)
+            record = with_what_was_left(record, left)
         await self._recorder.change(lambda _: record)
+        if is_copy and not is_left:
+            self._expect_status()
         source = "the copy of its record" if is_copy else "its record"
         scene.journal.announce("RecordInherited", f"This object goes on from an earlier one, by {source}.")
         known = {each.identity for each in record.externals}

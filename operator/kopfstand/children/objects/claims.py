@@ -8,11 +8,12 @@ from kopfstand.children.objects.stored import StoredChild
 from kopfstand.client.scope import Scope
 from kopfstand.decide.gate import ONLY_IN_THE_COPY, Candidate
 from kopfstand.decide.marks import Marks
-from kopfstand.model.data import prefix_of_claim
+from kopfstand.model.data import claim_prefixes, prefix_of_claim
 from kopfstand.model.json import Json
-from kopfstand.model.kinds import CLAIM
+from kopfstand.model.kinds import CLAIM, STATEFUL_SET, key_of
+from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.scene import Scene
-from kopfstand.status.record import ClaimsEntry
+from kopfstand.status.record import ClaimsEntry, UnreadableRecord, record_of
 
 
 async def claims_of(scene: Scene, entries: Sequence[ClaimsEntry]) -> dict[ClaimsEntry, list[Json]]:
@@ -31,7 +32,10 @@ async def outliving_claims(site: Site) -> list[StoredChild]:
     """The recorded claims as the gate sees them, but for those that are some owner's children."""
     residents = []
     for entry, claims in (await claims_of(site.scene, site.scene.recorder.current.claims)).items():
-        judge = functools.partial(_candidate_under, entry)
+        doubt = ONLY_IN_THE_COPY if entry.copied else None
+        if claims and not doubt and (other := await _other_user_of(site, entry)):
+            doubt = f"{other} may use it too"
+        judge = functools.partial(_candidate_under, entry, doubt)
         for claim in claims:
             if not Marks.of(claim).owner:
                 stored = StoredChild.of(site, CLAIM, claim)
@@ -39,7 +43,32 @@ async def outliving_claims(site: Site) -> list[StoredChild]:
     return residents
 
 
-def _candidate_under(entry: ClaimsEntry, claim: StoredChild) -> Candidate:
+async def _other_user_of(site: Site, entry: ClaimsEntry) -> str | None:
+    """Another's StatefulSet whose claims have these names, or another owner that has recorded them."""
+    scene, own = site.scene, site.scene.owner.seen
+    namespace = entry.namespace or own.key.namespace
+    if STATEFUL_SET in scene.handler.owns:
+        async for live in scene.effects.list(Scope(STATEFUL_SET, namespace)):
+            if entry.prefix in claim_prefixes(live) and Marks.of(live).owner != own.uid:
+                return STATEFUL_SET.describe(key_of(live))
+    for kind, store in scene.cache.handled.items():
+        for other in store.objects.values():
+            if other.uid != own.uid and _has_recorded(other, namespace, entry.prefix):
+                return kind.describe(other.key)
+    return None
+
+
+def _has_recorded(owner: Snapshot, namespace: str, prefix: str) -> bool:
+    try:
+        entries = record_of(owner).claims if prefix.encode() in owner.body else ()
+    except UnreadableRecord:
+        return True
+    return any(
+        (each.namespace or owner.key.namespace, each.prefix) == (namespace, prefix) for each in entries
+    )
+
+
+def _candidate_under(entry: ClaimsEntry, doubt: str | None, claim: StoredChild) -> Candidate:
     """Only the record says whose such a claim is, unless it has become someone's child."""
     if Marks.of(claim.snapshot.parse()).owner:
         return claim.candidate
@@ -49,6 +78,6 @@ def _candidate_under(entry: ClaimsEntry, claim: StoredChild) -> Candidate:
         data=claim.candidate.data,
         goes=entry.goes,
         is_orphan=entry.orphan,
-        doubt=ONLY_IN_THE_COPY if entry.copied else None,
+        doubt=doubt,
         is_beside=True,
     )

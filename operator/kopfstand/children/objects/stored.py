@@ -1,5 +1,6 @@
 """A child that is stored in a cluster, as deletion sees it. No other part of a pass deletes an object."""
 
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from kopfstand.decide.objects.ownership import candidate_of
 from kopfstand.effects.protocol import fetch
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import STATEFUL_SET, Key, Kind
+from kopfstand.model.names import PLACEMENT_ANNOTATION
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import ChildChange
 
@@ -85,6 +87,16 @@ class StoredChild(NamedTuple):
         if decision.motive in (Motive.PRUNE, Motive.LET_GO):
             journal.echoes.add((child.uid, None))
         return True
+
+    async def outlast_owner(self) -> None:
+        """Take `orphan=False` out of its placement. Raises `Conflict` if the server has another version."""
+        child = self.snapshot
+        assert child.placement
+        annotations = {PLACEMENT_ANNOTATION: child.placement._replace(goes=False).text}
+        patch = {"metadata": {"annotations": annotations, "resourceVersion": str(child.version)}}
+        with contextlib.suppress(NotFound), self.site.guard():
+            after = await self.site.effects.write("merge", self.kind, child.key, patch)
+            self.site.scene.journal.note_echo(Snapshot(after))
 
     def _warn_if_stuck(self) -> None:
         operator = self.site.scene.operator

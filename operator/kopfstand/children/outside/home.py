@@ -63,7 +63,7 @@ class RecordedChild(NamedTuple):
             scene.journal.announce("Orphaned", f"{entry} is left as it is, since {other} has it too.")
             return False
         was_deleted = await resource.delete()
-        if resource.life is Life.LATE and not scene.owner.seen.deleting:
+        if resource.life is Life.LATE and not (scene.owner.seen.deleting or scene.journal.is_letting_go):
             scene.journal.run_after(resource.look_again_in())
             return False
         await resource.forget()
@@ -73,6 +73,11 @@ class RecordedChild(NamedTuple):
             message = f"{entry} was created, and has never shown. `kopfstand kept` lists it, with its token."
             scene.journal.announce("ExternalLate", message, warning=True)
         return was_deleted
+
+    async def outlast_owner(self) -> None:
+        """Take `orphan=False` out of its entry."""
+        if entry := self.scene.recorder.external(self.entry.identity):
+            await self.scene.recorder.change(lambda record: record.with_externals(entry.but(goes=False)))
 
     async def reread(self) -> "RecordedChild":
         """The record cannot have changed unnoticed, so this is the same child."""

@@ -25,6 +25,7 @@ from kopfstand.effects.unknown import UNKNOWN
 from kopfstand.model.calls import Call
 from kopfstand.model.errors import UsageError
 from kopfstand.model.hiding import secrets_in
+from kopfstand.model.json import Json
 from kopfstand.model.resource import ObjectMeta
 from kopfstand.pass_state.explaining import explained
 from kopfstand.pass_state.scene import Scene
@@ -96,8 +97,8 @@ class ExternalResource:
             await self._scene.effects.wait_for_call(self._about, str(self.entry))
             await self._enter(Life.SETTLING)
 
-    async def find(self, external: External[Any] | None = None, owner: str | None = None) -> Any:
-        """What `find` says, for these fields or the recorded ones. `owner` replaces the owner's name."""
+    async def find(self, external: External[Any] | None = None, owner: Json | None = None) -> Any:
+        """What `find` says, for these fields or the recorded ones. `owner` overrides the owner's metadata."""
         return await self._call("find", external or as_recorded(self.cls, self.entry), owner=owner)
 
     def noting(self, found: Any) -> ExternalEntry:
@@ -194,7 +195,9 @@ class ExternalResource:
         is_call_due = life in (Life.CREATING, Life.UPDATING, Life.DELETING)
         await self.store(entered(self.entry, life, self._scene.effects.now()).but(**changes), is_call_due)
 
-    async def _call(self, method: str, external: External[Any], *found: Any, owner: str | None = None) -> Any:
+    async def _call(
+        self, method: str, external: External[Any], *found: Any, owner: Json | None = None
+    ) -> Any:
         scene, entry, journal = self._scene, self.entry, self._scene.journal
         self._require_no_pause()
         arguments = found if method == "differs" else (self._context(owner), *found)
@@ -228,12 +231,9 @@ class ExternalResource:
                 self._scene.journal.awaits_outside = True
                 raise NotReady(reason, message, after=left)
 
-    def _context(self, owner: str | None) -> ExternalContext:
+    def _context(self, owner: Json | None) -> ExternalContext:
         scene = self._scene
-        stored = scene.owner.metadata
-        if owner:
-            stored = stored | {"name": owner, "uid": owner}
-        metadata = ObjectMeta.model_validate(stored)
+        metadata = ObjectMeta.model_validate(scene.owner.metadata | (owner or {}))
         return ExternalContext(
             self.token, metadata, scene.journal.log, scene.values, uses_last(self.cls), self.last
         )

@@ -6,6 +6,7 @@ from typing import Any
 from kopfstand.cache.facets import By, Facet
 from kopfstand.children.outside.resource import ExternalResource
 from kopfstand.declarations.external import External
+from kopfstand.model.kinds import Key
 from kopfstand.model.placement import owner_name
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.record import ExternalEntry, likenesses
@@ -27,12 +28,28 @@ async def rival_for(
     for kind in dict.fromkeys(each.kind for each in scene.operator.handlers if entry.type in each.externals):
         store = scene.cache.handled[kind]
         keys = (key for value in alike for key in store.facets.keys_with(Facet(By.EXTERNAL, value)))
-        if other := next((key for key in keys if (kind, key) != (scene.owner.kind, own)), None):
-            # Two resources can look alike. They are one only if it is found whoever asks.
-            anyone = resource.as_if(salt=new_salt())
-            if await anyone.find(external, owner=anyone.token) is not None:
+        others = {_differences(own, key): key for key in keys if (kind, key) != (scene.owner.kind, own)}
+        for differences, other in others.items():
+            if await _is_found_by_others(resource, external, differences):
                 return kind.describe(other)
     return None
+
+
+def _differences(own: Key, other: Key) -> tuple[str, ...]:
+    """The members of the metadata in which two owners differ."""
+    return "uid", *(name for name in ("name", "namespace") if getattr(own, name) != getattr(other, name))
+
+
+async def _is_found_by_others(
+    resource: ExternalResource, external: External[Any] | None, differences: tuple[str, ...]
+) -> bool:
+    """Whether `find` does without all that two owners differ in. If not, their resources only look alike."""
+    anyone = resource.as_if(salt=new_salt())
+    # A `find` may need a namespace that it knows, so that is replaced only if nothing else has settled it.
+    for names in dict.fromkeys([tuple(name for name in differences if name != "namespace"), differences]):
+        if await anyone.find(external, owner=dict.fromkeys(names, anyone.token)) is None:
+            return False
+    return True
 
 
 def earlier_owner_of(scene: Scene, entry: ExternalEntry) -> str | None:

@@ -182,22 +182,36 @@ class StatedResource:
 
     async def _note_seen(self, found: Any, may_update: bool) -> None:
         resource, is_first_sight = self._resource, not self._resource.is_recorded
+        await self._require_own(found)
         if resource.entry.deletion:
             # Nobody knows whether that call of `delete` arrived, so the resource may yet go.
             self._scene.journal.run_after(max(self._external.settles_in, 1))
         if resource.entry.making or resource.entry.last or not resource.entry.found:
             resource.entry = resource.noting(found)
-        if is_first_sight:
-            await self._refuse_if(await rival_for(self._scene, resource, self._external, is_first_sight=True))
         # One that is found without a record was made for unknown fields, so it is due for an update.
         calling = "update" if is_first_sight and may_update else resource.entry.calling
         await resource.store(as_seen(resource.entry).but(calling=calling, **self._options))
         for twin in twins_of(self._scene.recorder.current, resource.entry):
             await resource.as_if().store(twin.but(**self._options | {"keep": True}))
 
-    async def _refuse_if(self, other: str | None) -> None:
+    async def _require_own(self, found: Any) -> None:
+        """Raise if nothing shows that what was found is this entry's resource, and another owner has it."""
+        resource, entry = self._resource, self._resource.entry
+        is_new, has_changed = not resource.is_recorded, entry.fields != self._wanted.fields
+        if not (is_new or has_changed or entry.making == "asked"):
+            return
+        stated = resource.as_if(**dict(resource.noting(found).but(fields=self._wanted.fields)))
+        other = await rival_for(self._scene, stated, self._external, is_first_sight=is_new or has_changed)
+        if is_new or not has_changed:
+            await self._refuse_if(other)
+        elif other and not await _finds_any(resource):
+            # The entry is still that of the earlier fields, whose resource may be late, or lost.
+            await self._refuse_if(other, is_forgotten=False)
+
+    async def _refuse_if(self, other: str | None, is_forgotten: bool = True) -> None:
         if other:
-            await self._resource.forget()
+            if is_forgotten:
+                await self._resource.forget()
             raise ChildNotOwned(
                 f"{self._wanted} exists and belongs to {other}, so it is left alone: state another"
             )
