@@ -35,6 +35,11 @@ def test_the_next_run(outcome, failures, every, expected):
     assert (run and (round(run.delay, 6), run.trigger)) == expected
 
 
+@pytest.mark.parametrize("after", [0, -3])
+def test_a_time_that_has_passed_makes_no_busy_loop(after):
+    assert next_run(Outcome(State.WAITING, "NotYet", after=after), 0, Timing(None, 1, 300), 0.5).delay > 0
+
+
 @pytest.mark.parametrize(
     ("state", "keywords", "expected"),
     [

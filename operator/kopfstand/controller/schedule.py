@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kopfstand.client.backoff import backoff
 from kopfstand.client.errors import ApiError
 from kopfstand.controller.cause import Trigger
+from kopfstand.pass_state.journal import SOONEST
 from kopfstand.status.outcome import Outcome, State
 
 _RETRIED = (State.WAITING, State.FAILED, State.FINISHED, State.OVERTAKEN)
@@ -63,7 +64,7 @@ def next_run(
     if asked is not None:
         due.append(NextRun(asked, Trigger.TIMER))
     if outcome.after is not None:
-        due.append(NextRun(outcome.after, Trigger.RETRY))
+        due.append(NextRun(max(outcome.after, SOONEST), Trigger.RETRY))
     elif outcome.state is State.OVERTAKEN and failures <= QUICK_RERUNS:
         due.append(NextRun(0, Trigger.RETRY))
     elif outcome.state in _RETRIED or (child_failed and _leaves_child_to_us(outcome)):

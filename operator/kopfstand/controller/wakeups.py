@@ -28,6 +28,7 @@ from kopfstand.controller.retries import Retries
 from kopfstand.controller.schedule import Timing
 from kopfstand.controller.share import Share
 from kopfstand.decide.finalizers import release_command
+from kopfstand.decide.gate import Motive
 from kopfstand.decide.holds import is_held_unselected, stored_hold
 from kopfstand.decide.selection import Selection, judge, selection_differs
 from kopfstand.model.json import same
@@ -52,6 +53,8 @@ class _Held:
     # Those of children and of what was read, by the uid and version that each left.
     of_others: dict[tuple[str, int | None], Cause] = field(default_factory=dict)
     of_status: list[Change] = field(default_factory=list)
+    # Those among the first that have altered the answer to a read.
+    read: set[tuple[str, int | None]] = field(default_factory=set)
 
 
 class Wakeups:
@@ -118,8 +121,10 @@ class Wakeups:
             self._warn_if_unselected(result)
         if cause.trigger is Trigger.CHILD:
             self._count_rewrites(key, result)
+        if self._handler.parts and self._selects_other_parts(result.first, result.latest):
+            self._queue_after(key, _STATUS, self._status_fights.get(key))
         for identity, other in held.of_others.items():
-            if identity not in result.echoes:
+            if identity not in result.echoes or (identity in held.read and _has_pruned(result, identity[0])):
                 self._wake(key, other)
         for change in held.of_status:
             # The pass has compared its status with every version up to the latest that it knew of.
@@ -217,6 +222,8 @@ class Wakeups:
         if not change:
             self._queue.add(key, Cause(Trigger.RECOVERY))
         else:
+            if key in self._held:
+                self._held[key].read.add(change.identity)
             is_owned = kind in self._handler.owns or kind in self._handler.remote.owns
             is_child = is_owned and self._may_be_child_of(key, change.new or change.old)
             self._on_other(key, Cause(Trigger.CHILD if is_child else Trigger.READ, kind, change.key), change)
@@ -295,12 +302,18 @@ class Wakeups:
         handler, old, new = self._handler, change.old, change.new
         if not old or not new:
             return
-        if any(reported(each.part, old) != reported(each.part, new) for each in handler.parts):
+        has_reported = any(reported(each.part, old) != reported(each.part, new) for each in handler.parts)
+        if has_reported or self._selects_other_parts(old, new):
             self._queue.add(change.key, _STATUS)
         if not (handler.on_status or handler.when) or same(status_of(old), status_of(new)):
             return
         if handler.on_status or selection_differs(handler, old, new):
             self._queue_after(change.key, _STATUS, self._status_fights.get(change.key))
+
+    def _selects_other_parts(self, old: Snapshot, new: Snapshot) -> bool:
+        """Whether a named reconciler has come to select an object by its status, or has ceased to."""
+        filtered = (each for each in self._handler.parts if each.when)
+        return any(judge(each, old)[0] is not judge(each, new)[0] for each in filtered)
 
     def _our_part(self, obj: Snapshot) -> list[Any]:
         # A verdict that someone else has put there is as wrong as one that is missing.
@@ -326,3 +339,10 @@ class Wakeups:
         self._queue_after(key, _STATUS, fight)
         if fight.delay:
             self._announcer.warn(new, "StatusContested", fights.describe_status_fight(old, new, manager))
+
+
+def _has_pruned(result: PassResult, uid: str) -> bool:
+    """That happens after the handler has returned, so its reads cannot have allowed for it."""
+    return any(
+        each.motive is Motive.PRUNE and each.before and each.before.uid == uid for each in result.children
+    )

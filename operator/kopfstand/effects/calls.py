@@ -57,6 +57,11 @@ class Calls:
             self._require_lease("Another cluster")
         return await send(request)
 
+    def require_open(self, subject: str) -> None:
+        """Raise `NotReady` in a task that the pass has left behind. A newer pass may have run since."""
+        if self.is_closed:
+            raise NotReady("PassEnded", f"{subject} is left alone, as the pass has ended.")
+
     def _require_lease(self, subject: str) -> None:
         if not self._may_work():
             raise NotReady("LeaseLost", f"{subject} is left alone, as this replica has lost its Lease.")
@@ -64,8 +69,7 @@ class Calls:
     async def _start(self, call: Call, function: Callable[[], Any]) -> Any:
         if call.changes:
             self._require_lease(call.subject)
-            if self.is_closed:
-                raise NotReady("PassEnded", f"{call.subject} is left alone, as the pass has ended.")
+            self.require_open(call.subject)
         is_async = inspect.iscoroutinefunction(function)
         result = function() if is_async else await _in_thread(call.about, function)
         if not inspect.isawaitable(result):

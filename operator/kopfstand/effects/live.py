@@ -96,6 +96,7 @@ class Live(Effects):
         return "scale" in (await self._api.discovery.find(kind.api_version, kind.name)).subresources
 
     async def write(self, how: str, kind: Kind, key: Key, body: Any) -> Json:
+        self._calls.require_open(kind.name)
         manager = self._wiring.handler.field_manager
         return await self._api.write(how, kind, key, body, manager=manager, force=how == "apply")
 
@@ -109,6 +110,7 @@ class Live(Effects):
         return store.snapshot_of(answer)  # The echo has made it already.
 
     async def delete(self, kind: Kind, obj: Snapshot, propagation: str) -> None:
+        self._calls.require_open(kind.name)
         await delete(self._api, kind, obj.key, uid=obj.uid, version=obj.version, propagation=propagation)
 
     async def report(self, onto: Snapshot, intent: Intent) -> Reported:
@@ -118,6 +120,7 @@ class Live(Effects):
         return await withdraw(self._destination(is_record=True), onto, manager)
 
     async def evict(self, pod: Snapshot) -> None:
+        self._calls.require_open("A pod")
         await evict(self._api, pod.key, pod.uid)
 
     async def record(self, onto: Snapshot, record: Json) -> Snapshot:
@@ -166,6 +169,7 @@ class Live(Effects):
         return there
 
     def _destination(self, is_record: bool) -> Destination:
+        self._calls.require_open("The status")
         return Destination(self._api, self._wiring.handler.kind, self._wiring.store.snapshot_of)
 
 

@@ -113,7 +113,10 @@ class Snapshot:
             ]
         )
         # Changes with everything that a handler should react to, and not with status.
-        content = self.generation or {key: obj[key] for key in obj.keys() - {"metadata", "status"}}
+        content: object = self.generation or {key: obj[key] for key in obj.keys() - {"metadata", "status"}}
+        if self.generation and obj.get("kind") == "Pod":
+            # Binding it to a node does not raise its generation.
+            content = self.generation, (obj.get("spec") or {}).get("nodeName")
         inputs = (self.uid, content, self.labels, metadata.get("annotations"), self.deleting)
         self.inputs = hash(orjson.dumps(inputs, option=orjson.OPT_SORT_KEYS))
 

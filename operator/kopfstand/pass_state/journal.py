@@ -18,7 +18,8 @@ from kopfstand.pass_state.result import ChildChange, ExternalChange
 from kopfstand.telemetry.events import Event
 from kopfstand.telemetry.logs import ObjectLog
 
-_SOONEST = 0.05
+# A time that has passed, asked for on every pass, must not make a busy loop.
+SOONEST = 0.05
 
 
 class Applied(NamedTuple):
@@ -111,5 +112,4 @@ class Journal:
     def run_again_in(self) -> float | None:
         """In how many seconds the earliest pass that was asked for is due."""
         due = [*self._run_after, *(at - self._effects.now().timestamp() for at in self._run_at)]
-        # A time that has passed, asked for on every pass, must not make a busy loop.
-        return max(min(due), _SOONEST) if due else None
+        return max(min(due), SOONEST) if due else None

@@ -1,6 +1,8 @@
 """The status writes of one pass: progress on the way, and the outcome at the end."""
 
+import asyncio
 import contextlib
+import functools
 
 from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import ApiError, Invalid, NotFound
@@ -76,17 +78,27 @@ class PassStatus:
         # The last write of the pass meets the same list, and has the pass run again.
         with contextlib.suppress(Overtaken):
             if always or not self.is_settled:
-                sent_before = self.sent
-                expects = self._our_part(self._known) if is_conditional else None
-                await self._write(outcome, expects=expects)
-                # With nothing sent, the server has not vouched for it.
-                is_unconfirmed = is_conditional and self.sent == sent_before
-                if is_unconfirmed and self._our_part(await self._owner.reread()) != expects:
-                    raise Outdated("StatusChanged", "The status has changed since this pass read it.")
+                await self.end_progress()
+                await self._show(outcome, is_conditional)
             elif self._deferred:
                 await self._deferred.update(outcome)
             elif self._prompted:
-                self._deferred = DeferredProgress(self._write, outcome)
+                self._deferred = DeferredProgress(self._show, outcome)
+
+    @functools.cached_property
+    def _turn(self) -> asyncio.Lock:
+        """Tasks that show progress together must not take each other for another writer."""
+        return asyncio.Lock()
+
+    async def _show(self, outcome: Outcome, is_conditional: bool = False) -> None:
+        async with self._turn:
+            sent_before = self.sent
+            expects = self._our_part(self._known) if is_conditional else None
+            await self._write(outcome, expects=expects)
+            # With nothing sent, the server has not vouched for it.
+            is_unconfirmed = is_conditional and self.sent == sent_before
+            if is_unconfirmed and self._our_part(await self._owner.reread()) != expects:
+                raise Outdated("StatusChanged", "The status has changed since this pass read it.")
 
     def _our_part(self, obj: Snapshot) -> Json:
         return Stored.of(obj, self._writer.field_manager).owned()
