@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from kopfstand import ApiError, Client
+from kopfstand import ApiError, Client, Model, Operator, Resource, Status
 from kopfstand.controlplane.processes import free_ports
 from kopfstand.testing import ControlPlane, Sandbox
 from kopfstand.testing.waiting import until
@@ -221,3 +221,33 @@ async def test_after_an_uninstall_release_lets_kubectl_delete_again(helm):
     assert "deleted" in helm.box.cluster.run(
         "kubectl", "delete", f"pages.{GROUP}", "a", "-n", helm.box.namespace
     )
+
+
+async def test_conditions_survive_a_write_through_a_version_whose_status_has_none(sandbox):
+    group = f"{uuid.uuid4().hex}.example.com"
+
+    class Plain(Model):
+        url: str | None = None
+
+    class Old(Resource[Plain, Plain], api=f"{group}/v1alpha1", kind="Page"): ...
+
+    class New(Resource[Plain, Status], api=f"{group}/v1", kind="Page"): ...
+
+    app = Operator("pages")
+
+    @app.convert(Old, New)
+    def forth(old):
+        return New(spec=old.spec)
+
+    @app.convert(New, Old)
+    def back(new):
+        return Old(spec=new.spec)
+
+    @app.reconcile(New)
+    async def reconcile(obj, ctx): ...
+
+    await sandbox.run(app)
+    before = await sandbox.ready(await sandbox.apply(New(metadata={"name": "p"}, spec={})))
+    await sandbox.client.patch(Old(metadata={"name": "p"}, spec={}), {"metadata": {"labels": {"a": "b"}}})
+    assert (await sandbox.client.get(New, "p")).status == before.status
+    await sandbox.ready(await sandbox.apply(New(metadata={"name": "p"}, spec={"url": "u"})))

@@ -1,5 +1,6 @@
 """The CustomResourceDefinition of a resource class: its names, schema, subresources and columns."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -61,6 +62,7 @@ def crds_of(classes: Iterable[type[Any]], operators: Sequence[Declarations] = ()
             crd["spec"]["versions"] += [
                 v | {"storage": False} for v in crd_of(other, is_judged)["spec"]["versions"]
             ]
+        _share_carried_status(crd)
         if any(
             operator.replaces and kind_of(versions.stored) in operator.judged_kinds()
             for operator in operators
@@ -80,6 +82,16 @@ def crds_of(classes: Iterable[type[Any]], operators: Sequence[Declarations] = ()
             webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
             crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     return crds
+
+
+def _share_carried_status(crd: Json) -> None:
+    """A conversion carries these members across as they are, so each version must have room for them."""
+    statuses = [each["schema"]["openAPIV3Schema"]["properties"]["status"] for each in crd["spec"]["versions"]]
+    for name in ("conditions", "observedGeneration"):
+        schemas = [each["properties"][name] for each in statuses if name in each.get("properties", {})]
+        for status in statuses:
+            if schemas and "properties" in status:
+                status["properties"].setdefault(name, copy.deepcopy(schemas[0]))
 
 
 def stored_only(crd: Json) -> Json:
