@@ -141,35 +141,56 @@ async def test_it_is_refused_too_if_the_owner_has_had_other_fields_which_find_no
     assert "first" in verdict(await box.not_ready(second, "ChildNotOwned"))
 
 
-@pytest.mark.parametrize(("found_by", "count"), [("namespace", 2), ("name", 1)])
-async def test_owners_in_two_namespaces_have_one_resource_only_if_it_is_found_without_that(
-    box, found_by, count
-):
-    made = set()
+@pytest.mark.parametrize(
+    ("name_of", "count"),
+    [
+        (lambda owner, known: known[owner.namespace], 2),
+        (lambda owner, known: (known[owner.namespace], owner.name), 2),
+        (lambda owner, known: owner.name, 1),
+        (lambda owner, known: owner.namespace in known, 1),
+    ],
+    ids=["by namespace", "by both", "by name", "by neither, with the namespace's credentials"],
+)
+async def test_owners_of_one_name_in_two_namespaces_may_have_one_resource_or_two(box, name_of, count):
+    made, elsewhere = set(), f"{box.namespace}-2"
+    known = {box.namespace: "first", elsewhere: "second"}
 
     class Schema(External[bool]):
         holds_data = False
 
         def find(self, ctx):
-            return getattr(ctx.metadata, found_by) in made or None
+            return name_of(ctx.metadata, known) in made or None
 
         def create(self, ctx):
-            return not made.add(getattr(ctx.metadata, found_by))
+            return not made.add(name_of(ctx.metadata, known))
 
         def delete(self, ctx, found):
-            made.remove(getattr(ctx.metadata, found_by))
+            made.remove(name_of(ctx.metadata, known))
 
     @(app := Operator("schemas")).reconcile(Widget, owns=[Schema])
     async def reconcile(obj, ctx):
         await ctx.apply(Schema())
 
-    elsewhere = f"{box.namespace}-2"
     await box.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": elsewhere}})
     await box.run(app, namespaces=[box.namespace, elsewhere])
-    await box.ready(await box.apply(widget()))
+    first = await box.ready(await box.apply(widget()))
     second = await box.apply(Widget(metadata={"name": "w", "namespace": elsewhere}))
     await (box.ready(second) if count == 2 else box.not_ready(second, "ChildNotOwned"))
     assert len(made) == count
+    await box.client.delete(second)
+    await box.gone(second)
+    assert name_of(first.metadata, known) in made
+
+
+async def test_kept_does_not_advise_deleting_what_the_original_of_a_trial_restore_has(box, other, cloud):
+    for each in (box, other):
+        await each.run(stating(cloud.external(), protect_data=True))
+    await box.ready(await box.apply(widget(names=["a"])))
+    await restore(other, await back_up(box, "configmaps", Widget))
+    await other.client.delete(await other.ready(widget()))
+    await other.gone(widget())
+    advice = await kopfstand(other, "kept", "-n", other.namespace)
+    assert "original may still use it" in advice and "by hand" not in advice
 
 
 async def test_a_status_that_a_restore_writes_late_makes_nothing_twice(box, other, cloud):

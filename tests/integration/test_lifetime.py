@@ -7,7 +7,7 @@ import secrets
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim, V1Secret, V1StatefulSet
 
-from kopfstand import NotFound, Operator, Paused, Remote, UsageError
+from kopfstand import Anywhere, NotFound, NotReady, Operator, Paused, Remote, UsageError
 from kopfstand.host.operator import declarations_of
 from kopfstand.testing import until
 from kopfstand.testing.sandbox import opened
@@ -16,7 +16,6 @@ from tests.support.audit import events
 from tests.support.backups import DELETE_DATA, annotated, back_up, copies_in, restore, wipe
 from tests.support.cloud import Cloud, stating
 from tests.support.databases import Database, database
-from tests.support.pods import container, stateful_set
 from tests.support.process import kopfstand
 from tests.support.widgets import Widget, conditions, saying, verdict, widget
 from tests.support.workloads import claim, workload
@@ -116,9 +115,9 @@ async def test_in_doubt_data_stays_in_spite_of_orphan_false(collected, cloud, do
     assert await data_in(box, cloud) == before
 
 
-@pytest.mark.parametrize("is_stated_again", [False, True])
-async def test_orphan_false_does_not_count_for_what_is_held(box, cloud, is_stated_again):
-    await box.run(keeping(cloud, orphan=False))
+@pytest.mark.parametrize(("keep", "is_stated_again"), [(False, False), (True, False), (False, True)])
+async def test_orphan_false_does_not_count_for_what_is_not_stated(box, cloud, keep, is_stated_again):
+    await box.run(keeping(cloud, orphan=False, keep=keep))
     for names in (["a", "b"], ["a"], ["a", "b"])[: 2 + is_stated_again]:
         obj = await box.ready(await box.apply(widget(names=names)))
     await box.restart()
@@ -503,62 +502,6 @@ async def test_an_install_with_roles_keeps_them_until_its_cleanups_have_finished
         assert not cloud.things
 
 
-async def test_a_stateful_sets_claim_goes_when_asked_even_if_it_changes_just_before(box):
-    app, changed = Operator("claims"), []
-
-    @app.reconcile(Widget, owns=[V1StatefulSet])
-    async def reconcile(obj, ctx):
-        server = workload("StatefulSet")
-        server["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim("")["spec"]}]
-        await ctx.apply(server)
-
-    async def change_it_first(request, send):
-        if request.method == "DELETE" and not changed:
-            changed.append(await box.client.patch(volume, {"metadata": {"labels": {"a": "b"}}}))
-        return await send(request)
-
-    running = await box._prepare(declarations_of(app), None, True, None, {})
-    running.links.append(change_it_first)
-    await running.start()
-    obj, volume = await box.ready(await box.apply(widget())), await box.apply(claim("data-w-0"))
-    consent = {"metadata": {"annotations": {"kopfstand.dev/delete-data": "true"}}}
-    await box.client.delete(await box.client.patch(obj, consent))
-    await box.wait(volume, lambda live: "deletionTimestamp" in live["metadata"], 10)
-    assert changed
-
-
-def with_stateful_sets(**options):
-    @(app := Operator("claims")).reconcile(Widget, owns=[V1StatefulSet])
-    async def reconcile(obj, ctx):
-        for name in obj.spec.names:
-            await ctx.apply(stateful_set(name, container()), **options)
-
-    return app
-
-
-@pytest.mark.parametrize("user", ["an owner", "an owner that has scaled it away", "a person", "nobody"])
-async def test_the_claims_of_an_earlier_stateful_set_go_only_if_no_other_has_their_names(box, user):
-    await box.run(with_stateful_sets())
-    await box.ready(await box.apply(widget("old", names=["db"])))
-    volume = await box.apply(claim("data-db-0"))
-    old = await box.ready(await box.apply(widget("old", names=[])))
-    if user == "a person":
-        await box.apply(stateful_set("db", container()))
-    for names in {"an owner": [["db"]], "an owner that has scaled it away": [["db"], []]}.get(user, ()):
-        await box.ready(await box.apply(widget("new", names=names)))
-    await deleted(box, await box.client.patch(old, DELETE_DATA))
-    assert ("deletionTimestamp" in (await box.wait(volume))["metadata"]) == (user == "nobody")
-
-
-async def test_orphan_false_does_not_count_for_the_claims_of_a_stateful_set_that_is_pruned(box, cloud):
-    await box.run(with_stateful_sets(orphan=False))
-    await box.ready(await box.apply(widget(names=["kept", "stated"])))
-    for name in ("kept", "stated"):
-        await box.apply(claim(f"data-{name}-0"))
-    await deleted(box, await box.ready(await box.apply(widget(names=["stated"]))))
-    assert (await data_in(box, cloud))[0] == ["data-kept-0"]
-
-
 async def test_a_copy_whose_namespace_is_not_found_fails_the_pass(box, cloud):
     async def lose_namespace(request, send):
         if request.is_write and "-record-" in request.path:
@@ -569,3 +512,91 @@ async def test_a_copy_whose_namespace_is_not_found_fails_the_pass(box, cloud):
     running.links.append(lose_namespace)
     await running.start()
     await box.not_ready(await box.apply(widget()), "NotFound")
+
+
+async def test_keys_that_were_made_once_are_held_if_the_handler_goes_on_to_state_fewer(box):
+    @(app := Operator("keys")).reconcile(Widget, owns=[V1Secret])
+    async def reconcile(obj, ctx):
+        options = {"update": "never"} if obj.spec.mode else {"initial": ["data.*"]}
+        await ctx.apply(V1Secret(string_data={key: secrets.token_hex() for key in obj.spec.names}), **options)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget(mode="once", names=["password", "root"])))
+    before = (await box.client.get("secrets", "w"))["data"]
+    assert "DeletionHeld" in conditions(await box.ready(await box.apply(widget(mode="", names=["password"]))))
+    await box.ready(await box.apply(widget(mode="", names=["password", "root"])))
+    assert (await box.client.get("secrets", "w"))["data"] == before
+
+
+async def held_in(box):
+    await box.idle()
+    return [
+        each["what"] for each in json.loads(await kopfstand(box, "kept", "-n", box.namespace, "-o", "json"))
+    ]
+
+
+async def test_kept_lists_only_what_is_held_now_and_not_its_namesake(box, cloud, tmp_path):
+    async with opened(box.cluster, tmp_path) as other:
+        thing = cloud.external()
+        owns = [
+            V1PersistentVolumeClaim,
+            Anywhere(V1PersistentVolumeClaim, namespaces=[other.namespace]),
+            thing,
+        ]
+
+        @(app := Operator("keeper")).reconcile(Widget, owns=owns)
+        async def reconcile(obj, ctx):
+            for namespace in obj.spec.names:
+                await ctx.apply(claim() | {"metadata": {"name": "data", "namespace": namespace}})
+                await ctx.apply(thing(name=namespace))
+            if obj.spec.mode:
+                raise NotReady("Waiting")
+
+        await box.run(app)
+        for names in (both := [box.namespace, other.namespace], both[:1]):
+            await box.ready(await box.apply(widget(names=names)))
+        assert [other.namespace in what for what in await held_in(box)] == [True, True]
+        await box.not_ready(await box.apply(widget(names=both, mode="waiting")), "Waiting")
+        assert await held_in(box) == []
+        await box.stop()
+
+
+async def test_held_data_in_another_cluster_is_listed_until_someone_deletes_it(box, spoke):
+    @(app := Operator("keeper")).reconcile(Widget, owns=[Remote(V1PersistentVolumeClaim)])
+    async def reconcile(obj, ctx):
+        for name in obj.spec.names:
+            await (await ctx.cluster("spoke")).apply(claim(name))
+
+    await box.run(app)
+    for names in (["a", "b"], ["a"]):
+        obj = await box.ready(await box.apply(widget(names=names)))
+    assert ["/b" in what for what in await held_in(box)] == [True]
+    await wipe(spoke, [await spoke.client.get("pvc", "b")])
+    await box.wait(obj, lambda live: "DeletionHeld" not in conditions(live))
+    await box.ready(await box.apply(widget(names=["a", "b"])))
+
+
+async def test_a_restored_owner_whose_namespace_is_deleted_needs_no_copy_to_finish(
+    collected, cloud, tmp_path
+):
+    app, thing, box = Operator("tenants"), cloud.external(), collected
+
+    @app.reconcile(Widget, owns=[thing])
+    async def reconcile(obj, ctx):
+        await ctx.apply(thing(name="live"))
+
+    @app.cleanup(Widget)
+    async def clean_up(obj, ctx):
+        await until(is_copy_gone)
+        await ctx.apply(thing(name="last"), orphan=True)
+
+    async def is_copy_gone():
+        return not await copies_in(tenant)
+
+    async with opened(box.cluster, tmp_path) as tenant:
+        await box.run(app, namespaces=[tenant.namespace])
+        obj = await tenant.ready(await tenant.apply(widget()))
+        await tenant.client.patch(obj, {"metadata": {"labels": {"velero.io/restore-name": "r"}}})
+        await box.client.delete(await box.client.get("namespaces", tenant.namespace))
+        await box.gone(obj, 60)
+        assert cloud.called("create") == ["live", "last"]

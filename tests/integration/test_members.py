@@ -145,7 +145,9 @@ async def test_members_that_are_stateful_sets_can_shrink_to_one(box):
     await box.run(workloads("StatefulSet"))
     await box.ready(await box.apply(widget(size=2, mode="old")))
     await box.ready(await box.apply(widget(size=1, mode="old")))
-    assert len(await box.client.list("statefulsets", box.namespace)) == 1
+    [last] = await box.client.list("statefulsets", box.namespace)
+    await box.client.delete(last)
+    await until(lambda: box.client.list("statefulsets", box.namespace))
 
 
 async def test_a_member_can_move_to_a_roll_that_is_called_later(box, caplog):

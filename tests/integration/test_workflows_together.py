@@ -6,9 +6,10 @@ import datetime
 import pytest
 from kubernetes_asyncio.client import V1ConfigMap, V1Deployment, V1Job
 
-from kopfstand import ApiError, Operator, StepFailed
+from kopfstand import ApiError, NotReady, Operator, StepFailed
 from kopfstand.status.conditions import timestamp
 from kopfstand.testing import until
+from tests.support.backups import annotated
 from tests.support.widgets import Widget, saying, widget
 from tests.support.workloads import job, roll_out, workload
 
@@ -53,6 +54,7 @@ async def test_a_run_waits_for_that_of_a_workflow_which_is_called_later(box, rec
     await box.apply(widget(size=1, mode="dump"))
     assert await running_steps(box) == {"load"}
     obj = await box.apply(widget(size=2, mode="dump"))
+    await box.restart()
     for step in ("load", "check", "migrate"):
         await box.wait(obj, saying(f"the step {step}"))
         assert await running_steps(box) == {step}
@@ -74,6 +76,33 @@ async def test_it_waits_only_for_the_job_of_one_that_is_no_longer_called(box, re
     await box.ready(obj)
 
 
+async def test_a_run_that_waits_for_one_which_no_pass_comes_to_is_started_on_request(box):
+    @(app := Operator("runner")).reconcile(Widget, owns=[V1Job])
+    async def reconcile(obj, ctx):
+        if await ctx.workflow(upgrade, obj.spec.size) == 1 and obj.spec.names:
+            raise NotReady("ServerDown")
+        await ctx.workflow(restore, obj.spec.mode)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    await box.wait(await box.apply(widget(mode="dump")), saying("the step load"))
+    obj = await box.wait(await box.apply(widget(size=2, mode="dump", names=["down"])), saying("retry"))
+    await box.client.patch(obj, annotated("retry", "1"))
+    for step in ("load", "migrate", "check"):
+        await box.finish_step(obj, step)
+    await box.ready(obj)
+
+
+async def test_a_run_that_waits_starts_when_the_first_run_of_the_other_has_failed(box):
+    await box.run(in_order())
+    await box.ready(await box.apply(widget(mode="never")))
+    await box.wait(await box.apply(widget(mode="dump")), saying("the step load"))
+    obj = await box.apply(widget(size=2, mode="dump"))
+    await box.idle()
+    await box.finish_step(obj, "load", failed=True)
+    await box.wait(obj, saying("the step migrate"))
+
+
 async def test_workflows_that_are_gathered_run_side_by_side(box):
     @(app := Operator("runner")).reconcile(Widget, owns=[V1Job])
     async def reconcile(obj, ctx):
@@ -86,7 +115,8 @@ async def test_workflows_that_are_gathered_run_side_by_side(box):
     assert await running_steps(box) == {"load", "migrate"}
 
 
-async def test_a_stopped_server_waits_for_the_job_of_a_workflow_that_is_no_longer_called(box):
+@pytest.mark.parametrize("has_run", [True, False])
+async def test_a_stopped_server_waits_for_the_job_of_a_workflow_that_is_no_longer_called(box, has_run):
     async def load(run, ctx):
         await run.apply("stop", workload(replicas=0))
         await run.job("load", job())
@@ -102,7 +132,8 @@ async def test_a_stopped_server_waits_for_the_job_of_a_workflow_that_is_no_longe
         return (await box.client.get(V1Deployment, "w")).spec.replicas
 
     await box.run(app)
-    await box.ready(await box.apply(widget()))
+    if has_run:
+        await box.ready(await box.apply(widget()))
     await box.wait(await box.apply(widget(mode="dump")), saying("the step stop"))
     await roll_out(box, "w")
     await box.wait(widget(), saying("the step load"))

@@ -6,7 +6,7 @@ from typing import Protocol
 from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import Conflict
 from kopfstand.decide.fates import says_delete_data
-from kopfstand.decide.gate import Action, Candidate, Decision, Knowledge, Motive, decide
+from kopfstand.decide.gate import Action, Candidate, Decision, Knowledge, Motive, decide, is_wish_outdated
 from kopfstand.decide.holdings import wishes_of
 from kopfstand.decide.marks import annotation_of
 from kopfstand.decide.problems import first_gap
@@ -88,8 +88,7 @@ class Deletions:
                 return first
             decision = self.would(current.candidate)
             journal.note_decision(decision)
-            if decision.is_held and decision.candidate.goes and motive is Motive.PRUNE:
-                # The handler no longer speaks of it, so no edit of the owner could take that wish back.
+            if is_wish_outdated(decision):
                 await current.outlast_owner()
             if decision.action is Action.DELETE and await current.remove(decision):
                 message = f"Deleted {decision.candidate.name}, {motive.value}."

@@ -57,7 +57,7 @@ async def _search(namespace: str | None, everywhere: bool) -> tuple[list[Kept], 
         async def listed(
             kind: Kind, namespace: str, labels: str = "", is_needed: bool = True
         ) -> list[Json] | None:
-            is_whole = bool(labels) and kind in (CONFIG_MAP, STATEFUL_SET)
+            is_whole = kind == STATEFUL_SET or (bool(labels) and kind == CONFIG_MAP)
             scope = Scope(kind, namespace, labels, metadata_only=not is_whole)
             try:
                 async with turns:
@@ -86,7 +86,8 @@ async def _search(namespace: str | None, everywhere: bool) -> tuple[list[Kept], 
                 # An owner that we may not look for could exist, so nobody is told to delete its data.
                 living |= owners if found is None else {owner_name(kind, key_of(each)) for each in found}
         claims = await listed(CLAIM, where) if any("claims" in copy.text for copy in copies) else None
-        return kept_among(children, copies, living, claims or [], where, api.now()), unreadable
+        sets = await listed(STATEFUL_SET, where) if claims else None
+        return kept_among(children, copies, living, claims or [], where, sets or [], api.now()), unreadable
 
 
 def _owners_by_place(

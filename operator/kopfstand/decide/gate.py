@@ -192,6 +192,16 @@ def why_deferred(decisions: Iterable[Decision]) -> str | None:
     return next((f"{each.candidate.name} is not pruned, since {each.reason}" for each in waiting), None)
 
 
+def is_wish_outdated(decision: Decision) -> bool:
+    """Whether data that stays unstated still has `orphan=False`.
+
+    No edit of its owner could take that back.
+    """
+    child = decision.candidate
+    stays = decision.motive is Motive.PRUNE and decision.action is Action.KEEP and child.is_ours
+    return stays and child.goes and child.data is not None and not (child.is_leaving or child.is_stated)
+
+
 def decide(candidate: Candidate, motive: Motive, known: Knowledge) -> Decision:
     """Whether a candidate is deleted, kept or left for a later pass, and why."""
     for rule in RULES:

@@ -8,7 +8,7 @@ from kopfstand.decide.objects.generated import generated_keys, keys_of
 from kopfstand.decide.objects.intent import Child
 from kopfstand.model.data import GENERATED, NO_DATA, claim_prefixes, data_in
 from kopfstand.model.json import Json, serialised
-from kopfstand.model.kinds import SECRET, Key, Kind
+from kopfstand.model.kinds import SECRET, STATEFUL_SET, Key, Kind
 from kopfstand.model.names import LAST_APPLIED, RETRY_ANNOTATION, digest
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.status.outcome import Stalled
@@ -25,6 +25,7 @@ class Holding(NamedTuple):
     kind: Kind
     child: Snapshot
     cluster: str = ""
+    is_stated: bool = False
 
 
 def data_entry(kind: Kind, key: Key, owner: Key, cluster: str = "") -> DataEntry:
@@ -41,15 +42,15 @@ def with_holdings(
     `held` has the uids of those whose deletion is held. It is None if the pass has ended too early to know.
     """
     data = {each.identity: each for each in record.data}
-    claims = {(each.namespace, each.prefix): each for each in record.claims}
-    for kind, child, cluster in holdings:
+    claims = {each.identity: each for each in record.claims}
+    for kind, child, cluster, is_stated in holdings:
         live, entry = child.parse(), data_entry(kind, child.key, owner, cluster)
         before, marks = data.get(entry.identity), Marks.of(live)
         if not data_in(kind, live, marks.data or NO_DATA):
             data.pop(entry.identity, None)
         elif not child.deleting:
             keys = generated_keys(kind, live)
-            is_held = bool(before and before.held) if held is None else child.uid in held
+            is_held = bool(before and before.held and not is_stated) if held is None else child.uid in held
             if held is None and before and (missing := set(before.keys) - keys_of(live).keys()):
                 # The pass has not come to these keys, so they stay listed.
                 entry, keys = entry.but(lost=before.lost), sorted({*keys, *missing})
@@ -61,36 +62,38 @@ def with_holdings(
                 by=marks.reconciler or "",
             )
         if not cluster:
-            namespace = entry.namespace
-            for prefix in claim_prefixes(live):
+            for namespace, prefix in claims_named_by(live, child.key, owner):
                 claims.setdefault((namespace, prefix), ClaimsEntry(prefix=prefix, namespace=namespace))
     return record.but(
         data=tuple(data[each] for each in sorted(data)), claims=tuple(claims[each] for each in sorted(claims))
     )
 
 
-def with_claim_options(record: Record, orphans: Mapping[str, bool | None]) -> Record:
-    """A record whose claims share the fate of the StatefulSets that were stated. `orphans` is by prefix."""
+def claims_named_by(stateful_set: Json, key: Key, owner: Key) -> list[tuple[str, str]]:
+    """The identities of the entries for the claims of a StatefulSet. Any other object has none."""
+    namespace = "" if key.namespace == owner.namespace else key.namespace
+    return [(namespace, prefix) for prefix in claim_prefixes(stateful_set)]
+
+
+def with_claim_options(record: Record, orphans: Mapping[tuple[str, str], bool | None]) -> Record:
+    """A record whose claims share the fate of the StatefulSets that were stated. `orphans` is by identity."""
     claims = (
-        each.but(orphan=orphans[each.prefix] is True, goes=orphans[each.prefix] is False, copied=False)
-        if each.prefix in orphans
+        each.but(orphan=orphans[each.identity] is True, goes=orphans[each.identity] is False, copied=False)
+        if each.identity in orphans
         else each
         for each in record.claims
     )
     return record.but(claims=tuple(claims))
 
 
-def with_unused_claims(record: Record, remaining: Mapping[ClaimsEntry, Collection[Json]]) -> Record:
-    """A record after a look at the claims of StatefulSets that have gone. `remaining` has those of each.
-
-    Like other data that is no longer stated, they do not go with their owner unasked.
-    """
-    claims = (
-        each.but(goes=False) if each in remaining else each
-        for each in record.claims
-        if remaining.get(each, True)
+def with_unstated_claims(
+    record: Record, unstated: Collection[tuple[str, str]], ended: Collection[tuple[str, str]]
+) -> Record:
+    """A record without the claims that have `ended`. Like other data, `unstated` ones lose `orphan=False`."""
+    claims = (each for each in record.claims if each.identity not in ended)
+    return record.but(
+        claims=tuple(each.but(goes=False) if each.identity in unstated else each for each in claims)
     )
-    return record.but(claims=tuple(claims))
 
 
 def what_is_missing(entry: DataEntry, child: Child, live: Json | None) -> str | None:
@@ -107,6 +110,10 @@ def what_is_missing(entry: DataEntry, child: Child, live: Json | None) -> str | 
 def is_all_there_is(entry: DataEntry, record: Record) -> bool:
     """Whether an entry is a generated Secret that has nothing to protect, so that another will do."""
     others = len(record.data) > 1 or record.claims or any(each.data for each in record.externals)
+    # The claims of a StatefulSet in another cluster are not recorded.
+    others = others or any(
+        each.kind == STATEFUL_SET for cluster in record.clusters for each in cluster.children
+    )
     return entry.generated and entry.resource == SECRET.resource and not others
 
 

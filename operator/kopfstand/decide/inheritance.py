@@ -69,7 +69,7 @@ def with_what_was_left(record: Record, left: Record) -> Record:
     for cluster in left.clusters:
         record = record.with_children(cluster, (*record.children_in(cluster), *cluster.children))
     data = {each.identity: each for each in (*left.data, *record.data)}
-    claims = {(each.namespace, each.prefix): each for each in (*left.claims, *record.claims)}
+    claims = {each.identity: each for each in (*left.claims, *record.claims)}
     strays = dict.fromkeys((*record.strays, *left.strays))
     return record.but(data=tuple(data.values()), claims=tuple(claims.values()), strays=tuple(strays))
 

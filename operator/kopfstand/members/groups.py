@@ -27,6 +27,7 @@ from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.result import ChildChange
 
 ROLLING = "Rolling"
+_REPLICAS = "spec", "replicas"
 
 
 class Seat(NamedTuple):
@@ -65,9 +66,16 @@ class Group:
         self._scene.journal.rolling[self._name] = [each.live for each in seats if each.live]
 
     async def _is_member(self, body: Json) -> bool:
-        """Whether a lone StatefulSet is the last of several that were members themselves."""
+        """Whether a lone StatefulSet is a member itself, and its pods are not."""
+        if (
+            value_at(body, ("spec", "updateStrategy", "type")) != "OnDelete"
+            and (value_at(body, _REPLICAS) or 0) <= 1
+        ):
+            return True
+        # It may be the last of several. One that is only now to get several pods is not.
         cached = await self._home.cached(STATEFUL_SET, child_for(body, self._site.parent, NO_OPTIONS).key)
-        return bool(cached and (cached.labels or {}).get(ROLL_LABEL) == self._name)
+        is_labelled = cached and (cached.labels or {}).get(ROLL_LABEL) == self._name
+        return bool(cached and is_labelled and value_at(cached.parse(), _REPLICAS) > 1)
 
     async def _listed(self, member: Any, body: Json) -> Seat:
         content = {name: value for name, value in body.items() if name != "metadata"}
@@ -143,17 +151,16 @@ class Group:
             raise UsageError(
                 "ctx.roll needs a StatefulSet with updateStrategy.type OnDelete, or Kubernetes rolls it too"
             )
-        path = "spec", "replicas"
-        key, wanted = child_for(body, self._site.parent, NO_OPTIONS).key, value_at(body, path)
+        key, wanted = child_for(body, self._site.parent, NO_OPTIONS).key, value_at(body, _REPLICAS)
         stored = await self._home.stored(STATEFUL_SET, key)
         count = max(wanted, stored.parse()["spec"]["replicas"]) if stored and wanted is not None else wanted
         stated_cls = self._scene.handler.owns[STATEFUL_SET]
-        live = (await self._home.state(with_value(body, path, count), NO_OPTIONS, stated_cls)).parse()
+        live = (await self._home.state(with_value(body, _REPLICAS, count), NO_OPTIONS, stated_cls)).parse()
         pods = {ordinal_of(pod): pod for pod in await pods_of(self._site.effects, live)}
         first, count = value_at(live, ("spec", "ordinals", "start")) or 0, live["spec"].get("replicas", 1)
         status = live.get("status") or {}
         is_known = status.get("observedGeneration") == live["metadata"].get("generation")
-        shrink = functools.partial(self._home.restate, with_value(body, path, count - 1), stated_cls)
+        shrink = functools.partial(self._home.restate, with_value(body, _REPLICAS, count - 1), stated_cls)
         seats = []
         for ordinal in sorted({*range(first, first + count), *pods}):
             pod = Snapshot(pods[ordinal]) if ordinal in pods else None

@@ -41,6 +41,8 @@ class Memory(NamedTuple):
     warned_of: tuple[Hashable, ...] = ()
     # The kubeconfigs that last led to its children, for when their Secrets go with its namespace.
     kubeconfigs: Mapping[Key, bytes] = MappingProxyType({})
+    # By cluster, kind and key, each child that was deleted to be made anew, for its initial values.
+    remaking: Mapping[Hashable, Snapshot] = MappingProxyType({})
 
     def having_warned_of(self, about: Hashable) -> "Memory":
         """The same memory, with one more warning in it."""

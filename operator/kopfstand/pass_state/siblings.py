@@ -67,10 +67,6 @@ class Siblings:
         holders[identity] = ours
         self._claimed.add(identity)
 
-    def is_claimed_by_us(self, identity: Hashable) -> bool:
-        """Whether this reconciler is known to state something, or is the only one."""
-        return not self._handler.lead.parts or self._shared.holders.get(identity) == self._handler.part
-
     def is_claimed_by_another(self, identity: Hashable) -> bool:
         """Whether another reconciler is known to state something."""
         ours = self._handler.part

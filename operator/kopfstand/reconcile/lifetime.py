@@ -11,18 +11,18 @@ from kopfstand.children.objects.sheltering import shelter
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.decide.holdings import (
     Holding,
+    claims_named_by,
     data_entry,
     wishes_of,
     with_claim_options,
     with_holdings,
-    with_unused_claims,
+    with_unstated_claims,
 )
 from kopfstand.decide.holds import stored_hold
 from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
 from kopfstand.decide.objects.ownership import data_of
 from kopfstand.decide.problems import Trouble, held_among
-from kopfstand.model.data import claim_prefixes
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import STATEFUL_SET, Kind
 from kopfstand.model.snapshot import Snapshot
@@ -32,7 +32,7 @@ from kopfstand.reconcile import finalizer
 from kopfstand.reconcile.recall import Recall
 from kopfstand.status.outcome import Outcome, Stalled, State
 from kopfstand.status.parts import reported
-from kopfstand.status.record import ClaimsEntry, Record, record_of
+from kopfstand.status.record import ExternalEntry, Record, record_of
 
 
 class Lifetime:
@@ -40,6 +40,7 @@ class Lifetime:
 
     def __init__(self, scene: Scene, children: Children) -> None:
         self._scene, self._recorder, self._site = scene, scene.recorder, children.cluster.site
+        self._remote = children.remote
         self._may_have_data = scene.settings.protect_data and (
             scene.handler.may_hold_data or stored_hold(scene.owner.seen) is not None
         )
@@ -128,9 +129,13 @@ class Lifetime:
         """The children that hold data, that have claims, or that the record takes for data."""
         listed = {(each.resource, each.name) for each in self._recorder.current.data}
         changes = self._scene.journal.children.values()
-        holdings = [Holding(kind, child) for kind, child in self._children()]
+        stated = self._scene.journal.stated_uids
+        holdings = [Holding(kind, child, "", child.uid in stated) for kind, child in self._children()]
+        holdings += [Holding(each.kind, each.snapshot, each.site.name) for each in self._remote.last_unstated]
         holdings += [
-            Holding(each.kind, each.after, each.cluster) for each in changes if each.cluster and each.after
+            Holding(each.kind, each.after, each.cluster, True)
+            for each in changes
+            if each.cluster and each.after
         ]
         return [
             each
@@ -140,13 +145,19 @@ class Lifetime:
             or (each.kind.resource, each.child.key.name) in listed
         ]
 
-    def _unused_claims(self) -> list[ClaimsEntry]:
-        """The recorded claims that none of the owner's StatefulSets has a template for."""
-        if STATEFUL_SET not in self._scene.handler.owns or not (entries := self._recorder.current.claims):
-            return []
-        sets = self._site.children(STATEFUL_SET)
-        used = {prefix for _, child in sets for prefix in claim_prefixes(child.parse())}
-        return [each for each in entries if each.prefix not in used]
+    async def _unstated_claims(self) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+        """The recorded claims whose StatefulSet is not stated, and those of which nothing at all is left."""
+        scene, entries = self._scene, self._recorder.current.claims
+        if not entries or STATEFUL_SET not in scene.handler.owns:
+            return set(), set()
+        existing, stated = set[tuple[str, str]](), set[tuple[str, str]]()
+        for _, child in self._site.children(STATEFUL_SET):
+            existing.update(named := claims_named_by(child.parse(), child.key, scene.owner.seen.key))
+            if child.uid in scene.journal.stated_uids or not scene.siblings.is_ours(reconciler_of(child)):
+                stated.update(named)
+        remaining = await claims_of(scene, [each for each in entries if each.identity not in existing])
+        ended = {each.identity for each, claims in remaining.items() if not claims}
+        return {each.identity for each in entries} - stated, ended
 
     def _held(self) -> set[str]:
         """The uids of what the gate has held in this pass."""
@@ -161,6 +172,15 @@ class Lifetime:
             if each.after
         }
         vanished = [each async for each in vanished_data(scene) if scene.siblings.is_ours(each.by)]
+        record, owner = self._recorder.current, scene.owner.seen.key
+        remote = {
+            data_entry(each.kind, each.key, owner, cluster.secret.name).identity
+            for cluster in record.clusters
+            for each in cluster.children
+        }
+        vanished += [
+            each for each in record.data if each.cluster and each.held and each.identity not in remote
+        ]
         return {each.identity for each in vanished if each.identity not in stated}
 
     def _judged_wishes(self) -> str | None:
@@ -179,12 +199,12 @@ class Lifetime:
             holdings = [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
         held = self._held() if is_complete else None
         ended = await self._ended() if is_complete else set()
-        unused = await claims_of(scene, self._unused_claims()) if is_complete else {}
+        unstated = await self._unstated_claims() if is_complete else ((), ())
         orphans = {
-            prefix: each.child.options.orphan
+            identity: each.child.options.orphan
             for each in journal.applied
-            if isinstance(each.child, Child)
-            for prefix in claim_prefixes(each.child.body)
+            if isinstance(each.child, Child) and not each.cluster
+            for identity in claims_named_by(each.child.body, each.child.key, owner.key)
         }
         wishes = None
         if is_complete and (holdings or self._recorder.current.lists_anything or scene.handler.lead.parts):
@@ -192,16 +212,18 @@ class Lifetime:
         if is_paused or (is_complete and wishes != scene.memory.judged):
             scene.memory = scene.memory._replace(judged=wishes)
 
+        def is_held(entry: ExternalEntry) -> bool:
+            return entry.held and entry.identity not in journal.stated if held is None else entry.uid in held
+
         def edit(record: Record) -> Record:
             record = with_holdings(record, holdings, owner.key, held).without_old_strays(scene.effects.now())
-            record = with_claim_options(with_unused_claims(record, unused), orphans)
+            record = with_claim_options(with_unstated_claims(record, *unstated), orphans)
             data = record.data if scene.settings.protect_data else ()
             record = record.but(data=tuple(each for each in data if each.identity not in ended))
-            if held is not None:
-                externals = (
-                    each.but(held=each.uid in held) if is_ours(each.by) else each for each in record.externals
-                )
-                record = record.but(externals=tuple(externals))
+            externals = (
+                each.but(held=is_held(each)) if is_ours(each.by) else each for each in record.externals
+            )
+            record = record.but(externals=tuple(externals))
             if wishes or ((is_complete or is_paused) and not scene.handler.part):
                 sections = record.data, record.claims, record.externals
                 does_any_go = any(each.goes for entries in sections for each in entries)

@@ -66,7 +66,8 @@ class Recall:
 
     def _expect_status(self) -> None:
         """A restore may yet write its older status over ours. So the copy must list all that we begin."""
-        self._recorder.before_acting = self._copies.keep_current
+        if not self._scene.owner.seen.deleting:
+            self._recorder.before_acting = self._copies.keep_current
 
     async def _recall_from_copy(self) -> None:
         scene, seen = self._scene, self._scene.owner.seen

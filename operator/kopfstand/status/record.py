@@ -84,6 +84,8 @@ class RunEntry(_Part):
     left: bool = False
     # Whether a cleanup handler has started it.
     in_cleanup: bool = False
+    # The named reconciler that has last called it.
+    by: str = ""
 
     def is_asked_anew(self, retry: str | None) -> bool:
         """Whether the annotation has a new value. Taking it away, as a tool that tidies up may, is none."""
@@ -216,6 +218,11 @@ class ClaimsEntry(_Part):
     orphan: bool = False
     goes: bool = False
     copied: bool = False
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What tells it from the owner's others."""
+        return self.namespace, self.prefix
 
 
 class RemoteChild(_Part):

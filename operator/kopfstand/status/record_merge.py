@@ -11,7 +11,7 @@ _IDENTITIES: dict[str, Callable[[Any], Hashable]] = {
     "externals": operator.attrgetter("identity"),
     "clusters": operator.attrgetter("identity"),
     "data": operator.attrgetter("identity"),
-    "claims": operator.attrgetter("namespace", "prefix"),
+    "claims": operator.attrgetter("identity"),
     "strays": lambda stray: stray,
 }
 

@@ -33,14 +33,15 @@ class Unfinished:
             if not run.left
         ]
 
-    def still_called(self) -> set[str]:
-        """The workflows in mid-run that this reconciler is expected to call. A cleanup has none."""
+    def is_another_ahead(self, retry: str | None) -> bool:
+        """Whether this reconciler is expected to go on to another run, which nobody has asked to pass."""
         siblings = self._scene.siblings
-        return {
-            each.name
+        return not siblings.covers_all and any(
+            each.name not in self._asked
+            and not (run.left or run.is_asked_anew(retry))
+            and siblings.is_ours(run.by)
             for each, run in self._runs()
-            if not (run.left or siblings.covers_all) and siblings.is_claimed_by_us(("workflow", each.name))
-        }
+        )
 
     def guard_stopped_workloads(self) -> None:
         """Before the reconciler is called, see to it that it starts none beside a step that is running."""

@@ -91,16 +91,16 @@ class Workflows:
                     self._home.spare(JOB, key_of_job(step, scene))
             if workflow.name in self._answered and not workflow.settled:
                 await self._store(workflow.but(settled=True))
-            # With several reconcilers, another may be calling it.
-            is_left = workflow.name not in self._asked and not (is_cleanup or scene.handler.lead.parts)
-            if run and not run.ended and not run.left and is_left:
+            is_uncalled = workflow.name not in self._asked and not is_cleanup
+            if run and not (run.ended or run.left) and is_uncalled and scene.siblings.is_ours(run.by):
                 await self._store(workflow.but(run=run.but(left=True)))
+                self._wake_queue()
                 message = (
                     f"The handler no longer calls the workflow {workflow.name}, whose run has not ended. "
                     "It will go on from where it is if it is called again."
                 )
                 scene.journal.announce("WorkflowLeft", message, warning=True)
-        if self._is_run_waiting or (self._is_queuing and not self.unfinished.still_called()):
+        if self._is_run_waiting:
             scene.journal.run_after(0)
 
     def with_way_out(self, stopped: Outcome) -> Outcome:
@@ -137,18 +137,19 @@ class Workflows:
             # A model that has gained a field with a default still means the same.
             return text == wanted or codec.encode(codec.decode(text)) == wanted
 
-        is_another_running = bool(self.unfinished.still_called() - self._asked)
-        need = due(workflow, is_wanted, retry, is_another_running)
+        need = due(workflow, is_wanted, retry, self.unfinished.is_another_ahead(retry))
         if need in (Due.STARTING, Due.RESUMING):
             await self.unfinished.see_unasked_out()
-        if need is Due.RESUMING and workflow.run and workflow.run.left:
-            await self._store(workflow := workflow.but(run=workflow.run.but(left=False)))
+        if need is Due.RESUMING and workflow.run:
+            resumed = workflow.run.but(left=False, by=scene.handler.part)
+            if resumed != workflow.run:
+                await self._store(workflow := workflow.but(run=resumed))
         if need is Due.STARTING:
             number = workflow.run.number + 1 if workflow.run else 1
             in_cleanup = scene.journal.is_letting_go or scene.owner.seen.deleting
             now = scene.effects.now()
             run = RunEntry(number=number, input=wanted, started=now, retry=retry, in_cleanup=in_cleanup)
-            workflow = workflow.but(run=run)
+            workflow = workflow.but(run=run.but(by=scene.handler.part))
             if scene.journal.is_letting_go and workflow.reached is None:
                 workflow = workflow.but(of_cleanup=True)
         if need in (Due.STARTING, Due.RESUMING):
@@ -182,7 +183,10 @@ class Workflows:
         if need is Due.A_PERSON:
             journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
         elif need is Due.QUEUING:
-            self._is_queuing = True
+            self._is_queuing = self._is_behind = True
+            self._way_out = (
+                f"The next run of {workflow.name} waits for another workflow's. To start it anyway"
+            )
             journal.not_ready(RUNNING, f"{workflow.name} waits until another workflow's run has ended.")
         elif need is not Due.NOTHING:
             self._is_run_waiting = True
@@ -219,9 +223,14 @@ class Workflows:
             run = run.but(failure=steps.safe_text(failure))
             ended = workflow.but(run=run, settled=workflow.reached is None)
         await self._store(ended)
+        self._wake_queue()
         if run.steps and failure is None:
             self._scene.journal.announce("WorkflowDone", f"{workflow.name} has reached its input.")
         return ended
+
+    def _wake_queue(self) -> None:
+        if self._is_queuing:
+            self._scene.journal.run_after(0)
 
     async def _retire_jobs(self, workflow: WorkflowEntry) -> None:
         for step in workflow.run.steps if workflow.run else ():

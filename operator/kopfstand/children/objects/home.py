@@ -16,7 +16,7 @@ from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.intent import NO_OPTIONS, Child, Options, child_for, declared_kind, key_for
 from kopfstand.decide.objects.ownership import claimants_of, earlier_owner, lost_mark
 from kopfstand.decide.objects.pitfalls import pitfalls_of
-from kopfstand.decide.objects.stepping import protected_as_before
+from kopfstand.decide.objects.stepping import marked_as_stopped, protected_as_before
 from kopfstand.decide.objects.write import is_plainly_current
 from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.decide.problems import Problem, Trouble
@@ -140,10 +140,14 @@ class ClusterHome:
         parent = self.site.parent
         child = child_for(obj, parent, options)
         cached = self.site.reads.store_of(child.kind, child.key.namespace).objects.get(child.key)
+        body = body_of(obj, "stated")
         if live := cached or (uncached and Snapshot(uncached)):
-            body, options = protected_as_before(body_of(obj, "stated"), live, options, parent.protect_data)
+            body, options = protected_as_before(body, live, options, parent.protect_data)
             child = child_for(body, parent, options)
-        if self._stated.get(self.inventory.identity(child.kind, child.key), child.digest) != child.digest:
+        identity = self.inventory.identity(child.kind, child.key)
+        if identity not in self._stated and (marked := marked_as_stopped(child, body, bool(live))):
+            child = child_for(marked, parent, options)
+        if self._stated.get(identity, child.digest) != child.digest:
             raise UsageError(
                 f"{child.kind.describe(child.key)} is stated before the workflow and differently in its "
                 "step, and each would undo the other on every pass: state it after ctx.workflow"

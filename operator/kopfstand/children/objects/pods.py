@@ -11,6 +11,10 @@ from kopfstand.model.shape import value_at
 
 async def pods_of(effects: Effects, workload: Json) -> list[Json]:
     """The pods that the server has for a workload now."""
+    return [pod for pod in await pods_selected_by(effects, workload) if is_pod_of(workload, pod)]
+
+
+async def pods_selected_by(effects: Effects, workload: Json) -> list[Json]:
+    """The pods that its selector matches, whoever controls them."""
     labels = selector_of(value_at(workload, ("spec", "selector"))).text
-    scope = Scope(POD, workload["metadata"].get("namespace", ""), labels)
-    return [pod async for pod in effects.list(scope) if is_pod_of(workload, pod)]
+    return [pod async for pod in effects.list(Scope(POD, workload["metadata"].get("namespace", ""), labels))]

@@ -11,6 +11,7 @@ from kopfstand.client.redaction import is_redacted, redacted
 from kopfstand.decide.gate import Action, Candidate, Decision, Motive
 from kopfstand.decide.objects.ownership import candidate_of
 from kopfstand.effects.protocol import fetch
+from kopfstand.model.data import claim_prefixes
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import STATEFUL_SET, Key, Kind
 from kopfstand.model.names import PLACEMENT_ANNOTATION
@@ -83,6 +84,7 @@ class StoredChild(NamedTuple):
                 ChildChange(kind, child.key, child, None, motive=decision.motive, cluster=self.site.name)
             )
         self._warn_if_stuck()
+        self._name_claims(decision.motive)
         # After `ctx.delete` the owner runs again, since it may then state the child anew.
         if decision.motive in (Motive.PRUNE, Motive.LET_GO):
             journal.echoes.add((child.uid, None))
@@ -97,6 +99,15 @@ class StoredChild(NamedTuple):
         with contextlib.suppress(NotFound), self.site.guard():
             after = await self.site.effects.write("merge", self.kind, child.key, patch)
             self.site.scene.journal.note_echo(Snapshot(after))
+
+    def _name_claims(self, motive: Motive) -> None:
+        """The claims of a StatefulSet outlast it. At home, the deletion of the owner names them anyway."""
+        is_unsaid = motive is not Motive.RECREATE and (self.site.name or motive is not Motive.OWNER_DELETED)
+        if self.kind != STATEFUL_SET or self.candidate.data or not is_unsaid:
+            return
+        if names := ", ".join(f"{prefix}N" for prefix in claim_prefixes(self.snapshot.parse())):
+            message = f"The claims of {self.candidate.name} are not deleted with it: {names}."
+            self.site.scene.journal.announce("ClaimsKept", message, is_deletion=True)
 
     def _warn_if_stuck(self) -> None:
         operator = self.site.scene.operator

@@ -11,10 +11,11 @@ from kopfstand.children.objects.claimants import first_living
 from kopfstand.children.objects.leftovers import Leftovers
 from kopfstand.children.objects.losses import recorded_data, require_no_loss
 from kopfstand.children.objects.obstacles import Obstacles
+from kopfstand.children.objects.pods import pods_selected_by
 from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.client.conflicts import retry_on_conflict
-from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Invalid, is_outage
+from kopfstand.client.errors import AlreadyExists, ApiError, Conflict, Forbidden, Invalid, is_outage
 from kopfstand.client.redaction import redacted
 from kopfstand.decide.gate import Action, Motive
 from kopfstand.decide.holdings import what_is_missing
@@ -30,7 +31,7 @@ from kopfstand.decide.objects.ownership import (
     marks_patch,
     why_not_free,
 )
-from kopfstand.decide.objects.replicas import with_replicas_kept
+from kopfstand.decide.objects.replicas import with_replicas_kept, with_room_for
 from kopfstand.decide.objects.takeover import claimed, taken_over
 from kopfstand.decide.objects.workloads import fitted_to
 from kopfstand.decide.objects.write import Seen, Write, as_written, is_unchanged_on, next_write
@@ -38,6 +39,7 @@ from kopfstand.effects.protocol import fetch
 from kopfstand.model.data import data_in
 from kopfstand.model.fields import contested, without_emptied
 from kopfstand.model.json import Json
+from kopfstand.model.kinds import STATEFUL_SET
 from kopfstand.model.snapshot import Snapshot
 from kopfstand.pass_state.past import require_known_past
 from kopfstand.pass_state.result import ChildChange, Rival
@@ -109,7 +111,7 @@ class ChildWriter:
             await require_no_loss(self._site, self._stated, entry, part)
         child = as_written(self._stated, seen, self._parent)
         if not seen:
-            return self._change(None, await self._create(child), child.digest)
+            return self._change(None, await self._create(self._as_remade(child)), child.digest)
         child = fitted_to(seen.live, child, self._effects.now())
         write = next_write(child, seen, self._parent)
         if write is Write.PROBE:
@@ -127,14 +129,33 @@ class ChildWriter:
             self._store.admitted[child.key] = outline_of(child, seen.live, seen.owned)
         return self._change(seen.snapshot, seen.snapshot)
 
+    def _as_remade(self, child: Child) -> Child:
+        """A child whose old object has gone only after the pass that deleted it still gets its values."""
+        memory, place = self._scene.memory, (self._site.name, child.kind, child.key)
+        if not (old := memory.remaking.get(place)):
+            return child
+        return child.onto(old.parse(), Marks.of(child.body).data)
+
     async def _create(self, child: Child) -> Snapshot:
         owner = await self._scene.owner.require_living()
         is_in_foreground = owner.deleting and "foregroundDeletion" in owner.finalizers
         if is_in_foreground and not (child.options.orphan or child.is_placed):
             waiting = f"{child.kind.describe(child.key)} waits until the other children have been deleted."
             raise NotReady("Deleting", waiting, after=1)
-        metadata = child.body["metadata"] | _ONLY_IF_ABSENT
-        return await self._write("apply", {**child.body, "metadata": metadata})
+        body = child.body
+        if child.kind == STATEFUL_SET and child.options.update == "recreate":
+            # The rights in another cluster are not generated.
+            with contextlib.suppress(*[Forbidden] if self._site.name else ()):
+                body = with_room_for(await pods_selected_by(self._effects, body), child)
+        created = await self._write("apply", {**body, "metadata": body["metadata"] | _ONLY_IF_ABSENT})
+        self._remember_old(None)
+        return created
+
+    def _remember_old(self, old: Snapshot | None) -> None:
+        memory, place = self._scene.memory, (self._site.name, self._stated.kind, self._stated.key)
+        if old or place in memory.remaking:
+            remaking = {where: each for where, each in {**memory.remaking, place: old}.items() if each}
+            self._scene.memory = memory._replace(remaking=remaking)
 
     async def _probe(self, child: Child, seen: Seen) -> bool:
         """Whether a dry run of our apply falls short of the intent in just the way that the object does."""
@@ -253,6 +274,8 @@ class ChildWriter:
         if decision.action is not Action.DELETE:
             self._not_recreated = f" It is not made anew, since {decision.reason}."
             raise refusal
+        if child.places or child.shared:
+            self._remember_old(stored.snapshot)
         # If finalizers still hold the old object, this is a conflict. Its going then wakes the owner.
         created = await self._create(child)
         self._scene.journal.echoes.add((candidate.uid, None))

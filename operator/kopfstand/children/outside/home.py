@@ -58,7 +58,7 @@ class RecordedChild(NamedTuple):
         """Delete the resource, and drop its entry. While it stays, raise `NotReady` or the call's error."""
         scene, entry, resource = self.scene, self.entry, self.resource
         is_at_rest = not (entry.deletion or entry.making)
-        if is_at_rest and (other := await rival_for(scene, resource, None, is_first_sight=False)):
+        if is_at_rest and (other := await rival_for(scene, resource, None)):
             await resource.forget()
             scene.journal.announce("Orphaned", f"{entry} is left as it is, since {other} has it too.")
             return False
@@ -75,9 +75,12 @@ class RecordedChild(NamedTuple):
         return was_deleted
 
     async def outlast_owner(self) -> None:
-        """Take `orphan=False` out of its entry."""
-        if entry := self.scene.recorder.external(self.entry.identity):
-            await self.scene.recorder.change(lambda record: record.with_externals(entry.but(goes=False)))
+        """Take `orphan=False` out of its entry, unless it may be a stated resource under other fields."""
+        recorder, stated = self.scene.recorder, (self.entry.type, self.entry.name, 0)
+        present = recorder.external(stated) if stated in self.scene.journal.stated else None
+        entry = recorder.external(self.entry.identity)
+        if entry and not (present and entry in twins_of(recorder.current, present)):
+            await recorder.change(lambda record: record.with_externals(entry.but(goes=False)))
 
     async def reread(self) -> "RecordedChild":
         """The record cannot have changed unnoticed, so this is the same child."""

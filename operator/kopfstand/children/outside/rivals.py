@@ -6,7 +6,7 @@ from typing import Any
 from kopfstand.cache.facets import By, Facet
 from kopfstand.children.outside.resource import ExternalResource
 from kopfstand.declarations.external import External
-from kopfstand.model.kinds import Key
+from kopfstand.model.json import Json
 from kopfstand.model.placement import owner_name
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.record import ExternalEntry, likenesses
@@ -19,37 +19,52 @@ def new_salt() -> str:
 
 
 async def rival_for(
-    scene: Scene, resource: ExternalResource, external: External[Any] | None, is_first_sight: bool
+    scene: Scene,
+    resource: ExternalResource,
+    external: External[Any] | None,
+    is_first_sight: bool = False,
+    was_made: bool = False,
 ) -> str | None:
-    """The other owner that has this resource, if any. One at `is_first_sight` was not made for this owner."""
+    """The other owner that has this resource, if any.
+
+    One at `is_first_sight` was not made for this owner. One that `was_made` is so after `find` had shown
+    none.
+    """
     entry, own = resource.entry, scene.owner.seen.key
     # The first likeness is the strictest: the same fields, and the same answer of `find`.
     alike = likenesses(entry) + likenesses(entry.but(found=None)) if is_first_sight else likenesses(entry)[:1]
-    for kind in dict.fromkeys(each.kind for each in scene.operator.handlers if entry.type in each.externals):
-        store = scene.cache.handled[kind]
-        keys = (key for value in alike for key in store.facets.keys_with(Facet(By.EXTERNAL, value)))
-        others = {_differences(own, key): key for key in keys if (kind, key) != (scene.owner.kind, own)}
-        for differences, other in others.items():
-            if await _is_found_by_others(resource, external, differences):
-                return kind.describe(other)
-    return None
-
-
-def _differences(own: Key, other: Key) -> tuple[str, ...]:
-    """The members of the metadata in which two owners differ."""
-    return "uid", *(name for name in ("name", "namespace") if getattr(own, name) != getattr(other, name))
-
-
-async def _is_found_by_others(
-    resource: ExternalResource, external: External[Any] | None, differences: tuple[str, ...]
-) -> bool:
-    """Whether `find` does without all that two owners differ in. If not, their resources only look alike."""
+    others = [
+        (kind, key)
+        for kind in dict.fromkeys(
+            each.kind for each in scene.operator.handlers if entry.type in each.externals
+        )
+        for value in alike
+        for key in scene.cache.handled[kind].facets.keys_with(Facet(By.EXTERNAL, value))
+        if (kind, key) != (scene.owner.kind, own)
+    ]
+    if not others:
+        return None
+    # Two resources can look alike. They are one only if it is found without what their owners differ in.
     anyone = resource.as_if(salt=new_salt())
-    # A `find` may need a namespace that it knows, so that is replaced only if nothing else has settled it.
-    for names in dict.fromkeys([tuple(name for name in differences if name != "namespace"), differences]):
-        if await anyone.find(external, owner=dict.fromkeys(names, anyone.token)) is None:
-            return False
-    return True
+    stranger = dict.fromkeys(["uid", "name"], anyone.token)
+    if await anyone.find(external, owner=stranger) is None:
+        others = [(kind, key) for kind, key in others if key.name == own.name and key != own]
+        if not (others and await _is_found_elsewhere(anyone, external, {"uid": anyone.token})):
+            return None
+    elif was_made and not await _is_found_elsewhere(anyone, external, stranger):
+        # By itself this proves nothing, since `find` may merely lack the credentials for that namespace.
+        others = [(kind, key) for kind, key in others if key.namespace == own.namespace]
+    return next((kind.describe(key) for kind, key in others), None)
+
+
+async def _is_found_elsewhere(
+    resource: ExternalResource, external: External[Any] | None, owner: Json
+) -> bool:
+    """Whether `find` shows it to an owner in a namespace that does not exist, over which it may well fail."""
+    try:
+        return await resource.find(external, owner=owner | {"namespace": resource.token}) is not None
+    except Exception:
+        return False
 
 
 def earlier_owner_of(scene: Scene, entry: ExternalEntry) -> str | None:

@@ -201,7 +201,8 @@ class StatedResource:
         if not (is_new or has_changed or entry.making == "asked"):
             return
         stated = resource.as_if(**dict(resource.noting(found).but(fields=self._wanted.fields)))
-        other = await rival_for(self._scene, stated, self._external, is_first_sight=is_new or has_changed)
+        is_first_sight = is_new or has_changed
+        other = await rival_for(self._scene, stated, self._external, is_first_sight, not is_first_sight)
         if is_new or not has_changed:
             await self._refuse_if(other)
         elif other and not await _finds_any(resource):
@@ -230,7 +231,7 @@ class StatedResource:
             # One that shows at once needs no third write of the record.
             if await _finds_any(resource, self._external):
                 resource.entry = as_seen(resource.entry)
-                other = await rival_for(scene, resource, self._external, is_first_sight=False)
+                other = await rival_for(scene, resource, self._external, was_made=True)
             else:
                 scene.journal.run_after(resource.look_again_in())
         finally:

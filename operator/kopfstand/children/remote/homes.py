@@ -30,6 +30,7 @@ class RemoteHomes:
         self._homes: dict[tuple[Key, str | None], RemoteHome | NoKubeconfig] = {}
         self._turn = asyncio.Lock()
         self._problem: Exception | None = None
+        self.last_unstated: list[StoredChild] = []
 
     async def open(self, name: str, key: str | None, namespace: str | None) -> RemoteHome:
         """What stands behind `ctx.cluster`."""
@@ -43,7 +44,8 @@ class RemoteHomes:
 
     async def unstated(self) -> list[StoredChild]:
         """The children that this pass has not stated, in each cluster that can be reached."""
-        return await self._in_each(RemoteHome.unstated)
+        self.last_unstated = await self._in_each(RemoteHome.unstated)
+        return self.last_unstated
 
     async def outliving(self) -> list[StoredChild]:
         """All children, since Kubernetes deletes none with an owner in another cluster."""

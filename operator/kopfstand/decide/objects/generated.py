@@ -6,6 +6,7 @@ import orjson
 
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.initial import resolved
+from kopfstand.model.data import GENERATED
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CONFIG_MAP, SECRET, Kind
 from kopfstand.model.shape import with_value
@@ -36,7 +37,11 @@ def keys_of(obj: Json) -> dict[str, str]:
 
 def with_left_out_keys(kind: Kind, body: Json, live: Json, owned: Json) -> Json:
     """A body that still has the generated keys of ours which it leaves out, and a mark that names them."""
-    earlier = {*generated_keys(kind, live), *(Marks.of(live).held_keys or "").split(",")}
+    marks = Marks.of(live)
+    earlier = {*generated_keys(kind, live), *(marks.held_keys or "").split(",")}
+    # All that `update="never"` has made may be generated. Such a Secret has no digest.
+    if marks.data == GENERATED and not (marks.paths or marks.intent):
+        earlier.update(keys_of(live))
     stated = keys_of(body)
     left_out = {
         key: section

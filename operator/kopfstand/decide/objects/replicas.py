@@ -7,6 +7,8 @@ for as long as it is still ours. The first write of an autoscaler or of `kubectl
 After a step of a workflow has stopped the workload, the count that it had before comes back.
 """
 
+from collections.abc import Iterable
+
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.intent import Child
 from kopfstand.model.json import Json
@@ -25,3 +27,20 @@ def with_replicas_kept(child: Child, cls: type, live: Json, owned: Json) -> Json
     if count == 0 and before.isdecimal() and not Marks.of(child.body).scaled:
         count = int(before)
     return with_value(child.body, names, count)
+
+
+def with_room_for(pods: Iterable[Json], stateful_set: Child) -> Json:
+    """The body of a new StatefulSet whose count is left to others, with room for the old one's pods.
+
+    With fewer replicas it would remove those, and perhaps their claims.
+    """
+    body, path = stateful_set.body, ("spec", "replicas")
+    stated = value_at(body, path)
+    if stated is not None and "replicas" not in (stateful_set.places or {}).get("spec", ()):
+        return body
+    names = (pod["metadata"]["name"].rpartition("-") for pod in pods)
+    numbers = [
+        int(number) for name, _, number in names if name == stateful_set.key.name and number.isdecimal()
+    ]
+    count = max(numbers, default=-1) + 1 - (value_at(body, ("spec", "ordinals", "start")) or 0)
+    return with_value(body, path, count) if count > (1 if stated is None else stated) else body

@@ -8,7 +8,8 @@ from typing import Any
 from kopfstand.decide.marks import Marks
 from kopfstand.decide.objects.generated import paths_in
 from kopfstand.decide.objects.initial import Place, item_name, resolved
-from kopfstand.decide.objects.intent import Options
+from kopfstand.decide.objects.intent import Child, Options
+from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.model.data import ADOPTED, GENERATED
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import SECRET
@@ -55,6 +56,14 @@ def protected_as_before(
         initial=[path for path in kept if any(resolved(body, path))],
         shared=[path for path in shared if "." not in path or any(resolved(body, path.rpartition(".")[0]))],
     )
+
+
+def marked_as_stopped(child: Child, body: Json, exists: bool) -> Json | None:
+    """A step's `body` with the mark of a stop, if the workload has had no replicas to note in that."""
+    is_stopped = child.kind.resource in POD_MAKERS and value_at(body, ("spec", "replicas")) == 0
+    if not is_stopped or Marks.of(child.body).scaled:
+        return None
+    return Marks(scaled="0" if exists else "1").onto(body)
 
 
 def _is_of_unknown_origin(secret: Marks, protect_data: bool) -> bool:
