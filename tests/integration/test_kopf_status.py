@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from kopfstand import Model, Operator, Predecessor, Resource, Status
 from kopfstand.manifests.yaml import to_stream, to_yaml
 from tests.support.audit import WRITES, requests
 from tests.support.charts import rendered
@@ -174,3 +175,54 @@ async def test_dev_runs_it_with_the_crd_among_its_samples_and_the_rights_of_its_
     environment = os.environ | {"APPLIED": "1", "KIND": "notes.dev.example.com"}
     dev = spawn([BIN / "kopfstand", "dev", OPERATOR, sample], environment, tmp_path)
     await dev.says("Note/default/n: Ready")
+
+
+MAKER = """
+    import os
+
+    import kopf
+
+    from kopfstand import Operator
+
+    app = Operator(name := os.environ["NAME"], kopf_status=True)
+
+    @kopf.on.startup()
+    def configure(settings, **_):
+        settings.persistence.diffbase_storage = kopf.AnnotationsDiffBaseStorage(prefix=f"{name}.example.com")
+
+    @kopf.on.create(os.environ["KIND"], id=name)
+    def make(**_):
+        return {"id": 4711}
+"""
+
+
+async def made_by(name, box, group, kopf_run, tmp_path):
+    process = kopf_run(
+        "--standalone", "-n", box.namespace, script(tmp_path, MAKER), KIND=f"notes.{group}", NAME=name
+    )
+    note = await box.apply({"apiVersion": f"{group}/v1", "kind": "Note", "metadata": {"name": "n"}})
+    await box.wait(note, lambda live: name in live.get("status", ()))
+    await process.stop()
+    return note
+
+
+async def test_two_operators_of_one_kind_each_handle_it_and_a_reconciler_keeps_their_results(
+    box, kopf_run, tmp_path
+):
+    await box.install(crd(group := fresh_group()))
+    for name in ("one", "two"):
+        note = await made_by(name, box, group, kopf_run, tmp_path)
+
+    class Note(Resource[Model, Status], api=f"{group}/v1"): ...
+
+    app, seen = Operator("one", replaces=Predecessor.kopf()), []
+
+    @app.reconcile(Note)
+    async def reconcile(obj, ctx):
+        seen.append(ctx.predecessor_status.get("one"))
+
+    await box.run(app)
+    await box.idle()
+    await box.restart()
+    status = (await box.wait(note))["status"]
+    assert len(seen) > 1 and all(each == {"id": 4711} for each in [*seen, status["one"], status["two"]])

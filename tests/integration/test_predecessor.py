@@ -4,21 +4,23 @@ import asyncio
 import random
 
 import pytest
-from kubernetes_asyncio.client import V1ConfigMap
+from kubernetes_asyncio.client import V1ConfigMap, V1PersistentVolumeClaim
 
-from kopfstand import Operator, Predecessor
+from kopfstand import NotReady, Operator, Predecessor
 from kopfstand.testing import until
 from tests.support import shops
+from tests.support.admission import is_refused
 from tests.support.audit import events
 from tests.support.process import kopfstand, script
-from tests.support.widgets import Widget, conditions, saying, widget
+from tests.support.widgets import Widget, WidgetStatus, conditions, saying, widget
 from tests.support.workloads import claim
 
 KOPF = "kopf.zalando.org/KopfFinalizerMarker"
 
 
 async def all_of(box, plural):
-    return {each["metadata"]["name"]: each for each in await box.client.list(plural, box.namespace)}
+    found = await box.client.list(plural, box.namespace, labels="!kopfstand.dev/record-of")
+    return {each["metadata"]["name"]: each for each in found}
 
 
 async def test_a_plain_kopf_operator_is_replaced_while_objects_are_edited_and_deleted(
@@ -199,3 +201,72 @@ async def test_a_pruned_child_that_waits_for_the_predecessors_finalizer_is_named
     await box.ready(inherited)
     [told] = [message for _, reason, message in await events(box) if reason == "LeftByPredecessor"]
     assert "surplus" in told and KOPF in told
+
+
+async def left_by_kopf(box, size=1, **status):
+    metadata = {"name": "w", "finalizers": [KOPF], "annotations": {"kopf.zalando.org/handled": "{}"}}
+    obj = await box.client.create(Widget(metadata=metadata, spec={"size": size}), manager="kopf")
+    return await box.client.patch(obj, {"status": status}, subresource="status", manager="kopf")
+
+
+@pytest.mark.parametrize("when", ["before the start", "while its passes end early", "while it is held"])
+async def test_its_data_outlives_an_owner_that_is_deleted_before_that_was_stated(collected, when):
+    obj, box = await left_by_kopf(collected), collected
+    reference = {"apiVersion": obj.api_version, "kind": "Widget", "name": "w", "uid": obj.metadata.uid}
+    metadata = {"name": "w", "ownerReferences": [reference | {"controller": True}]}
+    await box.client.create(claim() | {"metadata": metadata}, manager="kopf")
+
+    @(app := Operator("new", replaces=Predecessor.kopf())).reconcile(Widget, owns=[V1PersistentVolumeClaim])
+    async def reconcile(obj, ctx):
+        if when != "while it is held":
+            raise NotReady("NoLicence")
+
+    if when != "before the start":
+        await box.run(app)
+        await box.wait(obj, conditions)
+        await box.stop()
+    await box.client.delete(obj)
+    await box.run(app)
+    await box.gone(obj)
+    assert (
+        (await box.client.get("pvc", "w"))["metadata"]
+        .keys()
+        .isdisjoint({"ownerReferences", "deletionTimestamp"})
+    )
+
+
+async def test_its_status_stays_until_a_named_reconciler_has_had_its_chance_to_state_it(box):
+    app, may_go_on = Operator("new", replaces=Predecessor.kopf()), []
+
+    @app.reconcile(Widget)
+    async def reconcile(obj, ctx): ...
+
+    @app.reconcile(Widget, name="backup")
+    async def back_up(obj, ctx):
+        if not may_go_on:
+            raise NotReady("Busy", after=0.2)
+        return WidgetStatus(text=obj.status.text or "made anew")
+
+    obj = await left_by_kopf(box, text="4711")
+    await box.run(app)
+    await box.not_ready(obj, "Busy")
+    may_go_on.append(True)
+    assert (await box.ready(obj)).status.text == "4711"
+
+
+async def test_a_rule_that_is_newer_than_an_object_does_not_keep_it_from_being_taken_over(box):
+    app, is_enforced = Operator("new", replaces=Predecessor.kopf()), []
+
+    @app.reconcile(Widget, when=lambda obj: bool(is_enforced))
+    async def reconcile(obj, ctx): ...
+
+    @app.validate(Widget)
+    async def check(obj, admission):
+        admission.deny("spec.size", "It is too large.")
+
+    obj = await left_by_kopf(box, size=50)
+    await box.run(app)
+    await until(lambda: is_refused(box, widget("other")))
+    is_enforced.append(True)
+    await box.restart()
+    assert not (await box.ready(obj)).metadata.annotations

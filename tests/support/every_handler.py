@@ -14,7 +14,8 @@ KIND = os.environ["KIND"]
 
 
 def note(handler, **seen):
-    print("CALL", json.dumps([handler, seen], sort_keys=True, default=repr), flush=True)
+    # One write, so that no line of the log gets in between.
+    os.write(1, f"CALL {json.dumps([handler, seen], sort_keys=True, default=repr)}\n".encode())
 
 
 @kopf.on.startup()

@@ -28,6 +28,8 @@ class Statements(NamedTuple):
     complete: set[str]
     # For each whose last pass was complete, a digest of the object as that saw it.
     judged: dict[str, str]
+    # The named ones that are at work on the object now.
+    running: set[str]
 
 
 class Cache:

@@ -11,15 +11,18 @@ from kopfstand.model.shape import value_at
 from kopfstand.model.snapshot import Snapshot
 
 
+def earlier_prefixes(operator: Declarations) -> tuple[str, ...]:
+    """How the annotations begin that the operator which we replace has left."""
+    return (KOPF_PREFIX, operator.replaces._prefix) if operator.replaces else ()
+
+
 def inheritance_of(operator: Declarations, obj: Snapshot) -> list[str]:
     """The finalizers and the annotations that the operator which we replace has left on an object."""
     if not operator.replaces:
         return []
     annotations = obj.parse()["metadata"].get("annotations", ())
     of_kopf = [
-        name
-        for name in annotations
-        if name.startswith((KOPF_PREFIX, operator.replaces._prefix)) and not obj.deleting
+        name for name in annotations if name.startswith(earlier_prefixes(operator)) and not obj.deleting
     ]
     return [*(name for name in obj.finalizers if name in operator.earlier_finalizers), *of_kopf]
 

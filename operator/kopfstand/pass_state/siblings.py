@@ -5,8 +5,9 @@ that one prunes them. The unnamed one leads: it gives the verdict, sees the obje
 reconcilers that are gone. One process runs them all, so what each states now is known in memory.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from kopfstand.cache.cache import Statements
 from kopfstand.decide.selection import Selection, judge
@@ -46,6 +47,20 @@ class Siblings:
         if not has_all:
             self._journal.run_after(_LOOK_AGAIN)
         return has_all
+
+    @property
+    def running(self) -> list[str]:
+        """The named reconcilers whose passes began while the object was still theirs, and have not ended."""
+        return sorted(self._shared.running) if self._handler.lead.parts else []
+
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Goes around the pass of a named reconciler."""
+        (running := self._shared.running).add(self._handler.part)
+        try:
+            yield
+        finally:
+            running.discard(self._handler.part)
 
     def is_ours(self, part: str) -> bool:
         """Whether this pass decides about something that was last stated by that reconciler."""
@@ -105,7 +120,7 @@ class Siblings:
 
     @property
     def _shared(self) -> Statements:
-        return self._statements.setdefault(self._obj.uid, Statements({}, set(), {}))
+        return self._statements.setdefault(self._obj.uid, Statements({}, set(), {}, set()))
 
 
 def _called(handler: Handler) -> str:

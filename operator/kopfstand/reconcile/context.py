@@ -26,6 +26,7 @@ from kopfstand.pass_state.explaining import note_failure
 from kopfstand.pass_state.scene import Scene
 from kopfstand.status.conditions import FRAMEWORK_TYPES, checked_condition, checked_reason
 from kopfstand.status.intent import status_of
+from kopfstand.status.migration import is_of_kopf_status
 from kopfstand.status.outcome import Outcome, Seconds, State, seconds
 from kopfstand.status.readiness import unreadiness
 from kopfstand.telemetry.events import Event
@@ -447,13 +448,18 @@ class Context:
         """With `replaces=`, the status that the earlier operator has left, such as the ids in it.
 
         Members that your status model lacks stay for as long as `replaces=` does. The others become yours
-        with the first status that you return.
+        when the status is first written, and are then in `obj.status` until you leave them out.
 
         Example:
             earlier_id = ctx.predecessor_status.get("create_fn", {}).get("id")
         """
-        seen, managers = self._scene.owner.seen, self._scene.operator.earlier_managers
-        theirs = (each for each in seen.entries() if each.manager in managers)
+        seen, operator = self._scene.owner.seen, self._scene.operator
+        theirs = (
+            each
+            for each in (seen.entries() if operator.replaces else ())
+            if each.manager in operator.earlier_managers
+            or (each.manager == operator.name and is_of_kopf_status(each.fields))
+        )
         steps = {step for each in theirs for step in each.fields.get("f:status", ())}
         return {name: value for name, value in status_of(seen).items() if f"f:{name}" in steps}
 

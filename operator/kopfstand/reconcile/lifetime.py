@@ -21,7 +21,7 @@ from kopfstand.decide.holdings import (
 from kopfstand.decide.holds import stored_hold
 from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
-from kopfstand.decide.objects.ownership import data_of
+from kopfstand.decide.objects.ownership import candidate_of, data_of
 from kopfstand.decide.problems import Trouble, held_among
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import STATEFUL_SET, Kind
@@ -83,15 +83,24 @@ class Lifetime:
             if reference not in child.body:
                 continue
             if child.placement or data_of(kind, child.parse(), scene.handler) is not None:
-                await shelter(self._site, kind, child)
-        if not (held := self._held()):
-            return
+                await shelter(
+                    StoredChild(
+                        self._site, kind, child, candidate_of(self._site.parent, kind, child, child.parse())
+                    )
+                )
+        held = self._held()
         for kind in scene.handler.owns:
+            # Only the metadata of a predecessor's children is cached.
             for child in scene.reads.inherited_by(kind, uid):
-                if child.uid not in held:
+                may_be_data = kind == STATEFUL_SET or data_of(kind, child.parse(), scene.handler) is not None
+                if (
+                    child.uid in scene.journal.stated_uids
+                    or child.deleting
+                    or not (may_be_data or child.uid in held)
+                ):
                     continue
                 if whole := await StoredChild.read(self._site, kind, child.key, child.uid):
-                    await shelter(self._site, kind, whole.snapshot)
+                    await shelter(whole)
 
     async def conclude(self, outcome: Outcome | None) -> None:
         """Record the data that the owner has now, and bring the finalizer and the copy up to date."""

@@ -31,6 +31,8 @@ _STUCK = Outcome(
     "the Operator replaces=Predecessor.kopf().",
 )
 
+_LOOK_AGAIN = 0.25
+
 # The phases after which the object is still ours.
 _CARING = Phase.RECONCILE, Phase.FILTER_FAILED, Phase.LET_GO
 
@@ -135,8 +137,15 @@ class Pass:
         if phase is not Phase.UNJUDGED and self._scene.operator.replaces:
             await warn_of_unnamed_finalizers(self._scene)
         match phase:
+            case Phase.RECONCILE if self._scene.handler.part:
+                with self._scene.siblings.at_work():
+                    return await self._reconcile()
             case Phase.RECONCILE:
                 return await self._reconcile()
+            case Phase.FINALIZE | Phase.LET_GO if running := self._scene.siblings.running:
+                # A cleanup must not come before the last thing that it has to undo.
+                message = f"The pass of the reconciler {running[0]} has not ended yet."
+                return Outcome(State.UNDER_WAY, "Leaving", message, after=_LOOK_AGAIN)
             case Phase.FINALIZE:
                 return await Leaving(self._scene, self.invocation, self._lifetime).finalize()
             case Phase.LET_GO:
@@ -181,8 +190,10 @@ class Pass:
             await withdraw_former_parts(scene)
         if handler.parts:
             outcome = with_parts(outcome, scene.siblings.living, scene.owner.newest())
-        # What an unnamed reconciler of an earlier release has stated stays until the named ones have run.
-        is_early = not handler.function and outcome.state is State.UNREADY
+        # What an earlier release or a predecessor has stated stays until the named ones have run.
+        is_early = outcome.state is State.UNREADY and (
+            not handler.function or (scene.operator.legacy_of(handler) and not scene.siblings.have_all_stated)
+        )
         return outcome._replace(state=State.UNDER_WAY) if is_early else outcome
 
     async def _settle_finalizer(self) -> bool:

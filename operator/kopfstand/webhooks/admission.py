@@ -60,11 +60,16 @@ class Admission(Generic[T]):
         self._warnings.append(" ".join(message.split()))
 
 
-async def review(webhooks: Sequence[Webhook], api: Api, document: Json, values: Values) -> Json:
-    """Run the handlers of one path, in order. A mutator sees the changes of those before it."""
+async def review(
+    webhooks: Sequence[Webhook], api: Api, document: Json, values: Values, ignored: tuple[str, ...] = ()
+) -> Json:
+    """Run the handlers of one path, in order. A mutator sees the changes of those before it.
+
+    A change of the annotations that begin with one of `ignored` does not concern them.
+    """
     request = document["request"]
     response: Json = {"uid": request["uid"], "allowed": True}
-    if _concerns_handlers(request):
+    if _concerns_handlers(request, ignored):
         try:
             if request.get("subResource") == "scale":
                 request = await _as_update(request, webhooks[0].cls, api)
@@ -106,7 +111,7 @@ async def _as_update(request: Json, cls: type, api: Api) -> Json:
     return request | {"kind": {"kind": kind.name}, "oldObject": old, "object": new}
 
 
-def _concerns_handlers(request: Json) -> bool:
+def _concerns_handlers(request: Json, ignored: tuple[str, ...]) -> bool:
     """Whether the request changes anything that handlers judge.
 
     An update of finalizers or owners alone does not, or a rule that is newer than an object could block
@@ -114,7 +119,9 @@ def _concerns_handlers(request: Json) -> bool:
     """
 
     def content(obj: Json) -> Json:
-        return {**obj, "metadata": [obj["metadata"].get("labels"), obj["metadata"].get("annotations")]}
+        annotations = obj["metadata"].get("annotations") or {}
+        judged = {name: text for name, text in annotations.items() if not name.startswith(ignored)}
+        return {**obj, "metadata": [obj["metadata"].get("labels"), judged]}
 
     new, old = request.get("object"), request.get("oldObject")
     if request.get("operation") == "DELETE":

@@ -14,6 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kopfstand.client.api import Api
+from kopfstand.decide.finalizers import earlier_prefixes
 from kopfstand.declarations.lifespans import Values
 from kopfstand.declarations.operator import Declarations
 from kopfstand.model.codec.depth import parse
@@ -126,7 +127,7 @@ class WebhookServer:
         document = await _review_in(request, "an AdmissionReview")
         if not self._opened.is_set():
             raise web.HTTPServiceUnavailable(text="the operator's lifespans are not open yet")
-        answer = await review(handlers, self._api, document, self._values)
+        answer = await review(handlers, self._api, document, self._values, earlier_prefixes(self._operator))
         return web.Response(body=orjson.dumps(answer), content_type="application/json")
 
 

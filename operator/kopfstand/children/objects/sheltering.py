@@ -7,18 +7,16 @@ has made it, or a tool has put the reference back. It is done whether or not the
 import contextlib
 from typing import cast
 
-from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.client.conflicts import retry_on_conflict
 from kopfstand.client.errors import NotFound
-from kopfstand.decide.objects.ownership import candidate_of, sheltering_patch
-from kopfstand.model.kinds import Kind
+from kopfstand.decide.objects.ownership import sheltering_patch
 from kopfstand.model.snapshot import Snapshot
 
 
-async def shelter(site: Site, kind: Kind, child: Snapshot) -> None:
+async def shelter(child: StoredChild) -> None:
     """Give a child a placement in place of its reference, if it holds data. Nothing else of it changes."""
-    parent = site.parent
+    site, kind, parent = child.site, child.kind, child.site.parent
 
     async def attempt(current: StoredChild | None) -> None:
         if not current or not current.candidate.is_ours or current.candidate.is_leaving:
@@ -30,5 +28,4 @@ async def shelter(site: Site, kind: Kind, child: Snapshot) -> None:
                 after = await site.effects.write("merge", kind, stored.key, {"metadata": metadata})
                 site.scene.journal.note_echo(Snapshot(after))
 
-    cached = StoredChild(site, kind, child, candidate_of(parent, kind, child, child.parse()))
-    await retry_on_conflict(attempt, cast(StoredChild | None, cached), cached.reread)
+    await retry_on_conflict(attempt, cast(StoredChild | None, child), child.reread)

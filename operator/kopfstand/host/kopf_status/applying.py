@@ -13,7 +13,7 @@ from kopfstand.client.api import PATCH_TYPES, Api
 from kopfstand.client.openapi import Schema
 from kopfstand.client.scope import Scope
 from kopfstand.host.kopf_status.statuses import status_to_apply, still_to_remove
-from kopfstand.host.kopf_status.storage import DiffBase, Progress
+from kopfstand.host.kopf_status.storage import DiffBase, Progress, prefix_of
 from kopfstand.model.json import Json, difference
 from kopfstand.model.kinds import Key, Kind, key_of
 from kopfstand.status.conditions import timestamp
@@ -35,8 +35,11 @@ class StatusApplier:
     def install(self, settings: kopf.OperatorSettings) -> None:
         """Put our storages in front of those that the operator's own start-up has chosen."""
         persistence = settings.persistence
-        persistence.progress_storage = Progress(persistence.progress_storage, self._is_ours, self._expect)
-        persistence.diffbase_storage = DiffBase(persistence.diffbase_storage, self._is_ours)
+        prefix = prefix_of(persistence.diffbase_storage)
+        persistence.progress_storage = Progress(
+            persistence.progress_storage, self._is_ours, self._expect, prefix
+        )
+        persistence.diffbase_storage = DiffBase(persistence.diffbase_storage, self._is_ours, prefix)
 
     async def middleware(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

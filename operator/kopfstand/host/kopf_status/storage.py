@@ -9,22 +9,34 @@ from typing import Any, cast
 import kopf
 
 from kopfstand.host.kopf_status.statuses import FAILED, without_additions
+from kopfstand.model.names import KOPF_PREFIX
 
 IsOurs = Callable[[kopf.Body], bool]
+
+
+def prefix_of(theirs: kopf.DiffBaseStorage) -> str:
+    """What goes before each key. Operators that share a kind keep their state apart by their own prefixes."""
+    prefixes = (f"{getattr(each, 'prefix', '')}/" for each in getattr(theirs, "storages", [theirs]))
+    return next((each for each in prefixes if each not in ("/", KOPF_PREFIX)), "")
 
 
 class Progress(kopf.ProgressStorage):
     """`on_patch` is told of an object just before kopf patches it."""
 
     def __init__(
-        self, theirs: kopf.ProgressStorage, is_ours: IsOurs, on_patch: Callable[[kopf.Body], None]
+        self,
+        theirs: kopf.ProgressStorage,
+        is_ours: IsOurs,
+        on_patch: Callable[[kopf.Body], None],
+        prefix: str,
     ) -> None:
+        self._prefix = prefix
         self._ours, self._theirs = kopf.StatusProgressStorage(), theirs
         self._is_ours, self._on_patch = is_ours, on_patch
 
     def fetch(self, *, key: Any, body: kopf.Body) -> kopf.ProgressRecord | None:
         """The record of one handler."""
-        record = self._ours.fetch(key=key, body=body) if self._is_ours(body) else None
+        record = self._ours.fetch(key=self._own(key), body=body) if self._is_ours(body) else None
         return record or self._theirs.fetch(key=key, body=body)
 
     def store(self, *, key: Any, record: kopf.ProgressRecord, body: kopf.Body, patch: kopf.Patch) -> None:
@@ -33,7 +45,7 @@ class Progress(kopf.ProgressStorage):
             self._theirs.store(key=key, record=record, body=body, patch=patch)
             return
         # An error's text may hold anything. kopf has logged it, and does not read it back.
-        self._ours.store(key=key, record=record | {"message": None}, body=body, patch=patch)
+        self._ours.store(key=self._own(key), record=record | {"message": None}, body=body, patch=patch)
         patch.status["observedGeneration"] = body.meta.get("generation")
         # kopf drops all records once the last handler has ended, even that of one which has failed.
         if record.get("failure"):
@@ -44,7 +56,7 @@ class Progress(kopf.ProgressStorage):
     def purge(self, *, key: Any, body: kopf.Body, patch: kopf.Patch) -> None:
         """Remove a record, wherever it is."""
         if self._is_ours(body):
-            self._ours.purge(key=key, body=body, patch=patch)
+            self._ours.purge(key=self._own(key), body=body, patch=patch)
         self._theirs.purge(key=key, body=body, patch=patch)
 
     def touch(self, *, body: kopf.Body, patch: kopf.Patch, value: str | None) -> None:
@@ -62,13 +74,19 @@ class Progress(kopf.ProgressStorage):
         """Only the operator's own storage can have anything buffered."""
         self._theirs.flush()
 
+    def _own(self, key: Any) -> Any:
+        return f"{self._prefix}{key}"
+
 
 class DiffBase(kopf.DiffBaseStorage):
     """From this, kopf works out `old`, `new` and `diff`."""
 
-    def __init__(self, theirs: kopf.DiffBaseStorage, is_ours: IsOurs) -> None:
+    def __init__(self, theirs: kopf.DiffBaseStorage, is_ours: IsOurs, prefix: str) -> None:
         super().__init__()
-        self._ours, self._theirs, self._is_ours = kopf.StatusDiffBaseStorage(), theirs, is_ours
+        self._ours = kopf.StatusDiffBaseStorage(
+            field=("status", "kopf", f"{prefix}last-handled-configuration")
+        )
+        self._theirs, self._is_ours = theirs, is_ours
 
     def build(self, *, body: kopf.Body, extra_fields: Any = None) -> kopf.BodyEssence:
         """What handlers watch. What we add to the status is no change, even to one that watches all of it."""
