@@ -152,3 +152,15 @@ async def test_a_stateful_set_that_is_made_anew_keeps_the_replicas_that_others_h
     assert "restart" in case or new["minReadySeconds"] == 7
     await box.restart()
     assert (await box.client.get("statefulsets", "w"))["spec"]["replicas"] == 3
+
+
+async def test_a_new_stateful_set_makes_no_room_for_a_pod_that_is_ending(box):
+    @(app := Operator("claims")).reconcile(Widget, owns=[V1StatefulSet])
+    async def reconcile(obj, ctx):
+        await ctx.apply(workload("StatefulSet"), update="recreate")
+
+    ending = pod("w-4", labels={"app": "x"}, nodeName="slow")
+    await box.client.delete(await box.apply(ending))
+    await box.run(app)
+    await box.ready(await box.apply(widget()))
+    assert (await box.client.get("statefulsets", "w"))["spec"]["replicas"] == 1

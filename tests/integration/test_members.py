@@ -141,6 +141,19 @@ async def test_members_that_have_lost_our_label_still_wait_for_their_turn(box):
     assert ["'new'" in str(each["spec"]) for each in members] == [False, False]
 
 
+async def test_the_last_of_several_stateful_sets_is_a_member_until_the_others_have_gone(box):
+    @(app := Operator("roller")).reconcile(Widget, owns=[k8s.V1StatefulSet])
+    async def reconcile(obj, ctx):
+        member = workload("StatefulSet", updateStrategy={"type": "OnDelete"})
+        members = [member | {"metadata": {"name": f"m-{number}"}} for number in range(obj.spec.size)]
+        await ctx.roll("members", members, healthy=lambda live: True, before=lambda live: False)
+
+    await box.run(app)
+    await box.ready(await box.apply(widget(size=3)))
+    await box.wait(await box.apply(widget(size=1)), saying("m-2 is next"))
+    assert len(await box.client.list("statefulsets", box.namespace)) == 3
+
+
 async def test_members_that_are_stateful_sets_can_shrink_to_one(box):
     await box.run(workloads("StatefulSet"))
     await box.ready(await box.apply(widget(size=2, mode="old")))
@@ -258,6 +271,29 @@ async def test_renaming_one_deletes_nothing_and_removing_one_deletes_no_data(box
         len(cloud.things) == 2
         and "deletionTimestamp" not in (await box.client.get("pvc", "data"))["metadata"]
     )
+
+
+async def test_the_cleanup_comes_after_the_last_pass_of_a_named_one(box):
+    app, order, may_end = Operator("divided"), [], asyncio.Event()
+
+    @app.reconcile(Widget, name="dns")
+    async def register(obj, ctx):
+        order.append("registering")
+        await may_end.wait()
+        order.append("registered")
+
+    @app.cleanup(Widget)
+    async def clean_up(obj, ctx):
+        order.append("cleanup")
+
+    await box.run(app)
+    obj = await box.apply(widget())
+    await until(lambda: order)
+    await box.client.delete(obj)
+    await box.wait(obj, saying("The pass of the reconciler dns"))
+    may_end.set()
+    await box.gone(obj)
+    assert order == ["registering", "registered", "cleanup"]
 
 
 async def test_a_kind_may_have_named_reconcilers_alone_and_call_tests_each(box):

@@ -8,7 +8,7 @@ from kubernetes_asyncio.client import V1ConfigMap, V1Pod
 from kopfstand import NotReady, Operator, Stalled, StatusReporter
 from kopfstand.testing import until
 from tests.support.pods import pod
-from tests.support.widgets import Widget, WidgetStatus, widget
+from tests.support.widgets import Widget, WidgetStatus, conditions, widget
 
 
 async def test_progress_that_was_put_off_does_not_replace_a_later_decision(box):
@@ -44,11 +44,11 @@ async def test_tasks_of_one_pass_can_show_progress_together(box):
 
 @pytest.mark.parametrize("writer", ["another manager", "the unnamed reconciler"])
 async def test_the_verdict_follows_a_named_reconciler_that_a_status_unselects(box, writer):
-    app = Operator("repairs")
+    app, texts = Operator("repairs"), [None]
 
     @app.reconcile(Widget)
     async def reconcile(obj, ctx):
-        return WidgetStatus(text=obj.spec.mode) if writer == "the unnamed reconciler" else None
+        return WidgetStatus(text=texts[-1]) if writer == "the unnamed reconciler" else None
 
     @app.reconcile(Widget, name="repair", when=lambda obj: bool(obj.status and obj.status.text == "broken"))
     async def repair(obj, ctx):
@@ -58,7 +58,8 @@ async def test_the_verdict_follows_a_named_reconciler_that_a_status_unselects(bo
         if writer == "another manager":
             await StatusReporter(box.client, manager="checker").report(obj, WidgetStatus(text=text))
         else:
-            await box.apply(widget(mode=text))
+            texts.append(text)
+            app.wake(Widget, "w", box.namespace)
 
     await box.run(app)
     obj = await box.ready(await box.apply(widget()))
@@ -67,6 +68,22 @@ async def test_the_verdict_follows_a_named_reconciler_that_a_status_unselects(bo
     await box.idle()
     await becomes("fine")
     await box.ready(obj)
+
+
+async def test_a_named_reconciler_that_waits_for_ready_makes_no_busy_loop(box):
+    app, passes = Operator("backups"), []
+
+    @app.reconcile(Widget)
+    async def reconcile(obj, ctx):
+        passes.append(obj)
+
+    @app.reconcile(Widget, name="backup", when=lambda obj: conditions(obj).get("Ready") == "True")
+    async def back_up(obj, ctx):
+        await asyncio.sleep(0.5)
+
+    await box.run(app)
+    await box.wait(await box.apply(widget()), lambda live: conditions(live).get("BackupReady") == "True")
+    assert len(passes) < 5
 
 
 async def test_a_pass_that_prunes_what_it_has_read_is_followed_by_another(box):

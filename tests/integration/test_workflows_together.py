@@ -53,6 +53,8 @@ async def test_a_run_waits_for_that_of_a_workflow_which_is_called_later(box, rec
     await box.ready(await box.apply(widget(size=1)))
     await box.apply(widget(size=1, mode="dump"))
     assert await running_steps(box) == {"load"}
+    # This is about something else, and lets no run past.
+    await box.client.patch(widget(), annotated("retry", "1"))
     obj = await box.apply(widget(size=2, mode="dump"))
     await box.restart()
     for step in ("load", "check", "migrate"):

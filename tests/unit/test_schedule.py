@@ -22,7 +22,8 @@ RETRY, TIMER = Trigger.RETRY, Trigger.TIMER
         (WAITING, 99, None, (300, RETRY)),
         (WAITING, 99, 100, (110, TIMER)),
         (WAITING._replace(after=7), 99, None, (7, RETRY)),
-        (WAITING._replace(after=0), 1, None, (0, RETRY)),
+        (WAITING._replace(after=0), 1, None, (0.05, RETRY)),
+        (WAITING._replace(after=-3), 1, None, (0.05, RETRY)),
         (STALLED, 1, None, None),
         (STALLED, 1, 100, (110, TIMER)),
         (STALLED._replace(after=60), 1, None, (60, RETRY)),
@@ -33,11 +34,6 @@ RETRY, TIMER = Trigger.RETRY, Trigger.TIMER
 def test_the_next_run(outcome, failures, every, expected):
     run = next_run(outcome, failures, Timing(every, 1, 300), luck=1)
     assert (run and (round(run.delay, 6), run.trigger)) == expected
-
-
-@pytest.mark.parametrize("after", [0, -3])
-def test_a_time_that_has_passed_makes_no_busy_loop(after):
-    assert next_run(Outcome(State.WAITING, "NotYet", after=after), 0, Timing(None, 1, 300), 0.5).delay > 0
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,8 @@ class Wakeups:
             self._warn_if_unselected(result)
         if cause.trigger is Trigger.CHILD:
             self._count_rewrites(key, result)
-        if self._handler.parts and self._selects_other_parts(result.first, result.latest):
-            self._queue_after(key, _STATUS, self._status_fights.get(key))
+        if self._handler.parts:
+            self._wake_if_part_is_dropped(result.first, result.latest)
         for identity, other in held.of_others.items():
             if identity not in result.echoes or (identity in held.read and _has_pruned(result, identity[0])):
                 self._wake(key, other)
@@ -302,18 +302,28 @@ class Wakeups:
         handler, old, new = self._handler, change.old, change.new
         if not old or not new:
             return
-        has_reported = any(reported(each.part, old) != reported(each.part, new) for each in handler.parts)
-        if has_reported or self._selects_other_parts(old, new):
+        if any(reported(each.part, old) != reported(each.part, new) for each in handler.parts):
             self._queue.add(change.key, _STATUS)
+        self._wake_if_part_is_dropped(old, new)
         if not (handler.on_status or handler.when) or same(status_of(old), status_of(new)):
             return
         if handler.on_status or selection_differs(handler, old, new):
             self._queue_after(change.key, _STATUS, self._status_fights.get(change.key))
 
-    def _selects_other_parts(self, old: Snapshot, new: Snapshot) -> bool:
-        """Whether a named reconciler has come to select an object by its status, or has ceased to."""
-        filtered = (each for each in self._handler.parts if each.when)
-        return any(judge(each, old)[0] is not judge(each, new)[0] for each in filtered)
+    def _wake_if_part_is_dropped(self, old: Snapshot, new: Snapshot) -> None:
+        """A named reconciler that a status has unselected reports no more, and yet its verdict must go."""
+        if any(
+            each.when
+            and reported(each.part, new)
+            and judge(each, new)[0] is Selection.UNSELECTED
+            and selection_differs(each, old, new)
+            for each in self._handler.parts
+        ):
+            # Its filter may look at the very verdict, so this backs off as a fight does.
+            fight = self._status_fights[new.key] = fights.next_round(
+                self._status_fights.get(new.key), fights.STATUS_STAKES, self._now(), self._timing
+            )
+            self._queue_after(new.key, _STATUS, fight)
 
     def _our_part(self, obj: Snapshot) -> list[Any]:
         # A verdict that someone else has put there is as wrong as one that is missing.

@@ -54,10 +54,12 @@ def due(
     is_asked = run and run.is_asked_anew(retry)
     if run and is_failed and is_wanted(run.input) and not is_asked:
         return Due.A_PERSON
+    if not (workflow.settled or is_asked):
+        return Due.SETTLING
     # With nothing reached, the handler could not go on to the other.
-    if is_another_running and workflow.reached is not None:
-        return Due.QUEUING
-    return Due.STARTING if workflow.settled or is_asked else Due.SETTLING
+    must_wait = is_another_running and workflow.reached is not None
+    is_let_past = workflow.queued is not None and retry not in (None, workflow.queued)
+    return Due.QUEUING if must_wait and not is_let_past else Due.STARTING
 
 
 class JobMove(Enum):

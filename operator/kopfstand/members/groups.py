@@ -66,16 +66,13 @@ class Group:
         self._scene.journal.rolling[self._name] = [each.live for each in seats if each.live]
 
     async def _is_member(self, body: Json) -> bool:
-        """Whether a lone StatefulSet is a member itself, and its pods are not."""
-        if (
-            value_at(body, ("spec", "updateStrategy", "type")) != "OnDelete"
-            and (value_at(body, _REPLICAS) or 0) <= 1
-        ):
-            return True
-        # It may be the last of several. One that is only now to get several pods is not.
-        cached = await self._home.cached(STATEFUL_SET, child_for(body, self._site.parent, NO_OPTIONS).key)
-        is_labelled = cached and (cached.labels or {}).get(ROLL_LABEL) == self._name
-        return bool(cached and is_labelled and value_at(cached.parse(), _REPLICAS) > 1)
+        """Whether a lone StatefulSet is a member itself, as the last of several is, and its pods are not."""
+        key = child_for(body, self._site.parent, NO_OPTIONS).key
+        children = self._site.children(*self._scene.handler.owns)
+        members = {each.key for _, each in children if (each.labels or {}).get(ROLL_LABEL) == self._name}
+        if value_at(body, ("spec", "updateStrategy", "type")) == "OnDelete":
+            return bool(members - {key})
+        return key in members or (value_at(body, _REPLICAS) or 0) <= 1
 
     async def _listed(self, member: Any, body: Json) -> Seat:
         content = {name: value for name, value in body.items() if name != "metadata"}

@@ -101,6 +101,8 @@ class WorkflowEntry(_Part):
     settled: bool = True
     # Whether its first run was part of letting the object go. It is due again if the object comes back.
     of_cleanup: bool = False
+    # What the retry annotation was when its next run began to wait for another workflow's.
+    queued: str | None = None
     run: RunEntry | None = None
 
 

@@ -33,13 +33,11 @@ class Unfinished:
             if not run.left
         ]
 
-    def is_another_ahead(self, retry: str | None) -> bool:
-        """Whether this reconciler is expected to go on to another run, which nobody has asked to pass."""
+    def is_another_ahead(self) -> bool:
+        """Whether this reconciler is expected to go on to another workflow, which is in mid-run."""
         siblings = self._scene.siblings
         return not siblings.covers_all and any(
-            each.name not in self._asked
-            and not (run.left or run.is_asked_anew(retry))
-            and siblings.is_ours(run.by)
+            each.name not in self._asked and not run.left and siblings.is_ours(run.by)
             for each, run in self._runs()
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from kopfstand.children.objects.home import ClusterHome
 from kopfstand.children.objects.jobs import retire_job
-from kopfstand.decide.holdings import retry_of
+from kopfstand.decide.holdings import noticed, retry_of
 from kopfstand.decide.problems import problem_of
 from kopfstand.decide.runs import Due, due
 from kopfstand.decide.values import Codec, input_codec
@@ -137,7 +137,10 @@ class Workflows:
             # A model that has gained a field with a default still means the same.
             return text == wanted or codec.encode(codec.decode(text)) == wanted
 
-        need = due(workflow, is_wanted, retry, self.unfinished.is_another_ahead(retry))
+        need = due(workflow, is_wanted, retry, self.unfinished.is_another_ahead())
+        queued = (workflow.queued or noticed(scene.owner.seen)) if need is Due.QUEUING else None
+        if queued != workflow.queued and need is not Due.STARTING:
+            await self._store(workflow := workflow.but(queued=queued))
         if need in (Due.STARTING, Due.RESUMING):
             await self.unfinished.see_unasked_out()
         if need is Due.RESUMING and workflow.run:
@@ -149,7 +152,7 @@ class Workflows:
             in_cleanup = scene.journal.is_letting_go or scene.owner.seen.deleting
             now = scene.effects.now()
             run = RunEntry(number=number, input=wanted, started=now, retry=retry, in_cleanup=in_cleanup)
-            workflow = workflow.but(run=run.but(by=scene.handler.part))
+            workflow = workflow.but(run=run.but(by=scene.handler.part), queued=None)
             if scene.journal.is_letting_go and workflow.reached is None:
                 workflow = workflow.but(of_cleanup=True)
         if need in (Due.STARTING, Due.RESUMING):
@@ -183,7 +186,7 @@ class Workflows:
         if need is Due.A_PERSON:
             journal.not_ready("WorkflowFailed", self._why_failed(workflow), stalled=True)
         elif need is Due.QUEUING:
-            self._is_queuing = self._is_behind = True
+            self._is_queuing = True
             self._way_out = (
                 f"The next run of {workflow.name} waits for another workflow's. To start it anyway"
             )

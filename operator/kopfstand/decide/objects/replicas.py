@@ -38,7 +38,9 @@ def with_room_for(pods: Iterable[Json], stateful_set: Child) -> Json:
     stated = value_at(body, path)
     if stated is not None and "replicas" not in (stateful_set.places or {}).get("spec", ()):
         return body
-    names = (pod["metadata"]["name"].rpartition("-") for pod in pods)
+    names = (
+        pod["metadata"]["name"].rpartition("-") for pod in pods if "deletionTimestamp" not in pod["metadata"]
+    )
     numbers = [
         int(number) for name, _, number in names if name == stateful_set.key.name and number.isdecimal()
     ]
