@@ -56,7 +56,9 @@ class Notes:
 
         def is_handled(live):
             status, annotations = live.get("status", {}), live["metadata"].get("annotations", {})
-            stored = status.get("kopf", {}).get("last-handled-configuration", "") + str(annotations)
+            stored = status.get("kopf", {}).get("plain.example.com/last-handled-configuration", "") + str(
+                annotations
+            )
             is_written = status.get("sized/spec.size") == size and (size != 3 or "last" in status)
             return is_written and status.keys() >= RESULTS and f'"size":{size}}}' in stored.replace(" ", "")
 

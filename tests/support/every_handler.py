@@ -23,7 +23,8 @@ def configure(settings, **_):
     settings.persistence.finalizer = "plain.example.com/own"
     settings.persistence.diffbase_storage = kopf.AnnotationsDiffBaseStorage(prefix="plain.example.com")
     if os.environ.get("TURNED_OFF"):
-        storages = [kopf.StatusDiffBaseStorage(), settings.persistence.diffbase_storage]
+        field = "status", "kopf", "plain.example.com/last-handled-configuration"
+        storages = [kopf.StatusDiffBaseStorage(field=field), settings.persistence.diffbase_storage]
         settings.persistence.diffbase_storage = kopf.MultiDiffBaseStorage(storages)
 
 
