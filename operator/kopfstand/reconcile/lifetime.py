@@ -5,10 +5,9 @@ from collections.abc import Hashable
 
 from kopfstand.children.children import Children
 from kopfstand.children.deletions import may_delete_data
-from kopfstand.children.objects.claims import claims_of
+from kopfstand.children.objects.claims import claims_of, unstated_claims
 from kopfstand.children.objects.losses import vanished_data
-from kopfstand.children.objects.sheltering import shelter
-from kopfstand.children.objects.stored import StoredChild
+from kopfstand.children.objects.sheltering import shelter_all
 from kopfstand.decide.holdings import (
     Holding,
     claims_named_by,
@@ -21,7 +20,6 @@ from kopfstand.decide.holdings import (
 from kopfstand.decide.holds import stored_hold
 from kopfstand.decide.marks import reconciler_of
 from kopfstand.decide.objects.intent import Child
-from kopfstand.decide.objects.ownership import candidate_of, data_of
 from kopfstand.decide.problems import Trouble, held_among
 from kopfstand.model.errors import UsageError
 from kopfstand.model.kinds import STATEFUL_SET, Kind
@@ -74,33 +72,8 @@ class Lifetime:
 
     async def shelter_data(self) -> None:
         """See that none of the owner's data refers to it."""
-        if not self._may_have_data:
-            return
-        scene, uid = self._scene, self._scene.owner.seen.uid
-        # Our annotation has the uid too, but not under this name.
-        reference = b'"uid":"%b"' % uid.encode()
-        for kind, child in self._children():
-            if reference not in child.body:
-                continue
-            if child.placement or data_of(kind, child.parse(), scene.handler) is not None:
-                await shelter(
-                    StoredChild(
-                        self._site, kind, child, candidate_of(self._site.parent, kind, child, child.parse())
-                    )
-                )
-        held = self._held()
-        for kind in scene.handler.owns:
-            # Only the metadata of a predecessor's children is cached.
-            for child in scene.reads.inherited_by(kind, uid):
-                may_be_data = kind == STATEFUL_SET or data_of(kind, child.parse(), scene.handler) is not None
-                if (
-                    child.uid in scene.journal.stated_uids
-                    or child.deleting
-                    or not (may_be_data or child.uid in held)
-                ):
-                    continue
-                if whole := await StoredChild.read(self._site, kind, child.key, child.uid):
-                    await shelter(whole)
+        if self._may_have_data:
+            await shelter_all(self._site, self._held())
 
     async def conclude(self, outcome: Outcome | None) -> None:
         """Record the data that the owner has now, and bring the finalizer and the copy up to date."""
@@ -154,20 +127,6 @@ class Lifetime:
             or (each.kind.resource, each.child.key.name) in listed
         ]
 
-    async def _unstated_claims(self) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
-        """The recorded claims whose StatefulSet is not stated, and those of which nothing at all is left."""
-        scene, entries = self._scene, self._recorder.current.claims
-        if not entries or STATEFUL_SET not in scene.handler.owns:
-            return set(), set()
-        existing, stated = set[tuple[str, str]](), set[tuple[str, str]]()
-        for _, child in self._site.children(STATEFUL_SET):
-            existing.update(named := claims_named_by(child.parse(), child.key, scene.owner.seen.key))
-            if child.uid in scene.journal.stated_uids or not scene.siblings.is_ours(reconciler_of(child)):
-                stated.update(named)
-        remaining = await claims_of(scene, [each for each in entries if each.identity not in existing])
-        ended = {each.identity for each, claims in remaining.items() if not claims}
-        return {each.identity for each in entries} - stated, ended
-
     def _held(self) -> set[str]:
         """The uids of what the gate has held in this pass."""
         return {each.candidate.uid for each in held_among(self._scene.journal.problems)}
@@ -208,7 +167,7 @@ class Lifetime:
             holdings = [each for each in self._holdings() if is_ours(reconciler_of(each.child))]
         held = self._held() if is_complete else None
         ended = await self._ended() if is_complete else set()
-        unstated = await self._unstated_claims() if is_complete else ((), ())
+        unstated = await unstated_claims(self._site) if is_complete else ((), ())
         orphans = {
             identity: each.child.options.orphan
             for each in journal.applied

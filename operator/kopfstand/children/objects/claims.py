@@ -7,7 +7,8 @@ from kopfstand.children.objects.site import Site
 from kopfstand.children.objects.stored import StoredChild
 from kopfstand.client.scope import Scope
 from kopfstand.decide.gate import ONLY_IN_THE_COPY, Candidate
-from kopfstand.decide.marks import Marks
+from kopfstand.decide.holdings import claims_named_by
+from kopfstand.decide.marks import Marks, reconciler_of
 from kopfstand.model.data import claim_prefixes, prefix_of_claim
 from kopfstand.model.json import Json
 from kopfstand.model.kinds import CLAIM, STATEFUL_SET, key_of
@@ -26,6 +27,21 @@ async def claims_of(scene: Scene, entries: Sequence[ClaimsEntry]) -> dict[Claims
             if entry and "deletionTimestamp" not in claim["metadata"]:
                 found[entry].append(claim)
     return found
+
+
+async def unstated_claims(site: Site) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+    """The recorded claims whose StatefulSet is not stated, and those of which nothing at all is left."""
+    scene, entries = site.scene, site.scene.recorder.current.claims
+    if not entries or STATEFUL_SET not in scene.handler.owns:
+        return set(), set()
+    existing, stated = set[tuple[str, str]](), set[tuple[str, str]]()
+    for _, child in site.children(STATEFUL_SET):
+        existing.update(named := claims_named_by(child.parse(), child.key, scene.owner.seen.key))
+        if child.uid in scene.journal.stated_uids or not scene.siblings.is_ours(reconciler_of(child)):
+            stated.update(named)
+    remaining = await claims_of(scene, [each for each in entries if each.identity not in existing])
+    ended = {each.identity for each, claims in remaining.items() if not claims}
+    return {each.identity for each in entries} - stated, ended
 
 
 async def outliving_claims(site: Site) -> list[StoredChild]:

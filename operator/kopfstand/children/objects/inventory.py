@@ -11,7 +11,6 @@ from kopfstand.client.scope import Scope
 from kopfstand.decide.gate import Action, Motive
 from kopfstand.decide.marks import Marks, reconciler_of
 from kopfstand.decide.objects.intent import Child
-from kopfstand.decide.objects.ownership import candidate_of
 from kopfstand.decide.objects.workloads import needs_of, takes_port_of, used_by
 from kopfstand.decide.pods import POD_MAKERS
 from kopfstand.model.kinds import SERVICE, Key, Kind
@@ -85,10 +84,9 @@ class Inventory:
 
     async def examined(self, kind: Kind, cached: Snapshot) -> StoredChild | None:
         """A cached child as the gate must see it, or None if it turns out to have gone."""
-        scene, live = self._scene, cached.parse()
-        child = StoredChild(self._site, kind, cached, candidate_of(self._site.parent, kind, cached, live))
+        scene, child = self._scene, StoredChild.cached(self._site, kind, cached)
         # Without a mark, only the `managedFields` that the cache has dropped can show that it was adopted.
-        is_in_doubt = scene.settings.protect_data and not Marks.of(live).data
+        is_in_doubt = scene.settings.protect_data and not Marks.of(cached.parse()).data
         if is_in_doubt and Deletions(scene, Motive.PRUNE).would(child.candidate).action is not Action.KEEP:
             return await child.reread()
         return child

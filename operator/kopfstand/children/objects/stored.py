@@ -38,6 +38,11 @@ class StoredChild(NamedTuple):
         return cls(site, kind, snapshot, candidate_of(site.parent, kind, snapshot, live))
 
     @classmethod
+    def cached(cls, site: Site, kind: Kind, snapshot: Snapshot) -> "StoredChild":
+        """The same for an object from the cache, which has dropped the `managedFields` of others."""
+        return cls(site, kind, snapshot, candidate_of(site.parent, kind, snapshot, snapshot.parse()))
+
+    @classmethod
     async def read(cls, site: Site, kind: Kind, key: Key, uid: str = "") -> "StoredChild | None":
         """A child as the server has it now, or None if it has gone."""
         with site.guard():

@@ -27,8 +27,7 @@ async def rival_for(
 ) -> str | None:
     """The other owner that has this resource, if any.
 
-    One at `is_first_sight` was not made for this owner. One that `was_made` is so after `find` had shown
-    none.
+    One at `is_first_sight` was not made for this owner. One that `was_made` was, after `find` had shown none.
     """
     entry, own = resource.entry, scene.owner.seen.key
     # The first likeness is the strictest: the same fields, and the same answer of `find`.
