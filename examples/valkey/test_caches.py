@@ -34,6 +34,7 @@ class Writer:
 
     def __init__(self, box):
         self.box, self.acknowledged, self.most_behind_service = box, [], 0
+        self.primaries = set()
         # The client can swallow a cancellation, so the writer is asked to stop.
         self.is_wanted = True
 
@@ -62,6 +63,7 @@ class Writer:
     async def watch_service(self):
         while self.is_wanted:
             selector = (await self.box.client.get("services", "c"))["spec"]["selector"]
+            self.primaries.add(selector["member"])
             behind = len(await self.box.client.list("pods", self.box.namespace, labels=selector))
             self.most_behind_service = max(self.most_behind_service, behind)
             await asyncio.sleep(0.1)
@@ -91,21 +93,27 @@ async def images_in(box):
     return [pod["spec"]["containers"][0]["image"] for pod in await box.client.list("pods", box.namespace)]
 
 
+async def primary_in(box):
+    """It is the first member, unless that has been slow to answer."""
+    return (await box.client.get(Cache, "c")).status.primary
+
+
 async def killed(box, writer):
-    await box.client.delete(await box.client.get("pods", "c-0"), grace_period=1)
-    await box.kill_pod("c-0")
+    name = await primary_in(box)
+    await box.client.delete(await box.client.get("pods", name), grace_period=1)
+    await box.kill_pod(name)
 
 
 async def frozen(box, writer):
-    await box.freeze_pod("c-0")
-    await box.wait(cache(), lambda live: live.status.primary != "c-0")
+    await box.freeze_pod(name := await primary_in(box))
+    await box.wait(cache(), lambda live: live.status.primary != name)
     await writer.goes_on()
-    await box.thaw_pod("c-0")
+    await box.thaw_pod(name)
 
 
 async def updated(box, writer):
-    obj = await box.ready(await box.apply(cache(image="valkey/valkey:9", storage="2Gi")), 120)
-    assert await images_in(box) == ["valkey/valkey:9"] * 3 and obj.status.primary != "c-0"
+    await box.ready(await box.apply(cache(image="valkey/valkey:9", storage="2Gi")), 120)
+    assert await images_in(box) == ["valkey/valkey:9"] * 3 and len(writer.primaries) > 1
 
 
 async def bad_image(box, writer):
@@ -143,7 +151,7 @@ async def crash_often(box):
 async def test_no_acknowledged_write_is_lost(plane, tmp_path, mishap, is_crashing):
     async with opened(plane, tmp_path) as box:
         await box.run(app)
-        assert (await box.ready(await box.apply(cache()), 60)).status.primary == "c-0"
+        await box.ready(await box.apply(cache()), 60)
         async with writing(box) as writer:
             crashes = asyncio.create_task(crash_often(box) if is_crashing else asyncio.sleep(0))
             try:
